@@ -20,7 +20,7 @@ from sklearn.svm import SVC, SVR
 
 import bayeskern as bk
 
-SPLITS = 4
+SPLITS = 10
 
 
 def tuned_svm(svm: Any, n_features: int) -> Any:

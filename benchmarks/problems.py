@@ -63,20 +63,38 @@ def splits(X: np.ndarray, count: int, test_size: float = 0.3) -> list[Pair]:
     )
 
 
-# The defaults were developed on the first set of each kind; the second was held back.
+def without(package: str, name: str, target: str, *dropped: str) -> Pair:
+    """As `from_r`, less columns that are identifiers or give the target away."""
+    columns = r_data(package, name).select_dtypes("number")
+    unused = {"rownames", target, *dropped}
+    return from_r(package, name, target, [column for column in columns if column not in unused])
+
+
+# The defaults were developed on the first sets of each kind. The others were chosen by their
+# names and sizes alone, and must not guide any change.
 TUNING_REGRESSION = {
     "concrete": lambda: bk.datasets.load_concrete(return_X_y=True),
     "diabetes": lambda: datasets.load_diabetes(return_X_y=True),
     "mcycle": lambda: from_r("MASS", "mcycle", "accel"),
     "meats (fat)": meats_fat,
     "Friedman 1": lambda: datasets.make_friedman1(1500, noise=1.0, random_state=0),
-}
-HELD_BACK_REGRESSION = {
     "auto mpg": lambda: from_r("ISLR", "Auto", "mpg"),
     "quakes": lambda: from_r("datasets", "quakes", "mag"),
     "body weight": lambda: from_r("openintro", "bdims", "wgt"),
     "ozone": lambda: from_r("datasets", "airquality", "Ozone"),
     "diamonds (2,000)": lambda: sample(diamonds(), 2000),
+}
+HELD_BACK_REGRESSION = {
+    "hitters": lambda: from_r("ISLR", "Hitters", "Salary"),
+    "colleges": lambda: from_r("ISLR", "College", "Grad.Rate"),
+    "car seats": lambda: from_r("ISLR", "Carseats", "Sales"),
+    "biomass": lambda: from_r("modeldata", "biomass", "HHV"),
+    "Sacramento": lambda: from_r("modeldata", "Sacramento", "price"),
+    "schools": lambda: without("AER", "CASchools", "math", "district", "read"),
+    "athletes": lambda: without("DAAG", "ais", "pcBfat", "lbm"),
+    "computers (2,000)": lambda: sample(from_r("Ecdat", "Computers", "price"), 2000),
+    "soil": lambda: from_r("MASS", "gilgais", "e80"),
+    "Friedman 3": lambda: datasets.make_friedman3(500, noise=0.1, random_state=0),
 }
 TUNING_CLASSIFICATION = {
     "Ripley": lambda: sample(joined(ripley(), ripley("te")), 600),
@@ -85,12 +103,24 @@ TUNING_CLASSIFICATION = {
     "wine (3 classes)": lambda: datasets.load_wine(return_X_y=True),
     "iris (3 classes)": lambda: datasets.load_iris(return_X_y=True),
     "digits (10 classes)": lambda: sample(datasets.load_digits(return_X_y=True), 700),
-}
-HELD_BACK_CLASSIFICATION = {
     "penguins (3 classes)": lambda: bk.datasets.load_penguins(return_X_y=True),
     "glass (6 classes)": lambda: from_r("MASS", "fgl", "type"),
     "cells": lambda: sample(from_r("modeldata", "cells", "class"), 1500),
     "credit": lambda: sample(from_r("modeldata", "credit_data", "Status"), 1500),
+}
+HELD_BACK_CLASSIFICATION = {
+    "biopsy": lambda: without("MASS", "biopsy", "class", "ID"),
+    "orange juice": lambda: from_r("ISLR", "OJ", "Purchase"),
+    "olive oil (9 classes)": lambda: from_r("dslabs", "olive", "area"),
+    "hawks (3 classes)": lambda: from_r(
+        "Stat2Data", "Hawks", "Species", ["Wing", "Weight", "Culmen", "Hallux", "Tail"]
+    ),
+    "spam": lambda: sample(from_r("DAAG", "spam7", "yesno"), 1500),
+    "churn": lambda: sample(from_r("modeldata", "mlc_churn", "churn"), 1500),
+    "job lengths (4 classes)": lambda: sample(from_r("modeldata", "hpc_data", "class"), 1000),
+    "frogs": lambda: from_r("DAAG", "frogs", "pres.abs"),
+    "votes (3 classes)": lambda: from_r("carData", "BEPS", "vote"),
+    "labour": lambda: from_r("AER", "SwissLabor", "participation"),
 }
 
 
