@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any
 
 from bayeskern.cli.console import tell
+from bayeskern.cli.parser import DEFAULT_KERNEL
 from bayeskern.cli.tables import Dataset
 from bayeskern.estimators import RVC, RVR, ARDClassifier, ARDRegressor
 from bayeskern.kernels import Kernel
@@ -32,8 +33,9 @@ def parse_kernel(formula: str) -> Kernel | None:
     if not isinstance(kernel, Kernel):
         detail = f" ({kernel})" if isinstance(kernel, TypeError) else ""
         raise ValueError(
-            f"--kernel {formula!r} is not a kernel{detail}. Choose from {', '.join(_KERNELS)} and "
-            "none, or write a formula such as 'rbf+linear' or 'periodic(period=12)'."
+            f"--kernel {formula!r} is not a kernel{detail}. Choose from {DEFAULT_KERNEL}, "
+            f"{', '.join(_KERNELS)} and none, or write a formula such as 'rbf+linear' or "
+            "'periodic(period=12)'."
         )
     return kernel
 
@@ -75,20 +77,23 @@ def our_models(args: Namespace, data: Dataset, kernels: Sequence[str]) -> dict[s
             "random_state": args.seed,
             "n_jobs": args.jobs,
         }
-        kernel = parse_kernel(formula)
+        is_default = formula.strip().lower() == DEFAULT_KERNEL
+        kernel = None if is_default else parse_kernel(formula)
+        is_linear = kernel is None and not is_default
         if args.likelihood != "gaussian":
-            if kernel is None or not is_regression:
+            if is_linear or not is_regression:
                 raise ValueError(
                     f"--likelihood {args.likelihood} needs a kernel other than none, and "
                     "regression. If the target was taken for classes, add --task regression."
                 )
             settings["likelihood"] = args.likelihood
-        if kernel is None:
+        if kernel is not None:
+            kernel.with_column_names(data.schema.feature_names).validate(data.X.shape[1])
+        if is_linear:
             model = (ARDRegressor if is_regression else ARDClassifier)(**settings)
         else:
-            kernel.with_column_names(data.schema.feature_names).validate(data.X.shape[1])
             model = (RVR if is_regression else RVC)(kernel, **settings)
-        label = "sparse linear" if kernel is None else formula.strip()
+        label = "sparse linear" if is_linear else formula.strip()
         models[", ".join(part for part in (label, prior, engine) if part)] = model
     if not models:
         raise ValueError(" ".join(passed_over.values()))

@@ -11,8 +11,8 @@ from bayeskern.datasets.examples import EXAMPLES
 PRIORS = ("ard", "student_t", "horseshoe", "regularized_horseshoe", "lasso", "ridge")
 ENGINES = ("evidence", "mcmc", "nuts", "vi")
 LIKELIHOODS = ("gaussian", "student_t", "poisson")
-COMPARED_KERNELS = ("rational_quadratic", "rbf", "laplacian", "poly", "linear")
-DEFAULT_KERNELS = {"regression": "rational_quadratic", "classification": "rbf"}
+DEFAULT_KERNEL = "auto"
+COMPARED_KERNELS = (DEFAULT_KERNEL, "rbf", "laplacian", "poly", "linear")
 
 _SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
 _EXAMPLES = """\
@@ -117,14 +117,14 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
     add("--task", choices=("regression", "classification"), help="default: told from the target")
 
     add = command.add_argument_group("model").add_argument
-    alone = ", ".join(f"{kernel} for {task}" for task, kernel in DEFAULT_KERNELS.items())
     add(
         "-k",
         "--kernel",
-        help="rbf, matern12, matern32, matern52, laplacian, rational_quadratic, periodic, linear, "
-        "poly, sigmoid, spline; a formula such as 'rbf+linear' or 'periodic(period=12)'; or none, "
-        "for a sparse linear model of the columns. Of several, the best is kept (default: "
-        f"{' '.join(COMPARED_KERNELS) if name == 'compare' else alone})",
+        help="auto, which adapts to the data; rbf, matern12, matern32, matern52, laplacian, "
+        "rational_quadratic, periodic, linear, poly, sigmoid, spline; a formula such as "
+        "'rbf+linear' or 'periodic(period=12)'; or none, for a sparse linear model of the "
+        "columns. Of several, the best is kept (default: "
+        f"{' '.join(COMPARED_KERNELS) if name == 'compare' else DEFAULT_KERNEL})",
         **_SEVERAL,
     )
     add("--prior", choices=PRIORS, metavar="PRIOR", help=_listed(PRIORS, "ard"), **_SEVERAL)

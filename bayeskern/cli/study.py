@@ -10,7 +10,7 @@ import pandas as pd
 import bayeskern as bk
 from bayeskern.cli.candidates import our_models
 from bayeskern.cli.console import tell
-from bayeskern.cli.parser import COMPARED_KERNELS, DEFAULT_KERNELS
+from bayeskern.cli.parser import COMPARED_KERNELS, DEFAULT_KERNEL
 from bayeskern.cli.printing import Section
 from bayeskern.cli.tables import Dataset
 from bayeskern.io.errors import counted
@@ -23,9 +23,7 @@ class Study:
 
     def __init__(self, args: Namespace, data: Dataset) -> None:
         self.args, self.data = args, data
-        default = (
-            COMPARED_KERNELS if args.command == "compare" else [DEFAULT_KERNELS[data.schema.task]]
-        )
+        default = COMPARED_KERNELS if args.command == "compare" else [DEFAULT_KERNEL]
         self.contenders = our_models(args, data, args.kernel or default)
         self.others: dict[str, Any] = {}
         if args.report and not args.kernel and args.command != "compare":

@@ -18,7 +18,6 @@ from bayeskern.graphs.priors import Prior, as_prior
 from bayeskern.inference.fitted import Fit
 from bayeskern.inference.options import Options
 from bayeskern.inference.variables import to_datatree
-from bayeskern.kernels import Kernel
 from bayeskern.runtime import require_memory
 
 _COUNT = Interval(Integral, 1, None, closed="left")
@@ -139,8 +138,9 @@ class SparseEstimator(Decisions, BaseEstimator):
     ) -> list[Fit]:
         raise NotImplementedError
 
-    def _kernel(self, X: np.ndarray) -> Kernel | None:
-        return None
+    def _kernels(self, X: np.ndarray) -> dict[str, Any]:
+        """Return the fields of `Options` that are kernels."""
+        return {}
 
     def _options(self, X: np.ndarray) -> Options:
         given: dict[str, Any] = {
@@ -148,7 +148,7 @@ class SparseEstimator(Decisions, BaseEstimator):
             for field in fields(Options)
             if hasattr(self, field.name)
         }
-        given.update(prior=as_prior(self.prior), kernel=self._kernel(X))
+        given.update(prior=as_prior(self.prior), **self._kernels(X))
         return Options(**given)
 
     def _skips_checks(self, X: Any, y: Any, kinds: str) -> bool:

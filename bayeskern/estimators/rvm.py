@@ -11,7 +11,14 @@ from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor
 from bayeskern.graphs.priors import Prior
 from bayeskern.inference.fitted import Fit
-from bayeskern.kernels import RBF, Kernel, Linear, Precomputed, RationalQuadratic, as_kernel
+from bayeskern.kernels import (
+    Kernel,
+    Linear,
+    Precomputed,
+    Projected,
+    RationalQuadratic,
+    as_kernel,
+)
 
 
 def _slopes(fit: Fit) -> np.ndarray:
@@ -32,7 +39,8 @@ def _relevance_terms(fit: Fit) -> np.ndarray:
 
 class _KernelMachine:
     kernel: Any
-    _default_kernel: type[Kernel] = RBF
+    calibrate: bool
+    union: bool
 
     kernel_ = per_fit(lambda fit: fit.tuning.kernel)
     relevance_vectors_ = per_fit(lambda fit: fit.model.data.given_X[fit.posterior.basis.indices])
@@ -41,8 +49,21 @@ class _KernelMachine:
     inclusion_probability_ = per_fit(lambda fit: one_or_all(inclusion(fit)))
     coef_ = per_fit(_slopes, stack=True)
 
-    def _kernel(self, X: np.ndarray) -> Kernel:
-        kernel = self._default_kernel() if self.kernel is None else as_kernel(self.kernel)
+    def _default_kernel(self) -> Kernel:
+        # It holds the RBF as a limit, and its wide members stay far better conditioned.
+        return RationalQuadratic()
+
+    def _kernels(self, X: np.ndarray) -> dict[str, Any]:
+        if self.kernel is not None:
+            return {"kernel": self._given_kernel(X)}
+        kernel = self._default_kernel()
+        if not self.calibrate or self.union or X.shape[1] == 1:
+            return {"kernel": kernel}
+        methods = ["slopes", "scatter"] if len(getattr(self, "classes_", ())) > 2 else ["slopes"]
+        return {"kernel": kernel, "rivals": tuple(Projected(kernel, by=by) for by in methods)}
+
+    def _given_kernel(self, X: np.ndarray) -> Kernel:
+        kernel = as_kernel(self.kernel)
         if kernel.is_symmetric:  # a later change to the user's object must not reach this fit
             kernel = copy.deepcopy(kernel)
         kernel = kernel.with_column_names(getattr(self, "feature_names_in_", None))
@@ -132,8 +153,7 @@ class RVR(_KernelMachine, SparseRegressor):
         The ELBO after each step of VI.
     """
 
-    # It holds the RBF as a limit, and its wide members stay far better conditioned.
-    _default_kernel = RationalQuadratic
+    likelihood: str
 
     def __init__(
         self,
@@ -163,6 +183,11 @@ class RVR(_KernelMachine, SparseRegressor):
         progressbar: bool | None = None,
     ) -> None:
         self._store(locals())
+
+    def _default_kernel(self) -> Kernel:
+        kernel = super()._default_kernel()
+        # Under a log link, a trend would grow exponentially beyond the data.
+        return kernel + Linear() if self.calibrate and self.likelihood != "poisson" else kernel
 
 
 class RVC(_KernelMachine, SparseClassifier):

@@ -14,7 +14,7 @@ _SHARPNESS_SD = 0.5
 
 
 class Score(NamedTuple):
-    """Held-out log densities, and the correction under which they were reached."""
+    """Held-out log densities, and the correction that they call for."""
 
     pointwise: np.ndarray
     weights: np.ndarray
@@ -55,7 +55,11 @@ def _fit_noise(
 
     level = np.log(np.average(squares, weights=weights) + LEAST_NOISE)
     best = _refine(lambda grid: densities(grid) @ weights, level - 5, level + 0.5)
-    return np.exp(best), densities(np.asarray(best))
+    covering = np.quantile(
+        squares / ndtri(0.975) ** 2 - known, 0.95, weights=weights, method="inverted_cdf"
+    )
+    # Real residuals are not normal, so the likeliest noise and the one that covers 95% differ.
+    return (np.exp(best) + max(covering, 0.0)) / 2, densities(np.asarray(best))
 
 
 def sharpen(

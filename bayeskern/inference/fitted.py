@@ -15,6 +15,7 @@ from bayeskern.inference.options import Options
 from bayeskern.inference.posterior import Posterior
 from bayeskern.inference.search import Tuning
 from bayeskern.inference.variables import Variables, as_chains, draws_at_optimum, graph_variables
+from bayeskern.kernels import Kernel
 from bayeskern.solvers.evidence import Solution
 from bayeskern.solvers.greedy import BASIS
 
@@ -91,18 +92,22 @@ class Fit:
     @cached_property
     def familiarity(self) -> Familiarity:
         data, posterior, basis = self.model.data, self.posterior, self.posterior.basis
-        X, energy, noise = data.X[data.centre_rows], 0.0, 1.0
-        if len(posterior.noise) and self._is_local and basis.terms is None:
-            weights = posterior.weights / data.scale[:, None]
-            norms = np.sum(weights @ basis.values(data.given_X[basis.indices]) * weights, axis=1)
+        X, local, energy, noise = data.X[data.centre_rows], self.local_kernel, 0.0, 1.0
+        if len(posterior.noise) and local is not None and basis.terms is None:
+            weights, centres = posterior.weights / data.scale[:, None], data.given_X[basis.indices]
+            norms = np.sum(weights @ local.matrix(centres, centres) * weights, axis=1)
             energy = float(norms.mean()) / max(len(self.solution.bases), 1)
             noise = float(np.mean(posterior.noise / data.scale**2))
-        return Familiarity.of(X, basis.kernel, energy, noise)
+        used = basis.indices if basis.kernel is None else np.arange(X.shape[1])
+        if self.options.is_precomputed:  # a narrow kernel's values have no usual range
+            used = used[:0]
+        return Familiarity.of(X, used, local, energy, noise)
 
     @property
-    def _is_local(self) -> bool:
+    def local_kernel(self) -> Kernel | None:
+        """The part of the kernel that knows only the distance between rows."""
         kernel = self.model.basis.kernel
-        return kernel is not None and kernel.is_stationary
+        return None if kernel is None else kernel.stationary_part
 
     def moments(self, X: np.ndarray) -> tuple[np.ndarray, VarianceParts]:
         """Return the mean of a new observation and the parts of its variance, rows × outputs."""
@@ -117,7 +122,7 @@ class Fit:
             held_out = self.tuning.calibration.noise(noise, data.scale) - noise
             share = self.familiarity.unfamiliarity(X)[:, None]
             # Far away, local bases leave only the intercept, which need not be near y's mean.
-            drift = share * (mean - data.location) ** 2 if self._is_local else 0.0
+            drift = share * (mean - data.location) ** 2 if self.local_kernel else 0.0
             unfamiliar = share * (data.scale**2 + drift)
         return mean, VarianceParts(*np.broadcast_arrays(noise, weights, held_out, unfamiliar))
 
@@ -130,7 +135,7 @@ class Fit:
         if self.variables is not None:  # sharpening mends Laplace's approximation, not exact draws
             exponent = min(exponent, 1.0)
         probabilities = sharpen(probabilities, exponent, data.base_rates, data.weights.sum())
-        if not self._is_local:
+        if self.local_kernel is None:
             return probabilities
         share = self.familiarity.unfamiliarity(X)[:, None]
         return (1 - share) * probabilities + share * data.base_rates

@@ -13,9 +13,10 @@ from bayeskern.inference.building import build_model, design_for
 from bayeskern.inference.diagnostics import warn_unless_converged
 from bayeskern.inference.fitted import Fit, sampled_part
 from bayeskern.inference.folds import make_folds
+from bayeskern.inference.guards import guarded
 from bayeskern.inference.options import Options
 from bayeskern.inference.posterior import Posterior
-from bayeskern.inference.search import Tuning, guarded, tune
+from bayeskern.inference.search import Tuning, tune
 from bayeskern.runtime import one_blas_thread
 from bayeskern.solvers.evidence import Solution, maximize
 
@@ -32,12 +33,11 @@ def fit(
 ) -> Fit:
     """Fit the model. An ``earlier`` fit to the leading rows lends its tuning and its optimum."""
     with one_blas_thread():
-        # Tuning again at each doubling keeps it sound at a bounded share of the total cost.
-        if earlier is not None and len(data.X) >= 2 * earlier.tuning.n_rows:
+        if earlier is not None and not earlier.tuning.serves(data):
             earlier = None
         if earlier is not None:
             tuning = earlier.tuning
-        elif options.calibrate or (options.kernel is not None and options.kernel.left_out()):
+        elif options.calibrate or options.learns_kernel:
             tuning = tune(options, data, make_folds(data, cv, groups), thrifty=cv is None)
         else:
             tuning = Tuning(options.kernel, n_rows=len(data.X))

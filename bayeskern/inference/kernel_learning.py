@@ -8,14 +8,14 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from scipy.optimize import minimize
 
 from bayeskern.kernels import Kernel
 
 MOST_ROWS = 400
 
-_FEW_ROWS = 200  # enough for one or two parameters
+_FEW_ROWS = 200  # enough unless there are periods, or widths for each column
 _WIDTH_SCAN = 3.0 ** np.arange(-4, 2)
 _SIGNAL_SCAN = np.log([1.0, 100.0])
 # Weak priors on log parameters: the columns of one parameter stay together, near the guess.
@@ -64,8 +64,8 @@ def learn_both_ways(
     guess = kernel.initialized(X, Y)
     if not paths or not guess.is_mercer or len(X) < 3:
         return Learnt(guess, guess)
-    n_parameters = sum(np.size(guess.lookup(path)) for path in paths)
-    limit = MOST_ROWS if n_parameters > 2 else _FEW_ROWS
+    is_demanding = any(np.size(guess.lookup(path)) > 1 or "period" in path for path in paths)
+    limit = MOST_ROWS if is_demanding else _FEW_ROWS
     rows = np.random.default_rng(0).permutation(len(X))[:limit]
     targets = Y.reshape(len(X), -1)[rows]
     varies = np.ptp(targets, axis=0) > 0
@@ -119,16 +119,18 @@ class _Process:
 
     def _loss_and_slope(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         kernel, signal = self.kernel_at(point), np.exp(point[-1]) / self.size
-        covariance = signal * kernel.matrix(self.X, self.X)
+        covariance = kernel.matrix(self.X, self.X)
+        covariance *= signal
         loss, cholesky, solved = self._fit(covariance, len(self.X))
         slope = np.zeros(len(point))
         if not np.isfinite(loss):
             return 1e6 * self.Y.size, slope
         lower = lapack.dpotri(cholesky, lower=1, overwrite_c=1)[0]
+        # Twice the slope by the covariance, for each output: C⁻¹ less the mean of aaᵀ.
+        lower = blas.dsyrk(-1 / self.Y.shape[1], solved, 1.0, lower, lower=1, overwrite_c=1)
         pull = lower + lower.T
         pull.flat[:: len(pull) + 1] /= 2
         pull *= self.Y.shape[1] / 2
-        pull -= solved @ (solved.T / 2)
         gradient = kernel.gradient(self.X, pull)
         for path, span in self.spans.items():
             slope[span] = signal * np.ravel(gradient[path]) * self.steps[span]

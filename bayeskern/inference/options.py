@@ -33,6 +33,7 @@ class Options:
     n_jobs: int | None = None
     progressbar: bool | None = None
     likelihood: str = "gaussian"
+    rivals: tuple[Kernel, ...] = ()  # one takes the kernel's place if held-out rows prefer it
 
     def __post_init__(self) -> None:
         check_likelihood(self.likelihood, self.inference, self.noise_std)
@@ -56,6 +57,10 @@ class Options:
     @property
     def is_precomputed(self) -> bool:
         return isinstance(self.kernel, Precomputed)
+
+    @property
+    def learns_kernel(self) -> bool:
+        return self.kernel is not None and self.kernel.is_unfinished
 
     @property
     def method(self) -> Any:

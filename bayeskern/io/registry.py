@@ -5,14 +5,31 @@ the fields of any of them needs a new `FORMAT_VERSION` and an entry in `MIGRATIO
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
-FORMAT_VERSION = 1
+import numpy as np
+
+FORMAT_VERSION = 2
 
 type Migration = Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]]
-MIGRATIONS: dict[int, Migration] = {}
+
+
+def _from_version_1(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """It had no rival kernels, and did not record the cap that more than two classes imply."""
+    if name != "Fit":
+        return name, fields
+    options, tuning = fields["options"], fields["tuning"]
+    has_cap = options.calibrate and options.kernel is not None
+    is_capped = has_cap and fields["model"].data.n_classes > 2
+    curve = tuning.curve and tuning.curve | {"capped": np.full(len(tuning.curve["se"]), is_capped)}
+    tuning = replace(tuning, curve=curve, capped=tuning.capped or is_capped)
+    return name, fields | {"tuning": tuning}
+
+
+MIGRATIONS: dict[int, Migration] = {1: _from_version_1}
 """For each older version, what turns an object's class name and fields into the next version's."""
 
 
@@ -36,7 +53,8 @@ _PARTS = {
     **_within(
         "bayeskern.kernels",
         "RBF Matern RationalQuadratic Laplacian Periodic LinearSpline Linear Polynomial Sigmoid "
-        "Bilinear Precomputed Sum Product Scaled Power Exp PolynomialOf Normalized Centered",
+        "Bilinear Precomputed Sum Product Scaled Power Exp PolynomialOf Normalized Centered "
+        "Projected",
     ),
     **_within("bayeskern.graphs.priors", "ARD StudentT Horseshoe Lasso Ridge"),
     **_within("bayeskern.graphs.basis", "KernelBasis ColumnBasis"),

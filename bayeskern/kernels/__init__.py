@@ -6,6 +6,7 @@ from bayeskern.kernels.algebra import Bilinear, Centered, Exp, Normalized, Polyn
 from bayeskern.kernels.base import Kernel, Power, Product, Scaled, Sum
 from bayeskern.kernels.dot_product import Linear, Polynomial, Sigmoid
 from bayeskern.kernels.geometry import is_positive_semidefinite
+from bayeskern.kernels.projected import Projected
 from bayeskern.kernels.radial import RBF, Matern, RationalQuadratic
 from bayeskern.kernels.separable import Laplacian, LinearSpline, Periodic
 
@@ -27,6 +28,7 @@ __all__ = [
     "Power",
     "Precomputed",
     "Product",
+    "Projected",
     "RationalQuadratic",
     "Scaled",
     "Sigmoid",

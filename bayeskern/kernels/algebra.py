@@ -126,6 +126,10 @@ class Centered(Transformed):
     def _has_setup_cost(self) -> bool:
         return True
 
+    @property
+    def awaits_data(self) -> bool:
+        return self.reference is None or super().awaits_data
+
     def _rows(self) -> np.ndarray:
         if self.reference is None:
             raise ValueError("Outside an estimator, write Centered(kernel, X) to centre on X.")

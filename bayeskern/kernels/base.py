@@ -17,7 +17,7 @@ type Tensor = Any
 type Gradient = dict[str, np.ndarray]
 
 # Temporaries of this many entries stay in a core's cache.
-_TILE_ENTRIES = 32_768
+TILE_ENTRIES = 32_768
 
 
 def as_rows(X: ArrayLike) -> np.ndarray:
@@ -49,11 +49,11 @@ class Kernel(BaseEstimator):
 
     def matrix(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
         """Return the kernel matrix of two float matrices, without checks."""
-        if 0 < len(X) * len(Y) <= _TILE_ENTRIES:
+        if 0 < len(X) * len(Y) <= TILE_ENTRIES:
             return self.formula(X, Y, np)
         result = np.empty((len(X), len(Y)))
-        width = max(256, min(len(Y), _TILE_ENTRIES // max(len(X), 1)))
-        height = _TILE_ENTRIES // max(min(width, len(Y)), 1)
+        width = max(256, min(len(Y), TILE_ENTRIES // max(len(X), 1)))
+        height = TILE_ENTRIES // max(min(width, len(Y)), 1)
         for top, left in product(range(0, len(X), height), range(0, len(Y), width)):
             rows, columns = slice(top, top + height), slice(left, left + width)
             result[rows, columns] = self.formula(X[rows], Y[columns], np)
@@ -104,6 +104,21 @@ class Kernel(BaseEstimator):
         """Whether the kernel depends on x − y alone."""
         children = self._children().values()
         return bool(children) and all(child.is_stationary for child in children)
+
+    @property
+    def stationary_part(self) -> Kernel | None:
+        """The sum of the terms that depend on x − y alone, if there are any."""
+        return self if self.is_stationary else None
+
+    @property
+    def awaits_data(self) -> bool:
+        """Whether `initialized` has more to fill in than the parameters of `left_out`."""
+        return any(child.awaits_data for child in self._children().values())
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether estimators have anything to learn of this kernel."""
+        return bool(self.left_out()) or self.awaits_data
 
     def validate(self, n_features: int) -> None:
         """Raise ``ValueError`` if a parameter is out of range or does not fit the columns."""
@@ -161,7 +176,10 @@ class Kernel(BaseEstimator):
 
     def _operand_gradient(self, operand: str, X: np.ndarray, weights: np.ndarray) -> Gradient:
         """The chain rule, for a kernel that acts on its operands entry by entry."""
-        return getattr(self, operand).gradient(X, weights * self._sensitivity(operand, X))
+        kernel, sensitivity = getattr(self, operand), self._sensitivity(operand, X)
+        if np.ndim(sensitivity):
+            return kernel.gradient(X, weights * sensitivity)
+        return {path: sensitivity * slope for path, slope in kernel.gradient(X, weights).items()}
 
     def _sensitivity(self, operand: str, X: np.ndarray) -> np.ndarray | float:
         """The derivative of this kernel's matrix by an operand's, entry by entry."""
@@ -222,6 +240,13 @@ class Sum(Kernel):
         return self.left.formula(X, Y, xp) + (
             right if self.balance is None else self.balance * right
         )
+
+    @property
+    def stationary_part(self) -> Kernel | None:
+        left, right = self.left.stationary_part, self.right.stationary_part
+        if left is None:
+            return right if right is None or self.balance is None else right * self.balance
+        return left if right is None else self.replace(left=left, right=right)
 
     def validate(self, n_features: int) -> None:
         check_positive(self, "balance")

@@ -59,6 +59,10 @@ class Linear(DotProduct):
     def _profile(self, argument: Tensor, xp: Any) -> Tensor:
         return argument
 
+    def _column_gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
+        scaled = self._scaled(X)
+        return {"lengthscale": -2 * np.sum(scaled * (weights @ scaled), axis=0)}
+
     def slopes(self, centres: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return the slope along each column of X of Σⱼ weights[..., j] κ(x, centres[j])."""
         result = np.zeros((*weights.shape[:-1], centres.shape[1]))

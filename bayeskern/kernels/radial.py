@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.kernels.base import Gradient, Tensor
+from bayeskern.kernels.base import TILE_ENTRIES, Gradient, Tensor
 from bayeskern.kernels.leaf import Columns, Profiled
 from bayeskern.runtime import compiled
 
@@ -69,11 +69,17 @@ class Radial(Profiled):
 
     def _column_gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
         scaled = (X - X.mean(axis=0)) / self._value("lengthscale")
-        squared = squared_distances(scaled, scaled, np)
-        value = self._profile(squared, np)
-        pull = weights * self._profile_slope(squared, value)
-        spread = pull.sum(axis=1) @ scaled**2 - np.sum(scaled * (pull @ scaled), axis=0)
-        return {"lengthscale": -4 * spread, **self._shape_gradient(squared, value, weights)}
+        total: Gradient = {}
+        step = max(TILE_ENTRIES // len(X), 1)
+        for top in range(0, len(X), step):
+            rows, own = scaled[top : top + step], weights[top : top + step]
+            squared = squared_distances(rows, scaled, np)
+            value = self._profile(squared, np)
+            pull = own * self._profile_slope(squared, value)
+            spread = pull.sum(axis=1) @ rows**2 - np.sum(rows * (pull @ scaled), axis=0)
+            part = {"lengthscale": -4 * spread, **self._shape_gradient(squared, value, own)}
+            total = {name: total.get(name, 0.0) + slope for name, slope in part.items()}
+        return total
 
     def _profile_slope(self, squared: np.ndarray, value: np.ndarray) -> np.ndarray:
         step = 1e-6 * squared + 1e-9
@@ -149,4 +155,15 @@ class RationalQuadratic(Radial):
 
     def _profile(self, argument: Tensor, xp: Any) -> Tensor:
         alpha = self._value("alpha")
-        return decay(-alpha * xp.log1p(argument / (2 * alpha)), xp)
+        return decay(-alpha * xp.log1p(argument * (0.5 / alpha)), xp)
+
+    def _profile_slope(self, squared: np.ndarray, value: np.ndarray) -> np.ndarray:
+        return value / (-2 - squared / self._value("alpha"))
+
+    def _shape_gradient(
+        self, argument: np.ndarray, value: np.ndarray, weights: np.ndarray
+    ) -> Gradient:
+        alpha = self._value("alpha")
+        ratio = argument * (0.5 / alpha)
+        slope = ratio / (1 + ratio) - np.log1p(ratio)
+        return {"alpha": np.asarray(alpha * np.vdot(weights * value, slope))}

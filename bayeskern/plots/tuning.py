@@ -118,5 +118,6 @@ def _own_search(estimator: Any, output: Any) -> xr.Dataset:
     trials = _of_output(estimator, "search_", output)
     if trials is None or trials["width_factor"].nunique() < 2:
         raise ValueError("This fit searched no widths; bayeskern.width_curve makes such a curve.")
-    trials = trials[trials["cost"] == trials["cost"].mode().iloc[0]]
+    restraints = trials.groupby(["cost", "capped"])
+    trials = restraints.get_group(restraints.size().idxmax()).drop(columns="capped")
     return trials.rename(columns={"n_vectors": "vectors"}).set_index("width_factor").to_xarray()

@@ -27,7 +27,7 @@ def obstacle(estimators: dict[Any, Any], problem: Problem) -> str | None:
             return f"{name!r} has neither a Gaussian nor a logistic likelihood"
         if estimator.draws * estimator.chains < _LEAST_DRAWS:
             return f"{name!r} has fewer than {_LEAST_DRAWS} draws"
-        if hasattr(estimator, "kernel") and as_kernel(estimator.kernel).left_out():
+        if hasattr(estimator, "kernel") and as_kernel(estimator.kernel).is_unfinished:
             return f"the kernel of {name!r} is tuned on all rows, the one left out among them"
     if problem.inputs.max() + 1 < len(problem.inputs):
         return "some rows repeat, and would stand in for one another"

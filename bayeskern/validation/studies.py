@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.base import clone
 
-from bayeskern.kernels import as_kernel
+from bayeskern.kernels import RationalQuadratic, as_kernel
 from bayeskern.validation import candidates, metrics
 from bayeskern.validation.comparison import compare
 from bayeskern.validation.engines import as_type_ii, own_step, prepared
@@ -183,6 +183,7 @@ def width_curve(
     Parameters
     ----------
     estimator : RVR or RVC, or a pipeline that ends in one
+        With no kernel of its own, it takes ``RationalQuadratic()``.
     X, y : array or DataFrame
     widths : sequence of float, optional
         Values for every length scale of the kernel, in the units of X.
@@ -207,10 +208,12 @@ def width_curve(
     step = own_step(estimator)
     kernel = None
     if hasattr(step, "kernel"):
-        kernel = step._default_kernel() if step.kernel is None else as_kernel(step.kernel)
+        kernel = RationalQuadratic() if step.kernel is None else as_kernel(step.kernel)
     if kernel is None or not kernel.widths():
         raise ValueError("width_curve needs an RVR or RVC whose kernel has a length scale.")
     if widths is None and kernel.left_out():
+        estimator = clone(estimator)
+        own_step(estimator).kernel = kernel
         fitted = candidates.fit_rows(as_type_ii(estimator), problem, np.arange(len(problem.y)))
         kernel = _typical([fit.tuning.kernel for fit in own_step(fitted).fits_])
     models = {float(value): clone(estimator) for value in values}

@@ -98,7 +98,7 @@ def test_meats_from_a_workbook_to_a_report_a_model_and_predictions(run):
             book, sheet_name="new", index=False
         )
 
-    line = "fit meats.xlsx --sheet known -t water fat protein -k rbf --draws 100 --thin 1"
+    line = "fit meats.xlsx --sheet known -t water fat protein --draws 100 --thin 1"
     scores = run(f"{line} -o meats.nc --report meats.html --json").json["scores"]
     assert [row["target"] for row in scores] == targets
     page = read("meats.html")
@@ -108,10 +108,9 @@ def test_meats_from_a_workbook_to_a_report_a_model_and_predictions(run):
 
     found = pd.read_csv(io.StringIO(run("predict meats.nc meats.xlsx --sheet new").out))
     assert len(found) == is_new.sum()
-    inside = []
     for name, row in zip(targets, scores, strict=True):
         truth = meats.loc[is_new, name].to_numpy()
         rmse = np.sqrt(np.mean((found[f"{name}_mean"] - truth) ** 2))
-        assert max(rmse, row["rmse"]) < 0.5 * truth.std()  # R² above 0.75
-        inside.append((found[f"{name}_lower"] < truth) & (truth < found[f"{name}_upper"]))
-    assert np.mean(inside) > 0.85  # pooled: on 41 rows, one target's share is too unsteady
+        assert max(rmse, row["rmse"]) < 0.3 * truth.std()
+        inside = (found[f"{name}_lower"] < truth) & (truth < found[f"{name}_upper"])
+        assert inside.mean() > 0.85  # three standard errors below 0.95, on 41 rows

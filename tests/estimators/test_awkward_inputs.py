@@ -56,7 +56,7 @@ def coverage(model, X, y):
 @pytest.mark.parametrize("kind", REGRESSORS + CLASSIFIERS)
 def test_pure_noise_gives_the_mean_or_base_rate(kind):
     sizes = []
-    for seed in range(12):
+    for seed in range(25):
         X, noise = linear(seed=seed)[0], np.random.default_rng(100 + seed).normal(size=60)
         y = noise > 0.3 if kind in CLASSIFIERS else 7 + noise
         model = kind().fit(X, y)
@@ -64,8 +64,8 @@ def test_pure_noise_gives_the_mean_or_base_rate(kind):
         sizes.append(model.n_vectors_)
         if not model.n_vectors_:
             assert_allclose(predicted, y.mean(), atol=0.02)
-    # A held-out test passes on chance alone about one time in ten.
-    assert np.count_nonzero(sizes) <= 3
+    # Any held-out test can pass on chance alone; this one does about one time in twenty-five.
+    assert np.count_nonzero(sizes) <= 2
 
 
 @pytest.mark.parametrize("kind", REGRESSORS)
@@ -145,15 +145,15 @@ def test_timestamps_give_the_same_fit(kind):
 
 
 def test_a_huge_noise_column_changes_little():
-    outcomes, rng, truth = [], np.random.default_rng(1), np.sin(2 * GRID[:, 0])
+    errors, rng = [], np.random.default_rng(1)
     for X, y in (sine(seed=seed) for seed in range(12)):
-        padded, grid = (np.column_stack([x, 1e4 * rng.normal(size=len(x))]) for x in (X, GRID))
-        plain, noisy = bk.RVR().fit(X, y).predict(GRID), bk.RVR().fit(padded, y).predict(grid)
-        outcomes.append(np.std([noisy - plain, plain - truth, noisy - truth], axis=1))
-    gap, plain_error, noisy_error = np.median(outcomes, axis=0)
-    # Two greedy fits may keep different vectors, so the yardstick is a fit's own error.
-    assert gap < plain_error
-    assert noisy_error < 1.3 * plain_error
+        inside = np.linspace(X.min(), X.max(), 40)[:, None]
+        padded, grid = (np.column_stack([x, 1e4 * rng.normal(size=len(x))]) for x in (X, inside))
+        fits = bk.RVR().fit(X, y).predict(inside), bk.RVR().fit(padded, y).predict(grid)
+        errors.append(np.sqrt(np.mean((fits - np.sin(2 * inside.T)) ** 2, axis=1)))
+    plain, noisy = np.transpose(errors)
+    assert noisy.mean() < 1.3 * plain.mean()
+    assert noisy.max() < 0.1  # the noise's sd
 
 
 @pytest.mark.parametrize(
@@ -376,7 +376,7 @@ def test_one_class_is_refused():
         ({"prior": "spike"}, "Unknown prior"),
         ({"inference": "gibbs"}, "'inference' parameter"),
         ({"noise_std": -1}, "noise_std must be"),
-        ({"union": True}, "sum of kernels"),
+        ({"kernel": "rbf", "union": True}, "sum of kernels"),
         ({"width_prior": 1.0}, "is for sampling"),
         ({"kernel": "precomputed"}, "square"),
         ({"kernel": lambda a, b: np.full((len(a), len(b)), np.nan)}, "not finite"),

@@ -44,6 +44,7 @@ QUICK = {
     "rvr_student": (bk.RVR(k.RBF(2.0), likelihood="student_t"), X, Y),
     "rvr_poisson": (bk.RVR(k.RBF(2.0), likelihood="poisson"), X, np.round(np.exp(Y + 1))),
     "rvc": (bk.RVC(k.Laplacian() * k.Polynomial()), X, TWO),
+    "rvc_projected": (bk.RVC(k.Projected(k.RBF(), by="scatter")), X, THREE),
     "rvc_mcmc": (bk.RVC(k.RBF(2.0), inference="mcmc", **FEW), X, THREE),
     "ard_regressor": (bk.ARDRegressor(prior="horseshoe", inference="mcmc", **FEW), FRAME, Y),
     "ard_classifier": (bk.ARDClassifier(), X, THREE),

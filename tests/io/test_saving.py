@@ -88,6 +88,13 @@ def test_files_of_every_version_still_predict_the_same(version):
             np.testing.assert_allclose(found[method], values, 1e-6, 1e-8, err_msg=name)
 
 
+def test_a_search_saved_in_version_1_says_whether_weights_were_capped():
+    many, two = (bk.load(FOLDER / "v1" / f"{name}.nc") for name in ("rvc_mcmc", "rvc"))
+    assert many.fits_[0].tuning.capped
+    assert many.search_["capped"].all()
+    assert not two.search_["capped"].any()
+
+
 def test_saved_fields_change_only_with_a_new_version_and_a_migration(models):
     recorded = json.loads((FOLDER / f"v{registry.FORMAT_VERSION}" / "fields.json").read_text())
     assert zoo["saved_fields"](models.values()) == recorded, (

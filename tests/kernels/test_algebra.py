@@ -17,6 +17,8 @@ from bayeskern.kernels import (
     Normalized,
     Polynomial,
     PolynomialOf,
+    Projected,
+    RationalQuadratic,
     Sigmoid,
 )
 
@@ -30,6 +32,7 @@ LEARNT = [
     Normalized(Polynomial(2, offset=None)),
     Normalized(Linear() + Matern()),
     Centered(RBF()),
+    Projected(RationalQuadratic() + Linear()),
     Centered(Laplacian(), Z),
     Normalized(Centered(RBF())) * Exp(Matern()),
     Bilinear(B[:2, :2], columns=[2, 0]) + RBF(),
@@ -77,9 +80,11 @@ def test_parameters_may_be_symbolic():
 
 
 @pytest.mark.parametrize("kernel", LEARNT, ids=range(len(LEARNT)))
-def test_gradient_predicts_the_change_along_a_random_direction(kernel):
+@pytest.mark.parametrize("n_rows", [9, 250])
+def test_gradient_predicts_the_change_along_a_random_direction(kernel, n_rows):
     rng = np.random.default_rng(2)
-    fitted, weights = kernel.initialized(X), np.cov(rng.normal(size=(9, 4)))
+    X = rng.normal(size=(n_rows, 3))
+    fitted, weights = kernel.initialized(X), np.cov(rng.normal(size=(n_rows, 4)))
     moves = {path: rng.normal(size=np.shape(fitted.lookup(path))) for path in kernel.left_out()}
     assert moves
 
@@ -108,6 +113,14 @@ def test_the_algebra_keeps_kernels_mercer(kernel):
     eigenvalues = np.linalg.eigvalsh(kernel.initialized(X)(np.vstack([X, Y])))
     assert kernel.is_mercer
     assert eigenvalues[0] > -1e-10 * eigenvalues[-1]
+
+
+def test_the_stationary_part_of_a_sum_keeps_its_balance():
+    kernel = (Linear() + RBF(2.0) + Matern(1.0)).replace(left__balance=3.0, balance=5.0)
+    assert_allclose(kernel.stationary_part(X), 3 * RBF(2.0)(X) + 5 * Matern(1.0)(X))
+    projected = Projected(RBF(2.0) + Linear(), FACTOR)
+    assert_allclose(projected.stationary_part(X), RBF(2.0)(X @ FACTOR))
+    assert (Linear() * RBF()).stationary_part is None
 
 
 def test_properties_pass_through():

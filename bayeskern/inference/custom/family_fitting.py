@@ -15,10 +15,10 @@ from bayeskern.inference.diagnostics import warn_unless_converged
 from bayeskern.inference.fitted import Fit, sampled_part
 from bayeskern.inference.fitting import warn_unless_settled
 from bayeskern.inference.folds import make_folds
+from bayeskern.inference.guards import guarded
 from bayeskern.inference.nuts import DEFAULT_TUNE, arrays_of
 from bayeskern.inference.options import Options
 from bayeskern.inference.posterior import Posterior
-from bayeskern.inference.search import guarded
 from bayeskern.runtime import one_blas_thread
 
 
@@ -35,7 +35,7 @@ def fit_family(
     """As `fit`. An ``earlier`` fit lends its tuning."""
     _check_targets(options.likelihood, data.given_y)
     with one_blas_thread():
-        if earlier is not None and len(data.X) < 2 * earlier.tuning.n_rows:
+        if earlier is not None and earlier.tuning.serves(data):
             tuning = earlier.tuning
         else:
             tuning = tune_family(options, data, make_folds(data, cv, groups), thrifty=cv is None)

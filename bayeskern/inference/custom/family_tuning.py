@@ -16,10 +16,11 @@ from bayeskern.inference.calibration import Calibration, Score
 from bayeskern.inference.custom.family_optimum import optimum
 from bayeskern.inference.custom.predictive import Counts, Heavy, bulk, rate_moments
 from bayeskern.inference.folds import Fold, usable
+from bayeskern.inference.guards import guarded
 from bayeskern.inference.kernel_learning import learn_kernel
 from bayeskern.inference.options import Options
 from bayeskern.inference.posterior import Posterior
-from bayeskern.inference.search import Tuning, guarded, tune
+from bayeskern.inference.search import Tuning, tune
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.leaf import column_spread
 from bayeskern.runtime import run_all
@@ -70,7 +71,7 @@ def _stand_in(options: Options, data: TrainingData) -> TrainingData:
         return _with_targets(data, np.sqrt(y + 3 / 8), center)  # Anscombe's: constant variance
     part = data.take(np.sort(np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS]))
     kernel = options.kernel
-    if kernel is not None and kernel.left_out():
+    if kernel is not None and options.learns_kernel:
         own, rows = part.given_y[part.rows, 0], (part.X - part.X[0]) / column_spread(part.X)
         nearest = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(own))).fit(rows)
         curve = np.median(own[nearest.kneighbors(rows, return_distance=False)], axis=1)
@@ -116,7 +117,7 @@ def _score(family: str, predicted: np.ndarray, y: np.ndarray, weights: np.ndarra
 def tune_family(options: Options, data: TrainingData, folds: list[Fold], thrifty: bool) -> Tuning:
     """As `tune`. A calibration holds σ² in y's units, or the counts' extra relative variance."""
     tuning = Tuning(options.kernel, n_rows=len(data.X))
-    if options.kernel is not None and options.kernel.left_out():
+    if options.learns_kernel:
         gaussian = replace(options, likelihood="gaussian", noise_std=None, calibrate=False)
         tuning = tune(gaussian, _stand_in(options, data), folds, thrifty)
     if not options.calibrate:

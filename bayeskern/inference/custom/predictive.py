@@ -169,8 +169,7 @@ def forecast(fit: Any, X: np.ndarray) -> tuple[Heavy | Counts, tuple[np.ndarray,
         centre, spread = (
             (np.average(y, weights=data.weights), y.std()) if is_count else bulk(y, data.weights)
         )
-        kernel = model.basis.kernel
-        drift = (mean - centre) ** 2 if kernel is not None and kernel.is_stationary else 0.0
+        drift = (mean - centre) ** 2 if fit.local_kernel else 0.0
         unfamiliar = fit.familiarity.unfamiliarity(X) * (spread**2 + drift)
     if is_count:
         held_out = mean**2 * (0.0 if calibration is None else calibration.correction[0])

@@ -1,0 +1,94 @@
+"""A kernel on linear combinations of the columns, found from the directions in which y changes."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayeskern.kernels.algebra import Transformed
+from bayeskern.kernels.base import Gradient, Kernel, Tensor, as_rows, is_symbolic
+from bayeskern.kernels.directions import METHODS, learn_projection
+
+
+class Projected(Transformed):
+    """κ((x − center) P, (y − center) P): a kernel that sees directions instead of columns.
+
+    A width that ``kernel`` leaves out is one number for all directions.
+
+    Parameters
+    ----------
+    kernel : Kernel
+    projection : array of shape (columns, directions), optional
+        P. Estimators learn it if it is left out; in a direct call it then counts as the identity.
+    center : float or array, optional
+        Subtracted from the columns. It is learnt with the projection.
+    by : {"slopes", "scatter"}
+        How P is learnt: by stretching the directions in which a pilot fit is steep, or by
+        shrinking those in which the rows of one class scatter.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        projection: Tensor = None,
+        *,
+        center: Tensor = None,
+        by: str = "slopes",
+    ) -> None:
+        self.kernel = kernel
+        self.projection = projection
+        self.center = center
+        self.by = by
+
+    def _project(self, X: Tensor) -> Tensor:
+        moved = X if self.center is None else X - self.center
+        return moved if self.projection is None else moved @ self.projection
+
+    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
+        return self._inner(self._project(X), self._project(Y), xp)
+
+    def matrix(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+        return self.formula(X, Y, np)  # tiles would repeat the projection
+
+    def diag(self, X: ArrayLike) -> np.ndarray:
+        return self.kernel.diag(self._project(as_rows(X)))
+
+    @property
+    def stationary_part(self) -> Kernel | None:
+        part = self.kernel.stationary_part
+        return None if part is None else self.replace(kernel=part)
+
+    @property
+    def awaits_data(self) -> bool:
+        return self.projection is None or super().awaits_data
+
+    def validate(self, n_features: int) -> None:
+        if self.by not in METHODS:
+            raise ValueError(f"Projected's by must be one of {list(METHODS)}; got {self.by!r}.")
+        if not is_symbolic(self.center) and np.shape(self.center) not in ((), (n_features,)):
+            raise ValueError(f"Projected's center must be one number or {n_features}.")
+        if is_symbolic(self.projection):
+            return
+        if self.projection is not None:
+            shape = np.shape(self.projection)
+            if len(shape) != 2 or shape[0] != n_features or not np.isfinite(self.projection).all():
+                raise ValueError(
+                    f"Projected's projection must be a finite matrix with a row for each of the "
+                    f"{n_features} columns; got shape {shape}."
+                )
+            n_features = shape[1]
+        super().validate(n_features)
+
+    def initialized(self, X: np.ndarray, y: np.ndarray | None = None) -> Self:
+        result = self
+        if self.projection is None:
+            center = X[0] + (X - X[0]).mean(axis=0) if self.center is None else self.center
+            result = self.replace(projection=learn_projection(X, y, self.by), center=center)
+        projected = result._project(X)
+        width = float(np.sqrt(projected.var(axis=0).sum())) / 2 or 1.0
+        widths = set(self.kernel.widths()) & set(self.kernel.left_out())
+        inner = self.kernel.initialized(projected, y)
+        return result.replace(kernel=inner.replace(**dict.fromkeys(widths, width)))
+
+    def _operand_gradient(self, operand: str, X: np.ndarray, weights: np.ndarray) -> Gradient:
+        return self.kernel.gradient(self._project(X), weights)
