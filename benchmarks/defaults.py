@@ -70,6 +70,14 @@ def test_loss(
     )
 
 
+def classification_ours(
+    X: np.ndarray, y: np.ndarray, train: np.ndarray, test: np.ndarray
+) -> list[float]:
+    """Return the log loss and the vectors."""
+    rvm = bk.RVC()
+    return [test_loss(rvm, X, y, train, test), rvm.n_vectors_]
+
+
 def classification_peers(
     X: np.ndarray, y: np.ndarray, train: np.ndarray, test: np.ndarray
 ) -> list[float]:
@@ -111,7 +119,7 @@ def classification(title: str, sets: dict[str, Any]) -> None:
     rows = []
     for name, load in sets.items():
         X, y = load()
-        loss = over_splits(lambda *task: test_loss(bk.RVC(), *task), X, y)
+        loss, vectors = over_splits(classification_ours, X, y)
         logistic, svc = over_splits(classification_peers, X, y)
         ratio = loss / min(logistic, svc)
         rows.append(
@@ -122,6 +130,7 @@ def classification(title: str, sets: dict[str, Any]) -> None:
                 "logistic": logistic,
                 "SVC": svc,
                 "ratio": ratio,
+                "vectors": vectors,
             }
         )
     print_table(title, [*rows, geometric_mean(rows, "ratio")])

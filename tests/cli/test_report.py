@@ -104,7 +104,7 @@ def test_meats_from_a_workbook_to_a_report_a_model_and_predictions(run):
     page = read("meats.html")
     assert "Verdict" in page.text
     assert all(f"Target: {name}" in page.text for name in targets)
-    assert page.tags.count("img") == 3 * 5
+    assert page.tags.count("img") == 1 + 3 * 5  # the ranking, then each target
 
     found = pd.read_csv(io.StringIO(run("predict meats.nc meats.xlsx --sheet new").out))
     assert len(found) == is_new.sum()
