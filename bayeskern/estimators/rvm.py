@@ -86,7 +86,8 @@ class RVR(_KernelMachine, SparseRegressor):
 
     Parameters
     ----------
-    kernel : Kernel, str or callable, default ``RationalQuadratic()``
+    kernel : Kernel, str or callable, optional
+        By default ``RationalQuadratic() + Linear()``, `Projected` if held-out rows prefer that.
         Parameters that it leaves out are learnt. Names such as ``"rbf"``, ``"linear"``,
         ``"poly"`` and ``"precomputed"``, and scikit-learn's and PyMC's kernels, work too.
     likelihood : {"gaussian", "student_t", "poisson"}
@@ -193,10 +194,9 @@ class RVR(_KernelMachine, SparseRegressor):
 class RVC(_KernelMachine, SparseClassifier):
     """Relevance vector classification: logistic for two classes, multinomial for more.
 
-    Parameters and attributes are those of `RVR`, without the noise, and the default kernel is
-    ``RBF()``. With three or more classes
-    each has its own weights, so ``dual_coef_`` and ``alpha_`` have a row for each class, and
-    ``log_evidence_`` is Laplace's approximation.
+    Parameters and attributes are those of `RVR`, without the noise or the default kernel's linear
+    term. With three or more classes each has its own weights, so ``dual_coef_`` and ``alpha_`` have
+    a row for each class, and ``log_evidence_`` is Laplace's approximation.
     """
 
     def __init__(
