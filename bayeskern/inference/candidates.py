@@ -27,8 +27,13 @@ def candidates(
     own = forms(options.kernel)
     if not (options.rivals and folds):
         return own
+    rivals = list(options.rivals)
+    local = options.kernel.stationary_part
+    if len(part.X) < len(data.X) and local is not None and local is not options.kernel:
+        # A trend that suits the few rows it was learnt on can hold back a fit to very many.
+        rivals.append(local)
     # Rivals take the place of the form with pooled widths.
-    return [*(forms(rival)[0] for rival in options.rivals), own[-1]]
+    return [*(forms(rival)[-1] for rival in rivals), own[-1]]
 
 
 def _forms(

@@ -19,6 +19,7 @@ _FIRST_STEPS = (-1, 0, 1)
 _NATS_PER_VECTOR = {0: 0.2, 2: 0.08}  # by the number of classes
 _MOST_WIDTHS = 12
 _LEAST_LEAD = 2.5  # nats
+_HOPELESS_SE, _HOPELESS_NATS_A_ROW = 4.0, 0.1
 _FEW_OF_A_CLASS = 200
 _FEWEST_ROWS_TO_JUDGE = 15
 _ROWS_TO_PAY_FOR_TRIALS = 60
@@ -55,7 +56,8 @@ def tune(options: Options, data: TrainingData, folds: list[Fold], thrifty: bool)
         return Tuning(entrants[0].kernel, 0.0, unknown, None, len(data.X))
     searches = [Trials(options, part, inner, candidate) for candidate in entrants]
     trials, step, _ = max(
-        ((trials, *_best_width(trials)) for trials in searches), key=lambda best: round(best[2], 6)
+        ((trials, *_best_width(trials)) for trials in _in_reach(searches)),
+        key=lambda best: round(best[2], 6),
     )
     restraint = _best_restraint(trials, step, sum(len(search.done) for search in searches))
     kernel, calibration = trials.widened(trials.candidate.kernel, step), None
@@ -86,6 +88,21 @@ def _merit(trials: Trials, trial: Trial) -> float:
     data = trials.data
     charge = _NATS_PER_VECTOR.get(data.n_classes, 0.0) * trial.n_vectors / len(data.X)
     return trial.score.mean - trials.candidate.flattery - charge
+
+
+def _is_far_behind(trial: Trial, leader: Trial) -> bool:
+    lead = leader.lead_over(trial)
+    return lead.mean > max(_HOPELESS_SE * lead.se, _HOPELESS_NATS_A_ROW)
+
+
+def _in_reach(searches: list[Trials]) -> list[Trials]:
+    """Drop the regression kernels that one trial shows to be hopeless at any width."""
+    if len(searches) == 1 or searches[0].data.n_classes:  # labels give no good first width
+        return searches
+    firsts = [trials.at(0, _first_restraint(trials)) for trials in searches]
+    pairs = list(zip(searches, firsts, strict=True))
+    leader = max(pairs, key=lambda pair: _merit(*pair))[1]
+    return [trials for trials, first in pairs if not _is_far_behind(first, leader)]
 
 
 def _width_credit(steps: np.ndarray, n_classes: int) -> np.ndarray:
@@ -140,6 +157,8 @@ def _best_restraint(trials: Trials, step: int, n_tried: int = 1) -> Restraint:
     for cost in _higher_costs(trials):
         if beats(best._replace(cost=cost), options.kernel is not None):
             best = best._replace(cost=cost)
+        elif _is_far_behind(trials.at(step, best._replace(cost=cost)), trials.at(step, best)):
+            break
     return best if _beats_chance(trials, trials.at(step, best), step, n_tried) else _EMPTY
 
 

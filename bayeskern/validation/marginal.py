@@ -15,7 +15,6 @@ from bayeskern.graphs.model import SparseModel, to_pymc
 from bayeskern.graphs.priors import Prior, as_prior
 from bayeskern.inference.diagnostics import SamplingWarning
 from bayeskern.inference.fitted import Fit, sampled_part
-from bayeskern.kernels import Projected
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.solvers.annealing import LEAST_SWEEPS, WIDEST_GAP, Estimate, anneal
 from bayeskern.solvers.evidence import Solution
@@ -219,8 +218,8 @@ def _model_of(fit: Fit, prior: Prior, width_sd: float) -> tuple[SparseModel, Sol
 def _conditions(fit: Fit, model: SparseModel) -> list[str]:
     kernel, fitted, data, conditions = fit.options.kernel, model.basis.kernel, model.data, []
     if kernel is not None and fitted is not None:
-        if isinstance(fitted, Projected) and fit.options.rivals:
-            kernel = fit.options.rivals[0]
+        forms = [kernel, *fit.options.rivals, kernel.stationary_part or kernel]
+        kernel = next(form for form in forms if type(form) is type(fitted))
         if kernel.awaits_data:
             conditions.append("the kernel's projection or centre, learnt from these rows")
         learnt = kernel.left_out()
