@@ -10,9 +10,18 @@ import bayeskern as bk
 type Pair = tuple[np.ndarray, np.ndarray]
 
 
-def from_r(package: str, name: str, target: str, features: list[str] | None = None) -> Pair:
-    """Return a data set's complete rows: its other numeric columns, and a target."""
-    frame = r_data(package, name).drop(columns="rownames")
+def from_r(
+    package: str,
+    name: str,
+    target: str,
+    features: list[str] | None = None,
+    without: tuple[str, ...] = (),
+) -> Pair:
+    """Return a data set's complete rows: its other numeric columns, and a target.
+
+    ``without`` names columns that are identifiers or give the target away.
+    """
+    frame = r_data(package, name).drop(columns=["rownames", *without])
     features = features or list(frame.drop(columns=target).select_dtypes("number"))
     frame = frame[[*features, target]].dropna()
     y = frame[target].to_numpy()
@@ -63,13 +72,6 @@ def splits(X: np.ndarray, count: int, test_size: float = 0.3) -> list[Pair]:
     )
 
 
-def without(package: str, name: str, target: str, *dropped: str) -> Pair:
-    """As `from_r`, less columns that are identifiers or give the target away."""
-    columns = r_data(package, name).select_dtypes("number")
-    unused = {"rownames", target, *dropped}
-    return from_r(package, name, target, [column for column in columns if column not in unused])
-
-
 # The defaults were developed on the first sets of each kind. The others were chosen by their
 # names and sizes alone, and must not guide any change.
 TUNING_REGRESSION = {
@@ -90,8 +92,8 @@ HELD_BACK_REGRESSION = {
     "car seats": lambda: from_r("ISLR", "Carseats", "Sales"),
     "biomass": lambda: from_r("modeldata", "biomass", "HHV"),
     "Sacramento": lambda: from_r("modeldata", "Sacramento", "price"),
-    "schools": lambda: without("AER", "CASchools", "math", "district", "read"),
-    "athletes": lambda: without("DAAG", "ais", "pcBfat", "lbm"),
+    "schools": lambda: from_r("AER", "CASchools", "math", without=("district", "read")),
+    "athletes": lambda: from_r("DAAG", "ais", "pcBfat", without=("lbm",)),
     "computers (2,000)": lambda: sample(from_r("Ecdat", "Computers", "price"), 2000),
     "soil": lambda: from_r("MASS", "gilgais", "e80"),
     "Friedman 3": lambda: datasets.make_friedman3(500, noise=0.1, random_state=0),
@@ -109,7 +111,7 @@ TUNING_CLASSIFICATION = {
     "credit": lambda: sample(from_r("modeldata", "credit_data", "Status"), 1500),
 }
 HELD_BACK_CLASSIFICATION = {
-    "biopsy": lambda: without("MASS", "biopsy", "class", "ID"),
+    "biopsy": lambda: from_r("MASS", "biopsy", "class", without=("ID",)),
     "orange juice": lambda: from_r("ISLR", "OJ", "Purchase"),
     "olive oil (9 classes)": lambda: from_r("dslabs", "olive", "area"),
     "hawks (3 classes)": lambda: from_r(

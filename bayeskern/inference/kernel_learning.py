@@ -12,6 +12,7 @@ from scipy.linalg import blas, lapack
 from scipy.optimize import minimize
 
 from bayeskern.kernels import Kernel
+from bayeskern.kernels.leaf import standard_targets
 
 MOST_ROWS = 400
 
@@ -67,13 +68,11 @@ def learn_both_ways(
     is_demanding = any(np.size(guess.lookup(path)) > 1 or "period" in path for path in paths)
     limit = MOST_ROWS if is_demanding else _FEW_ROWS
     rows = np.random.default_rng(0).permutation(len(X))[:limit]
-    targets = Y.reshape(len(X), -1)[rows]
-    varies = np.ptp(targets, axis=0) > 0
-    if not varies.any():
+    targets = standard_targets(Y.reshape(len(X), -1)[rows])
+    if not targets.size:
         return Learnt(guess, guess)
-    targets = targets[:, varies] - targets[:, varies].mean(axis=0)
     noise = np.ones(len(rows)) if weights is None else np.mean(weights[rows]) / weights[rows]
-    process = _Process(guess, paths, X[rows], targets / targets.std(axis=0), noise)
+    process = _Process(guess, paths, X[rows], targets, noise)
     with np.errstate(over="ignore", invalid="ignore"):  # a trial that overflows just loses
         return process.learn(_MOST_LABEL_SIGNAL if are_labels else _MOST_SIGNAL)
 

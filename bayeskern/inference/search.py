@@ -154,10 +154,12 @@ def _best_restraint(trials: Trials, step: int, n_tried: int = 1) -> Restraint:
 
     if best.capped and data.n_classes == 2 and beats(Restraint(0.0), 0.0):
         best = Restraint(0.0)
+    n_se = 0.0 if options.kernel is None else 1.0
     for cost in _higher_costs(trials):
-        if beats(best._replace(cost=cost), options.kernel is not None):
-            best = best._replace(cost=cost)
-        elif _is_far_behind(trials.at(step, best._replace(cost=cost)), trials.at(step, best)):
+        dearer = best._replace(cost=cost)
+        if beats(dearer, n_se):
+            best = dearer
+        elif _is_far_behind(trials.at(step, dearer), trials.at(step, best)):
             break
     return best if _beats_chance(trials, trials.at(step, best), step, n_tried) else _EMPTY
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from bayeskern.kernels.leaf import column_spread
+from bayeskern.kernels.leaf import column_spread, standard_targets
 from bayeskern.kernels.radial import decay, squared_distances
 
 MOST_PILOT_ROWS = 600
@@ -26,12 +26,9 @@ def learn_projection(X: np.ndarray, y: np.ndarray | None, by: str) -> np.ndarray
     standard -= standard.mean(axis=0)
     if not standard.any():
         return np.zeros((X.shape[1], 1))
-    targets = np.zeros((len(rows), 0)) if y is None else y.reshape(len(X), -1)[rows]
-    targets = targets[:, np.ptp(targets, axis=0) > 0]
-    projection = _principal(standard)[1]  # all there is to go by, with nothing to predict
-    if targets.size:
-        targets = targets - targets.mean(axis=0)
-        projection = METHODS[by](standard, targets / targets.std(axis=0))
+    targets = np.zeros(0) if y is None else standard_targets(y.reshape(len(X), -1)[rows])
+    # With nothing to predict, the rows' own principal directions are all there is to go by.
+    projection = METHODS[by](standard, targets) if targets.size else _principal(standard)[1]
     size = np.sqrt((standard @ projection).var(axis=0).sum())
     return projection / (size or 1.0) / spread[:, None]
 

@@ -18,6 +18,13 @@ def column_spread(X: np.ndarray) -> np.ndarray:
     return np.where(spread > 0, spread, np.maximum(np.abs(X[0]), 1.0))
 
 
+def standard_targets(Y: np.ndarray) -> np.ndarray:
+    """Return the columns of Y that vary, each with mean 0 and standard deviation 1."""
+    varying = Y[:, np.ptp(Y, axis=0) > 0]
+    centred = varying - varying.mean(axis=0)
+    return centred / centred.std(axis=0)
+
+
 def log_slope(function: Callable[[float], Tensor], value: Tensor) -> Tensor:
     """Differentiate by log(factor) a function of a factor, whose value at 1 is known.
 

@@ -212,8 +212,7 @@ def width_curve(
     if kernel is None or not kernel.widths():
         raise ValueError("width_curve needs an RVR or RVC whose kernel has a length scale.")
     if widths is None and kernel.left_out():
-        estimator = clone(estimator)
-        own_step(estimator).kernel = kernel
+        step.kernel = kernel
         fitted = candidates.fit_rows(as_type_ii(estimator), problem, np.arange(len(problem.y)))
         kernel = _typical([fit.tuning.kernel for fit in own_step(fitted).fits_])
     models = {float(value): clone(estimator) for value in values}

@@ -71,7 +71,7 @@ def _stand_in(options: Options, data: TrainingData) -> TrainingData:
         return _with_targets(data, np.sqrt(y + 3 / 8), center)  # Anscombe's: constant variance
     part = data.take(np.sort(np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS]))
     kernel = options.kernel
-    if kernel is not None and options.learns_kernel:
+    if kernel is not None and kernel.is_unfinished:
         own, rows = part.given_y[part.rows, 0], (part.X - part.X[0]) / column_spread(part.X)
         nearest = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(own))).fit(rows)
         curve = np.median(own[nearest.kneighbors(rows, return_distance=False)], axis=1)
