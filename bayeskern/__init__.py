@@ -15,7 +15,7 @@ _SUBMODULES = {
     "kernels": "kernels",
     "metrics": "validation.metrics",
     "plots": "plots",
-    "priors": "graphs.priors",
+    "priors": "model.priors",
     "reduction": "reduction",
     "validation": "validation",
 }

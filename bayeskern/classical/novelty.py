@@ -186,7 +186,7 @@ class CentroidNovelty(Ball):
         self.distances_ = np.sqrt(self._place(gram, weights, gram.times(weights)))
         rank = min(int(self.nu * n_rows + 1e-9) + 1, n_rows)
         farthest = np.sort(self.distances_)[-rank]
-        if self.delta is None and self._unfitted_kernel().left_out():
+        if self.delta is None and self._unfitted_kernel().free_parameters():
             farthest = max(farthest, np.sort(self._held_out_distances(gram.X))[-rank])
         # A row past this factor is also the farther from the centroid that includes it. By
         # symmetry, each of the ℓ + 1 rows is equally likely to be so.

@@ -14,9 +14,9 @@ from bayeskern.classical.base import KernelMethod, folds
 from bayeskern.classical.bounds import Bound, check_gamma, ramp_terms
 from bayeskern.classical.gram import Gram, cross, finite
 from bayeskern.classical.spectrum import Spectrum
-from bayeskern.inference.kernel_learning import learn_kernel
 from bayeskern.kernels import Kernel
 from bayeskern.runtime import require_memory
+from bayeskern.tuning.kernel_learning import learn_kernel
 
 _MOST_ROWS = 20_000
 _BATCH_ROWS = 512
@@ -100,7 +100,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
     def _missing_variance(self, gram: Gram, Y: np.ndarray) -> np.ndarray:
         """What held-out errors show the error bars to lack, when the kernel is learnt each time."""
         kernel = self._unfitted_kernel()
-        n_learnt = sum(np.size(self.kernel_.lookup(path)) for path in kernel.left_out())
+        n_learnt = sum(np.size(self.kernel_.lookup(path)) for path in kernel.free_parameters())
         if not self.calibrate or len(Y) < 3 or len(Y) >= _ROWS_PER_PARAMETER * n_learnt:
             return np.zeros(Y.shape[1])
         chosen = gram.sample(_CALIBRATION_ROWS)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from joblib import parallel_config
 
 from bayeskern.cli.console import tell
-from bayeskern.io.errors import counted
+from bayeskern.tables.errors import counted
 
 PATIENCE_SECONDS = 10
 

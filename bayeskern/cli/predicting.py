@@ -13,7 +13,7 @@ from bayeskern.cli.printing import print_json
 from bayeskern.cli.tables import column_names, read
 from bayeskern.estimators.base import SparseEstimator
 from bayeskern.io import Encoded, Field, Schema, Table, TableError, load_with_schema, write_csv
-from bayeskern.io.errors import at_rows, counted, listed
+from bayeskern.tables.errors import at_rows, counted, listed
 
 _LEAST_UNFAMILIARITY = 0.25
 _SDS_OUT_OF_RANGE = 2.0

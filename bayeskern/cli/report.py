@@ -10,8 +10,8 @@ import pandas as pd
 from bayeskern import __version__, plots
 from bayeskern.cli import page
 from bayeskern.cli.study import Study, per_target
-from bayeskern.io.errors import counted
-from bayeskern.io.output import replacing
+from bayeskern.tables.errors import counted
+from bayeskern.tables.output import replacing
 
 _MOST_CHARTED_TARGETS = 12
 _MOST_LISTED_VECTORS, _MOST_LISTED_FEATURES = 300, 12

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 import bayeskern as bk
-from bayeskern.cli.candidates import our_models
 from bayeskern.cli.console import tell
+from bayeskern.cli.models import our_models
 from bayeskern.cli.parser import COMPARED_KERNELS, DEFAULT_KERNEL
 from bayeskern.cli.printing import Section
 from bayeskern.cli.tables import Dataset
-from bayeskern.io.errors import counted
+from bayeskern.tables.errors import counted
 from bayeskern.validation import Comparison, Predictions
 from bayeskern.validation.engines import with_engine
 

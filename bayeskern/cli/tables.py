@@ -11,7 +11,7 @@ import pandas as pd
 from bayeskern.cli.console import tell, with_flags
 from bayeskern.datasets.examples import EXAMPLES
 from bayeskern.io import Schema, Table, TableError, prepare, read_table
-from bayeskern.io.errors import at_rows, counted, listed, quoted
+from bayeskern.tables.errors import at_rows, counted, listed, quoted
 
 
 @dataclass(frozen=True)

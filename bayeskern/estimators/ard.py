@@ -8,8 +8,8 @@ from sklearn.utils.validation import check_is_fitted
 from bayeskern.estimators.attributes import inclusion, one_or_all, per_fit, weight_variances
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor, normal_interval
-from bayeskern.graphs.priors import Prior
 from bayeskern.inference.fitted import Fit
+from bayeskern.model.priors import Prior
 
 
 def _by_feature(fit: Fit, values: np.ndarray) -> np.ndarray:

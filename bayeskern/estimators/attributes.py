@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.graphs.priors import ARD
 from bayeskern.inference.fitted import Fit
 from bayeskern.inference.posterior import kept_bases
+from bayeskern.model.priors import ARD
 from bayeskern.solvers.greedy import ACTION, ACTIONS, BASIS, GAIN, SIZE
 
 

@@ -14,10 +14,10 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from bayeskern.conventions import drafting
 from bayeskern.estimators.decisions import Decisions
 from bayeskern.graphs.model import to_pymc
-from bayeskern.graphs.priors import Prior, as_prior
 from bayeskern.inference.fitted import Fit
 from bayeskern.inference.options import Options
 from bayeskern.inference.variables import to_datatree
+from bayeskern.model.priors import Prior, as_prior
 from bayeskern.runtime import require_memory
 
 _COUNT = Interval(Integral, 1, None, closed="left")

@@ -12,10 +12,10 @@ from sklearn.utils.validation import validate_data
 from bayeskern.conventions import check_several_classes
 from bayeskern.estimators.attributes import FittedAttributes
 from bayeskern.estimators.base import SparseEstimator, is_type_ii
-from bayeskern.graphs.data import TrainingData
 from bayeskern.inference.fitted import Fit
 from bayeskern.inference.fitting import fit
 from bayeskern.inference.options import Options
+from bayeskern.model.data import TrainingData
 
 MOST_CLASSES = 200
 

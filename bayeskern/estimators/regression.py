@@ -15,7 +15,6 @@ from sklearn.utils.validation import check_array, validate_data
 from bayeskern.conventions import checked_prob
 from bayeskern.estimators.attributes import FittedAttributes, per_fit
 from bayeskern.estimators.base import SparseEstimator, is_type_ii
-from bayeskern.graphs.data import TrainingData
 from bayeskern.inference.custom.family_fitting import fit_family
 from bayeskern.inference.custom.predictive import (
     degrees_of_freedom,
@@ -26,6 +25,7 @@ from bayeskern.inference.custom.predictive import (
 from bayeskern.inference.fitted import Fit, VarianceParts
 from bayeskern.inference.fitting import fit
 from bayeskern.inference.options import Options
+from bayeskern.model.data import TrainingData
 from bayeskern.runtime import run_all
 
 

@@ -9,7 +9,6 @@ from sklearn.utils import Tags
 from bayeskern.estimators.attributes import inclusion, one_or_all, per_fit
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor
-from bayeskern.graphs.priors import Prior
 from bayeskern.inference.fitted import Fit
 from bayeskern.kernels import (
     Kernel,
@@ -19,6 +18,7 @@ from bayeskern.kernels import (
     RationalQuadratic,
     as_kernel,
 )
+from bayeskern.model.priors import Prior
 
 
 def _slopes(fit: Fit) -> np.ndarray:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayeskern.graphs.priors import Prior, as_prior
 from bayeskern.kernels import Kernel, Precomputed, as_kernel
 from bayeskern.kernels.base import Tensor, as_rows, is_symbolic
+from bayeskern.model.priors import Prior, as_prior
 from bayeskern.runtime import require_memory
 
 # A parameter that a kernel leaves out is within a factor of 7 of its first guess, 19 times in 20.
-_LEFT_OUT_LOG_SD = 1.0
+_FREE_LOG_SD = 1.0
 
 
 class SparseNote(NamedTuple):
@@ -262,11 +262,11 @@ def _with_priors(kernel: Kernel, rows: np.ndarray, dim: str) -> Kernel:
     """Return the kernel with a random variable for each parameter that it leaves out."""
     import pymc as pm
 
-    paths, guess = kernel.left_out(), kernel.initialized(rows)
+    paths, guess = kernel.free_parameters(), kernel.initialized(rows)
     if any(path.endswith("period") for path in paths):
         raise ValueError("Give Periodic its period, as a number or as a variable with a prior.")
     variables = {
-        path: pm.LogNormal(f"{dim}_{path}", np.log(guess.lookup(path)).squeeze(), _LEFT_OUT_LOG_SD)
+        path: pm.LogNormal(f"{dim}_{path}", np.log(guess.lookup(path)).squeeze(), _FREE_LOG_SD)
         for path in paths
     }
     return guess.replace(**variables)

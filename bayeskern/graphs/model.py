@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayeskern.graphs.basis import Basis, KernelBasis
 from bayeskern.graphs.blocks import as_kernel_basis, row_weights, sparse_weights
-from bayeskern.graphs.data import TrainingData
 from bayeskern.graphs.families import LEAST_NU, NU_RATE, NU_SHAPE, PoissonCounts, StudentNoise
-from bayeskern.graphs.priors import Prior
 from bayeskern.kernels.base import Tensor
+from bayeskern.model.basis import Basis, KernelBasis
+from bayeskern.model.data import TrainingData
+from bayeskern.model.priors import Prior
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.chain import Target
 from bayeskern.solvers.design import Design, Standardized

@@ -12,8 +12,8 @@ from scipy.special import expit, softmax
 from bayeskern.graphs.blocks import SparseNote
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.linear import linear_parts, note_of, sources, substitute, unwrapped
-from bayeskern.graphs.priors import Prior
 from bayeskern.kernels.base import Tensor
+from bayeskern.model.priors import Prior
 from bayeskern.solvers.shrinkage import RIDGE
 
 MOST_INTEGRATED = 2_000

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bayeskern.graphs.basis import Basis, ColumnBasis, KernelBasis
-from bayeskern.graphs.data import TrainingData
 from bayeskern.graphs.model import SparseModel
 from bayeskern.inference.options import Options
 from bayeskern.kernels import Kernel
+from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
+from bayeskern.model.data import TrainingData
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.design import Design
 from bayeskern.solvers.evidence import LEAST_WORKING_SET, WORKING_ENTRIES

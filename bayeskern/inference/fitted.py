@@ -8,16 +8,16 @@ import numpy as np
 
 from bayeskern.graphs.model import SparseModel
 from bayeskern.inference.building import DENSE_CENTRES, SPARSE_CENTRES, spread_centres
-from bayeskern.inference.calibration import sharpen
 from bayeskern.inference.custom.predictive import forecast
 from bayeskern.inference.familiarity import Familiarity
 from bayeskern.inference.options import Options
 from bayeskern.inference.posterior import Posterior
-from bayeskern.inference.search import Tuning
 from bayeskern.inference.variables import Variables, as_chains, draws_at_optimum, graph_variables
 from bayeskern.kernels import Kernel
 from bayeskern.solvers.evidence import Solution
 from bayeskern.solvers.greedy import BASIS
+from bayeskern.tuning.calibration import sharpen
+from bayeskern.tuning.search import Tuning
 
 
 class VarianceParts(NamedTuple):

@@ -7,18 +7,18 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from bayeskern.conventions import warn
-from bayeskern.graphs.data import TrainingData
 from bayeskern.graphs.model import SparseModel
 from bayeskern.inference.building import build_model, design_for
 from bayeskern.inference.diagnostics import warn_unless_converged
 from bayeskern.inference.fitted import Fit, sampled_part
-from bayeskern.inference.folds import make_folds
 from bayeskern.inference.guards import guarded
 from bayeskern.inference.options import Options
 from bayeskern.inference.posterior import Posterior
-from bayeskern.inference.search import Tuning, tune
+from bayeskern.model.data import TrainingData
 from bayeskern.runtime import one_blas_thread
 from bayeskern.solvers.evidence import Solution, maximize
+from bayeskern.tuning.folds import make_folds
+from bayeskern.tuning.search import Tuning, tune
 
 
 def fit(

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from bayeskern.graphs.families import check_likelihood
-from bayeskern.graphs.priors import ARD, Lasso, Prior, Ridge
 from bayeskern.kernels import Kernel, Precomputed
+from bayeskern.model.priors import ARD, Lasso, Prior, Ridge
 from bayeskern.solvers.evidence import Settings
 
 

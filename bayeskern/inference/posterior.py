@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
-from bayeskern.graphs.basis import Basis
 from bayeskern.graphs.model import SparseModel
+from bayeskern.model.basis import Basis
 from bayeskern.solvers.evidence import Solution
 from bayeskern.solvers.likelihoods import log_softmax
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from bayeskern.graphs.model import SparseModel, prefix_of
-from bayeskern.graphs.priors import Prior
 from bayeskern.inference.custom.predictive import pointwise_log_likelihood
 from bayeskern.inference.posterior import Posterior, by_blocks
+from bayeskern.model.priors import Prior
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.chain import Draw
 from bayeskern.solvers.evidence import Solution

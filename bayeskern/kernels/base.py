@@ -112,13 +112,13 @@ class Kernel(BaseEstimator):
 
     @property
     def awaits_data(self) -> bool:
-        """Whether `initialized` has more to fill in than the parameters of `left_out`."""
+        """Whether `initialized` has more to fill in than the parameters of `free_parameters`."""
         return any(child.awaits_data for child in self._children().values())
 
     @property
     def is_unfinished(self) -> bool:
         """Whether estimators have anything to learn of this kernel."""
-        return bool(self.left_out()) or self.awaits_data
+        return bool(self.free_parameters()) or self.awaits_data
 
     def validate(self, n_features: int) -> None:
         """Raise ``ValueError`` if a parameter is out of range or does not fit the columns."""
@@ -138,10 +138,10 @@ class Kernel(BaseEstimator):
         name, _, rest = path.partition("__")
         return getattr(self, name).lookup(rest) if rest else getattr(self, name)
 
-    def left_out(self) -> list[str]:
+    def free_parameters(self) -> list[str]:
         """Return the paths of the positive parameters that are still to be learnt."""
         children = self._children().items()
-        return [f"{name}__{path}" for name, child in children for path in child.left_out()]
+        return [f"{name}__{path}" for name, child in children for path in child.free_parameters()]
 
     def widths(self) -> list[str]:
         """Return the paths of the length scales, given or not."""
@@ -252,13 +252,13 @@ class Sum(Kernel):
         check_positive(self, "balance")
         super().validate(n_features)
 
-    def left_out(self) -> list[str]:
-        paths = super().left_out()
+    def free_parameters(self) -> list[str]:
+        paths = super().free_parameters()
         scaled = any(isinstance(part, Scaled) for part in (self.left, self.right))
         return [*paths, "balance"] if paths and self.balance is None and not scaled else paths
 
     def initialized(self, X: np.ndarray, y: np.ndarray | None = None) -> Self:
-        balance = 1.0 if "balance" in self.left_out() else self.balance
+        balance = 1.0 if "balance" in self.free_parameters() else self.balance
         return super().initialized(X, y).replace(balance=balance)
 
     def gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:

@@ -80,7 +80,7 @@ class Leaf(Kernel):
                     f"{n_features} columns; give one, or one per column."
                 )
 
-    def left_out(self) -> list[str]:
+    def free_parameters(self) -> list[str]:
         return [name for name in self.learnable if getattr(self, name) is None]
 
     def widths(self) -> list[str]:

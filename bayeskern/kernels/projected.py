@@ -86,7 +86,7 @@ class Projected(Transformed):
             result = self.replace(projection=learn_projection(X, y, self.by), center=center)
         projected = result._project(X)
         width = float(np.sqrt(projected.var(axis=0).sum())) / 2 or 1.0
-        widths = set(self.kernel.widths()) & set(self.kernel.left_out())
+        widths = set(self.kernel.widths()) & set(self.kernel.free_parameters())
         inner = self.kernel.initialized(projected, y)
         return result.replace(kernel=inner.replace(**dict.fromkeys(widths, width)))
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bayeskern.plots.canvas import axes, label
-from bayeskern.validation.standings import Comparison
+from bayeskern.validation.comparison_table import Comparison
 
 _LINEAR_RANGE = 20
 

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bayeskern.solvers.candidates import Scout
 from bayeskern.solvers.design import Design
 from bayeskern.solvers.factor import LEAST_PRECISION, Products
 from bayeskern.solvers.greedy import (
@@ -22,6 +21,7 @@ from bayeskern.solvers.greedy import (
 )
 from bayeskern.solvers.likelihoods import Gaussian, LocalLikelihood
 from bayeskern.solvers.mode import Mode, gaussian_mode, laplace_mode, pseudo_data
+from bayeskern.solvers.working_set import Scout
 
 WORKING_ENTRIES = 2**26
 """The budget for the working set's values on the rows (0.5 GB)."""

@@ -2,11 +2,11 @@
 
 from bayeskern.validation.backtest import Backtest, backtest
 from bayeskern.validation.comparison import compare
+from bayeskern.validation.comparison_table import Comparison
 from bayeskern.validation.evidence_check import check_evidence
 from bayeskern.validation.marginal import MarginalLikelihood, marginal_likelihood
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.simulation import sbc
-from bayeskern.validation.standings import Comparison
 from bayeskern.validation.studies import coverage_study, size_curve, width_curve
 from bayeskern.validation.verdicts import EvidenceCheck
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeskern.validation import candidates, loo, odds
-from bayeskern.validation.candidates import Outcome, message_of
+from bayeskern.validation import bayes_factors, loo, refitting
+from bayeskern.validation.comparison_table import Comparison
 from bayeskern.validation.jobs import repeatable, run_jobs
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.problem import Problem, Split
 from bayeskern.validation.ranking import rank
-from bayeskern.validation.standings import Comparison
+from bayeskern.validation.refitting import Outcome, message_of
 
 
 def compare(
@@ -67,14 +67,14 @@ def compare(
     """
     if method not in ("auto", "kfold", "loo"):
         raise ValueError(f"method must be 'auto', 'kfold' or 'loo'; got {method!r}.")
-    models, rng = candidates.named(models), np.random.default_rng(random_state)
-    odds.check_prior_odds(prior_odds or {}, models)
-    problem = Problem.of(X, y, candidates.is_classification(models, y, task), groups)
+    models, rng = refitting.named(models), np.random.default_rng(random_state)
+    bayes_factors.check_prior_odds(prior_odds or {}, models)
+    problem = Problem.of(X, y, refitting.is_classification(models, y, task), groups)
     splits, seed = problem.splits(cv, rng), int(rng.integers(2**63))
     estimators, errors = {}, {}
     for name, model in models.items():
         try:
-            estimator = candidates.as_estimator(model, problem)
+            estimator = refitting.as_estimator(model, problem)
             estimators[name] = repeatable(estimator, np.random.default_rng(seed))
         except Exception as error:
             errors[name] = error
@@ -84,7 +84,7 @@ def compare(
         names = [name for name in estimators if name not in errors]
         jobs = [(estimators[name], part) for name in names for part in parts]
         done = iter(
-            run_jobs(partial(candidates.attempt, problem), jobs, description, n_jobs, progressbar)
+            run_jobs(partial(refitting.attempt, problem), jobs, description, n_jobs, progressbar)
         )
         outcomes = {name: [next(done) for _ in parts] for name in names}
         for name, own in outcomes.items():
@@ -120,7 +120,7 @@ def compare(
     table = _tabulate(held_out, whole, errors, rows, units)
     fits = {name: whole[name].value for name in table.index if name in held_out}
     if marginal_likelihood or prior_odds is not None:
-        columns, remarks = odds.weigh(fits, prior_odds or {}, seed, n_jobs, progressbar)
+        columns, remarks = bayes_factors.weigh(fits, prior_odds or {}, seed, n_jobs, progressbar)
         table, notes = table.drop(columns="error").join([columns, table["error"]]), notes + remarks
     return Comparison(table, fits, {name: held_out[name] for name in fits}, rows, splits, notes)
 
@@ -141,7 +141,7 @@ def _tabulate(
     ranked = rank(densities, rows, units)
     records: dict[Any, dict[str, Any]] = {}
     for name, own in held_out.items():
-        records[name] = dict(own.scores().mean()) | candidates.describe(whole[name].value)
+        records[name] = dict(own.scores().mean()) | refitting.describe(whole[name].value)
         records[name]["seconds"] = whole[name].seconds
     for name, record in ranked.iterrows():
         records[name] |= dict(record)

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeskern.graphs.priors import as_prior
 from bayeskern.inference.diagnostics import SamplingWarning
+from bayeskern.model.priors import as_prior
 from bayeskern.runtime import one_blas_thread
 from bayeskern.validation import agreement
-from bayeskern.validation.candidates import fit_rows
 from bayeskern.validation.engines import as_type_ii, own_step, prepared, with_engine
 from bayeskern.validation.jobs import repeatable, run_jobs
 from bayeskern.validation.marginal import MarginalLikelihood, integrate
 from bayeskern.validation.predictions import Predictions, final_step
 from bayeskern.validation.problem import Problem, Split
+from bayeskern.validation.refitting import fit_rows
 from bayeskern.validation.support import vector_support
 from bayeskern.validation.verdicts import EvidenceCheck, allows_verdict
 

@@ -20,11 +20,11 @@ from bayeskern.inference.custom.evidence import maximize_evidence
 from bayeskern.inference.custom.sampling import run_chains
 from bayeskern.inference.progress import Progress
 from bayeskern.validation import agreement
-from bayeskern.validation.candidates import fit_rows
 from bayeskern.validation.engines import as_type_ii, own_step, prepared
 from bayeskern.validation.laws import Simulated
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.problem import Problem, Split
+from bayeskern.validation.refitting import fit_rows
 from bayeskern.validation.verdicts import EvidenceCheck
 
 _FULL_RUN: dict[str, Any] = {"chains": 4, "draws": 500, "tune": 400}

@@ -12,16 +12,16 @@ from sklearn.pipeline import Pipeline
 
 from bayeskern.conventions import warn
 from bayeskern.graphs.model import SparseModel, to_pymc
-from bayeskern.graphs.priors import Prior, as_prior
 from bayeskern.inference.diagnostics import SamplingWarning
 from bayeskern.inference.fitted import Fit, sampled_part
+from bayeskern.model.priors import Prior, as_prior
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.solvers.annealing import LEAST_SWEEPS, WIDEST_GAP, Estimate, anneal
 from bayeskern.solvers.evidence import Solution
-from bayeskern.validation.candidates import fit_rows
 from bayeskern.validation.display import Displayed
 from bayeskern.validation.engines import as_type_ii, own_step, prepared, require_collapsed
 from bayeskern.validation.jobs import check_counts, repeatable, run_jobs
+from bayeskern.validation.refitting import fit_rows
 
 HIGHEST_SE = 1.0
 
@@ -222,7 +222,7 @@ def _conditions(fit: Fit, model: SparseModel) -> list[str]:
         kernel = next(form for form in forms if type(form) is type(fitted))
         if kernel.awaits_data:
             conditions.append("the kernel's projection or centre, learnt from these rows")
-        learnt = kernel.left_out()
+        learnt = kernel.free_parameters()
         widths = [path for path in learnt if path in kernel.widths()]
         if widths and model.width_sd:
             conditions.append("the learnt width as the centre of the width's prior")

@@ -12,8 +12,8 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import _safe_indexing, check_array, get_tags
 from sklearn.utils.validation import indexable
 
-from bayeskern.graphs.data import TrainingData
-from bayeskern.inference.folds import DEFAULT_FOLDS, make_folds
+from bayeskern.model.data import TrainingData
+from bayeskern.tuning.folds import DEFAULT_FOLDS, make_folds
 
 
 class Split(NamedTuple):

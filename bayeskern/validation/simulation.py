@@ -17,13 +17,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import validate_data
 
 from bayeskern.estimators.base import SparseEstimator
-from bayeskern.graphs.data import TrainingData
 from bayeskern.graphs.model import SparseModel, to_pymc
 from bayeskern.inference.building import build_model
 from bayeskern.inference.fitting import fit
 from bayeskern.inference.options import Options
 from bayeskern.inference.posterior import Posterior
 from bayeskern.inference.variables import Variables
+from bayeskern.model.data import TrainingData
 from bayeskern.solvers.likelihoods import log_softmax
 from bayeskern.validation.engines import require_collapsed
 from bayeskern.validation.jobs import check_counts, run_jobs

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from bayeskern.kernels import RationalQuadratic, as_kernel
-from bayeskern.validation import candidates, metrics
+from bayeskern.validation import metrics, refitting
 from bayeskern.validation.comparison import compare
 from bayeskern.validation.engines import as_type_ii, own_step, prepared
 from bayeskern.validation.jobs import check_counts, repeatable, run_jobs
@@ -111,12 +111,12 @@ def _trial(measure: Measure, job: tuple[Any, Problem, Split]) -> dict[str, Any]:
     estimator, problem, (train, test) = job
     try:
         started = time.perf_counter()
-        fitted = candidates.fit_rows(estimator, problem, train)
-        record = candidates.describe(fitted) | {"seconds": time.perf_counter() - started}
+        fitted = refitting.fit_rows(estimator, problem, train)
+        record = refitting.describe(fitted) | {"seconds": time.perf_counter() - started}
         rows = problem.take(fitted, test, train)
         return measure(Predictions.of(fitted, *rows, problem.classes)) | record
     except Exception as error:  # one failed fit must not lose a long study
-        return {"error": candidates.message_of(error)}
+        return {"error": refitting.message_of(error)}
 
 
 def _study(
@@ -137,12 +137,12 @@ def _study(
         check_counts(2, **{"The number of training rows": size})
     if not callable(data) and not (isinstance(data, tuple | list) and len(data) == 2):
         raise ValueError("data must be a function data(n, random_state=seed), or a pair (X, y).")
-    models, jobs, problem = candidates.named(models), [], None
+    models, jobs, problem = refitting.named(models), [], None
     for stream in rng.spawn(n_repeats):
         if callable(data) or problem is None:
             seed = int(stream.integers(2**31))
             X, y = data(sizes[-1] + n_test, random_state=seed) if callable(data) else data
-            problem = Problem.of(X, y, candidates.is_classification(models, y, task))
+            problem = Problem.of(X, y, refitting.is_classification(models, y, task))
         if callable(data):  # shuffled, in case the rows come sorted
             test, pool = np.split(stream.permutation(len(problem.y)), [n_test])
         else:
@@ -153,7 +153,7 @@ def _study(
                 "test rows."
             )
         for model in models.values():
-            estimator = repeatable(candidates.as_estimator(model, problem), stream)
+            estimator = repeatable(refitting.as_estimator(model, problem), stream)
             jobs += [(estimator, problem, Split(pool[:size], test[:n_test])) for size in sizes]
     records = run(partial(_trial, measure), jobs)
     sound = next((record for record in records if "error" not in record), None)
@@ -211,9 +211,9 @@ def width_curve(
         kernel = RationalQuadratic() if step.kernel is None else as_kernel(step.kernel)
     if kernel is None or not kernel.widths():
         raise ValueError("width_curve needs an RVR or RVC whose kernel has a length scale.")
-    if widths is None and kernel.left_out():
+    if widths is None and kernel.free_parameters():
         step.kernel = kernel
-        fitted = candidates.fit_rows(as_type_ii(estimator), problem, np.arange(len(problem.y)))
+        fitted = refitting.fit_rows(as_type_ii(estimator), problem, np.arange(len(problem.y)))
         kernel = _typical([fit.tuning.kernel for fit in own_step(fitted).fits_])
     models = {float(value): clone(estimator) for value in values}
     for value, model in models.items():

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from bayeskern.estimators.attributes import inclusion
-from bayeskern.graphs.basis import Basis
 from bayeskern.inference.fitted import Fit
+from bayeskern.model.basis import Basis
 
 NEAR_DUPLICATE = 0.9
 """Bases whose values on the training rows correlate at least this much count together."""

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import bayeskern as bk
 from bayeskern.cli import parser
-from bayeskern.cli.candidates import parse_kernel
+from bayeskern.cli.models import parse_kernel
 from bayeskern.kernels import RBF, Kernel, Linear, Matern, Periodic
 
 COLUMNS = "samples.csv --use 温度 mix --folds 2 -j 1"

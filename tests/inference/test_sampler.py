@@ -14,9 +14,9 @@ from scipy.special import betaln, expit, log_expit, logsumexp
 from sklearn.datasets import load_diabetes
 
 import bayeskern as bk
-from bayeskern.graphs.priors import NAMED_PRIORS
 from bayeskern.inference.variables import as_chains, graph_variables
 from bayeskern.kernels import RBF
+from bayeskern.model.priors import NAMED_PRIORS
 from bayeskern.solvers import spaces
 from bayeskern.solvers.chain import Chain
 from bayeskern.solvers.shrinkage import log_prior

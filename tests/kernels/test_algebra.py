@@ -85,7 +85,9 @@ def test_gradient_predicts_the_change_along_a_random_direction(kernel, n_rows):
     rng = np.random.default_rng(2)
     X = rng.normal(size=(n_rows, 3))
     fitted, weights = kernel.initialized(X), np.cov(rng.normal(size=(n_rows, 4)))
-    moves = {path: rng.normal(size=np.shape(fitted.lookup(path))) for path in kernel.left_out()}
+    moves = {
+        path: rng.normal(size=np.shape(fitted.lookup(path))) for path in kernel.free_parameters()
+    }
     assert moves
 
     def total(step):

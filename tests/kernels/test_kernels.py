@@ -87,7 +87,7 @@ def test_pytensor_gives_the_same_matrix(kernel):
 
 @pytest.mark.parametrize("kernel", LEARNT, ids=repr)
 def test_gradient_matches_central_differences(kernel):
-    paths, kernel = kernel.left_out(), kernel.initialized(X)
+    paths, kernel = kernel.free_parameters(), kernel.initialized(X)
     weights = np.cov(np.random.default_rng(1).normal(size=(9, 4)))
     gradient = kernel.gradient(X, weights)
     for path in paths:
@@ -121,8 +121,8 @@ def test_first_guess_of_a_period_is_the_fundamental():
 
 
 def test_a_sum_of_given_parts_leaves_nothing_to_learn():
-    assert (RBF(1) + RBF(3)).left_out() == []
-    assert clone(RBF(1) + RBF()).left_out() == ["right__lengthscale", "balance"]
+    assert (RBF(1) + RBF(3)).free_parameters() == []
+    assert clone(RBF(1) + RBF()).free_parameters() == ["right__lengthscale", "balance"]
 
 
 def test_pymc_covariances_are_accepted_on_timestamps():

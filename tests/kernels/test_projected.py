@@ -72,7 +72,7 @@ def test_degenerate_data_give_a_usable_kernel(by, rows, y):
 def test_every_parameter_left_out_gets_a_value():
     kernel = Projected(RBF() + Linear())
     finished = kernel.initialized(X, INDEX)
-    assert [np.shape(float(finished.lookup(path))) for path in kernel.left_out()] == [()] * 3
+    assert [np.shape(float(finished.lookup(path))) for path in kernel.free_parameters()] == [()] * 3
     assert kernel.is_unfinished
     assert not finished.is_unfinished
 

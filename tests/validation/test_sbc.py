@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 import bayeskern as bk
-from bayeskern.graphs.priors import ARD, NAMED_PRIORS, Horseshoe
 from bayeskern.kernels import RBF
+from bayeskern.model.priors import ARD, NAMED_PRIORS, Horseshoe
 from bayeskern.solvers.chain import Chain
 from bayeskern.validation.simulation import uniformity
 

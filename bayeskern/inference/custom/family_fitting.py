@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.graphs.data import TrainingData
 from bayeskern.graphs.model import to_pymc
 from bayeskern.inference.building import design_for
 from bayeskern.inference.custom.family_optimum import optimum
@@ -14,12 +13,13 @@ from bayeskern.inference.custom.predictive import posterior_of
 from bayeskern.inference.diagnostics import warn_unless_converged
 from bayeskern.inference.fitted import Fit, sampled_part
 from bayeskern.inference.fitting import warn_unless_settled
-from bayeskern.inference.folds import make_folds
 from bayeskern.inference.guards import guarded
 from bayeskern.inference.nuts import DEFAULT_TUNE, arrays_of
 from bayeskern.inference.options import Options
 from bayeskern.inference.posterior import Posterior
+from bayeskern.model.data import TrainingData
 from bayeskern.runtime import one_blas_thread
+from bayeskern.tuning.folds import make_folds
 
 
 def fit_family(

@@ -9,23 +9,23 @@ from functools import partial
 
 import numpy as np
 
-from bayeskern.graphs.data import TrainingData
 from bayeskern.graphs.model import SparseModel
 from bayeskern.inference.building import build_model, design_for
-from bayeskern.inference.calibration import Calibration, Score
 from bayeskern.inference.custom.family_optimum import optimum
 from bayeskern.inference.custom.predictive import Counts, Heavy, bulk, rate_moments
-from bayeskern.inference.folds import Fold, usable
 from bayeskern.inference.guards import guarded
-from bayeskern.inference.kernel_learning import learn_kernel
 from bayeskern.inference.options import Options
 from bayeskern.inference.posterior import Posterior
-from bayeskern.inference.search import Tuning, tune
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.leaf import column_spread
+from bayeskern.model.data import TrainingData
 from bayeskern.runtime import run_all
 from bayeskern.solvers.design import Design
 from bayeskern.solvers.evidence import Settings
+from bayeskern.tuning.calibration import Calibration, Score
+from bayeskern.tuning.folds import Fold, usable
+from bayeskern.tuning.kernel_learning import learn_kernel
+from bayeskern.tuning.search import Tuning, tune
 
 _MOST_ROWS, _NEIGHBOURS = 2_000, 7
 _WILD = 3.0  # robust sds from the curve

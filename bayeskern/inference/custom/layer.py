@@ -8,9 +8,9 @@ import numpy as np
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.families import upright
 from bayeskern.graphs.numeric import NumericPredictor, Point, Terms
-from bayeskern.graphs.priors import ARD, Lasso, Ridge
 from bayeskern.graphs.structure import quoted
 from bayeskern.inference.custom.local import Anchored, Columns, DeclaredDesign, Integrated, Shifted
+from bayeskern.model.priors import ARD, Lasso, Ridge
 from bayeskern.solvers.evidence import Settings, maximize
 from bayeskern.solvers.likelihoods import Categorical, Gaussian, LocalLikelihood, Quadratic
 from bayeskern.solvers.mode import Mode, evaluate, project

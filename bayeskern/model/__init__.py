@@ -1,0 +1,1 @@
+"""The one model: its data, bases and priors."""

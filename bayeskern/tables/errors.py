@@ -1,0 +1,31 @@
+"""The errors for a user's mistake, and the wording that messages share."""
+
+from collections.abc import Collection
+from itertools import islice
+from typing import SupportsInt
+
+
+class TableError(ValueError):
+    """A table, or an option for reading it, needs mending; the message says where and how."""
+
+
+def quoted(text: object) -> str:
+    """A cell or a name, cut short and with control characters escaped."""
+    text = str(text)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(items: Collection[object], limit: int = 8) -> str:
+    """The first few items, with text in quotes, and a count of the rest."""
+    shown = ", ".join(quoted(i) if isinstance(i, str) else str(i) for i in islice(items, limit))
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def at_rows(rows: Collection[object]) -> str:
+    """Such as "row 4" or "rows 4, 9"."""
+    return f"row{'' if len(rows) == 1 else 's'} {listed(rows)}"
+
+
+def counted(count: SupportsInt, noun: str) -> str:
+    """Such as "1 row" or "2 rows"."""
+    return f"{int(count):,} {noun}{'' if count == 1 else 's'}"

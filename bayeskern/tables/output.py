@@ -1,0 +1,73 @@
+"""Writing files: whole or not at all, and with users' text kept as text."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+import pandas as pd
+
+from bayeskern.tables.errors import TableError
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_SIGNED_NUMBER = re.compile(r"[+-]\d+(?:\.\d+)?")
+
+
+def write_csv(frame: pd.DataFrame, file: str | os.PathLike[str] | TextIO) -> None:
+    """Write a frame without its index, so that no cell runs as a formula in a spreadsheet.
+
+    Names and text that begin with ``=``, ``+``, ``-`` or ``@`` get a leading apostrophe.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        Missing values become empty cells.
+    file : path or text stream
+        A path is replaced atomically. It is UTF-8, with the byte-order mark that Excel needs if
+        any text is not ASCII.
+    """
+    safe = frame.set_axis(range(frame.shape[1]), axis="columns")
+    for position in safe.select_dtypes(exclude=["number", "bool", "datetime"]):
+        safe[position] = safe[position].astype(object).map(_inert)
+    header = [_inert(str(name)) for name in frame.columns]
+    text = safe.to_csv(index=False, header=header, lineterminator="\n")
+    if not isinstance(file, str | os.PathLike):
+        file.write(text)
+        return
+    try:
+        with replacing(file) as draft:
+            draft.write_text(text, encoding="utf-8" if text.isascii() else "utf-8-sig")
+    except OSError as error:
+        raise TableError(
+            f"{file} cannot be written: {error.strerror}. Check the folder, and that no "
+            "spreadsheet has the file open."
+        ) from error
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` if the block succeeds."""
+    if Path(path).exists() and not Path(path).is_file():  # A pipe or a device must stay one.
+        yield Path(path)
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield draft
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _inert(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    if _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell):
+        cell = "'" + cell
+    # An unquoted carriage return would start a new row.
+    return re.sub(r"\r\n?", "\n", cell)

@@ -1,0 +1,102 @@
+"""From a file to a `Table`."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from bayeskern.tables.delimited import read_delimited
+from bayeskern.tables.errors import TableError, quoted
+from bayeskern.tables.layout import Layout, find_layout
+from bayeskern.tables.numbers import NumberStyle, find_style
+from bayeskern.tables.parquet import read_parquet
+from bayeskern.tables.table import Table, by_name
+from bayeskern.tables.workbook import read_workbook
+
+MAX_BYTES = 1_000_000_000
+_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_PARQUET = {".parquet", ".pq"}
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    sheet: str | int | None = None,
+    *,
+    header_row: int | None = None,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+) -> Table:
+    """Read a table of measurements from CSV, TSV, a workbook or Parquet.
+
+    Titles, units, totals and footnotes are skipped and listed in the result's ``notes``. The
+    options are needed only when a message asks for one.
+
+    Parameters
+    ----------
+    path : str or path
+        Its extension tells workbooks and Parquet from text.
+    sheet : str or int, optional
+        A sheet's name, or its position counted from 1. By default, the only one with a table.
+    header_row : int, optional
+        The row of column names, counted from 1.
+    decimal : {".", ","}, optional
+        The decimal mark of numbers that are typed as text.
+    dayfirst : bool, optional
+        Whether 01/02/2024 is in February.
+    delimiter, encoding : str, optional
+        Those of a text file.
+
+    Returns
+    -------
+    Table
+        Its ``frame`` is a DataFrame; `prepare` turns it into arrays for an estimator.
+
+    Raises
+    ------
+    TableError
+        If the file cannot be read, or could be read in two ways.
+    """
+    path = Path(path)
+    suffix = path.suffix.lower()
+    if decimal not in (None, ".", ","):
+        raise TableError(f"`decimal` must be '.' or ',', not {quoted(decimal)}.")
+    if sheet is not None and suffix not in _WORKBOOKS:
+        raise TableError(f"{path} is not a workbook, so it has no sheets. Leave out `sheet`.")
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise TableError(f"{path} is above the limit of 1 GB. Save a smaller part of it.")
+        if suffix in _PARQUET:
+            return _table(str(path), *_parquet_layout(path, decimal), dayfirst)
+        if suffix in _WORKBOOKS:
+            grid = read_workbook(path, sheet)
+        else:
+            grid = read_delimited(path, encoding, delimiter)
+    except OSError as error:
+        raise TableError(
+            f"{path} cannot be read: {error.strerror or error}. Check the path and the file."
+        ) from error
+
+    typed = grid.text if grid.delimiter else grid.text.filter(np.isnan(grid.stored).ravel())
+    style = find_style(typed, grid.delimiter, decimal)
+    layout = find_layout(grid, style, header_row)
+    layout.notes[:0] = grid.notes
+    return _table(grid.source, layout, style, dayfirst)
+
+
+def _parquet_layout(path: Path, decimal: str | None) -> tuple[Layout, NumberStyle]:
+    columns = read_parquet(path)
+    if not columns or not len(columns[0][1].text):
+        raise TableError(f"{path} is empty. Check that the data were saved.")
+    typed = pa.concat_arrays([cells.text.filter(np.isnan(cells.stored)) for _, cells in columns])
+    rows = np.arange(1, len(columns[0][1].text) + 1)
+    return Layout(columns, rows, []), find_style(typed, None, decimal)
+
+
+def _table(source: str, layout: Layout, style: NumberStyle, dayfirst: bool | None) -> Table:
+    notes = layout.notes
+    if style.with_point == "," and not style.forced:
+        notes = [*notes, "Read ',' as the decimal mark."]
+    return Table(source, layout.rows, notes, by_name(source, layout.columns), style, dayfirst)

@@ -1,0 +1,220 @@
+"""How a table's columns become X and y, in a form that is saved with a model."""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+import pandas as pd
+
+from bayeskern.tables.errors import TableError, at_rows, counted, listed, quoted
+from bayeskern.tables.table import NOUNS, Column, Kind, Table, unstopped
+
+Task = Literal["regression", "classification"]
+MAX_ENCODED_CELLS = 200_000_000
+
+
+@dataclass(frozen=True)
+class Field:
+    """One column in use: its name, its kind and, for categories, their labels in order."""
+
+    name: str
+    kind: Kind
+    categories: tuple[str, ...] = ()
+
+    @property
+    def encoded_names(self) -> list[str]:
+        """The names of its columns in X."""
+        if self.kind != "category":
+            return [self.name]
+        return [f"{self.name}={label}" for label in self.categories]
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """A table as arrays.
+
+    Attributes
+    ----------
+    schema : Schema
+        How it was encoded.
+    X : ndarray of shape (rows, features)
+        NaN in the rows that are not `ok`.
+    y : ndarray or None
+        Floats of shape (rows,) or (rows, targets), or labels. In a new table it is NaN or ""
+        where unknown, and None if a target column is absent.
+    rows : ndarray of int
+        Each row's number in the file.
+    problems : ndarray of str
+        Why each row could not be encoded, or "".
+    notes : list of str
+        What to tell the user, the table's own notes included.
+    """
+
+    schema: "Schema"
+    X: np.ndarray
+    y: np.ndarray | None
+    rows: np.ndarray
+    problems: np.ndarray
+    notes: list[str]
+
+    @property
+    def ok(self) -> np.ndarray:
+        """Which rows an estimator can take."""
+        return self.problems == ""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The features and targets of a model, and the identifier columns that were left out."""
+
+    features: tuple[Field, ...]
+    targets: tuple[Field, ...]
+    identifiers: tuple[str, ...] = ()
+
+    @property
+    def task(self) -> Task:
+        """Either "regression" or "classification"."""
+        return "classification" if self.targets[0].kind == "category" else "regression"
+
+    @property
+    def feature_names(self) -> list[str]:
+        """A name for each column of X; a category's is ``column=label``."""
+        return [name for field in self.features for name in field.encoded_names]
+
+    @property
+    def target_names(self) -> list[str]:
+        """A name for each column of y."""
+        return [field.name for field in self.targets]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The schema as data that `json.dumps` accepts."""
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        """Rebuild a schema from `to_dict`'s result; raise `TableError` if that is damaged."""
+        try:
+            features, targets = (
+                tuple(_field(**entry) for entry in data[role]) for role in ("features", "targets")
+            )
+            if not features or not targets:
+                raise ValueError("no features or no targets")
+            return cls(features, targets, tuple(map(str, data["identifiers"])))
+        except (KeyError, TypeError, ValueError) as error:
+            raise TableError(
+                f"The saved description of the columns is damaged ({error}). Fit the model again."
+            ) from error
+
+    def encode(self, table: Table) -> Encoded:
+        """Encode a new table, with one row out for each row in.
+
+        Columns are matched by name, in any order, case and spacing. A row with a missing value,
+        a stray cell or an unseen category is marked in ``problems``. A feature that is absent,
+        or of another kind throughout, raises `TableError`.
+        """
+        matched = self._matched(table)
+        columns = [table.column(matched[f.name], f.kind) for f in self.features]
+        problems = np.full(len(table), "", object)
+        for field, column in zip(self.features, columns, strict=True):
+            _mark_problems(table, field, column, problems)
+        X = design_matrix(table, self.features, columns)
+        X[problems != ""] = np.nan
+
+        y = None
+        if all(name in matched for name in self.target_names):
+            observed = [table.column(matched[f.name], f.kind) for f in self.targets]
+            y = target_array(self.targets, observed)
+        notes = list(table.notes)
+        if len(marked := np.flatnonzero(problems != "")):
+            notes.append(
+                f"{counted(len(marked), 'row')} of {len(table):,} cannot be used: "
+                f"{at_rows(table.rows[marked])}. "
+                f"In row {table.rows[marked[0]]}, {problems[marked[0]]}."
+            )
+        return Encoded(self, X, y, table.rows, problems, notes)
+
+    def _matched(self, table: Table) -> dict[str, str]:
+        """The table's name for each field. One column never serves two, as "t" might for "T"."""
+        wanted = [field.name for field in self.features + self.targets]
+        claimed = set(wanted) & set(table.names)
+        matched = {}
+        for name in wanted:
+            found = [c for c in table.lookup(name) if c == name or c not in claimed]
+            if len(found) == 1:
+                matched[name] = found[0]
+                claimed.add(found[0])
+        if absent := [field.name for field in self.features if field.name not in matched]:
+            raise TableError(
+                f"{table.source} has no single column for {listed(absent)}, which the model "
+                f"needs. Add or rename columns; it has {listed(table.names, 20)}."
+            )
+        return matched
+
+
+def design_matrix(table: Table, fields: tuple[Field, ...], columns: list[Column]) -> np.ndarray:
+    """Numbers and day numbers as they are, and one indicator for each category."""
+    widths = [len(field.encoded_names) for field in fields]
+    if len(table) * sum(widths) > MAX_ENCODED_CELLS:
+        raise TableError(
+            f"{table.source}: {len(table):,} rows by {sum(widths):,} encoded features are above "
+            f"the limit of {MAX_ENCODED_CELLS:,} values. Use fewer rows, or `ignore` the widest "
+            f"column, {quoted(fields[np.argmax(widths)].name)}."
+        )
+    X = np.empty((len(table), sum(widths)))
+    for field, column, end, width in zip(fields, columns, np.cumsum(widths), widths, strict=True):
+        if field.kind == "category":
+            X[:, end - width : end] = _codes(field, column)[:, None] == np.arange(width)
+        else:
+            X[:, end - 1] = column.values
+    return X
+
+
+def target_array(fields: tuple[Field, ...], columns: list[Column]) -> np.ndarray:
+    """The y that scikit-learn expects: labels, one column of floats, or several."""
+    if fields[0].kind == "category":
+        return np.array([*fields[0].categories, ""])[_codes(fields[0], columns[0])]
+    y = np.column_stack([column.values for column in columns])
+    return y[:, 0] if len(columns) == 1 else y
+
+
+def _codes(field: Field, column: Column) -> np.ndarray:
+    """Each cell's place among the categories, or -1. Case counts only where it has to."""
+    folded = defaultdict(list)
+    for code, label in enumerate(field.categories):
+        folded[unstopped(label).casefold()].append(code)
+    loose = {label: codes[0] for label, codes in folded.items() if len(codes) == 1}
+    exact = {label: code for code, label in enumerate(field.categories)}
+    cells, labels = pd.factorize(column.values)
+    codes = np.array(
+        [exact.get(label, loose.get(unstopped(label).casefold(), -1)) for label in labels]
+    )
+    return np.where(column.missing & ~np.isin(labels, field.categories)[cells], -1, codes[cells])
+
+
+def _mark_problems(table: Table, field: Field, column: Column, problems: np.ndarray) -> None:
+    if field.kind == "category":
+        unusable, fault = _codes(field, column) < 0, "a category that the model has seen"
+    else:
+        unusable, fault = np.isnan(column.values), NOUNS[field.kind]
+        if unusable.all() and column.stray.sum() > 1:
+            raise TableError(
+                f"{table.source}, column {quoted(column.name)}: the model needs {fault}, but no "
+                f"cell holds one (row {table.rows[column.stray][0]} has "
+                f"{quoted(table.text(column.name)[column.stray][0])}). "
+                "Write the column as in the table that the model was fitted to."
+            )
+    # A row is marked with its first problem only.
+    if len(rows := np.flatnonzero(unusable & (problems == ""))):
+        text, where = table.text(column.name), f"column {quoted(column.name)}"
+        for row in rows:
+            what = (
+                "has no value" if column.missing[row] else f"has {quoted(text[row])}, not {fault}"
+            )
+            problems[row] = f"{where} {what}"
+
+
+def _field(name: str, kind: Kind, categories: list[str]) -> Field:
+    if kind not in get_args(Kind) or (kind == "category") != bool(categories):
+        raise ValueError(f"column {quoted(name)} has kind {quoted(kind)}")
+    return Field(str(name), kind, tuple(map(str, categories)))

@@ -1,0 +1,224 @@
+"""Choosing the features, the targets and the task of a table to learn from."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+
+from bayeskern.tables.errors import TableError, at_rows, counted, listed, quoted
+from bayeskern.tables.identifiers import is_identifier
+from bayeskern.tables.layout import UNNAMED
+from bayeskern.tables.schema import Encoded, Field, Schema, Task, design_matrix, target_array
+from bayeskern.tables.table import Column, Table
+
+Names = str | Iterable[str]
+MAX_CATEGORIES = 1000
+_IDENTIFIER = "identifiers or free text"
+
+
+def prepare(
+    table: Table,
+    targets: Names,
+    *,
+    use: Names | None = None,
+    ignore: Names = (),
+    categorical: Names = (),
+    task: Task | None = None,
+) -> Encoded:
+    """Turn a table into X and y to fit, with the schema that encodes later tables alike.
+
+    Parameters
+    ----------
+    table : Table
+        From `read_table`.
+    targets : str or list of str
+        The columns to predict. All names match in any letter case and spacing.
+    use : str or list of str, optional
+        The features. By default, all other columns but identifiers and mostly empty ones.
+    ignore : str or list of str
+        Columns to leave out.
+    categorical : str or list of str
+        Columns to take as categories whatever they hold; "NA" is a label there.
+    task : {"regression", "classification"}, optional
+        By default, text and a few whole-number codes are classes.
+
+    Returns
+    -------
+    Encoded
+        The complete rows only. Its ``notes`` count the others and state each choice made.
+
+    Raises
+    ------
+    TableError
+        For an unknown column, a stray cell in a column in use, or nothing to learn from.
+    """
+    target_names, ignored, forced = (_found(table, n) for n in (targets, ignore, categorical))
+    chosen = None if use is None else _found(table, use)
+    if not target_names:
+        raise TableError(f"Name a target among the columns {listed(table.names, 20)}.")
+    if task not in (None, *get_args(Task)):
+        raise TableError(f"`task` must be 'regression' or 'classification', not {quoted(task)}.")
+    if both := [name for name in target_names if name in ignored or name in (chosen or ())]:
+        raise TableError(
+            f"{table.source}: {listed(both)} is a target. Take it out of `use` and `ignore`."
+        )
+
+    outputs, task_note = _targets(table, target_names, forced, task)
+    excluded = {*target_names, *ignored}
+    names = [name for name in (table.names if chosen is None else chosen) if name not in excluded]
+    inputs, left_out = [], defaultdict(list)
+    for name in names:
+        column = _forced_category(table, name) if name in forced else table.column(name)
+        asked_for = chosen is not None or name in forced
+        if not asked_for and (reason := _reason_to_leave_out(column, len(names) == 1)):
+            left_out[reason].append(name)
+        else:
+            inputs.append(table.checked(column))
+    notes = table.notes + [
+        f"Left out {listed(found)} ({reason}). To keep a column, list the features in `use`."
+        for reason, found in left_out.items()
+    ]
+    if not inputs:
+        raise TableError(
+            " ".join([f"{table.source} has no column to predict from.", *notes[len(table.notes) :]])
+        )
+
+    complete = _complete_rows(table, inputs + outputs, notes)
+    features, fields = (tuple(_field(table, c, complete) for c in cs) for cs in (inputs, outputs))
+    schema = Schema(features, fields, tuple(left_out.get(_IDENTIFIER, ())))
+    if len(fields[0].categories) == 1:
+        raise TableError(
+            f"{table.source}, column {quoted(fields[0].name)} has only the class "
+            f"{quoted(fields[0].categories[0])}. Add rows of another class."
+        )
+    notes += [*_kind_notes(features), *_lone_label_notes(table, inputs + outputs), task_note]
+    X = design_matrix(table, features, inputs)[complete]
+    y = target_array(fields, outputs)[complete]
+    return Encoded(schema, X, y, table.rows[complete], np.full(len(X), "", object), notes)
+
+
+def _found(table: Table, names: Names) -> list[str]:
+    return list(dict.fromkeys(map(table.find, [names] if isinstance(names, str) else names)))
+
+
+def _forced_category(table: Table, name: str) -> Column:
+    column = table.column(name, "category")
+    return replace(column, missing=column.values == "")
+
+
+def _targets(
+    table: Table, names: list[str], forced: list[str], task: Task | None
+) -> tuple[list[Column], str]:
+    def as_classes(name: str) -> Column:
+        return _forced_category(table, name) if name in forced else table.column(name, "category")
+
+    if task == "regression":
+        columns = [table.column(name, "number") for name in names]
+    else:
+        columns = [as_classes(n) if task or n in forced else table.column(n) for n in names]
+    for column in columns:
+        where = f"{table.source}, column {quoted(table.checked(column).name)}"
+        if column.kind == "time":
+            raise TableError(f"{where} holds dates. Predict a duration, as a number, instead.")
+        if column.kind == "category" and len(columns) > 1:
+            raise TableError(f"{where} holds classes, which are predicted one target at a time.")
+        if column.kind == "category" and _too_varied(column):
+            raise TableError(
+                f"{where} has a different label in most rows, so there are no classes to learn. "
+                "Choose another target, or give numbers and predict them by regression."
+            )
+
+    first, reason = columns[0], "as asked"
+    if task is None:
+        reason = "since it holds labels" if first.kind == "category" else "since it holds numbers"
+        if len(columns) > 1:
+            reason = "since they hold numbers"
+        elif first.kind == "number" and _are_class_codes(first.values[~first.missing]):
+            columns = [replace(as_classes(first.name), missing=first.missing)]
+            reason = "since it holds a few whole numbers; `task` overrides this"
+    chosen = "Classification" if columns[0].kind == "category" else "Regression"
+    return columns, f"{chosen} of {listed(names)}, {reason}."
+
+
+def _too_varied(column: Column) -> bool:
+    labels = column.values[~column.missing]
+    return len(set(labels)) > max(10, len(labels) / 2)
+
+
+def _are_class_codes(values: np.ndarray) -> bool:
+    codes = np.unique(values)
+    if not 2 <= len(codes) <= min(10, len(values) / 2) or (codes != np.round(codes)).any():
+        return False
+    in_sequence = codes[0] in (-1, 0, 1) and np.ptp(codes) == len(codes) - 1
+    return len(codes) == 2 or bool(in_sequence and len(values) >= 5 * len(codes))
+
+
+def _reason_to_leave_out(column: Column, only_feature: bool) -> str | None:
+    if column.missing.all():
+        return "no values"
+    if column.name.startswith(UNNAMED.format("")):
+        return "no name in the header"
+    if 2 * column.missing.sum() > len(column.missing):
+        return "missing in most rows"
+    return _IDENTIFIER if is_identifier(column, only_feature) else None
+
+
+def _complete_rows(table: Table, columns: list[Column], notes: list[str]) -> np.ndarray:
+    """Which rows have every value; the others are reported in `notes`."""
+    complete = ~np.any([column.missing for column in columns], axis=0)
+    gaps = Counter({column.name: int(column.missing.sum()) for column in columns})
+    worst = ", ".join(f"{quoted(name)} lacks {n:,}" for name, n in gaps.most_common(5) if n)
+    if complete.sum() < 2:
+        raise TableError(
+            f"{table.source} has {counted(complete.sum(), 'complete row')}, too few to learn from. "
+            + (f"Fill in values or `ignore` columns: {worst}." if worst else "Add rows.")
+        )
+    if not complete.all():
+        notes.append(
+            f"Left out {counted(np.sum(~complete), 'row')} of {len(table):,} with missing values: "
+            f"{at_rows(table.rows[~complete])} ({worst})."
+        )
+    return complete
+
+
+def _field(table: Table, column: Column, rows: np.ndarray) -> Field:
+    if column.kind != "category":
+        return Field(column.name, column.kind)
+    labels = sorted(set(column.values[rows]))
+    if len(labels) > MAX_CATEGORIES:
+        raise TableError(
+            f"{table.source}, column {quoted(column.name)} has {len(labels):,} categories, above "
+            f"the limit of {MAX_CATEGORIES:,}. Merge some, or name the column in `ignore`."
+        )
+    return Field(column.name, "category", tuple(labels))
+
+
+def _lone_label_notes(table: Table, columns: list[Column]) -> list[str]:
+    """A label in one row, where the usual label has several, is often a slip of the hand."""
+    notes = []
+    for column in (column for column in columns if column.kind == "category"):
+        counts = Counter(column.values[~column.missing])
+        lone = [label for label, count in counts.items() if count == 1]
+        if lone and np.median(list(counts.values())) >= 3:
+            notes.append(
+                f"Column {quoted(column.name)} has {listed(lone)} only once, in "
+                f"{at_rows(table.rows[np.isin(column.values, lone)])}. Check the spelling."
+            )
+    return notes
+
+
+def _kind_notes(features: tuple[Field, ...]) -> list[str]:
+    notes = []
+    for kind, noun in (("category", "categories"), ("time", "times")):
+        if names := [field.name for field in features if field.kind == kind]:
+            notes.append(f"Took {listed(names)} as {noun}.")
+    for field in features:
+        spellings = Counter(label.casefold() for label in field.categories)
+        if twins := [label for label in field.categories if spellings[label.casefold()] > 1]:
+            notes.append(
+                f"Column {quoted(field.name)} has separate categories that differ only in letter "
+                f"case: {listed(twins)}."
+            )
+    return notes

@@ -1,0 +1,1 @@
+"""What is chosen before the final fit: the kernel, the sparsity and the calibration."""

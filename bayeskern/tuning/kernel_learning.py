@@ -1,0 +1,188 @@
+"""Learning a kernel's parameters from the marginal likelihood of a dense Gaussian process.
+
+The RVM's own maximised evidence cannot do this: with a precision to tune for every row, it
+favours narrow kernels that interpolate the noise.
+"""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import blas, lapack
+from scipy.optimize import minimize
+
+from bayeskern.kernels import Kernel
+from bayeskern.kernels.leaf import standard_targets
+
+MOST_ROWS = 400
+
+_FEW_ROWS = 200  # enough unless there are periods, or widths for each column
+_WIDTH_SCAN = 3.0 ** np.arange(-4, 2)
+_SIGNAL_SCAN = np.log([1.0, 100.0])
+# Weak priors on log parameters: the columns of one parameter stay together, near the guess.
+_SPREAD_SD, _LEVEL_SD, _SIGNAL_SD = 1.5, 3.0, 8.0
+# The likelihood is far sharper in a period than in a width.
+_PERIOD_STEP = 0.01
+_MOST_ITERATIONS = 40
+# Bounds on the log signal-to-noise ratio. Class labels are steps, which no smooth kernel should
+# be tuned to fit exactly.
+_MOST_SIGNAL, _MOST_LABEL_SIGNAL = 18.0, 3.0
+
+
+class Learnt(NamedTuple):
+    """A kernel learnt twice: with one factor on all of a parameter's columns, and freely."""
+
+    pooled: Kernel
+    free: Kernel
+    gain: float = 0.0  # in log marginal likelihood, from freeing the columns
+    n_freed: int = 0
+
+
+def learn_kernel(
+    kernel: Kernel, X: np.ndarray, Y: np.ndarray, weights: np.ndarray | None = None
+) -> Kernel:
+    """Return the kernel with the parameters that it leaves out learnt from X and Y.
+
+    Y has a column for each output; the outputs count equally, whatever their units. Columns get
+    their own widths only if that gains a nat for each (Akaike's rule).
+    """
+    learnt = learn_both_ways(kernel, X, Y, weights)
+    return learnt.free if learnt.gain > learnt.n_freed else learnt.pooled
+
+
+def learn_both_ways(
+    kernel: Kernel,
+    X: np.ndarray,
+    Y: np.ndarray,
+    weights: np.ndarray | None = None,
+    are_labels: bool = False,
+) -> Learnt:
+    """As `learn_kernel`, leaving the choice to the caller.
+
+    A kernel that is not positive semi-definite defines no process, and keeps its first guesses.
+    """
+    paths = kernel.free_parameters()
+    guess = kernel.initialized(X, Y)
+    if not paths or not guess.is_mercer or len(X) < 3:
+        return Learnt(guess, guess)
+    is_demanding = any(np.size(guess.lookup(path)) > 1 or "period" in path for path in paths)
+    limit = MOST_ROWS if is_demanding else _FEW_ROWS
+    rows = np.random.default_rng(0).permutation(len(X))[:limit]
+    targets = standard_targets(Y.reshape(len(X), -1)[rows])
+    if not targets.size:
+        return Learnt(guess, guess)
+    noise = np.ones(len(rows)) if weights is None else np.mean(weights[rows]) / weights[rows]
+    process = _Process(guess, paths, X[rows], targets, noise)
+    with np.errstate(over="ignore", invalid="ignore"):  # a trial that overflows just loses
+        return process.learn(_MOST_LABEL_SIGNAL if are_labels else _MOST_SIGNAL)
+
+
+class _Process:
+    """Y ~ N(0, σ²(signal · K + diag(noise) + 1)), with σ profiled out for each output.
+
+    A point holds log(parameter / guess) for each parameter, then log signal.
+    """
+
+    def __init__(
+        self, guess: Kernel, paths: list[str], X: np.ndarray, Y: np.ndarray, noise: np.ndarray
+    ) -> None:
+        self.guess, self.X, self.Y, self.noise = guess, X, Y, noise
+        self.starts = {path: np.asarray(guess.lookup(path), dtype=float) for path in paths}
+        edges = np.cumsum([0, *(start.size for start in self.starts.values())])
+        self.spans = {path: slice(*edges[i : i + 2]) for i, path in enumerate(paths)}
+        self.steps, self.is_width = np.ones(edges[-1] + 1), np.zeros(edges[-1] + 1)
+        for path, span in self.spans.items():
+            self.steps[span] = _PERIOD_STEP if path.endswith("period") else 1.0
+            self.is_width[span] = path in guess.widths()
+        self.size = np.mean(guess.diag(X[:64])) or 1.0
+
+    def kernel_at(self, point: np.ndarray) -> Kernel:
+        factors = np.exp(point * self.steps)
+        values = {
+            path: (start * factors[self.spans[path]].reshape(start.shape))[()]
+            for path, start in self.starts.items()
+        }
+        return self.guess.replace(**values)
+
+    def _fit(self, covariance: np.ndarray, n_rows: int) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return the loss, the Cholesky factor, and C⁻¹Y/σ, on the first rows."""
+        total, Y = covariance + 1.0, self.Y[:n_rows]
+        total.flat[:: n_rows + 1] += self.noise[:n_rows]
+        cholesky, failed = lapack.dpotrf(total.T, lower=1, overwrite_a=1)
+        if failed or not np.isfinite(cholesky[-1, -1]):
+            return np.inf, cholesky, Y
+        solved = lapack.dpotrs(cholesky, Y, lower=1)[0]
+        variances = np.sum(solved * Y, axis=0) / n_rows + 1e-12
+        loss = Y.shape[1] * np.log(cholesky.diagonal()).sum() + n_rows / 2 * np.log(variances).sum()
+        return loss, cholesky, solved / np.sqrt(variances)
+
+    def _loss_and_slope(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        kernel, signal = self.kernel_at(point), np.exp(point[-1]) / self.size
+        covariance = kernel.matrix(self.X, self.X)
+        covariance *= signal
+        loss, cholesky, solved = self._fit(covariance, len(self.X))
+        slope = np.zeros(len(point))
+        if not np.isfinite(loss):
+            return 1e6 * self.Y.size, slope
+        lower = lapack.dpotri(cholesky, lower=1, overwrite_c=1)[0]
+        # Twice the slope by the covariance, for each output: C⁻¹ less the mean of aaᵀ.
+        lower = blas.dsyrk(-1 / self.Y.shape[1], solved, 1.0, lower, lower=1, overwrite_c=1)
+        pull = lower + lower.T
+        pull.flat[:: len(pull) + 1] /= 2
+        pull *= self.Y.shape[1] / 2
+        gradient = kernel.gradient(self.X, pull)
+        for path, span in self.spans.items():
+            slope[span] = signal * np.ravel(gradient[path]) * self.steps[span]
+            if not path.endswith("period"):
+                level = point[span].mean()
+                deviations = point[span] - level
+                loss += 0.5 * (np.sum(deviations**2) / _SPREAD_SD**2 + level**2 / _LEVEL_SD**2)
+                slope[span] += deviations / _SPREAD_SD**2 + level / _LEVEL_SD**2 / len(deviations)
+        slope[-1] = np.vdot(pull, covariance) + point[-1] / _SIGNAL_SD**2
+        return loss + 0.5 * (point[-1] / _SIGNAL_SD) ** 2, slope
+
+    def _scan(self) -> np.ndarray:
+        """Find the right basin: too wide a start explains everything as noise, and stays."""
+        X = self.X[:_FEW_ROWS]
+        points = [np.log(factor) * self.is_width for factor in _WIDTH_SCAN]
+        matrices = [self.kernel_at(point).matrix(X, X) / self.size for point in points]
+
+        def loss(choice: tuple[int, float]) -> float:
+            index, log_signal = choice
+            prior = 0.5 * (np.log(_WIDTH_SCAN[index]) / _LEVEL_SD) ** 2
+            return self._fit(np.exp(log_signal) * matrices[index], len(X))[0] + prior
+
+        index, log_signal = min(product(range(len(points)), _SIGNAL_SCAN), key=loss)
+        points[index][-1] = log_signal
+        return points[index]
+
+    def _descend(
+        self, start: np.ndarray, ties: np.ndarray, most_signal: float
+    ) -> tuple[np.ndarray, float]:
+        """Minimise the loss over points in which entries with equal ``ties`` are equal."""
+        bounds = [*[(-9.0, 9.0)] * ties[-1], (-7.0, most_signal)]
+        bases: list[float] = []
+
+        def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+            loss, slope = self._loss_and_slope(values[ties])
+            # The stopping rule is relative, so the loss is held near -10,000: a gain of 0.05 nats.
+            bases.append(bases[0] if bases else loss + 1e4)
+            return loss - bases[0], np.bincount(ties, slope)
+
+        first = np.bincount(ties, start) / np.bincount(ties)
+        options = {"maxiter": _MOST_ITERATIONS, "ftol": 5e-6}
+        best = minimize(
+            objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
+        return best.x[ties], best.fun + bases[0]
+
+    def learn(self, most_signal: float) -> Learnt:
+        is_first = np.ones(len(self.steps), dtype=bool)
+        for path, span in self.spans.items():
+            is_first[span.start + 1 : span.stop] = path.endswith("period")
+        pooled, pooled_loss = self._descend(self._scan(), np.cumsum(is_first) - 1, most_signal)
+        free, free_loss = pooled, pooled_loss
+        if not is_first.all():
+            free, free_loss = self._descend(pooled, np.arange(len(pooled)), most_signal)
+        kernels = self.kernel_at(pooled), self.kernel_at(free)
+        return Learnt(*kernels, pooled_loss - free_loss, int(np.sum(~is_first)))

@@ -1,0 +1,268 @@
+import json
+import runpy
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.gaussian_process.kernels import RBF as ScikitRBF
+from sklearn.linear_model import Ridge
+
+import bayeskern as bk
+from bayeskern.io import Field, ModelFileError, Schema, load_with_schema
+from bayeskern.saving import files, registry
+from bayeskern.saving.state import Flattener, digest, rebuild
+
+zoo = runpy.run_path(str(Path(__file__).with_name("saved_models.py")))
+X, Y, FOLDER, outputs = zoo["X"], zoo["Y"], zoo["FOLDER"], zoo["outputs"]
+VERSIONS = range(1, registry.FORMAT_VERSION + 1)
+
+
+@pytest.fixture(scope="module")
+def models():
+    return {name: zoo["fitted"](name) for name in zoo["QUICK"]}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "模型.nc"
+
+
+@pytest.fixture
+def saved(models, path):
+    bk.save(models["rvr"], path)
+    return path
+
+
+def reloaded(model, path):
+    bk.save(model, path)
+    return bk.load(path)
+
+
+def rewrite(path, change):
+    """Edit the manifest and mend its checksum, as only a deliberate edit would."""
+    with h5py.File(path, "r+") as file:
+        manifest = json.loads(file["manifest"][()].tobytes())
+        change(manifest)
+        del file["manifest"]
+        file["manifest"] = text = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
+        file.attrs["manifest_sha256"] = np.bytes_(digest(text))
+
+
+@pytest.mark.parametrize("name", zoo["QUICK"])
+def test_predictions_after_loading_are_identical(models, name, path):
+    expected = outputs(models[name])  # first, so that cached properties are filled
+    loaded = reloaded(models[name], path)
+    assert repr(loaded) == repr(models[name])
+    np.testing.assert_equal(outputs(loaded), expected)
+
+
+@pytest.mark.parametrize("name", ["rvr", "rvr_mcmc", "bayesian_pca"])
+def test_draws_survive(models, name, path):
+    expected = models[name].idata_.posterior.to_dataset()
+    xr.testing.assert_equal(reloaded(models[name], path).idata_.posterior.to_dataset(), expected)
+
+
+def test_a_loaded_model_learns_on_as_the_original_does(models, path):
+    original = clone(models["rvr"]).fit(X[:24], Y[:24])
+    loaded = reloaded(original, path).partial_fit(X[24:], Y[24:])
+    np.testing.assert_array_equal(
+        loaded.predict(X), original.partial_fit(X[24:], Y[24:]).predict(X)
+    )
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_files_of_every_version_still_predict_the_same(version):
+    folder = FOLDER / f"v{version}"
+    expected = json.loads((folder / "expected.json").read_text())
+    assert expected.keys() == {path.stem for path in folder.glob("*.nc")}
+    for name, methods in expected.items():
+        found = outputs(bk.load(folder / f"{name}.nc"))
+        for method, values in methods.items():
+            np.testing.assert_allclose(found[method], values, 1e-6, 1e-8, err_msg=name)
+
+
+def test_a_search_saved_in_version_1_says_whether_weights_were_capped():
+    many, two = (bk.load(FOLDER / "v1" / f"{name}.nc") for name in ("rvc_mcmc", "rvc"))
+    assert many.fits_[0].tuning.capped
+    assert many.search_["capped"].all()
+    assert not two.search_["capped"].any()
+
+
+def test_saved_fields_change_only_with_a_new_version_and_a_migration(models):
+    recorded = json.loads((FOLDER / f"v{registry.FORMAT_VERSION}" / "fields.json").read_text())
+    assert zoo["saved_fields"](models.values()) == recorded, (
+        "The saved fields changed. In bayeskern/saving/registry.py raise FORMAT_VERSION and add a "
+        "migration, then run tests/saving/saved_models.py."
+    )
+    assert set(registry.MIGRATIONS) == set(VERSIONS[:-1])
+
+
+def test_a_migration_carries_old_fields_forward(saved, models, monkeypatch):
+    def renamed(manifest):
+        fields = manifest["estimator"]["of"]
+        fields["old_fits"] = fields.pop("fits_")
+
+    def migration(name, fields):
+        return name, {key.replace("old_fits", "fits_"): value for key, value in fields.items()}
+
+    rewrite(saved, renamed)
+    monkeypatch.setattr("bayeskern.saving.state.FORMAT_VERSION", registry.FORMAT_VERSION + 1)
+    monkeypatch.setitem(registry.MIGRATIONS, registry.FORMAT_VERSION, migration)
+    np.testing.assert_array_equal(bk.load(saved).predict(X), models["rvr"].predict(X))
+
+
+def test_every_public_estimator_kernel_and_prior_is_allowed(models):
+    def classes(module, names, base):
+        found = (getattr(module, name, None) for name in names)
+        return {item for item in found if isinstance(item, type) and issubclass(item, base)}
+
+    estimators = classes(bk, bk.__all__, BaseEstimator)
+    assert estimators == {type(model) for model in models.values()}
+    parts = classes(bk.kernels, bk.kernels.__all__, bk.kernels.Kernel)
+    parts |= classes(bk.priors, vars(bk.priors), bk.priors.Prior)
+    unnamed = {cls.__name__ for cls in estimators | parts if registry.name_of(cls) is None}
+    assert unnamed == {"Kernel", "CallableKernel", "Prior"}
+
+
+@given(
+    arrays.arrays(
+        st.sampled_from(["f8", "f4", ">f8", "i8", "u1", "?", "U3", "M8[D]"]),
+        arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3),
+    ),
+    st.booleans(),
+)
+def test_any_array_keeps_its_values_and_order(array, transposed):
+    array, flattener = array.T if transposed else array, Flattener()
+    tree = json.loads(json.dumps(flattener.tree({"a": array}, "x"), allow_nan=False))
+    copy = rebuild(tree, flattener.arrays, registry.FORMAT_VERSION)["a"]
+    np.testing.assert_array_equal(copy, array)
+    assert copy.dtype.kind == array.dtype.kind
+    assert copy.flags.f_contiguous == array.flags.f_contiguous
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_a_generator_resumes_where_it_was(make, path):
+    model = bk.ARDRegressor(random_state=make(1)).fit(X, Y)
+    assert reloaded(model, path).random_state.random() == model.random_state.random()
+
+
+@pytest.mark.parametrize("labels", [Y > 0, pd.Series(np.where(Y > 0, "高", "=低")), (Y > 0) * 2.0])
+def test_labels_keep_their_type(labels, path):
+    model = bk.ARDClassifier().fit(X, labels)
+    np.testing.assert_array_equal(reloaded(model, path).predict(X), model.predict(X), strict=True)
+
+
+def test_the_schema_travels_with_the_model(models, path):
+    schema = Schema(tuple(Field(name, "number") for name in "甲乙丙"), (Field("y", "number"),))
+    bk.save(models["rvr"], path, schema=schema)
+    assert load_with_schema(path)[1] == schema
+    with pytest.raises(ModelFileError, match="makes 1 features"):
+        bk.save(models["rvr"], path, schema=Schema(schema.features[:1], schema.targets))
+
+
+def test_the_file_is_ordinary_netcdf(saved, models):
+    with xr.open_dataset(saved, engine="h5netcdf") as file:
+        assert file.attrs["format_version"] == registry.FORMAT_VERSION
+        np.testing.assert_array_equal(file["RVR.fits_.0.model.data.given_X"], X)
+
+
+@pytest.mark.parametrize("kernel", [lambda A, B: A @ B.T, ScikitRBF()])
+@pytest.mark.parametrize("estimator", [bk.RVR, bk.KernelRidge])
+def test_a_callable_kernel_is_refused_and_the_old_file_stays(estimator, kernel, saved):
+    before = saved.read_bytes()
+    with pytest.raises(ModelFileError, match="callable kernel"):
+        bk.save(estimator(kernel).fit(X, Y), saved)
+    assert saved.read_bytes() == before
+
+
+def test_what_cannot_be_saved_is_named(models, path):
+    class Mine(bk.kernels.RBF):
+        pass
+
+    with pytest.raises(ModelFileError, match="kernel is a Mine"):
+        bk.save(bk.RVR(Mine(1.0)).fit(X, Y), path)
+    with pytest.raises(ModelFileError, match="not a Ridge"):
+        bk.save(Ridge().fit(X, Y), path)
+    with pytest.raises(NotFittedError):
+        bk.save(bk.RVR(), path)
+    with pytest.raises(ModelFileError, match="cannot be written"):
+        bk.save(models["rvr"], path / "model.nc")
+    assert not list(path.parent.iterdir())
+
+
+def test_a_failed_write_leaves_the_old_file(saved, models, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(files.os, "fsync", disk_full)
+    with pytest.raises(ModelFileError, match="No space left"):
+        bk.save(models["rvc"], saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_other_files_are_refused(path):
+    with pytest.raises(ModelFileError, match="cannot be read"):
+        bk.load(path)
+    for content in (b"", b"a,b\n1,2\n"):
+        path.write_bytes(content)
+        with pytest.raises(ModelFileError, match="not a bayeskern model"):
+            bk.load(path)
+    xr.Dataset({"a": ("x", [1, 2])}).to_netcdf(path, engine="h5netcdf")
+    with pytest.raises(ModelFileError, match="not a bayeskern model"):
+        bk.load(path)
+
+
+def test_a_newer_file_asks_for_an_upgrade(saved):
+    with h5py.File(saved, "r+") as file:
+        file.attrs["format_version"] = registry.FORMAT_VERSION + 1
+    with pytest.raises(ModelFileError, match="Upgrade"):
+        bk.load(saved)
+
+
+def test_damage_is_reported_or_harmless(saved, models):
+    whole, expected, refused = saved.read_bytes(), models["rvr"].predict(X), 0
+    for place in np.linspace(16, len(whole) - 1, 40).astype(int):
+        saved.write_bytes(whole[:place])
+        with pytest.raises(ModelFileError, match="damaged"):
+            bk.load(saved)
+        saved.write_bytes(whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :])
+        try:
+            np.testing.assert_array_equal(bk.load(saved).predict(X), expected)
+        except ModelFileError:
+            refused += 1
+    assert refused > 10
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda tree: tree.update({"class": "collections:Counter"}), "not allowed"),
+        (lambda tree: tree["of"].update(predict=1), "cannot have a field"),
+        (lambda tree: tree.update({"class": "RBF"}), "no estimator"),
+        (lambda tree: tree["of"]["fits_"][0]["of"].pop("posterior"), "posterior"),
+    ],
+)
+def test_only_allowed_classes_and_fields_are_built(saved, change, message):
+    rewrite(saved, lambda manifest: change(manifest["estimator"]))
+    with pytest.raises(ModelFileError, match=message):
+        bk.load(saved)
+
+
+def test_arrays_in_other_files_are_not_followed(saved):
+    other, name = saved.with_name("other.nc"), "RVR.fits_.0.model.data.given_X"
+    other.write_bytes(saved.read_bytes())
+    with h5py.File(saved, "r+") as file:
+        del file[name]
+        file[name] = h5py.ExternalLink(str(other), name)
+    with pytest.raises(ModelFileError, match="is missing"):
+        bk.load(saved)
