@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import fields
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayeskern.conventions import drafting
 from bayeskern.estimators.decisions import Decisions
@@ -18,33 +16,44 @@ from bayeskern.inference.fitted import Fit
 from bayeskern.inference.options import Options
 from bayeskern.inference.variables import to_datatree
 from bayeskern.model.priors import Prior, as_prior
+from bayeskern.parameters import (
+    BOOLEAN,
+    COUNT,
+    CV,
+    INTEGER,
+    POSITIVE,
+    Rules,
+    check_parameters,
+    checked_weights,
+    integer,
+    number,
+    one_of,
+)
 from bayeskern.runtime import require_memory
-
-_COUNT = Interval(Integral, 1, None, closed="left")
 
 
 class SparseEstimator(Decisions, BaseEstimator):
     """Holds ``fits_``: one `Fit`, or one for each of several independent outputs."""
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "inference": [StrOptions({"evidence", "mcmc", "nuts", "vi"})],
-        "calibrate": ["boolean"],
-        "fit_intercept": ["boolean"],
-        "multi_output": [StrOptions({"independent", "shared"})],
-        "union": ["boolean"],
-        "width_prior": [Interval(Real, 0, 5, closed="right"), None],
-        "max_centres": [_COUNT, None],
-        "cv": ["cv_object"],
-        "solver": [StrOptions({"sequential", "reestimate"})],
-        "max_iter": [_COUNT],
-        "tol": [Interval(Real, 0, None, closed="neither")],
-        "draws": [_COUNT],
-        "chains": [_COUNT],
-        "tune": [Interval(Integral, 0, None, closed="left"), None],
-        "thin": [_COUNT, None],
-        "vi_method": [StrOptions({"auto", "coordinate", "advi", "fullrank_advi"})],
-        "n_jobs": [Integral, None],
-        "progressbar": ["boolean", None],
+    _rules: ClassVar[Rules] = {
+        "inference": one_of("evidence", "mcmc", "nuts", "vi"),
+        "calibrate": BOOLEAN,
+        "fit_intercept": BOOLEAN,
+        "multi_output": one_of("independent", "shared"),
+        "union": BOOLEAN,
+        "width_prior": number(above=0, at_most=5) | None,
+        "max_centres": COUNT | None,
+        "cv": CV,
+        "solver": one_of("sequential", "reestimate"),
+        "max_iter": COUNT,
+        "tol": POSITIVE,
+        "draws": COUNT,
+        "chains": COUNT,
+        "tune": integer(0) | None,
+        "thin": COUNT | None,
+        "vi_method": one_of("auto", "coordinate", "advi", "fullrank_advi"),
+        "n_jobs": INTEGER | None,
+        "progressbar": BOOLEAN | None,
     }
 
     fits_: list[Fit]
@@ -74,14 +83,7 @@ class SparseEstimator(Decisions, BaseEstimator):
         return self._commit(lambda draft: draft._learn(X, y, sample_weight, groups=groups))
 
     def _commit(self, change: Callable[[Self], None]) -> Self:
-        # Checking only what differs from the defaults spares a fifth of a small fit's time.
-        defaults = type(self).__init__.__kwdefaults__ or {}
-        changed = {
-            name: value
-            for name, value in vars(self).items()
-            if value is not defaults.get(name, ...)
-        }
-        validate_parameter_constraints(self._parameter_constraints, changed, type(self).__name__)
+        check_parameters(self)
         with drafting(self) as draft:
             change(draft)
             draft._derived = {}
@@ -99,7 +101,7 @@ class SparseEstimator(Decisions, BaseEstimator):
     ) -> None:
         earlier = self.fits_ if extend and hasattr(self, "fits_") else None
         X, y = self._check_training(X, y, earlier is None, classes)
-        weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+        weights = checked_weights(sample_weight, len(X))
         if groups is not None and len(groups) != len(X):
             raise ValueError(f"groups has {len(groups)} entries for {len(X)} rows.")
         if earlier is not None:

@@ -1,18 +1,26 @@
 """Forecasting one evenly spaced series, from its own past and from a trend and a season."""
 
 from copy import deepcopy
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils._param_validation import HasMethods, Interval
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import checked_prob, drafting
 from bayeskern.estimators.ard import ARDRegressor
 from bayeskern.estimators.regression import SparseRegressor
+from bayeskern.parameters import (
+    ARRAY,
+    BOOLEAN,
+    Rules,
+    check_parameters,
+    integer,
+    number,
+    with_methods,
+)
 from bayeskern.runtime import require_memory
 
 _MOST_DEFAULT_LAGS = 12
@@ -51,12 +59,12 @@ class Forecaster(BaseEstimator):
         The regressor's columns.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "estimator": [HasMethods(["fit", "predict"]), None],
-        "lags": [Interval(Integral, 0, None, closed="left"), "array-like", None],
-        "period": [Interval(Real, 2, None, closed="left"), None],
-        "trend": ["boolean", None],
-        "n_paths": [Interval(Integral, 2, None, closed="left")],
+    _rules: ClassVar[Rules] = {
+        "estimator": with_methods("fit", "predict") | None,
+        "lags": integer(0) | ARRAY | None,
+        "period": number(at_least=2) | None,
+        "trend": BOOLEAN | None,
+        "n_paths": integer(2),
     }
 
     def __init__(
@@ -78,7 +86,7 @@ class Forecaster(BaseEstimator):
 
     def fit(self, y: ArrayLike) -> Self:
         """Fit to a series, oldest value first. If that fails, an earlier fit stays as it was."""
-        self._validate_params()
+        check_parameters(self)
         with drafting(self) as draft:
             draft._fit(as_series(y))
         return self

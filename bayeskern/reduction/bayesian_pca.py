@@ -1,15 +1,14 @@
 """Bayesian sparse PCA."""
 
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayeskern.conventions import warn
+from bayeskern.parameters import BOOLEAN, COUNT, INTEGER, POSITIVE, SEED, Rules, one_of
 from bayeskern.reduction.alignment import align
 from bayeskern.reduction.alternation import Spectrum
 from bayeskern.reduction.projection import (
@@ -23,8 +22,6 @@ from bayeskern.reduction.projection import (
     unit_columns,
 )
 from bayeskern.reduction.variational import fit_factors
-
-_COUNT = Interval(Integral, 1, None, closed="left")
 
 
 class BayesianSparsePCA(LinearProjection):
@@ -66,14 +63,14 @@ class BayesianSparsePCA(LinearProjection):
     mean_, n_iter_
     """
 
-    _parameter_constraints: ClassVar[dict] = {
-        **dict.fromkeys(["draws", "tune", "chains", "max_iter"], (_COUNT,)),
-        "n_components": [_COUNT, None],
-        "inference": [StrOptions({"evidence", "nuts"})],
-        "n_jobs": [Integral, None],
-        "progressbar": ["boolean"],
-        "random_state": ["random_state", np.random.Generator],
-        "tol": [Interval(Real, 0, None, closed="neither")],
+    _rules: ClassVar[Rules] = {
+        **dict.fromkeys(["draws", "tune", "chains", "max_iter"], COUNT),
+        "n_components": COUNT | None,
+        "inference": one_of("evidence", "nuts"),
+        "n_jobs": INTEGER | None,
+        "progressbar": BOOLEAN,
+        "random_state": SEED,
+        "tol": POSITIVE,
     }
 
     def __init__(

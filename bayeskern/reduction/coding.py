@@ -1,33 +1,28 @@
 """Sparse codes: the few weights s for which a dictionary's atoms add up to a signal."""
 
 import warnings
-from numbers import Integral, Real
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg, optimize, sparse
 from sklearn.linear_model import orthogonal_mp
-from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 from sklearn.utils.validation import check_array
 
+from bayeskern.parameters import COUNT, NON_NEGATIVE, POSITIVE, check_values, one_of
 from bayeskern.reduction.elastic_net import lasso_knots, tie_breakers
 from bayeskern.reduction.projection import column_norms, unit_columns
 
-CODER_CONSTRAINTS = {
-    "method": [StrOptions({"basis_pursuit", "denoising", "robust", "omp", "bayesian"})],
-    "epsilon": [Interval(Real, 0, None, closed="left"), None],
-    "n_nonzero": [Interval(Integral, 1, None, closed="left"), None],
-    "error_weight": [Interval(Real, 0, None, closed="neither"), None],
+CODER_RULES = {
+    "method": one_of("basis_pursuit", "denoising", "robust", "omp", "bayesian"),
+    "epsilon": NON_NEGATIVE | None,
+    "n_nonzero": COUNT | None,
+    "error_weight": POSITIVE | None,
 }
 _OPTIONS = {"epsilon": ("denoising", "omp"), "n_nonzero": ("omp",), "error_weight": ("robust",)}
 _DEFAULT_MISFIT = 0.05
 _EXACT = 1e-6
 
 
-@validate_params(
-    {"X": ["array-like"], "dictionary": ["array-like"], **CODER_CONSTRAINTS},
-    prefer_skip_nested_validation=True,
-)
 def sparse_code(
     X: ArrayLike,
     dictionary: ArrayLike,
@@ -65,6 +60,7 @@ def sparse_code(
     ValueError
         If "basis_pursuit" or "denoising" has no solution, as x is too far from the atoms' span.
     """
+    check_values("sparse_code", CODER_RULES, locals())
     signals = check_array(X, dtype=np.float64, ensure_2d=False, input_name="X")
     atoms = check_array(dictionary, dtype=np.float64, input_name="dictionary").T
     if signals.shape[-1] != len(atoms):

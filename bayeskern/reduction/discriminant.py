@@ -1,6 +1,6 @@
 """Sparse discriminant analysis."""
 
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,10 +9,10 @@ from scipy import sparse, special
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_array, validate_data
 
 from bayeskern.conventions import warn
+from bayeskern.parameters import ARRAY, BOOLEAN, COUNT, CV, NON_NEGATIVE, POSITIVE, Rules, one_of
 from bayeskern.reduction.elastic_net import Ridge
 from bayeskern.reduction.projection import (
     LinearProjection,
@@ -73,15 +73,15 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
     classes_, mean_, n_iter_
     """
 
-    _parameter_constraints: ClassVar[dict] = {
-        "n_components": [Interval(Integral, 1, None, closed="left"), None],
-        "l1": [Interval(Real, 0, None, closed="left"), StrOptions({"cv"})],
-        "ridge": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
-        "penalty_matrix": ["array-like", "sparse matrix", None],
-        "standardize": ["boolean"],
-        "cv": ["cv_object"],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="neither")],
+    _rules: ClassVar[Rules] = {
+        "n_components": COUNT | None,
+        "l1": NON_NEGATIVE | one_of("cv"),
+        "ridge": NON_NEGATIVE | one_of("auto"),
+        "penalty_matrix": ARRAY | None,
+        "standardize": BOOLEAN,
+        "cv": CV,
+        "max_iter": COUNT,
+        "tol": POSITIVE,
     }
 
     def __init__(

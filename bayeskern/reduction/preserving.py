@@ -1,17 +1,16 @@
 """Sparsity preserving projection."""
 
-from numbers import Integral, Real
 from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from bayeskern.reduction.coding import CODER_CONSTRAINTS, check_options, cut_path, least_l1
+from bayeskern.parameters import COUNT, POSITIVE, Rules, one_of
+from bayeskern.reduction.coding import CODER_RULES, check_options, cut_path, least_l1
 from bayeskern.reduction.elastic_net import lasso_knots, tie_breakers
 from bayeskern.reduction.projection import (
     LinearProjection,
@@ -62,13 +61,13 @@ class SparsityPreservingProjection(LinearProjection):
     n_principal_ : int
     """
 
-    _parameter_constraints: ClassVar[dict] = {
-        "n_components": [Interval(Integral, 1, None, closed="left"), None],
-        "method": [StrOptions({"denoising", "robust"})],
-        "epsilon": [Interval(Real, 0, None, closed="neither"), None],
-        "error_weight": CODER_CONSTRAINTS["error_weight"],
-        "supervision": [StrOptions({"none", "full", "semi"})],
-        "n_principal": [Interval(Integral, 1, None, closed="left"), None],
+    _rules: ClassVar[Rules] = {
+        "n_components": COUNT | None,
+        "method": one_of("denoising", "robust"),
+        "epsilon": POSITIVE | None,
+        "error_weight": CODER_RULES["error_weight"],
+        "supervision": one_of("none", "full", "semi"),
+        "n_principal": COUNT | None,
     }
 
     def __init__(

@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayeskern.conventions import check_several_classes, drafting
+from bayeskern.parameters import check_parameters
 
 
 def guarded_fit(fit: Callable) -> Callable:
@@ -20,7 +21,7 @@ def guarded_fit(fit: Callable) -> Callable:
 
     @wraps(fit)
     def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
-        self._validate_params()
+        check_parameters(self)
         with drafting(self) as draft:
             fit(draft, *args, **kwargs)
         return self

@@ -8,7 +8,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bayeskern.reduction.coding import CODER_CONSTRAINTS, Coder
+from bayeskern.parameters import Rules
+from bayeskern.reduction.coding import CODER_RULES, Coder
 from bayeskern.reduction.projection import encode_classes, guarded_fit, unit_columns
 
 
@@ -35,7 +36,7 @@ class SparseRepresentationClassifier(ClassifierMixin, BaseEstimator):
         The training rows at unit norm.
     """
 
-    _parameter_constraints: ClassVar[dict] = CODER_CONSTRAINTS
+    _rules: ClassVar[Rules] = CODER_RULES
 
     def __init__(
         self,

@@ -1,16 +1,25 @@
 """Sparse principal components, from data or from a covariance matrix."""
 
-from numbers import Integral, Real
 from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from bayeskern.conventions import warn
+from bayeskern.parameters import (
+    ARRAY,
+    BOOLEAN,
+    COUNT,
+    INTEGER,
+    NUMBER,
+    POSITIVE,
+    Rules,
+    number,
+    one_of,
+)
 from bayeskern.reduction.alternation import Limit, Loadings, Search, Spectrum, alternate, refit
 from bayeskern.reduction.projection import (
     LinearProjection,
@@ -72,17 +81,17 @@ class SparsePCA(LinearProjection):
     n_components_, n_iter_ : int
     """
 
-    _parameter_constraints: ClassVar[dict] = {
-        "n_components": [Interval(Integral, 1, None, closed="left"), None],
-        "l1": [Real, "array-like", None],
-        "n_nonzero": [Integral, "array-like", None],
-        "method": [StrOptions({"elastic_net", "adaptive", "scotlass"})],
-        "l1_bound": [Real, "array-like", None],
-        "positive": ["boolean"],
-        "ridge": [Interval(Real, 0, np.inf, closed="both"), StrOptions({"auto"})],
-        "refit": ["boolean", StrOptions({"auto"})],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="neither")],
+    _rules: ClassVar[Rules] = {
+        "n_components": COUNT | None,
+        "l1": NUMBER | ARRAY | None,
+        "n_nonzero": INTEGER | ARRAY | None,
+        "method": one_of("elastic_net", "adaptive", "scotlass"),
+        "l1_bound": NUMBER | ARRAY | None,
+        "positive": BOOLEAN,
+        "ridge": number(at_least=0, at_most=np.inf) | one_of("auto"),
+        "refit": BOOLEAN | one_of("auto"),
+        "max_iter": COUNT,
+        "tol": POSITIVE,
     }
 
     def __init__(

@@ -15,6 +15,7 @@ from bayeskern.inference.options import Options
 from bayeskern.inference.posterior import Posterior
 from bayeskern.inference.vi import coordinate_ascent
 from bayeskern.model.priors import ARD, Lasso, Ridge, as_prior
+from bayeskern.parameters import check_parameters
 from bayeskern.validation.predictions import final_step
 from bayeskern.validation.problem import Problem
 
@@ -44,7 +45,7 @@ def prepared(
     """Return an unfitted copy of the estimator, with sound parameters, and its rows."""
     estimator = getattr(estimator, "best_estimator_", estimator)
     step = own_step(estimator)
-    step._validate_params()
+    check_parameters(step)
     is_weighted = hasattr(step, "fits_") and np.any(step.fits_[0].model.data.given_weights != 1)
     if is_weighted and sample_weight is None:
         raise ValueError(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
-from sklearn.utils import _safe_indexing, check_array, get_tags
+from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import indexable
 
 from bayeskern.model.data import TrainingData
@@ -112,11 +112,17 @@ class Problem:
 
     def take(self, estimator: Any, rows: np.ndarray, train: np.ndarray) -> tuple[Any, Any]:
         """Return X and y at some rows; of a precomputed kernel, the training columns only."""
-        X = _safe_indexing(self.X, rows)
+        X = _rows_of(self.X, rows)
         if get_tags(estimator).input_tags.pairwise:
             if np.shape(self.X)[1] != len(self.y):
                 raise ValueError(
                     f"A precomputed kernel must be a square matrix; X has shape {np.shape(self.X)}."
                 )
             X = (X.to_numpy() if isinstance(X, pd.DataFrame) else np.asarray(X))[:, train]
-        return X, _safe_indexing(self.y, rows)
+        return X, _rows_of(self.y, rows)
+
+
+def _rows_of(values: Any, rows: np.ndarray) -> Any:
+    if hasattr(values, "take") and not isinstance(values, np.ndarray):  # pandas and Arrow
+        return values.take(rows)
+    return values[rows] if hasattr(values, "shape") else [values[row] for row in rows]

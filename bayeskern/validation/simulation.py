@@ -24,6 +24,7 @@ from bayeskern.inference.options import Options
 from bayeskern.inference.posterior import Posterior
 from bayeskern.inference.variables import Variables
 from bayeskern.model.data import TrainingData
+from bayeskern.parameters import check_parameters
 from bayeskern.solvers.likelihoods import log_softmax
 from bayeskern.validation.engines import require_collapsed
 from bayeskern.validation.jobs import check_counts, run_jobs
@@ -83,7 +84,7 @@ def sbc(
     check_counts(2, n_classes=n_classes)
     check_counts(1, n_outputs=n_outputs)
     estimator, rng = clone(estimator), np.random.default_rng(random_state)
-    estimator._validate_params()
+    check_parameters(estimator)
     X = validate_data(estimator, X, dtype=np.float64, ensure_min_samples=2)
     options = _untuned(estimator._options(X), X)
     n_classes, n_outputs = (n_classes, 1) if is_classifier(estimator) else (0, n_outputs)
