@@ -1,0 +1,234 @@
+"""Reading X: times as days, rounding errors as no variation, and cells far from all the rest."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_array, validate_data
+
+from bayeskern.conventions import warn
+
+_TIME_KINDS = {
+    **dict.fromkeys(["M", "date", "datetime", "datetime64", "period"], "date"),
+    **dict.fromkeys(["m", "timedelta", "timedelta64"], "duration"),
+}
+_DAYS_TO_YEAR_10000 = 2_932_897
+
+# Rounding leaves a few distinct values, and cancellation magnifies it by up to this many bits.
+_ROUNDING_LEVELS = 16
+_LOST_BITS = 12
+_EPS, _EPS32 = 2.0**-52, 2.0**-23
+
+# Wild cells lie this many ranges beyond the rest, have few values, and are in few of the rows.
+_GAP = 6
+_MOST_VALUES = 5
+_MOST_ROWS = 25
+_ROWS_PER_CELL = 15
+
+
+class WildCellWarning(UserWarning):
+    """A few cells of X lie so far from the rest of their columns that they look like mistakes."""
+
+
+def validated(
+    estimator: Any, X: Any, y: Any = "no_validation", *, reset: bool, **checks: Any
+) -> Any:
+    """As scikit-learn's ``validate_data``, giving float64, with dates and durations in days.
+
+    A fit to times records each column's kind in ``time_kinds_``. Later input must agree with it,
+    except that a plain array of numbers is taken to be in days, as the model's own rows are.
+    """
+    numbers, kinds = in_days(X)
+    if reset:
+        vars(estimator).pop("time_kinds_", None)
+    elif kinds and not hasattr(estimator, "time_kinds_"):
+        numbers = _storage_counts(X, numbers)
+    result = validate_data(estimator, numbers, y, reset=reset, **{"dtype": np.float64, **checks})
+    if reset and kinds:
+        estimator.time_kinds_ = kinds
+    elif hasattr(estimator, "time_kinds_"):
+        _check_kinds(estimator.time_kinds_, kinds, numbers)
+    return result
+
+
+def in_days(X: Any) -> tuple[Any, list[str]]:
+    """Return X with durations in days, dates in days since 1970 (UTC) and NaT as NaN.
+
+    Also return each column's kind, "date", "duration" or "number"; or none if X holds no times.
+    """
+    table = X
+    if not isinstance(X, pd.DataFrame | pd.Series | pd.Index | np.ndarray):
+        if hasattr(X, "to_pandas"):
+            table = X.to_pandas()
+        elif isinstance(X, list | tuple | pd.api.extensions.ExtensionArray):
+            table = np.asarray(X)
+        else:
+            return X, []
+    dtypes = table.dtypes if isinstance(table, pd.DataFrame) else [table.dtype]
+    if all(dtype.kind not in "mMO" for dtype in dtypes) or table.ndim not in (1, 2):
+        return X, []
+    frame = pd.DataFrame(table)
+    columns = [column for _, column in frame.items()]
+    kinds = [_kind(column) for column in columns]
+    if set(kinds) <= {"number"}:
+        return X, []
+    for j, kind in enumerate(kinds):
+        if kind != "number":
+            frame.isetitem(j, _days(columns[j], kind))
+    return frame if isinstance(table, pd.DataFrame) else frame.to_numpy().reshape(
+        table.shape
+    ), kinds
+
+
+def _kind(column: pd.Series) -> str:
+    if column.dtype.kind != "O":
+        return _TIME_KINDS.get(column.dtype.kind, "number")
+    return _TIME_KINDS.get(pd.api.types.infer_dtype(column.dropna().astype(object)), "number")
+
+
+def _days(column: pd.Series, kind: str) -> np.ndarray:
+    if column.dtype.kind == "O":
+        column = column.astype(object).infer_objects()
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if kind == "date":
+        times = pd.DatetimeIndex(pd.to_datetime(column, utc=True)).tz_localize(None).to_numpy()
+    else:
+        times = pd.TimedeltaIndex(column).to_numpy()
+    # Whole seconds and their fraction round alike whatever unit the times are stored in.
+    seconds = times.astype(f"{times.dtype.kind}8[s]")
+    return (seconds.astype(np.int64) + (times - seconds) / np.timedelta64(1, "s")) / 86_400
+
+
+def _storage_counts(X: Any, days: Any) -> np.ndarray:
+    """Read times as release 0.1 did, whose saved models have no ``time_kinds_``."""
+    problem = "X holds dates or durations, but the model was fitted to numbers"
+    try:
+        counts = np.where(
+            pd.isna(days), np.nan, check_array(X, ensure_all_finite=False, dtype=float)
+        )
+    except TypeError:
+        raise ValueError(f"{problem}. Give each column as it was given to fit.") from None
+    warn(f"{problem}. They are read as counts of the unit that they are stored in.")
+    return pd.DataFrame(counts, columns=days.columns) if hasattr(days, "columns") else counts
+
+
+def _check_kinds(fitted: list[str], given: list[str], X: Any) -> None:
+    if not given and not hasattr(X, "columns"):
+        dates = np.asarray(X, dtype=np.float64)[:, np.equal(fitted, "date")]
+        if np.all(np.abs(dates) < _DAYS_TO_YEAR_10000):
+            return
+    names = getattr(X, "columns", range(len(fitted)))
+    for name, then, now in zip(names, fitted, given or ["number"] * len(fitted), strict=True):
+        if then != now:
+            raise ValueError(f"Column {name!r} of X holds {now}s, but held {then}s in the fit.")
+
+
+def without_rounding(X: np.ndarray) -> np.ndarray:
+    """Return X, or a copy in which columns that vary only by rounding error are constant."""
+    low, high = X.min(axis=0), X.max(axis=0)
+    size, width = np.maximum(-low, high), high - low
+    negligible = 2**_LOST_BITS * _EPS * min(size.max(), 1.0)
+    result = X
+    for j in np.flatnonzero((width > 0) & ((width <= 4 * _EPS32 * size) | (size <= negligible))):
+        if (value := _rounded_constant(np.unique(X[:, j]), negligible)) is not None:
+            result = X.copy(order="K") if result is X else result
+            result[:, j] = value
+    return result
+
+
+def _rounded_constant(values: np.ndarray, negligible: float) -> float | None:
+    """Return the number of which these sorted, distinct values are all roundings, if any."""
+    size, width = np.abs(values).max(), values[-1] - values[0]
+    # Cancellation leaves only a few bits, where measurements in tiny units have them all.
+    if size <= negligible and not np.any(np.frexp(values)[0] * 2**_LOST_BITS % 1):
+        return 0.0
+    # Counts, halves and quarters are exact, however large their offset.
+    inexact = values[values % 0.0625 != 0]
+    tolerance = 4 * _EPS
+    if len(inexact) and len(values) <= _ROUNDING_LEVELS:
+        is_single = np.any(inexact.astype(np.float32) == inexact)
+        tolerance = 4 * _EPS32 if is_single else 2**_LOST_BITS * _EPS
+    return values[len(values) // 2] if width <= tolerance * size else None
+
+
+def wild_rows(X: np.ndarray, feature_names: Sequence[str] | None = None) -> np.ndarray:
+    """Return which rows hold one of the `wild_cells`, and name those cells in a warning."""
+    wild = wild_cells(X)
+    if not wild.any():
+        return np.zeros(len(X), dtype=bool)
+    names = range(X.shape[1]) if feature_names is None else [str(name) for name in feature_names]
+    cells = [f"row {i}, column {names[j]!r} ({X[i, j]:g})" for i, j in np.argwhere(wild)]
+    more = f"; and {len(cells) - _MOST_ROWS} more" if len(cells) > _MOST_ROWS else ""
+    warn(
+        "Cells of X lie far beyond the rest of their columns, and are taken for mistakes: "
+        f"{'; '.join(cells[:_MOST_ROWS])}{more}. Rows are counted from 0.",
+        WildCellWarning,
+    )
+    return wild.any(axis=1)
+
+
+def wild_cells(X: np.ndarray) -> np.ndarray:
+    """Return which cells lie many times the range of the rest of their column beyond it.
+
+    Only distinct rows count, so that repeating a row is the same as weighting it.
+    """
+    wild, distinct = np.zeros(X.shape, dtype=bool), None
+    for j in _gapped_columns(X):
+        for low, high, below, above in _bulks(np.unique(X[:, j])):
+            distinct = _distinct_rows(X) if distinct is None else distinct
+            outside = (X[:, j] < low) | (X[:, j] > high)
+            if outside[distinct].sum() > min(len(distinct) // _ROWS_PER_CELL, _MOST_ROWS):
+                continue
+            if _is_beyond_tails(X[distinct[~outside[distinct]], j], below, above):
+                wild[:, j] = outside
+                break
+    # What is found in one row of five is the nature of the table.
+    if distinct is not None and wild[distinct].any(axis=1).mean() > 0.2:
+        wild[:] = False
+    return wild
+
+
+def _gapped_columns(X: np.ndarray) -> np.ndarray:
+    """Rule out, without sorting, the columns that fill much of their range or have two values."""
+    if len(X) < _ROWS_PER_CELL:
+        return np.arange(0)
+    low, high = X.min(axis=0), X.max(axis=0)
+    width = np.where(high > low, high - low, 1.0)
+    bins = ((X[:: len(X) // 256 + 1] - low) / width * 31).astype(np.int32)
+    filled = np.bitwise_count(np.bitwise_or.reduce(np.int64(1) << bins, axis=0))
+    columns = np.flatnonzero(filled <= _MOST_VALUES + 31 // (_GAP + 1) + 2)
+    some = X[:, columns]
+    return columns[((some > low[columns]) & (some < high[columns])).any(axis=0)]
+
+
+def _bulks(values: np.ndarray) -> Iterator[tuple[float, float, float, float]]:
+    """Yield each range that wide gaps part from a few values, narrowest first, and those gaps."""
+    lows = [-np.inf, *values[: _MOST_VALUES + 1].tolist()]
+    highs = [np.inf, *values[::-1][: _MOST_VALUES + 1].tolist()]
+    for count in range(min(_MOST_VALUES, len(values) - 2), 0, -1):
+        for i in range(count + 1):
+            low, high = lows[i + 1], highs[count - i + 1]
+            below, above = low - lows[i], highs[count - i] - high
+            if min(below, above) > _GAP * (high - low):
+                yield low, high, below, above
+
+
+def _is_beyond_tails(bulk: np.ndarray, below: float, above: float) -> bool:
+    """The longer a tail is already, in quartile deviations, the wider the gap that it explains."""
+    low, first, median, third, high = np.quantile(bulk, [0, 0.25, 0.5, 0.75, 1])
+    if _rounded_constant(np.unique(bulk), 2**_LOST_BITS * _EPS * min(below, above, 1)) is not None:
+        return False
+    if scale := min(median - first, third - median):
+        tails = np.array([median - low, high - median]) / scale
+    else:
+        tails = (high - low) / np.abs(bulk - median).mean()
+    return bool(np.all(np.array([below, above]) > 1.5 * tails * (high - low)))
+
+
+def _distinct_rows(X: np.ndarray) -> np.ndarray:
+    """Return the position of one of each set of equal rows; hashing spares a sort of them."""
+    hashes = pd.util.hash_array(X.ravel() + 0.0).reshape(X.shape)
+    keys = hashes @ pd.util.hash_array(np.arange(1, X.shape[1] + 1))
+    return np.flatnonzero(~pd.Index(keys).duplicated())
