@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bayeskern.classical.base import KernelMethod, folds
 from bayeskern.classical.bounds import Bound, check_gamma, ramp_terms
 from bayeskern.classical.gram import Gram, cross, finite
-from bayeskern.classical.spectrum import Spectrum
 from bayeskern.kernels import Kernel
 from bayeskern.runtime import require_memory
+from bayeskern.solvers.gaussian_process import Spectrum
 from bayeskern.tuning.kernel_learning import learn_kernel
 
 _MOST_ROWS = 20_000
@@ -122,7 +122,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         columns = (Y - means).T
         self._penalties = np.array(
             [
-                spectrum.best_penalty(y, self.alpha) if isinstance(self.alpha, str) else self.alpha
+                spectrum.best_ridge(y, self.alpha) if isinstance(self.alpha, str) else self.alpha
                 for y in columns
             ],
             dtype=np.float64,
@@ -131,7 +131,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         # A constant y leaves only its own rounding error as noise.
         sizes = np.abs(Y).max(axis=0)
         least = (np.finfo(float).eps * np.where(sizes > 0, sizes, 1.0)) ** 2 / self._penalties
-        self._amplitudes = np.maximum([spectrum.amplitude(*fit) for fit in fits], least)
+        amplitudes = [spectrum.profile(y[:, None]).amplitudes(ridge)[0] for y, ridge in fits]
+        self._amplitudes = np.maximum(amplitudes, least)
         self._spreads = columns.std(axis=1)
         self._keep(gram, np.column_stack([spectrum.coefficients(*fit) for fit in fits]))
         self._intercepts = means - self.fit_intercept * spectrum.row_means @ self._coefficients

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from bayeskern.inference.posterior import by_blocks
 from bayeskern.kernels import RBF, Kernel
 from bayeskern.kernels.leaf import column_spread
+from bayeskern.solvers.gaussian_process import choose_landmarks
 
 _MOST_LANDMARKS, _MOST_ROWS = 128, 4_000
 _JITTER, _LEAST_JITTER = 1e-2, 1e-10
@@ -36,23 +36,11 @@ class _Cover:
 
     @classmethod
     def of(cls, X: np.ndarray, kernel: Kernel, jitter: float) -> Self:
-        """Choose landmarks by a pivoted Cholesky factorisation."""
-        factor, unexplained = np.empty((min(len(X), _MOST_LANDMARKS), len(X))), np.ones(len(X))
-        chosen: list[int] = []
-        while len(chosen) < len(factor) and unexplained.max() > jitter:
-            # Rounded, so that ties fall the same way in any units.
-            size, pivot = len(chosen), int(np.argmax(np.round(unexplained / unexplained.max(), 3)))
-            row = kernel.matrix(X[pivot : pivot + 1], X)[0] - factor[:size, pivot] @ factor[:size]
-            factor[size] = row / np.sqrt(unexplained[pivot] + jitter)
-            unexplained -= factor[size] ** 2
-            chosen.append(pivot)
-        landmarks, identity = X[chosen], np.eye(len(chosen))
-        cholesky = np.linalg.cholesky(kernel.matrix(landmarks, landmarks) + jitter * identity)
-        whitener = solve_triangular(cholesky, identity, lower=True).T
-        # A landmark explains itself, so it is judged by the others alone.
-        unexplained[chosen] = 1 / np.sum(whitener**2, axis=1) - jitter
+        rows, whitener, unexplained = choose_landmarks(
+            lambda rows: kernel.matrix(X[rows], X), np.ones(len(X)), _MOST_LANDMARKS, jitter
+        )
         usual = float(np.quantile(unexplained, 0.95)) if len(X) > 1 else jitter
-        return cls(kernel, landmarks, whitener, min(usual, 0.99))
+        return cls(kernel, X[rows], whitener, min(usual, 0.99))
 
     def excess(self, X: np.ndarray) -> np.ndarray:
         def unexplained(rows: np.ndarray) -> np.ndarray:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from bayeskern.kernels.leaf import column_spread, standard_targets
 from bayeskern.kernels.radial import decay, squared_distances
+from bayeskern.solvers.gaussian_process import Cholesky, Spectrum
 
 MOST_PILOT_ROWS = 600
 
@@ -14,7 +14,7 @@ _ROWS_TO_SCAN = 160
 _MOST_DIRECTIONS = 64
 _LEAST_SIZE = 1e-6  # of a direction, beside the largest
 _PILOT_WIDTHS = (0.7, 2.0, 6.0)  # in units of the standardised rows' total spread
-_RIDGES = np.exp(np.arange(-20.0, 3.0, 0.5))[:, None]
+_RIDGES = np.exp(np.arange(-20.0, 3.0, 0.5))
 _LEAST_SCATTER, _LEAST_SHRINKAGE = 0.02, 0.002
 
 
@@ -47,24 +47,17 @@ def _by_slopes(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     """
     distances = squared_distances(X, X, np) / (-2 * X.var(axis=0).sum())
     few = distances[:_ROWS_TO_SCAN, :_ROWS_TO_SCAN]
-    losses = np.array([_losses(decay(few / w**2, np), Y[: len(few)]) for w in _PILOT_WIDTHS])
+    spectra = [Spectrum(decay(few / width**2, np)) for width in _PILOT_WIDTHS]
+    losses = np.array([each.profile(Y[: len(few)]).losses(_RIDGES) for each in spectra])
     width, ridge = np.unravel_index(np.argmin(np.round(losses, 4)), losses.shape)
     K = decay(distances / _PILOT_WIDTHS[width] ** 2, np)
-    weights = cho_solve(cho_factor(K + _RIDGES[ridge] * np.eye(len(K)), check_finite=False), Y)
+    weights = Cholesky(K, Y, _RIDGES[ridge]).coefficients
     slopes = X[:0]
     for column in weights.T:  # the triangle holds the inner products of all slopes so far
         own = K @ (column[:, None] * X) - (K @ column)[:, None] * X
         slopes = np.linalg.qr(np.vstack([slopes, own]), mode="r")
     sizes, directions = _principal(slopes)
     return directions * np.sqrt(sizes)
-
-
-def _losses(K: np.ndarray, Y: np.ndarray) -> np.ndarray:
-    """Return −2 log marginal likelihood at each ridge, with the outputs' scales profiled out."""
-    values, vectors = np.linalg.eigh(K)
-    variances = np.maximum(values, 0.0) + _RIDGES
-    misfits = (1 / variances) @ (vectors.T @ Y) ** 2
-    return Y.shape[1] * np.log(variances).sum(axis=1) + len(K) * np.log(misfits).sum(axis=1)
 
 
 def _by_scatter(X: np.ndarray, Y: np.ndarray) -> np.ndarray:

@@ -69,7 +69,7 @@ _PARTS = {
     **_within("bayeskern.solvers.likelihoods", "Quadratic"),
     **_within("bayeskern.solvers.mode", "Mode"),
     **_within("bayeskern.classical", "Bound"),
-    **_within("bayeskern.classical.spectrum", "Spectrum"),
+    **_within("bayeskern.solvers.gaussian_process", "Spectrum"),
     **_within("bayeskern.reduction.coding", "Coder"),
 }
 BORROWED = {

@@ -8,11 +8,11 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, lapack
 from scipy.optimize import minimize
 
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.leaf import standard_targets
+from bayeskern.solvers.gaussian_process import Cholesky
 
 MOST_ROWS = 400
 
@@ -72,12 +72,12 @@ def learn_both_ways(
     if not targets.size:
         return Learnt(guess, guess)
     noise = np.ones(len(rows)) if weights is None else np.mean(weights[rows]) / weights[rows]
-    process = _Process(guess, paths, X[rows], targets, noise)
+    objective = _Objective(guess, paths, X[rows], targets, noise)
     with np.errstate(over="ignore", invalid="ignore"):  # a trial that overflows just loses
-        return process.learn(_MOST_LABEL_SIGNAL if are_labels else _MOST_SIGNAL)
+        return objective.learn(_MOST_LABEL_SIGNAL if are_labels else _MOST_SIGNAL)
 
 
-class _Process:
+class _Objective:
     """Y ~ N(0, σ²(signal · K + diag(noise) + 1)), with σ profiled out for each output.
 
     A point holds log(parameter / guess) for each parameter, then log signal.
@@ -104,53 +104,38 @@ class _Process:
         }
         return self.guess.replace(**values)
 
-    def _fit(self, covariance: np.ndarray, n_rows: int) -> tuple[float, np.ndarray, np.ndarray]:
-        """Return the loss, the Cholesky factor, and C⁻¹Y/σ, on the first rows."""
-        total, Y = covariance + 1.0, self.Y[:n_rows]
-        total.flat[:: n_rows + 1] += self.noise[:n_rows]
-        cholesky, failed = lapack.dpotrf(total.T, lower=1, overwrite_a=1)
-        if failed or not np.isfinite(cholesky[-1, -1]):
-            return np.inf, cholesky, Y
-        solved = lapack.dpotrs(cholesky, Y, lower=1)[0]
-        variances = np.sum(solved * Y, axis=0) / n_rows + 1e-12
-        loss = Y.shape[1] * np.log(cholesky.diagonal()).sum() + n_rows / 2 * np.log(variances).sum()
-        return loss, cholesky, solved / np.sqrt(variances)
-
-    def _loss_and_slope(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+    def _loss_and_gradient(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         kernel, signal = self.kernel_at(point), np.exp(point[-1]) / self.size
         covariance = kernel.matrix(self.X, self.X)
         covariance *= signal
-        loss, cholesky, solved = self._fit(covariance, len(self.X))
-        slope = np.zeros(len(point))
+        process = Cholesky(covariance, self.Y, self.noise, constant=1.0)
+        loss, gradient = process.loss, np.zeros(len(point))
         if not np.isfinite(loss):
-            return 1e6 * self.Y.size, slope
-        lower = lapack.dpotri(cholesky, lower=1, overwrite_c=1)[0]
-        # Twice the slope by the covariance, for each output: C⁻¹ less the mean of aaᵀ.
-        lower = blas.dsyrk(-1 / self.Y.shape[1], solved, 1.0, lower, lower=1, overwrite_c=1)
-        pull = lower + lower.T
-        pull.flat[:: len(pull) + 1] /= 2
-        pull *= self.Y.shape[1] / 2
-        gradient = kernel.gradient(self.X, pull)
+            return 1e6 * self.Y.size, gradient
+        by_covariance = process.gradient()
+        by_path = kernel.gradient(self.X, by_covariance)
         for path, span in self.spans.items():
-            slope[span] = signal * np.ravel(gradient[path]) * self.steps[span]
+            gradient[span] = signal * np.ravel(by_path[path]) * self.steps[span]
             if not path.endswith("period"):
                 level = point[span].mean()
                 deviations = point[span] - level
                 loss += 0.5 * (np.sum(deviations**2) / _SPREAD_SD**2 + level**2 / _LEVEL_SD**2)
-                slope[span] += deviations / _SPREAD_SD**2 + level / _LEVEL_SD**2 / len(deviations)
-        slope[-1] = np.vdot(pull, covariance) + point[-1] / _SIGNAL_SD**2
-        return loss + 0.5 * (point[-1] / _SIGNAL_SD) ** 2, slope
+                gradient[span] += deviations / _SPREAD_SD**2 + level / _LEVEL_SD**2 / len(
+                    deviations
+                )
+        gradient[-1] = np.vdot(by_covariance, covariance) + point[-1] / _SIGNAL_SD**2
+        return loss + 0.5 * (point[-1] / _SIGNAL_SD) ** 2, gradient
 
     def _scan(self) -> np.ndarray:
         """Find the right basin: too wide a start explains everything as noise, and stays."""
-        X = self.X[:_FEW_ROWS]
+        X, Y, noise = self.X[:_FEW_ROWS], self.Y[:_FEW_ROWS], self.noise[:_FEW_ROWS]
         points = [np.log(factor) * self.is_width for factor in _WIDTH_SCAN]
         matrices = [self.kernel_at(point).matrix(X, X) / self.size for point in points]
 
         def loss(choice: tuple[int, float]) -> float:
             index, log_signal = choice
             prior = 0.5 * (np.log(_WIDTH_SCAN[index]) / _LEVEL_SD) ** 2
-            return self._fit(np.exp(log_signal) * matrices[index], len(X))[0] + prior
+            return Cholesky(np.exp(log_signal) * matrices[index], Y, noise, 1.0).loss + prior
 
         index, log_signal = min(product(range(len(points)), _SIGNAL_SCAN), key=loss)
         points[index][-1] = log_signal
@@ -164,10 +149,10 @@ class _Process:
         bases: list[float] = []
 
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-            loss, slope = self._loss_and_slope(values[ties])
+            loss, gradient = self._loss_and_gradient(values[ties])
             # The stopping rule is relative, so the loss is held near -10,000: a gain of 0.05 nats.
             bases.append(bases[0] if bases else loss + 1e4)
-            return loss - bases[0], np.bincount(ties, slope)
+            return loss - bases[0], np.bincount(ties, gradient)
 
         first = np.bincount(ties, start) / np.bincount(ties)
         options = {"maxiter": _MOST_ITERATIONS, "ftol": 5e-6}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bayeskern as bk
-from bayeskern.estimators import decisions
+from bayeskern.estimators import suggestion
 from bayeskern.kernels import RBF, Sigmoid
 
 X, y = bk.datasets.make_sinc(80, random_state=0)
@@ -53,7 +53,7 @@ def test_surprise_of_classes_sums_those_no_more_likely():
 
 
 def test_suggest_equals_greedy_variance_reduction_by_dense_algebra(monkeypatch):
-    monkeypatch.setattr(decisions, "_likeliest_signal", lambda *data: 50.0)
+    monkeypatch.setattr(suggestion, "_RIDGES", np.array([1 / 50]))
     rng = np.random.default_rng(0)
     train, pool = rng.normal(size=(15, 2)), rng.normal(size=(40, 2))
     known, expected = train, []
