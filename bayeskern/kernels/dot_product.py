@@ -38,9 +38,9 @@ class DotProduct(Profiled):
         inner = scaled @ scaled.T
         value = self._profile(inner, np)
         step = 1e-6 * (np.abs(inner) + 1e-3)
-        pull = weights * (self._profile(inner + step, np) - value) / step
-        slopes = -2 * np.sum(scaled * (pull @ scaled), axis=0)
-        return {"lengthscale": slopes, **self._shape_gradient(inner, value, weights)}
+        weighted = weights * (self._profile(inner + step, np) - value) / step
+        gradient = -2 * np.sum(scaled * (weighted @ scaled), axis=0)
+        return {"lengthscale": gradient, **self._shape_gradient(inner, value, weights)}
 
 
 class Linear(DotProduct):

@@ -25,7 +25,7 @@ def standard_targets(Y: np.ndarray) -> np.ndarray:
     return centred / centred.std(axis=0)
 
 
-def log_slope(function: Callable[[float], Tensor], value: Tensor) -> Tensor:
+def log_derivative(function: Callable[[float], Tensor], value: Tensor) -> Tensor:
     """Differentiate by log(factor) a function of a factor, whose value at 1 is known.
 
     Differences keep each kernel's formula in one place, and six digits suit an optimiser.
@@ -107,14 +107,14 @@ class Leaf(Kernel):
         return spread if self.per_feature else float(np.sqrt(np.mean(spread**2)))
 
     def gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
-        slopes = self._column_gradient(self._select(X), weights)
+        gradient = self._column_gradient(self._select(X), weights)
         return {
-            name: slope if np.size(getattr(self, name)) > 1 else np.asarray(slope.sum())
-            for name, slope in slopes.items()
+            name: derivative if np.size(getattr(self, name)) > 1 else np.asarray(derivative.sum())
+            for name, derivative in gradient.items()
         }
 
     def _column_gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
-        """As ``gradient``, with a slope for each column even where they share a value."""
+        """As ``gradient``, with an entry for each column even where they share a value."""
         raise NotImplementedError
 
 
@@ -127,12 +127,12 @@ class Profiled(Leaf):
     def _shape_gradient(
         self, argument: np.ndarray, value: np.ndarray, weights: np.ndarray
     ) -> Gradient:
-        """Slopes by the learnable parameters of the profile itself."""
+        """The gradient by the learnable parameters of the profile itself."""
 
-        def slope(name: str) -> np.ndarray:
+        def derivative(name: str) -> np.ndarray:
             def changed(factor: float) -> np.ndarray:
                 return self.replace(**{name: self._value(name) * factor})._profile(argument, np)
 
-            return np.asarray(np.vdot(weights, log_slope(changed, value)))
+            return np.asarray(np.vdot(weights, log_derivative(changed, value)))
 
-        return {name: slope(name) for name in self.learnable if name != "lengthscale"}
+        return {name: derivative(name) for name in self.learnable if name != "lengthscale"}

@@ -75,13 +75,13 @@ class Radial(Profiled):
             rows, own = scaled[top : top + step], weights[top : top + step]
             squared = squared_distances(rows, scaled, np)
             value = self._profile(squared, np)
-            pull = own * self._profile_slope(squared, value)
-            spread = pull.sum(axis=1) @ rows**2 - np.sum(rows * (pull @ scaled), axis=0)
+            weighted = own * self._profile_derivative(squared, value)
+            spread = weighted.sum(axis=1) @ rows**2 - np.sum(rows * (weighted @ scaled), axis=0)
             part = {"lengthscale": -4 * spread, **self._shape_gradient(squared, value, own)}
-            total = {name: total.get(name, 0.0) + slope for name, slope in part.items()}
+            total = {name: total.get(name, 0.0) + derivative for name, derivative in part.items()}
         return total
 
-    def _profile_slope(self, squared: np.ndarray, value: np.ndarray) -> np.ndarray:
+    def _profile_derivative(self, squared: np.ndarray, value: np.ndarray) -> np.ndarray:
         step = 1e-6 * squared + 1e-9
         return (self._profile(squared + step, np) - value) / step
 
@@ -102,7 +102,7 @@ class RBF(Radial):
     def _profile(self, argument: Tensor, xp: Any) -> Tensor:
         return decay(-0.5 * argument, xp)
 
-    def _profile_slope(self, squared: np.ndarray, value: np.ndarray) -> np.ndarray:
+    def _profile_derivative(self, squared: np.ndarray, value: np.ndarray) -> np.ndarray:
         return -0.5 * value
 
 
@@ -157,7 +157,7 @@ class RationalQuadratic(Radial):
         alpha = self._value("alpha")
         return decay(-alpha * xp.log1p(argument * (0.5 / alpha)), xp)
 
-    def _profile_slope(self, squared: np.ndarray, value: np.ndarray) -> np.ndarray:
+    def _profile_derivative(self, squared: np.ndarray, value: np.ndarray) -> np.ndarray:
         return value / (-2 - squared / self._value("alpha"))
 
     def _shape_gradient(
@@ -165,5 +165,5 @@ class RationalQuadratic(Radial):
     ) -> Gradient:
         alpha = self._value("alpha")
         ratio = argument * (0.5 / alpha)
-        slope = ratio / (1 + ratio) - np.log1p(ratio)
-        return {"alpha": np.asarray(alpha * np.vdot(weights * value, slope))}
+        derivative = ratio / (1 + ratio) - np.log1p(ratio)
+        return {"alpha": np.asarray(alpha * np.vdot(weights * value, derivative))}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayeskern.kernels.base import Gradient, Tensor
-from bayeskern.kernels.leaf import Columns, Leaf, log_slope
+from bayeskern.kernels.leaf import Columns, Leaf, log_derivative
 from bayeskern.kernels.radial import decay
 
 _MOST_FREQUENCIES = 4_000
@@ -42,21 +42,21 @@ class Separable(Leaf):
         return decay(sum(self._terms(X, Y, xp)), xp)
 
     def _column_gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
-        pull = weights * self._on_columns(X, X, np)
-        slopes = {name: np.empty(X.shape[1]) for name in self.learnable}
+        weighted = weights * self._on_columns(X, X, np)
+        gradient = {name: np.empty(X.shape[1]) for name in self.learnable}
         for d, term in enumerate(self._terms(X, X, np)):
             for name in self.learnable:
-                slope = log_slope(partial(self._changed_term, X, d, name), term)
-                slopes[name][d] = np.vdot(pull, self._log_factor_slope(slope, term))
-        return slopes
+                derivative = log_derivative(partial(self._changed_term, X, d, name), term)
+                gradient[name][d] = np.vdot(weighted, self._log_factor_derivative(derivative, term))
+        return gradient
 
     def _changed_term(self, X: np.ndarray, column: int, name: str, factor: float) -> np.ndarray:
         settings = self._settings(column)
         settings[name] = settings[name] * factor
         return self._term(X[:, column, None], X[None, :, column], np, **settings)
 
-    def _log_factor_slope(self, slope: np.ndarray, term: np.ndarray) -> np.ndarray:
-        return slope
+    def _log_factor_derivative(self, derivative: np.ndarray, term: np.ndarray) -> np.ndarray:
+        return derivative
 
 
 class Laplacian(Separable):
@@ -172,8 +172,8 @@ class LinearSpline(Separable):
             result = result * term
         return result
 
-    def _log_factor_slope(self, slope: np.ndarray, term: np.ndarray) -> np.ndarray:
-        return slope / term
+    def _log_factor_derivative(self, derivative: np.ndarray, term: np.ndarray) -> np.ndarray:
+        return derivative / term
 
     def _guesses(self, X: np.ndarray, y: np.ndarray | None) -> dict[str, Any]:
         origin = X.min(axis=0) if self.lengthscale is None else None
