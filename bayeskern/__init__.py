@@ -3,7 +3,11 @@
 from importlib import import_module
 from typing import Any
 
+from bayeskern.folders import house_pytensor
+
 __version__ = "0.1.0"
+
+house_pytensor()  # PyTensor reads its settings once, when it is imported
 
 # Names load on first use, so that `bayeskern --help` and type-II fits import nothing they
 # do not need.
