@@ -5,12 +5,16 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
 ROOT = Path(__file__).parents[2]
 UV = os.environ.get("UV") or shutil.which("uv")
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+PYTHONS = list(SpecifierSet(PROJECT["requires-python"]).filter(f"3.{n}" for n in range(30)))
 
 
 def run(*command, **settings):
@@ -39,3 +43,17 @@ def test_the_wheel_runs_the_main_job_from_a_folder_it_cannot_write_to(tmp_path):
     assert best["rmse"] < 7 < 10 < worst["rmse"]
     assert "compiling" in done.stderr
     assert any((tmp_path / "cache").rglob("*.nbi"))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not UV, reason="needs uv")
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("platform", ["linux", "windows", "aarch64-apple-darwin"])
+def test_every_dependency_has_wheels(python, platform):
+    target = ["--python-version", python, "--python-platform", platform, "--only-binary", ":all:"]
+    done = run(UV, "pip", "compile", "pyproject.toml", "--all-extras", *target, cwd=ROOT)
+    assert "numba==" in done.stdout
+
+
+def test_the_readme_claims_the_pythons_that_may_install_it():
+    assert f"Python {PYTHONS[0]} to {PYTHONS[-1]}" in (ROOT / "README.md").read_text("utf-8")
