@@ -103,7 +103,7 @@ class KernelMethod(BaseEstimator):
             return self._diagonal  # the training matrix itself
         if np.ptp(self._diagonal) > 1e-6 * self._diagonal.max():
             raise ValueError(
-                "This precomputed kernel's κ(x, x) varies from row to row, so it is needed for the "
+                "This precomputed kernel's k(x, x) varies from row to row, so it is needed for the "
                 "new rows too: pass diagonal=."
             )
         return np.full(len(X), self._diagonal.min())

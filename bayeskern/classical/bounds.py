@@ -45,7 +45,7 @@ class Bound:
 
     def __str__(self) -> str:
         confidence = f", with confidence {100 * (1 - self.delta):.10g}%" if self.delta else ""
-        claim = f"P({self.event}) ≤ {self.value:.3g}{confidence}"
+        claim = f"P({self.event}) <= {self.value:.3g}{confidence}"
         if not self.vacuous:
             return claim
         cause = "no row can lie so far out" if self.is_impossible else "no probability exceeds 1"

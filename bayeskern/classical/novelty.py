@@ -133,7 +133,7 @@ class Hypersphere(Ball):
         n_rows = len(self.slack_)
         capacity = 6 * self._diagonal.max() * np.sqrt(n_rows)
         return Bound(
-            f"decision_function < −{allowance:.3g}",
+            f"decision_function < -{allowance:.3g}",
             ramp_terms(self.slack_.sum(), capacity, allowance, n_rows, delta),
             delta,
             self._is_out_of_reach(self.radius_**2 + allowance),

@@ -31,8 +31,10 @@ def _stopping_on_interrupt() -> Iterator[None]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code. Wrong usage exits with 2, as argparse does."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-        sys.stdout.reconfigure(encoding="utf-8")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal keeps its own encoding, which may lack some characters of the user's names.
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     args = parse(argv)
     try:
         with _stopping_on_interrupt(), showing_warnings():

@@ -122,7 +122,7 @@ class Matern(Radial):
 
     def validate(self, n_features: int) -> None:
         if self.nu not in (0.5, 1.5, 2.5):
-            raise ValueError(f"Matern's nu must be 0.5, 1.5 or 2.5 (RBF is ∞); got {self.nu!r}.")
+            raise ValueError(f"Matern's nu must be 0.5, 1.5 or 2.5 (or use RBF); got {self.nu!r}.")
         super().validate(n_features)
 
     def _profile(self, argument: Tensor, xp: Any) -> Tensor:
