@@ -55,7 +55,7 @@ def _reweigh(fit: Fit, rows: np.ndarray) -> np.ndarray:
 
     assert fit.variables is not None
     data = fit.model.data
-    values = np.concatenate(fit.latent_draws(data.given_X[rows]))
+    values = np.concatenate(chains := fit.latent_draws(data.given_X[rows]))
     y, sigma = data.given_y[rows].T, np.zeros((1, 1, 1))
     if data.n_classes:
         logs = log_softmax(values)
@@ -66,8 +66,10 @@ def _reweigh(fit: Fit, rows: np.ndarray) -> np.ndarray:
     joint = pointwise.sum(axis=1).T
     log_weights, pareto_k = np.full(joint.shape, -np.log(len(values))), np.zeros(len(rows))
     # A row that every draw predicts alike has no tail to fit, and needs no reweighting.
-    if (varies := np.ptp(joint, axis=1) > 1e-6).any():
-        log_weights[varies], pareto_k[varies] = array_stats.psislw(joint[varies], axis=-1)
+    for row in np.flatnonzero(np.ptp(joint, axis=1) > 1e-6):
+        likelihood = np.exp(joint[row] - joint[row].max()).reshape(len(chains), -1)
+        r_eff = float(array_stats.ess(likelihood, method="mean", relative=True))
+        log_weights[row], pareto_k[row] = array_stats.psislw(joint[row], r_eff)
     log_weights = log_weights.T[:, None]
     weights = np.exp(log_weights)
     mean = np.sum(weights * values, axis=0)

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn import config_context, get_config
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from bayeskern.estimators import RVC, RVR
@@ -85,19 +87,52 @@ def _argument(estimator: Any, name: str) -> str | None:
     if isinstance(estimator, Pipeline):
         inner = _argument(estimator[-1], name)
         return inner and f"{estimator.steps[-1][0]}__{inner}"
-    return name if has_fit_parameter(estimator, name) or hasattr(estimator, "refit") else None
+    if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):  # a search
+        return name if name == "groups" else _argument(estimator.estimator, name)
+    return name if has_fit_parameter(estimator, name) else None
+
+
+def _unset(routing: Any, method: str = "fit") -> set[str]:
+    """Return the metadata that some part takes, but has neither requested nor declined."""
+    if isinstance(routing, MetadataRequest):
+        return {name for name, alias in getattr(routing, method).requests.items() if alias is None}
+    calls = [(part.router, call) for _, part in routing for call in part.mapping]
+    return set().union(*(_unset(to, call.callee) for to, call in calls if call.caller == method))
+
+
+def _requested(estimator: Any, given: dict[str, np.ndarray]) -> dict[str, np.ndarray] | None:
+    """Return what metadata routing asks for, or None if it is off or leaves a request unset."""
+    if not (given and get_config()["enable_metadata_routing"]):
+        return None
+    last = estimator
+    while isinstance(last, Pipeline):
+        last = last[-1]
+    try:
+        unset = _unset(get_routing_for_object(last)) & given.keys()
+        if own := {name: True for name in unset if has_fit_parameter(last, name)}:
+            last.set_fit_request(**own)
+        routing = get_routing_for_object(estimator)
+    except NotImplementedError:  # an estimator that cannot route
+        return None
+    if _unset(routing) & given.keys():
+        return None
+    wanted = routing.consumes("fit", list(given))
+    return {n: given[n] for n in given if n in wanted or has_fit_parameter(estimator, n)}
 
 
 def fit_rows(estimator: Any, problem: Problem, rows: np.ndarray) -> Any:
     """Return a copy of the estimator, tuned and fitted on these rows alone."""
-    extra = {}
     is_grouped = problem.groups is not None and np.ptp(problem.groups[rows]) > 0
-    given = {"groups": problem.groups if is_grouped else None, "sample_weight": problem.weights}
-    for name, values in given.items():
-        if values is not None and (keyword := _argument(estimator, name)):
-            extra[keyword] = values[rows]
+    whole = {"groups": problem.groups if is_grouped else None, "sample_weight": problem.weights}
+    given = {name: values[rows] for name, values in whole.items() if values is not None}
     estimator = clone(estimator)
-    estimator.fit(*problem.take(estimator, rows, rows), **extra)
+    X, y = problem.take(estimator, rows, rows)
+    if (extra := _requested(estimator, given)) is not None:
+        estimator.fit(X, y, **extra)
+        return estimator
+    extra = {keyword: given[name] for name in given if (keyword := _argument(estimator, name))}
+    with config_context(enable_metadata_routing=False if given else None):
+        estimator.fit(X, y, **extra)
     return estimator
 
 

@@ -21,6 +21,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import bayeskern as bk
 from bayeskern.kernels import RBF
+from bayeskern.validation.loo import leave_one_out
 from bayeskern.validation.problem import Problem
 from bayeskern.validation.ranking import rank
 
@@ -214,6 +215,22 @@ def test_sampled_models_are_ranked_by_psis_loo(is_regression):
         assert found.table.loc[name, "log_score"] == pytest.approx(
             loo(model.idata_).elpd / 80, abs=1e-3
         )
+
+
+@pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
+def test_psis_loo_allows_for_each_rows_autocorrelation():
+    import arviz_stats as az
+
+    model = bk.RVR(RBF(2.0), chains=2, **SAMPLED).fit(X, Y)
+    found = leave_one_out(model, Problem.of(X, Y, False))[0].log_density[:, 0]
+    (pointwise,) = model.idata_.log_likelihood.data_vars.values()
+    r_eff = az.ess(np.exp(pointwise), method="mean", relative=True).to_numpy().ravel()
+    worst = r_eff.argmin()
+    right, naive = (
+        az.loo(model.idata_, pointwise=True, reff=value).elpd_i.to_numpy().ravel()[worst]
+        for value in (r_eff[worst], 1.0)
+    )
+    assert abs(found[worst] - right) < 1e-3 * abs(naive - right)
 
 
 @pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
