@@ -17,6 +17,7 @@ _SUBMODULES = {
     "graphs": "graphs",
     "io": "io",
     "kernels": "kernels",
+    "likelihoods": "likelihoods",
     "metrics": "validation.metrics",
     "plots": "plots",
     "priors": "model.priors",

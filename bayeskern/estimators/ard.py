@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.estimators.attributes import inclusion, one_or_all, per_fit, weight_variances
+from bayeskern.conventions import checked_prob
+from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.classification import SparseClassifier
-from bayeskern.estimators.regression import SparseRegressor, normal_interval
-from bayeskern.inference.fitted import Fit
+from bayeskern.estimators.regression import SparseRegressor
+from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import Prior
+from bayeskern.tuning.fitted import Fit
 
 
 def _by_feature(fit: Fit, values: np.ndarray) -> np.ndarray:
@@ -33,27 +35,23 @@ def _intercept(fit: Fit) -> np.ndarray:
 def _relevances(fit: Fit) -> np.ndarray:
     """The root mean square change in y (in its sd), or in the logit, for one sd of each column."""
     data, posterior = fit.model.data, fit.posterior
-    squares = _by_feature(fit, posterior.weights**2 + weight_variances(fit))
+    squares = _by_feature(fit, posterior.weights**2 + posterior.weight_variances)
     deviations = data.X - np.average(data.X, axis=0, weights=data.weights)
     return (
         np.sqrt(squares * np.average(deviations**2, axis=0, weights=data.weights))
-        / data.scale[:, None]
+        / fit.model.scale[:, None]
     )
 
 
 def _summarize(fit: Fit, prob: float) -> dict[str, np.ndarray]:
-    posterior, sd = fit.posterior, np.sqrt(weight_variances(fit))
-    lower, upper = normal_interval(posterior.weights, sd, prob)
-    if posterior.draws is not None:
-        lower, upper = np.quantile(
-            posterior.draws[..., 1:], [0.5 - prob / 2, 0.5 + prob / 2], axis=(0, 1)
-        )
+    posterior, sd = fit.posterior, np.sqrt(fit.posterior.weight_variances)
+    lower, upper = posterior.weight_interval(checked_prob(prob))
     columns = {
         "coef": posterior.weights,
         "sd": sd,
         "lower": lower,
         "upper": upper,
-        "inclusion": inclusion(fit),
+        "inclusion": fit.posterior.inclusion(),
     }
     return {name: _by_feature(fit, values) for name, values in columns.items()} | {
         "relevance": _relevances(fit)
@@ -67,7 +65,7 @@ class _LinearModel:
     intercept_ = per_fit(_intercept, stack=True)
     feature_relevance_ = per_fit(lambda fit: one_or_all(_relevances(fit)), stack=True)
     inclusion_probability_ = per_fit(
-        lambda fit: one_or_all(_by_feature(fit, inclusion(fit))), stack=True
+        lambda fit: one_or_all(_by_feature(fit, fit.posterior.inclusion())), stack=True
     )
 
     def summary(self, prob: float = 0.95) -> Any:
@@ -111,6 +109,7 @@ class ARDRegressor(_LinearModel, SparseRegressor):
     def __init__(
         self,
         *,
+        likelihood: str | Likelihood = "gaussian",
         prior: str | Prior = "ard",
         inference: str = "evidence",
         calibrate: bool = True,

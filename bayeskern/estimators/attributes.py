@@ -1,16 +1,15 @@
 """The fitted attributes, in the units of the user's data."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.inference.fitted import Fit
-from bayeskern.inference.posterior import kept_bases
-from bayeskern.model.priors import ARD
+from bayeskern.likelihoods import Likelihood
 from bayeskern.solvers.greedy import ACTION, ACTIONS, BASIS, GAIN, SIZE
+from bayeskern.tuning.fitted import Fit
 
 
 def per_fit(read: Callable[[Fit], Any], *, stack: bool = False) -> Any:
@@ -31,82 +30,40 @@ def one_or_all(values: np.ndarray) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def weight_variances(fit: Fit) -> np.ndarray:
-    """The posterior variance of each weight, functions × bases."""
-    posterior = fit.posterior
-    if posterior.draws is not None:
-        return posterior.draws[..., 1:].var(axis=(0, 1))
-    return np.sum(posterior.spread[:, 1:] ** 2, axis=-1)
-
-
-def inclusion(fit: Fit) -> np.ndarray:
-    """The probability that each basis of the posterior is needed, functions × bases.
-
-    It is exact where the atom was sampled. Otherwise it follows from the weight's z-score by
-    Schwarz's approximation, a Bayes factor of exp(z²/2)/√N, and the atom's default prior odds.
-    """
-    posterior = fit.posterior
-    if posterior.draws is not None and fit.model.prior.constants(1).exclusion:
-        return np.mean(posterior.draws[..., 1:] != 0, axis=(0, 1))
-    variances = weight_variances(fit)
-    scores = posterior.weights**2 / np.where(variances > 0, variances, 1.0)
-    log_odds = (scores - np.log(fit.model.data.weights.sum())) / 2
-    log_odds -= np.log(ARD().constants(len(fit.model.home_rows)).exclusion)
-    return expit(log_odds) * (variances > 0)
-
-
-def kept(fit: Fit) -> np.ndarray:
-    """Which of the posterior's bases count as relevant: all, except for sampled columns of X."""
-    if fit.variables is None or fit.options.kernel is not None:
-        return np.arange(len(fit.posterior.offsets))
-    return np.flatnonzero(inclusion(fit).max(axis=0) > 0.5)
-
-
 def _relevance(fit: Fit) -> np.ndarray:
     """The indices of the training rows, or for ARD the columns, that the model keeps."""
-    return fit.posterior.basis.indices[kept(fit)]
-
-
-def _n_vectors(fit: Fit) -> float:
-    """How many bases the model keeps; under the sampled atom, the posterior mean."""
-    if fit.variables is not None and "w_included" in fit.variables:
-        included = fit.variables["w_included"]
-        return float(
-            included.reshape(*included.shape[:2], -1, included.shape[-1]).any(axis=2).sum(-1).mean()
-        )
-    return len(fit.posterior.offsets)
+    return fit.posterior.basis.indices[fit.posterior.relevant()]
 
 
 def _alpha(fit: Fit) -> np.ndarray:
     """The precisions of the kept weights; for sampled fits, 1/E[w²]."""
-    posterior, solution = fit.posterior, fit.solution
-    if fit.variables is not None:
-        with np.errstate(divide="ignore"):
-            return one_or_all(1 / (posterior.weights**2 + weight_variances(fit))[:, kept(fit)])
-    result = np.full((fit.model.likelihood.n_latent, len(posterior.offsets)), np.inf)
-    result[solution.latents, kept_bases(fit.model, solution)[2]] = (
-        solution.precisions * solution.scales**2
-    )
-    return one_or_all(result / posterior.noise[:, None] if len(posterior.noise) else result)
+    return one_or_all(fit.posterior.precisions()[:, fit.posterior.relevant()])
 
 
 def _covariance(fit: Fit) -> np.ndarray:
     """The posterior covariance of the kept weights, for each output or class."""
-    spread = fit.posterior.spread[:, 1 + kept(fit)]
+    spread = fit.posterior.spread[:, 1 + fit.posterior.relevant()]
     return one_or_all(spread @ spread.transpose(0, 2, 1))
+
+
+def fitted_likelihood(fit: Fit) -> Likelihood:
+    """The likelihood that predictions use, with its parameters' fitted values."""
+    likelihood = fit.corrected.likelihood.typical()
+    names = likelihood.priors(fit.model.scale)
+    return replace(likelihood, **{n: np.squeeze(getattr(likelihood, n))[()] for n in names})
 
 
 def _history(fit: Fit) -> Any:
     """A DataFrame of the type-II optimiser's steps: action, index, n_vectors and log_evidence."""
     import pandas as pd
 
-    log = fit.solution.log
+    log = fit.posterior.optimum.history
     bases = log[:, BASIS].astype(int)
     steps = {
         "action": np.array(ACTIONS)[log[:, ACTION].astype(int)],
         "index": np.where(bases < 0, -1, fit.model.basis.indices[bases]),
         "n_vectors": log[:, SIZE].astype(int),
-        "log_evidence": log[:, GAIN] - fit.model.data.log_jacobian,
+        "log_evidence": log[:, GAIN],
     }
     return pd.DataFrame(steps).rename_axis("step")
 
@@ -124,15 +81,16 @@ class FittedAttributes:
     fits_: list[Fit]
 
     relevance_ = per_fit(_relevance)
-    n_vectors_ = per_fit(_n_vectors, stack=True)
+    n_vectors_ = per_fit(lambda fit: fit.posterior.n_vectors, stack=True)
     alpha_ = per_fit(_alpha)
     covariance_ = per_fit(_covariance)
     history_ = per_fit(_history)
     search_ = per_fit(_search)
     intercept_ = per_fit(lambda fit: one_or_all(fit.posterior.intercept), stack=True)
-    log_evidence_ = per_fit(lambda fit: fit.log_evidence, stack=True)
-    diagnostics_ = per_fit(lambda fit: fit.diagnostics)
-    elbo_trace_ = per_fit(lambda fit: fit.elbo)
+    log_evidence_ = per_fit(lambda fit: fit.posterior.log_evidence, stack=True)
+    diagnostics_ = per_fit(lambda fit: fit.posterior.diagnostics)
+    elbo_trace_ = per_fit(lambda fit: fit.posterior.elbo)
+    likelihood_ = per_fit(fitted_likelihood)
 
     @property
     def prior_(self) -> Any:
@@ -144,4 +102,5 @@ class FittedAttributes:
     def n_iter_(self) -> int:
         """The type-II optimiser's steps, counting the last look that found nothing to gain."""
         check_is_fitted(self)
-        return max(len(fit.solution.log) + fit.solution.converged for fit in self.fits_)
+        optima = [fit.posterior.optimum for fit in self.fits_]
+        return max(len(optimum.history) + optimum.converged for optimum in optima)

@@ -7,14 +7,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import drafting
-from bayeskern.estimators.decisions import Decisions
-from bayeskern.graphs.model import to_pymc
-from bayeskern.inference.fitted import Fit
-from bayeskern.inference.options import Options
-from bayeskern.inference.variables import to_datatree
+from bayeskern.estimators.suggestion import Suggestion
+from bayeskern.graphs.declaration import to_pymc
+from bayeskern.inference.datatree import to_datatree
+from bayeskern.inference.engines import ENGINES
+from bayeskern.inputs import validated, wild_rows, without_rounding
+from bayeskern.likelihoods import Likelihood, Predictive
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.parameters import (
     BOOLEAN,
@@ -30,13 +31,15 @@ from bayeskern.parameters import (
     one_of,
 )
 from bayeskern.runtime import require_memory
+from bayeskern.tuning.fitted import Fit
+from bayeskern.tuning.options import Options
 
 
-class SparseEstimator(Decisions, BaseEstimator):
+class SparseEstimator(Suggestion, BaseEstimator):
     """Holds ``fits_``: one `Fit`, or one for each of several independent outputs."""
 
     _rules: ClassVar[Rules] = {
-        "inference": one_of("evidence", "mcmc", "nuts", "vi"),
+        "inference": one_of(*ENGINES),
         "calibrate": BOOLEAN,
         "fit_intercept": BOOLEAN,
         "multi_output": one_of("independent", "shared"),
@@ -57,6 +60,9 @@ class SparseEstimator(Decisions, BaseEstimator):
     }
 
     fits_: list[Fit]
+    _sample_weight: np.ndarray  # as given, before any scaling
+    _groups: np.ndarray | None  # as text; empty for a row that was given none
+    calibrate: bool
     prior: str | Prior
     inference: str
     cv: Any
@@ -102,8 +108,7 @@ class SparseEstimator(Decisions, BaseEstimator):
         earlier = self.fits_ if extend and hasattr(self, "fits_") else None
         X, y = self._check_training(X, y, earlier is None, classes)
         weights = checked_weights(sample_weight, len(X))
-        if groups is not None and len(groups) != len(X):
-            raise ValueError(f"groups has {len(groups)} entries for {len(X)} rows.")
+        groups = _group_labels(groups, len(X))
         if earlier is not None:
             given = [fit.model.data for fit in earlier]
             old_y = np.hstack([data.given_y for data in given])
@@ -111,16 +116,34 @@ class SparseEstimator(Decisions, BaseEstimator):
                 raise ValueError(
                     f"y has {y.shape[1]} outputs, but the earlier rows had {old_y.shape[1]}."
                 )
+            if groups is not None or self._groups is not None:
+                batches = (self._groups, old_y), (groups, y)
+                groups = np.concatenate(
+                    [np.full(len(v), "") if g is None else g for g, v in batches]
+                )
             X, y = np.vstack([given[0].given_X, X]), np.vstack([old_y, y])
-            weights = np.concatenate([given[0].given_weights, weights])
+            weights = np.concatenate([self._sample_weight, weights])
         if not weights.any():
             raise ValueError("Every sample weight is zero, which leaves no rows to fit.")
-        weights = weights / min(weights[weights > 0].mean(), 1.0)
-        options = self._options(X)
-        seed = int(_generator(self.random_state).integers(2**63))
+        self._sample_weight, self._groups, options = weights.copy(), groups, self._options(X)
         if earlier is not None and options.is_precomputed:
             raise ValueError("partial_fit cannot add rows to a precomputed kernel.")
+        if not options.is_precomputed:
+            X, weights = self._screened(X, weights)
+        weights = weights / min(weights[weights > 0].mean(), 1.0)
+        if groups is not None:  # a row with no group is one of its own
+            groups = np.where(groups == "", np.arange(len(X)).astype(str), groups)
+        seed = int(_generator(self.random_state).integers(2**63))
         self.fits_ = self._fit_parts(options, X, y, weights, seed, groups, earlier)
+
+    def _screened(self, X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Level columns that vary only by rounding, and leave out rows with a wild cell."""
+        X = without_rounding(X)
+        if not self.calibrate:
+            return X, weights
+        # Rows of weight 0 have no say, but keep their places for the message.
+        counted = X if weights.all() else X[np.where(weights, np.arange(len(X)), weights.argmax())]
+        return X, weights * ~wild_rows(counted, getattr(self, "feature_names_in_", None))
 
     def _check_training(
         self, X: Any, y: Any, reset: bool, classes: Any
@@ -140,18 +163,24 @@ class SparseEstimator(Decisions, BaseEstimator):
     ) -> list[Fit]:
         raise NotImplementedError
 
-    def _kernels(self, X: np.ndarray) -> dict[str, Any]:
+    def _kernels(self, X: np.ndarray, likelihood: Likelihood) -> dict[str, Any]:
         """Return the fields of `Options` that are kernels."""
         return {}
 
+    def _likelihood(self) -> Likelihood:
+        raise NotImplementedError
+
     def _options(self, X: np.ndarray) -> Options:
-        given: dict[str, Any] = {
-            field.name: getattr(self, field.name)
-            for field in fields(Options)
-            if hasattr(self, field.name)
+        def given(kind: Any) -> dict[str, Any]:
+            return {f.name: vars(self)[f.name] for f in fields(kind) if f.name in vars(self)}
+
+        engine, likelihood = ENGINES[self.inference], self._likelihood()
+        parts: dict[str, Any] = {
+            "engine": engine(**given(engine)),
+            "prior": as_prior(self.prior),
+            "likelihood": likelihood,
         }
-        given.update(prior=as_prior(self.prior), **self._kernels(X))
-        return Options(**given)
+        return Options(**given(Options) | parts | self._kernels(X, likelihood))
 
     def _skips_checks(self, X: Any, y: Any, kinds: str) -> bool:
         """Accept plain training arrays of these kinds of y, setting what scikit-learn would."""
@@ -159,15 +188,21 @@ class SparseEstimator(Decisions, BaseEstimator):
         if not (is_vector and _is_plain(X) and len(X) == len(y) > 1 and np.isfinite(y).all()):
             return False
         self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.pop("time_kinds_", None)
         self.n_features_in_ = X.shape[1]
         return True
 
     def _check_X(self, X: Any) -> np.ndarray:
         is_unnamed = "fits_" in vars(self) and "feature_names_in_" not in vars(self)
-        if is_unnamed and _is_plain(X) and X.shape[1] == self.n_features_in_:
+        if (
+            is_unnamed
+            and "time_kinds_" not in vars(self)
+            and _is_plain(X)
+            and X.shape[1] == self.n_features_in_
+        ):
             return X
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, dtype=np.float64)
+        return validated(self, X, reset=False)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "fits_" in vars(self)
@@ -190,30 +225,28 @@ class SparseEstimator(Decisions, BaseEstimator):
 
     def to_pymc(self) -> Any:
         """Return the ``pm.Model`` that was fitted; independent outputs are named submodels."""
-        return to_pymc({name: fit.graph_model for name, fit in self._named_fits().items()})
+        return to_pymc({name: fit.graph_parts for name, fit in self._named_fits().items()})
 
     @property
     def idata_(self) -> Any:
         """The draws of that graph's variables as an ``xarray.DataTree``, built on first use."""
         fits = self._named_fits()
         if "idata" not in self._derived:
-            parts = {
-                name: (fit.graph_model, fit.graph_draws(), fit.statistics)
-                for name, fit in fits.items()
-            }
+            parts = {name: fit.graph_draws() for name, fit in fits.items()}
             self._derived["idata"] = to_datatree(parts)
         return self._derived["idata"]
 
     def predict_draws(self, X: ArrayLike) -> Any:
         """Return draws of the latent function as a DataArray of chain × draw × row.
 
-        Several outputs, or three or more classes, add a last dimension.
+        They hold all the uncertainty of `predict_distribution` but the noise, and a draw is the
+        same function in every call. Several outputs, or three or more classes, add a dimension.
         """
         import xarray as xr
 
         rows = self._check_X(X)
-        options, names = self.fits_[0].options, self._function_names()
-        size = 2.0 * len(rows) * options.chains * options.draws * len(names)
+        engine, names = self.fits_[0].options.engine, self._function_names()
+        size = 2.0 * len(rows) * engine.chains * engine.draws * len(names)
         require_memory(size, f"Draws for {len(rows):,} rows", "Predict fewer rows at a time.")
         parts = [fit.latent_draws(rows) for fit in self.fits_]
         n_draws = min(part.shape[1] for part in parts)
@@ -223,10 +256,36 @@ class SparseEstimator(Decisions, BaseEstimator):
         last = "class" if hasattr(self, "classes_") else "output"
         return xr.DataArray(draws, {last: names}, ("chain", "draw", "row", last), name="f")
 
+    def predict_distribution(self, X: ArrayLike) -> Predictive:
+        """Return the distribution of a new observation at each row.
+
+        It has ``mean``, ``std``, ``interval(prob)``, ``cdf(y)``, ``log_density(y)`` and
+        ``sample(n)``. For classes, ``mean`` holds the probabilities.
+        """
+        raise NotImplementedError
+
+    def surprise(self, X: ArrayLike, y: ArrayLike) -> np.ndarray:
+        """Return −log of the chance of an outcome at least as unlikely as each observed one.
+
+        If the model is right, one row in 20 passes 3 and one in 1,000 passes 6.9. Several
+        outputs get a column each, and a class that the model has never seen gets infinity.
+        """
+        return 0.0 - self.predict_distribution(X).log_tail(y)
+
     def unfamiliarity(self, X: ArrayLike) -> np.ndarray:
         """Return 0 for each row that is like the training rows, rising to 1 far from them all."""
         rows = self._check_X(X)
-        return np.max([fit.familiarity.unfamiliarity(rows) for fit in self.fits_], axis=0)
+        return np.max([fit.unfamiliarity(rows) for fit in self.fits_], axis=0)
+
+
+def _group_labels(groups: Any, n_rows: int) -> np.ndarray | None:
+    """Return groups as text, so that those of several batches compare whatever their type."""
+    if groups is None:
+        return None
+    if len(groups) != n_rows:
+        raise ValueError(f"groups has {len(groups)} entries for {n_rows} rows.")
+    labels = np.asarray(groups).reshape(n_rows, -1)[:, 0].astype(str)
+    return np.strings.add("=", [label.removesuffix(".0") for label in labels.tolist()])
 
 
 def _is_plain(X: Any) -> bool:

@@ -7,15 +7,17 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
 
 from bayeskern.conventions import check_several_classes
 from bayeskern.estimators.attributes import FittedAttributes
 from bayeskern.estimators.base import SparseEstimator, is_type_ii
-from bayeskern.inference.fitted import Fit
-from bayeskern.inference.fitting import fit
-from bayeskern.inference.options import Options
+from bayeskern.inputs import validated
+from bayeskern.likelihoods import Categorical
+from bayeskern.likelihoods.categorical import Classes
 from bayeskern.model.data import TrainingData
+from bayeskern.tuning.fitted import Fit
+from bayeskern.tuning.fitting import fit
+from bayeskern.tuning.options import Options
 
 MOST_CLASSES = 200
 
@@ -28,17 +30,20 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         y: ArrayLike,
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        groups: Any = None,
     ) -> Self:
         """Add rows to those seen so far. The first call names ``classes`` if y lacks some."""
         return self._commit(
-            lambda draft: draft._learn(X, y, sample_weight, extend=True, classes=classes)
+            lambda draft: draft._learn(
+                X, y, sample_weight, groups=groups, extend=True, classes=classes
+            )
         )
 
     def _check_training(
         self, X: Any, y: Any, reset: bool, classes: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         if not (reset and self._skips_checks(X, y, "biu")):
-            X, y = validate_data(self, X, y, reset=reset, dtype=np.float64)
+            X, y = validated(self, X, y, reset=reset)
             check_classification_targets(y)
         if reset:
             self.classes_ = np.unique(y if classes is None else classes)
@@ -80,10 +85,16 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
     def _function_names(self) -> np.ndarray:
         return self.classes_ if len(self.classes_) > 2 else self.classes_[1:]
 
+    def _likelihood(self) -> Categorical:
+        return Categorical(len(self.classes_))
+
+    def predict_distribution(self, X: ArrayLike) -> Classes:
+        return Classes(self.predict_proba(X), self.classes_)
+
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return each class's probability, rows × classes."""
         rows = self._check_X(X)
-        return self.fits_[0].probabilities(rows)
+        return self.fits_[0].mean(rows)
 
     def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the logarithm of `predict_proba`."""

@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import checked_prob, drafting
 from bayeskern.estimators.ard import ARDRegressor
-from bayeskern.estimators.regression import SparseRegressor
 from bayeskern.parameters import (
     ARRAY,
     BOOLEAN,
@@ -176,15 +175,13 @@ class Forecaster(BaseEstimator):
         self, X: np.ndarray, lasting: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """Draw one step of every path from the estimator's own predictive distribution."""
-        estimator, weights, fresh = self.estimator_, np.zeros(len(X)), self._normals(rng)
-        if hasattr(estimator, "predict_variance"):
-            weights = estimator.predict_variance(X).weights
-        if isinstance(estimator, SparseRegressor) and (laws := estimator._laws(X)):
-            (law,) = laws
-            share = np.minimum(weights / (law.variance + 1e-300), 1)
-            return law.draw(np.sqrt(share) * lasting + np.sqrt(1 - share) * fresh, rng)
-        mean, sd = estimator.predict(X, return_std=True)
-        return mean + np.sqrt(weights) * lasting + np.sqrt(np.maximum(sd**2 - weights, 0)) * fresh
+        estimator, fresh = self.estimator_, self._normals(rng)
+        if not hasattr(estimator, "predict_variance"):
+            mean, sd = estimator.predict(X, return_std=True)
+            return mean + sd * fresh
+        distribution, parts = estimator.predict_distribution(X), estimator.predict_variance(X)
+        share = np.minimum((parts.weights + parts.held_out) / distribution.variance, 1)
+        return distribution.draw(np.sqrt(share) * lasting + np.sqrt(1 - share) * fresh, rng)
 
     def _normals(self, rng: np.random.Generator) -> np.ndarray:
         """Normal draws in opposite pairs, which spares the mean most of its Monte Carlo error."""

@@ -7,54 +7,58 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array
 
-from bayeskern.conventions import checked_prob
-from bayeskern.estimators.attributes import FittedAttributes, per_fit
+from bayeskern.estimators.attributes import FittedAttributes, fitted_likelihood, per_fit
 from bayeskern.estimators.base import SparseEstimator, is_type_ii
-from bayeskern.inference.custom.family_fitting import fit_family
-from bayeskern.inference.custom.predictive import (
-    degrees_of_freedom,
-    forecast,
-    noise_scale,
-    predictive_mean,
-)
-from bayeskern.inference.fitted import Fit, VarianceParts
-from bayeskern.inference.fitting import fit
-from bayeskern.inference.options import Options
+from bayeskern.inputs import validated
+from bayeskern.likelihoods import Likelihood, as_likelihood
+from bayeskern.likelihoods.predictive import Outputs, by_row
 from bayeskern.model.data import TrainingData
 from bayeskern.runtime import run_all
+from bayeskern.tuning.fitted import Fit, VarianceParts
+from bayeskern.tuning.fitting import fit
+from bayeskern.tuning.options import Options
 
 
-def normal_interval(mean: np.ndarray, sd: np.ndarray, prob: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return the central interval of normal distributions."""
-    reach = ndtri(0.5 + checked_prob(prob) / 2) * sd
-    return mean - reach, mean + reach
+def _parameter(name: str, attribute: str, fit: Fit) -> Any:
+    likelihood = fitted_likelihood(fit)
+    if not hasattr(likelihood, name):
+        raise AttributeError(f"{attribute} does not exist for likelihood={likelihood.name!r}.")
+    return getattr(likelihood, name)
 
 
 class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, SparseEstimator):
+    likelihood: str | Likelihood
     multi_output: str
+    noise_std: Any
 
-    noise_std_ = per_fit(noise_scale, stack=True)
-    nu_ = per_fit(degrees_of_freedom, stack=True)
+    noise_std_ = per_fit(partial(_parameter, "sigma", "noise_std_"), stack=True)
+    noise_std_.__doc__ = "The noise's sd or, for Student-t noise, its scale."
+    nu_ = per_fit(partial(_parameter, "nu", "nu_"), stack=True)
+    nu_.__doc__ = "The degrees of freedom of Student-t noise."
 
     @available_if(is_type_ii)
     def partial_fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
     ) -> Self:
         """Add rows to those seen so far, and optimise on from the present solution."""
-        return self._commit(lambda draft: draft._learn(X, y, sample_weight, extend=True))
+        return self._commit(
+            lambda draft: draft._learn(X, y, sample_weight, groups=groups, extend=True)
+        )
+
+    def _likelihood(self) -> Likelihood:
+        return as_likelihood(self.likelihood)
 
     def _check_training(
         self, X: Any, y: Any, reset: bool, classes: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         names = getattr(y, "columns", None)
         if not (reset and self._skips_checks(X, y, "f")):
-            checks = {"dtype": np.float64, "multi_output": True, "ensure_min_samples": 1 + reset}
-            X, y = validate_data(self, X, y, reset=reset, **checks)
+            checks = {"multi_output": True, "ensure_min_samples": 1 + reset}
+            X, y = validated(self, X, y, reset=reset, **checks)
             y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         if reset:
             self._y_is_vector = y.ndim == 1
@@ -73,7 +77,7 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
         groups: Any,
         earlier: list[Fit] | None,
     ) -> list[Fit]:
-        n_outputs, noise = y.shape[1], _checked_noise(options.noise_std, y.shape[1])
+        n_outputs, noise = y.shape[1], _checked_noise(self.noise_std, y.shape[1])
         parts = (
             [slice(None)]
             if self.multi_output == "shared"
@@ -81,17 +85,17 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
         )
         if earlier is not None and len(earlier) != len(parts):
             raise ValueError("multi_output changed since the last fit; call fit to start again.")
-        is_parallel = len(parts) > 1 and options.inference == "evidence"
+        # Chains use the cores themselves.
+        engine, is_parallel = options.engine, len(parts) > 1 and options.engine.is_calibrated
+        options = replace(options, engine=replace(engine, n_jobs=1)) if is_parallel else options
         feature_names = getattr(self, "feature_names_in_", None)
         jobs = [
             partial(
-                fit if options.likelihood == "gaussian" else fit_family,
-                replace(
-                    options,
-                    noise_std=None if noise is None else noise[part],
-                    n_jobs=1 if is_parallel else options.n_jobs,
-                ),
-                TrainingData.of(X, y[:, part], weights, center=options.fit_intercept),
+                fit,
+                options
+                if noise is None
+                else replace(options, likelihood=options.likelihood.with_noise(noise[part, None])),
+                TrainingData.of(X, y[:, part], weights),
                 seed + index,
                 cv=self.cv,
                 groups=groups,
@@ -101,53 +105,32 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
             )
             for index, part in enumerate(parts)
         ]
-        return run_all(operator.call, jobs, options.n_jobs if is_parallel else 1)
+        return run_all(operator.call, jobs, engine.n_jobs if is_parallel else 1)
 
     def _function_names(self) -> np.ndarray:
         return self.output_names_
 
-    def _joined(self, parts: Any) -> np.ndarray:
-        values = np.hstack(parts)
-        return values[:, 0] if self._y_is_vector else values
-
-    def _moments(self, X: ArrayLike) -> tuple[np.ndarray, VarianceParts]:
+    def predict_distribution(self, X: ArrayLike) -> Outputs:
         rows = self._check_X(X)
-        means, parts = zip(*(fit.moments(rows) for fit in self.fits_), strict=True)
-        return self._joined(means), VarianceParts(*map(self._joined, zip(*parts, strict=True)))
+        return Outputs([fit.predictive(rows) for fit in self.fits_], self._y_is_vector)
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """Return the predictive mean and, if asked, the sd of a new observation."""
         if return_std:
-            mean, parts = self._moments(X)
-            return mean, np.sqrt(sum(parts))
+            distribution = self.predict_distribution(X)
+            return distribution.mean, distribution.std
         rows = self._check_X(X)
-        return self._joined([predictive_mean(fit, rows) for fit in self.fits_])
+        return by_row([fit.mean(rows) for fit in self.fits_], self._y_is_vector)
 
     def predict_interval(self, X: ArrayLike, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Return the lower and upper ends of the central interval for a new observation."""
-        ends = [law.interval(checked_prob(prob)) for law in self._laws(X)]
-        if ends:
-            lower, upper = (self._joined([end[i][:, None] for end in ends]) for i in (0, 1))
-            return lower, upper
-        mean, sd = self.predict(X, return_std=True)
-        return normal_interval(mean, sd, prob)
-
-    def _laws(self, X: ArrayLike) -> list[Any]:
-        """Return each output's predictive distribution, or none if they are normal."""
-        rows = self._check_X(X)
-        return [forecast(fit, rows)[0] for fit in self.fits_ if fit.model.family != "gaussian"]
-
-    def surprise(self, X: ArrayLike, y: ArrayLike) -> np.ndarray:
-        normal, laws = super().surprise(X, y), self._laws(X)  # which checks y's shape
-        columns = np.asarray(y, dtype=np.float64).reshape(len(normal), -1).T
-        tails = [law.log_tail(own)[:, None] for law, own in zip(laws, columns, strict=False)]
-        return -self._joined(tails) if laws else normal
-
-    surprise.__doc__ = SparseEstimator.surprise.__doc__
+        return self.predict_distribution(X).interval(prob)
 
     def predict_variance(self, X: ArrayLike) -> VarianceParts:
         """Return the variance's parts: ``noise``, ``weights``, ``held_out`` and ``unfamiliar``."""
-        return self._moments(X)[1]
+        rows = self._check_X(X)
+        parts = zip(*(fit.variance_parts(rows) for fit in self.fits_), strict=True)
+        return VarianceParts(*(by_row(part, self._y_is_vector) for part in parts))
 
 
 def _checked_noise(noise_std: Any, n_outputs: int) -> np.ndarray | None:

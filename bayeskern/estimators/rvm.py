@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags
 
-from bayeskern.estimators.attributes import inclusion, one_or_all, per_fit
+from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor
-from bayeskern.inference.fitted import Fit
 from bayeskern.kernels import (
     Kernel,
     Linear,
@@ -18,7 +17,9 @@ from bayeskern.kernels import (
     RationalQuadratic,
     as_kernel,
 )
+from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import Prior
+from bayeskern.tuning.fitted import Fit
 
 
 def _slopes(fit: Fit) -> np.ndarray:
@@ -46,20 +47,19 @@ class _KernelMachine:
     relevance_vectors_ = per_fit(lambda fit: fit.model.data.given_X[fit.posterior.basis.indices])
     relevance_terms_ = per_fit(_relevance_terms)
     dual_coef_ = per_fit(lambda fit: one_or_all(fit.posterior.weights))
-    inclusion_probability_ = per_fit(lambda fit: one_or_all(inclusion(fit)))
+    inclusion_probability_ = per_fit(lambda fit: one_or_all(fit.posterior.inclusion()))
     coef_ = per_fit(_slopes, stack=True)
 
-    def _default_kernel(self) -> Kernel:
-        # It holds the RBF as a limit, and its wide members stay far better conditioned.
-        return RationalQuadratic()
-
-    def _kernels(self, X: np.ndarray) -> dict[str, Any]:
+    def _kernels(self, X: np.ndarray, likelihood: Likelihood) -> dict[str, Any]:
         if self.kernel is not None:
             return {"kernel": self._given_kernel(X)}
-        kernel = self._default_kernel()
+        # It holds the RBF as a limit, and its wide members stay far better conditioned.
+        kernel: Kernel = RationalQuadratic()
+        if self.calibrate and likelihood.allows_trend:
+            kernel += Linear()
         if not self.calibrate or self.union or X.shape[1] == 1:
             return {"kernel": kernel}
-        methods = ["slopes", "scatter"] if len(getattr(self, "classes_", ())) > 2 else ["slopes"]
+        methods = ["slopes", "scatter"] if likelihood.n_functions > 1 else ["slopes"]
         return {"kernel": kernel, "rivals": tuple(Projected(kernel, by=by) for by in methods)}
 
     def _given_kernel(self, X: np.ndarray) -> Kernel:
@@ -90,15 +90,15 @@ class RVR(_KernelMachine, SparseRegressor):
         By default ``RationalQuadratic() + Linear()``, `Projected` if held-out rows prefer that.
         Parameters that it leaves out are learnt. Names such as ``"rbf"``, ``"linear"``,
         ``"poly"`` and ``"precomputed"``, and scikit-learn's and PyMC's kernels, work too.
-    likelihood : {"gaussian", "student_t", "poisson"}
-        Student-t noise withstands outliers, and Poisson is for counts, with a log link. VI fits
-        neither, and ``"mcmc"`` does not fit counts.
+    likelihood : {"gaussian", "student_t", "poisson", "negative_binomial"} or Likelihood
+        Student-t noise withstands outliers. The last two are for counts, with a log link.
     prior : {"ard", "student_t", "horseshoe", "regularized_horseshoe", "lasso", "ridge"} or Prior
     inference : {"evidence", "mcmc", "nuts", "vi"}
         Type-II ML, the collapsed sampler, ``pm.sample``, or variational inference.
     calibrate : bool
-        Whether held-out rows set the sparsity and correct the error bars. ``False`` gives the
-        textbook fit; a width that is left out is still chosen by held-out score.
+        Whether the model has a remainder, and held-out rows set type-II ML's sparsity and correct
+        its error bars. ``False`` gives the textbook fit; a width that is left out is still
+        chosen by held-out score.
     fit_intercept : bool
     noise_std : float or array, optional
         Fixes the noise, for all outputs or for each.
@@ -139,7 +139,7 @@ class RVR(_KernelMachine, SparseRegressor):
         The indices and the values of the training rows that the model keeps.
     dual_coef_, alpha_, covariance_
         Their weights' posterior mean, prior precisions and posterior covariance.
-    intercept_, noise_std_, kernel_, prior_, n_vectors_
+    intercept_, noise_std_, kernel_, prior_, likelihood_, n_vectors_
     nu_ : float
         The degrees of freedom of Student-t noise, whose scale is then ``noise_std_``.
     log_evidence_ : float
@@ -154,13 +154,11 @@ class RVR(_KernelMachine, SparseRegressor):
         The ELBO after each step of VI.
     """
 
-    likelihood: str
-
     def __init__(
         self,
         kernel: Any = None,
         *,
-        likelihood: str = "gaussian",
+        likelihood: str | Likelihood = "gaussian",
         prior: str | Prior = "ard",
         inference: str = "evidence",
         calibrate: bool = True,
@@ -184,11 +182,6 @@ class RVR(_KernelMachine, SparseRegressor):
         progressbar: bool | None = None,
     ) -> None:
         self._store(locals())
-
-    def _default_kernel(self) -> Kernel:
-        kernel = super()._default_kernel()
-        # Under a log link, a trend would grow exponentially beyond the data.
-        return kernel + Linear() if self.calibrate and self.likelihood != "poisson" else kernel
 
 
 class RVC(_KernelMachine, SparseClassifier):

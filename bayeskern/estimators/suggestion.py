@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayeskern.inference.fitted import Fit
-from bayeskern.inference.posterior import by_blocks
+from bayeskern.batching import by_blocks
 from bayeskern.kernels import Kernel, Linear
 from bayeskern.kernels.leaf import column_spread
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.solvers.gaussian_process import LowRank, choose_landmarks
+from bayeskern.tuning.fitted import Fit
 
 # These four bound the time and the memory of a call.
 _MOST_CANDIDATES, _MOST_TRAINING_ROWS, _MOST_FEATURES, _LANDMARK_ROWS = 20_000, 20_000, 300, 2_000
@@ -72,7 +72,8 @@ class _Pool:
         roots = np.sqrt(weights)[:, None]
         process, ridge = LowRank(known * roots), 1 / _LOGIT_VARIANCE
         if not data.n_classes:
-            ridge = _RIDGES[np.argmin(process.profile(data.y.T[rows] * roots).losses(_RIDGES))]
+            targets = (fit.model.likelihood.link(data.y).T - fit.model.location) / fit.model.scale
+            ridge = _RIDGES[np.argmin(process.profile(targets[rows] * roots).losses(_RIDGES))]
         # In these coordinates the weights' covariance starts as the identity.
         self.pool, self.covariance = unknown @ process.root(ridge), np.eye(known.shape[1])
         self.use = (self.pool.T * importance) @ self.pool
@@ -96,7 +97,7 @@ class _Pool:
 
 def _label_variance(fit: Fit, X: np.ndarray) -> np.ndarray:
     """p(1 − p) for two classes, and its like for more."""
-    return np.maximum((1 - np.sum(fit.probabilities(X) ** 2, axis=1)) / 2, 1e-4)
+    return np.maximum((1 - np.sum(fit.mean(X) ** 2, axis=1)) / 2, 1e-4)
 
 
 def _features(fit: Fit, X: np.ndarray) -> np.ndarray:
@@ -105,7 +106,7 @@ def _features(fit: Fit, X: np.ndarray) -> np.ndarray:
     if kernel is None:
         X, kernel = (X - X.mean(axis=0)) / column_spread(X), Linear(1.0)
     elif not (kernel.is_mercer and kernel.is_symmetric):
-        kernel = fit.familiarity.coarse.kernel
+        kernel = fit.cover.kernel
     rows = X[_sample(len(X), _LANDMARK_ROWS)]
     gram = kernel.matrix(rows, rows)
     size = np.mean(np.diagonal(gram)) or 1.0

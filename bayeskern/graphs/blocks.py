@@ -107,6 +107,8 @@ def sparse_weights(
         half_df, rate = constants.slab_df / 2, constants.slab_df * constants.slab_scale**2 / 2
         slab = pm.InverseGamma(f"{name}_slab", half_df, rate, dims=global_dims)
         spread = spread / pt.sqrt(1 + spread**2 / pt.shape_padright(slab))
+    if prior.max_variance:
+        spread = spread / pt.sqrt(1 + spread**2 / prior.max_variance)
     if constants.exclusion:
         share = pt.shape_padright(
             pm.Beta(f"{name}_share", 1, constants.exclusion, dims=global_dims)

@@ -29,8 +29,7 @@ from bayeskern.graphs.linear import (
 )
 from bayeskern.graphs.structure import Block, Predictor, family_of, find_predictor, quoted
 from bayeskern.kernels.base import Tensor
-
-type Point = dict[str, np.ndarray]
+from bayeskern.model.latent import Point
 
 
 class PointFunction:
@@ -72,7 +71,7 @@ class PointFunction:
         return result
 
 
-class Terms(NamedTuple):
+class Parts(NamedTuple):
     """All of a predictor but its bases. F normal coefficients come beside P sparse weights."""
 
     offset: np.ndarray  # K × N: the predictor with no weights, and coefficients at their means
@@ -84,6 +83,12 @@ class Terms(NamedTuple):
     counts: np.ndarray = np.zeros(0)  # N
     sigma: np.ndarray = np.zeros(0)  # K × N
     nu: np.ndarray = np.zeros(0)
+
+    @property
+    def reaches_data(self) -> np.ndarray:
+        """Whether each coefficient does. The others keep their prior."""
+        counted = self.fixed[:, self.counts > 0] if len(self.counts) else self.fixed
+        return counted.any(axis=1) & self.sds.all(axis=0)
 
 
 def is_proportional(values: np.ndarray, units: np.ndarray) -> bool:
@@ -144,7 +149,8 @@ class NumericPredictor:
             )
         is_softmax = self.family == "softmax"
         expected = self.shape[:1] if is_softmax and self.lead else self.shape
-        if observed_shape != [expected] or (is_softmax and self.n_functions < 3):
+        n_usual = {"softmax": max(n_functions, 3), "logistic": 1}.get(self.family, n_functions)
+        if observed_shape != [expected] or n_functions != n_usual:
             self.family, known = "", []
         self.n_rows = math.prod(self.shape) // n_functions
 
@@ -173,7 +179,7 @@ class NumericPredictor:
             ),
         ]
         self._bases = PointFunction(model, self._of_values([bases]))
-        self._terms = PointFunction(model, self._of_values([*terms, *known]))
+        self._parts = PointFunction(model, self._of_values([*terms, *known]))
         self.noise = unwrapped(known[2]) if self.family == "normal" else None
 
     def by_function(self, values: np.ndarray) -> np.ndarray:
@@ -181,6 +187,15 @@ class NumericPredictor:
         if values.shape != self.shape:
             values = np.broadcast_to(values, self.shape)
         return np.ascontiguousarray(values.reshape(-1, self.n_functions).T, dtype=float)
+
+    def split_coefficients(self, coefficients: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the normal variables by name, given ... × K × F values."""
+        shapes = {rv.name: self.shapes[rv.name] for rv in self.predictor.normals}
+        edges = np.cumsum(
+            [math.prod(shape) // self.n_functions for shape in shapes.values()], dtype=int
+        )
+        parts = zip(shapes.items(), np.split(coefficients, edges, axis=-1), strict=False)
+        return {name: v.reshape((*v.shape[:-2], *shape)) for (name, shape), v in parts}
 
     @property
     def basis_inputs(self) -> list[str]:
@@ -190,7 +205,7 @@ class NumericPredictor:
     @property
     def inputs(self) -> list[str]:
         """The value variables that the bases or the terms depend on."""
-        return list(dict.fromkeys(self._bases.names + self._terms.names))
+        return list(dict.fromkeys(self._bases.names + self._parts.names))
 
     @cached_property
     def _kernel_notes(self) -> list[KernelNote]:
@@ -217,25 +232,27 @@ class NumericPredictor:
 
     def forget(self) -> None:
         """Drop remembered results: they are large, and ``pm.Data`` may change."""
-        self._bases.recent, self._terms.recent = {}, {}
+        self._bases.recent, self._parts.recent = {}, {}
 
-    def bases(self, point: Point) -> np.ndarray:
-        """Return the sparse weights' bases, P × N."""
-        return self._bases(point, lambda outputs: np.ascontiguousarray(outputs[0]))
+    def bases(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
+        """Return the sparse weights' bases, P × N, and the root mean square of each."""
+        return self._bases(
+            point, lambda found: (np.ascontiguousarray(found[0]), np.mean(found[0] ** 2, 1) ** 0.5)
+        )
 
-    def terms(self, point: Point) -> Terms:
-        return self._terms(point, self._arranged)
+    def parts(self, point: Point) -> Parts:
+        return self._parts(point, self._arranged)
 
-    def _arranged(self, outputs: list[np.ndarray]) -> Terms:
+    def _arranged(self, outputs: list[np.ndarray]) -> Parts:
         offset, scales, fixed, means, sds = (np.asarray(v, dtype=float) for v in outputs[:5])
-        terms = Terms(self.by_function(offset), scales, fixed, means, sds)
+        terms = Parts(self.by_function(offset), scales, fixed, means, sds)
         if not self.family:
             return terms
         observed, counts, *others = outputs[5:]
         if self.family == "softmax":
             return terms._replace(observed=observed[None], counts=counts * np.ones(self.n_rows))
         observed, counts, *others = map(self.by_function, (observed, counts, *others))
-        return Terms(*terms[:5], observed, counts[0], *others)
+        return Parts(*terms[:5], observed, counts[0], *others)
 
     def _flaw(self) -> str:
         """Check at a random point that several functions fit the solvers' layout."""
@@ -244,22 +261,21 @@ class NumericPredictor:
             name: value + rng.normal(0, 0.3, value.shape) if value.dtype.kind == "f" else value
             for name, value in self.start.items()
         }
-        terms, leaves = self.terms(point), [*self.predictor.normals, *leaves]
+        terms, leaves = self.parts(point), [*self.predictor.normals, *leaves]
         drawn = {leaf: rng.standard_normal(self.shapes[leaf.name]) for leaf in leaves}
         parts = linear_parts([self.predictor.latent], {k: pt.constant(v) for k, v in drawn.items()})
         graph = self._of_values([parts[self.predictor.latent]])
         actual = PointFunction(self.model, graph, mode="FAST_COMPILE")(point)[0].T
         weights = np.hstack([values.reshape(self.n_functions, -1) for values in drawn.values()])
-        expected = weights @ np.vstack([terms.fixed, self.bases(point)])
+        expected = weights @ np.vstack([terms.fixed, self.bases(point)[0]])
         if not np.allclose(actual, expected, rtol=0, atol=1e-8 * np.abs(actual).max()):
             return f"Each row of {self.label} must feed its own function, on the same bases."
         if not self.shared:
             return ""
         if self.family != "normal":
             return f"With shared=True, {self.label} must be the mean of a normal variable."
-        spreads = np.hstack([terms.scales, terms.sds, terms.sigma])
-        is_level = len(terms.fixed) <= 1 and np.all(terms.fixed == terms.fixed[:, :1])
-        if not (is_level and is_proportional(spreads, terms.sigma[:, 0])):
+        spreads = np.hstack([terms.scales, terms.sds[:, terms.reaches_data], terms.sigma])
+        if not is_proportional(spreads, terms.sigma[:, 0]):
             return (
                 f"With shared=True, the scale of {self.label} must be proportional to each "
                 "output's noise: pass scale=sigma[:, None]."
@@ -268,7 +284,7 @@ class NumericPredictor:
 
     @cached_property
     def derivatives(self) -> PointFunction:
-        """The log likelihood, its slope and its curvature, as a function of the predictor."""
+        """The log likelihood, its gradient and its curvature, as a function of the predictor."""
         model, latent = self.model, self.predictor.latent
         eta = latent.type("eta")
         densities = []
@@ -280,14 +296,14 @@ class NumericPredictor:
             densities.append(density.sum())
         total = rewrite_pregrad(sum(densities))
         try:
-            slope = pt.grad(total, eta, disconnected_inputs="ignore")
-            curvature = -pt.grad(slope.sum(), eta, disconnected_inputs="ignore")
+            gradient = pt.grad(total, eta, disconnected_inputs="ignore")
+            curvature = -pt.grad(gradient.sum(), eta, disconnected_inputs="ignore")
         except (NullTypeGradError, NotImplementedError) as error:
             raise UnsupportedGraphError(
                 f"PyTensor cannot differentiate {quoted(self.predictor.terms)} twice by the "
                 f"predictor of {self.label}."
             ) from error
-        return PointFunction(model, [total, slope, curvature], [eta])
+        return PointFunction(model, [total, gradient, curvature], [eta])
 
 
 def _normal_params(rv: Tensor) -> Sequence[Tensor]:

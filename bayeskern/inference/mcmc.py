@@ -2,21 +2,29 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from bayeskern.conventions import warn
-from bayeskern.graphs.model import SparseModel
-from bayeskern.inference.diagnostics import LEAST_ESS, SamplingWarning, convergence, has_converged
-from bayeskern.inference.options import Options
-from bayeskern.inference.posterior import Posterior
+from bayeskern.inference.chain import Chain
+from bayeskern.inference.diagnostics import (
+    LEAST_ESS,
+    SamplingWarning,
+    convergence,
+    has_converged,
+    warn_unless_converged,
+)
+from bayeskern.inference.engine import Engine
+from bayeskern.inference.evidence import Optimum
+from bayeskern.inference.posterior import SampledPosterior
 from bayeskern.inference.progress import Progress
-from bayeskern.inference.variables import Variables, graph_variables
+from bayeskern.inference.state import Draw
+from bayeskern.inference.target import Target
+from bayeskern.inference.variables import graph_variables
+from bayeskern.model.sparse import WIDTH, SparseModel
 from bayeskern.runtime import leaves_process, require_memory, run_all
-from bayeskern.solvers.chain import Chain, Draw
-from bayeskern.solvers.evidence import Solution
-from bayeskern.solvers.likelihoods import log_softmax
 
 DEFAULT_TUNE = 200
 MOST_THINNING = 16
@@ -27,36 +35,34 @@ _SECONDS_PER_REMOTE_BATCH = 10.0  # each one carries the chains there and back
 _LEAST_DRAWS_TO_KEEP = 10
 
 
-def _predictions(model: SparseModel, variables: Variables, rows: np.ndarray) -> np.ndarray:
-    """Draws of the functions at some distinct rows, or of their own class's probability."""
-    values = Posterior.from_variables(model, variables).latent_draws(model.data.X[rows])
-    if model.data.n_classes:
-        return np.exp(log_softmax(values)[:, :, model.data.y[0, rows], np.arange(len(rows))])
-    return values
+def _predictions(posterior: SampledPosterior, rows: np.ndarray) -> np.ndarray:
+    """Draws of the functions at some distinct rows or, if those can run away, of their fit."""
+    data, likelihood = posterior.model.data, posterior.likelihood
+    values = posterior.latent_draws(data.X[rows], posterior.averaged)
+    if likelihood.is_separable:
+        values = np.exp(likelihood.log_density(data.y[:, rows], values))
+    return values.reshape(*posterior.shape, -1)
 
 
-def watched_rows(model: SparseModel, variables: Variables) -> np.ndarray:
-    """Return rows spread over the data or, for classes, those whose probability is least sure."""
-    count = _MONITORED_ROWS * (10 if model.data.n_classes else 1)
-    rows = np.unique(((np.arange(count) + 0.5) / count * len(model.data.X)).astype(int))
-    if not model.data.n_classes:
+def watched_rows(posterior: SampledPosterior) -> np.ndarray:
+    """Return rows spread over the data or, where most are certain, the least certain."""
+    is_separable = posterior.likelihood.is_separable
+    count = _MONITORED_ROWS * (10 if is_separable else 1)
+    rows = np.unique(((np.arange(count) + 0.5) / count * len(posterior.model.data.X)).astype(int))
+    if not is_separable:
         return rows
-    spread = _predictions(model, variables, rows).std(axis=(0, 1))
-    return rows[np.argsort(-spread)[:_MONITORED_ROWS]]
+    return rows[np.argsort(-_predictions(posterior, rows).std(axis=(0, 1)))[:_MONITORED_ROWS]]
 
 
-def monitored(
-    model: SparseModel, variables: Variables, rows: np.ndarray | None = None
-) -> np.ndarray:
-    """Return the noise and the predictions at the watched rows: chain × draw × value.
+def monitored(posterior: SampledPosterior, rows: np.ndarray | None = None) -> np.ndarray:
+    """Return the hyperparameters and the predictions at the watched rows: chain × draw × value.
 
     Single weights are not watched: near-duplicate bases trade theirs without changing the fit.
     """
-    values = _predictions(
-        model, variables, watched_rows(model, variables) if rows is None else rows
-    )
-    parts = [values, *(variables[name] for name in ("sigma", "width_factor") if name in variables)]
-    return np.concatenate([part.reshape(*values.shape[:2], -1) for part in parts], axis=-1)
+    names = [*posterior.model.parameter_priors, *[WIDTH] * bool(posterior.model.width_sd)]
+    parts = [posterior.variables[name].reshape(*posterior.shape, -1) for name in names]
+    rows = watched_rows(posterior) if rows is None else rows
+    return np.concatenate([_predictions(posterior, rows), *parts], axis=-1)
 
 
 def _warm_up(done: int, count: int, chain: Chain) -> tuple[Chain, None]:
@@ -104,51 +110,62 @@ class _Run:
         return self.batches[0]
 
 
-def sample_collapsed(
-    model: SparseModel, pilot: Solution | None, options: Options, rng: np.random.Generator
-) -> tuple[Variables, dict[str, float]]:
-    """Return draws of the graph's variables, and their diagnostics.
+@dataclass(frozen=True, kw_only=True)
+class Collapsed(Engine):
+    """The collapsed sampler.
 
     Unless ``thin`` is given, a run whose chains disagree is doubled in length, and every second
     draw dropped, until they agree. Ctrl-C keeps the draws made so far.
     """
-    if model.width_sd and model.data.n_classes > 2:
-        raise ValueError("With three or more classes, width_prior needs inference='nuts'.")
-    n_functions = max(model.data.n_classes, len(model.data.scale))
-    require_memory(
-        len(model.home_rows)
-        * (9.0 * options.chains * options.draws * n_functions + 3 * len(model.data.X)),
-        f"Sampling {len(model.home_rows):,} bases",
-        "Lower draws or max_centres.",
-    )
-    target = model.target()
-    chains = [Chain(target, stream) for stream in rng.spawn(options.chains)]
-    for chain in chains if pilot is not None else ():
-        chain.start_near(pilot)  # type: ignore[arg-type]
-    tune, thin = DEFAULT_TUNE if options.tune is None else options.tune, options.thin or 1
-    may_extend = options.thin is None and options.chains * options.draws >= 2 * LEAST_ESS
 
-    def finish() -> tuple[Variables, dict[str, float]]:
-        variables = graph_variables(model, run.draws(), rng)
-        return variables, {**convergence(monitored(model, variables)), "thin": thin}
+    name = "mcmc"
+    is_exact = True
 
-    with Progress("Sampling", tune + options.draws * thin, options.progressbar) as progress:
-        run = _Run(chains, -1 if options.n_jobs is None else options.n_jobs, progress)
-        try:
-            run.advance(_warm_up, tune)
-            run.advance(partial(_sample, thin), options.draws, thin)
-            result = finish()
-            while may_extend and thin < MOST_THINNING and not has_converged(result[1]):
-                thin, n_new = 2 * thin, options.draws - options.draws // 2
-                run.batches = [Draw(*(field[:, 1::2] for field in run.draws()))]
-                progress.total += n_new * thin
-                run.advance(partial(_sample, thin), n_new, thin)
+    tune: int | None = None
+    thin: int | None = None
+
+    def run(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> SampledPosterior:
+        posterior = self.sample(*self.prepared(model, start), rng)
+        advice = "Raise draws, or thin (the sweeps for each draw)."
+        warn_unless_converged(posterior.diagnostics, advice)
+        return posterior
+
+    def sample(
+        self, model: SparseModel, start: Optimum, rng: np.random.Generator
+    ) -> SampledPosterior:
+        """Sample a model on all its bases, without a warning if the chains disagree."""
+        size = 9.0 * self.chains * self.draws * model.n_functions + 3 * len(model.data.X)
+        way_out = "Lower draws or max_centres."
+        require_memory(model.n_bases * size, f"Sampling {model.n_bases:,} bases", way_out)
+        target = Target(replace(model), model.start() | start.point)
+        chains = [Chain(target, stream) for stream in rng.spawn(self.chains)]
+        for chain in chains:
+            chain.start_near(start)
+        tune, thin = DEFAULT_TUNE if self.tune is None else self.tune, self.thin or 1
+        may_extend = self.thin is None and self.chains * self.draws >= 2 * LEAST_ESS
+
+        def finish() -> SampledPosterior:
+            result = SampledPosterior(model, start, graph_variables(model, run.draws(), rng))
+            result.diagnostics.update(convergence(monitored(result)), thin=thin)
+            return result
+
+        with Progress("Sampling", tune + self.draws * thin, self.progressbar) as progress:
+            run = _Run(chains, -1 if self.n_jobs is None else self.n_jobs, progress)
+            try:
+                run.advance(_warm_up, tune)
+                run.advance(partial(_sample, thin), self.draws, thin)
                 result = finish()
-        except KeyboardInterrupt:
-            n_kept = sum(batch.noise.shape[1] for batch in run.batches)
-            if n_kept < _LEAST_DRAWS_TO_KEEP:
-                raise
-            message = f"Sampling was interrupted; keeping {n_kept} draws from each chain."
-            warn(message, SamplingWarning)
-            result = finish()
-    return result
+                while may_extend and thin < MOST_THINNING and not has_converged(result.diagnostics):
+                    thin, n_new = 2 * thin, self.draws - self.draws // 2
+                    run.batches = [Draw(*(field[:, 1::2] for field in run.draws()))]
+                    progress.total += n_new * thin
+                    run.advance(partial(_sample, thin), n_new, thin)
+                    result = finish()
+            except KeyboardInterrupt:
+                n_kept = sum(batch.noise.shape[1] for batch in run.batches)
+                if n_kept < _LEAST_DRAWS_TO_KEEP:
+                    raise
+                message = f"Sampling was interrupted; keeping {n_kept} draws from each chain."
+                warn(message, SamplingWarning)
+                result = finish()
+        return result

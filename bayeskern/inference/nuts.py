@@ -1,15 +1,20 @@
 """NUTS on a PyMC graph, through ``pm.sample``."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from joblib import effective_n_jobs
 
-from bayeskern.graphs.model import SparseModel, to_pymc
-from bayeskern.inference.diagnostics import convergence
+from bayeskern.graphs.declaration import to_pymc
+from bayeskern.inference.diagnostics import convergence, warn_unless_converged
+from bayeskern.inference.engine import Engine
+from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.mcmc import monitored
-from bayeskern.inference.options import Options
+from bayeskern.inference.posterior import SampledPosterior
 from bayeskern.inference.progress import is_watched
 from bayeskern.inference.variables import Variables
+from bayeskern.model.sparse import SparseModel
 
 DEFAULT_TUNE = 600
 
@@ -35,26 +40,35 @@ def arrays_of(group: Any, graph: Any = None) -> Variables:
     return {name: group[name].values for name in names}
 
 
-def sample_nuts(
-    model: SparseModel, options: Options, rng: np.random.Generator
-) -> tuple[Variables, Variables, dict[str, float]]:
-    """Return draws of the graph's variables, the sampler's statistics, and diagnostics."""
-    from joblib import effective_n_jobs
+@dataclass(frozen=True, kw_only=True)
+class NUTS(Engine):
+    """``pm.sample`` on the graph without its remainder, which the data leave at its prior."""
 
-    graph = to_pymc({"": model})
-    tree = run_nuts(
-        graph,
-        rng,
-        draws=options.draws,
-        tune=DEFAULT_TUNE if options.tune is None else options.tune,
-        chains=options.chains,
-        cores=effective_n_jobs(-1 if options.n_jobs is None else options.n_jobs),
-        progressbar=is_watched() if options.progressbar is None else options.progressbar,
-    )
-    variables, statistics = arrays_of(tree.posterior, graph), arrays_of(tree.sample_stats)
-    divergences = float(statistics["diverging"].sum())
-    return (
-        variables,
-        statistics,
-        {**convergence(monitored(model, variables)), "divergences": divergences},
-    )
+    name = "nuts"
+    is_exact = True
+    crosses_atom = False
+
+    tune: int | None = None
+
+    def run(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> SampledPosterior:
+        model, start = self.prepared(model, start)
+        graph = to_pymc({"": (model, None)})
+        tree = run_nuts(
+            graph,
+            rng,
+            draws=self.draws,
+            tune=DEFAULT_TUNE if self.tune is None else self.tune,
+            chains=self.chains,
+            cores=effective_n_jobs(-1 if self.n_jobs is None else self.n_jobs),
+            progressbar=is_watched() if self.progressbar is None else self.progressbar,
+        )
+        statistics = arrays_of(tree.sample_stats)
+        posterior = SampledPosterior(
+            model, start, arrays_of(tree.posterior, graph), statistics=statistics
+        )
+        divergences = float(statistics["diverging"].sum())
+        posterior.diagnostics.update(convergence(monitored(posterior)), divergences=divergences)
+        warn_unless_converged(
+            posterior.diagnostics, "Use inference='mcmc', or raise tune and draws."
+        )
+        return posterior

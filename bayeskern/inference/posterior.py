@@ -1,86 +1,90 @@
-"""The weights' posterior in the user's units, and the predictions that follow from it."""
+"""The posterior of the estimators' model, in the user's units: what every engine returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import expit, ndtri
 
-from bayeskern.graphs.model import SparseModel
+from bayeskern.batching import by_blocks
+from bayeskern.inference.evidence import Optimum
+from bayeskern.inference.variables import Variables, restricted, variables_at_optimum
+from bayeskern.likelihoods import Likelihood
+from bayeskern.likelihoods.latent import Latent
 from bayeskern.model.basis import Basis
-from bayeskern.solvers.evidence import Solution
-from bayeskern.solvers.likelihoods import log_softmax
+from bayeskern.model.priors import ARD
+from bayeskern.model.sparse import WIDTH, SparseModel
 
-_BLOCK_ENTRIES = 2**18
-_CLASS_DRAWS = 256
-# Σ shareᵢ Φ(slopeᵢ x) is within 1e-5 of the logistic function, and averages in closed form.
-_PROBIT_SHARES = np.array([0.109752, 0.460519, 0.369847, 0.059882])
-_PROBIT_SLOPES = np.array([1.019102, 0.695803, 0.473533, 0.320484])
-
-
-def by_blocks(
-    function: Callable[[np.ndarray], np.ndarray], X: np.ndarray, width: int
-) -> np.ndarray:
-    """Apply a function to blocks of rows, each of which costs ``width`` numbers of memory."""
-    step = max(_BLOCK_ENTRIES // max(width, 1), 32)
-    if len(X) <= step:
-        return function(X)
-    return np.concatenate([function(X[start : start + step]) for start in range(0, len(X), step)])
+_NORMAL_DRAWS = 256  # for averages that have no closed form
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """K functions, level + Σⱼ wⱼ (φⱼ(x) − offsetⱼ), with the level as coefficient 0.
+    """K functions, level + Σⱼ wⱼ (φⱼ(x) − offsetⱼ), over the M bases that any of them uses.
 
-    It is Gaussian, with coefficients mean + root · ε, or else held as draws.
+    The level is coefficient 0. For the sampling engines, ``optimum`` is where they started.
     """
 
-    basis: Basis
-    offsets: np.ndarray
-    mean: np.ndarray  # K × (1 + M)
-    noise: np.ndarray  # K variances; empty for classes
-    root: np.ndarray | None = None  # K × (1 + M) × R. Classes share ε; outputs do not
-    draws: np.ndarray | None = None  # chain × draw × K × (1 + M)
-    width_factors: np.ndarray | None = None  # chain × draw, where the widths were sampled
+    model: SparseModel
+    optimum: Optimum
+    statistics: Variables = field(default_factory=dict, kw_only=True)
+    diagnostics: dict[str, float] = field(default_factory=dict, kw_only=True)
+    elbo: np.ndarray | None = field(default=None, kw_only=True)
 
-    @classmethod
-    def at_optimum(cls, model: SparseModel, solution: Solution) -> Self:
-        """Return the Gaussian posterior of a type-II solution."""
-        data, mode = model.data, solution.mode
-        bases, firsts, places = kept_bases(model, solution)
-        n_latent = 1 if data.n_classes <= 2 else data.n_classes
-        n_fixed = n_latent * model.fit_intercept
-        latents = np.concatenate([np.arange(n_fixed), solution.latents])
-        places = np.concatenate([np.zeros(n_fixed, dtype=int), 1 + places])
-        units = np.concatenate([np.ones(n_fixed), 1 / solution.scales])
-        placed = np.zeros((len(mode.means), n_latent, 1 + len(bases)))
-        placed[:, latents, places] = mode.means * units * data.scale[:, None]
-        mean = placed.reshape(-1, 1 + len(bases))
-        mean[:, 0] += data.location
-        root = np.zeros((n_latent, 1 + len(bases), len(units)))
-        root[latents, places] = mode.root() * units[:, None]
-        noise = mode.noise * data.scale**2
-        root = root * np.sqrt(noise)[:, None, None]
-        noise = noise[:0] if data.n_classes else noise
-        return cls(model.basis.take(bases), solution.means[firsts], mean, noise, root)
+    is_normal = True
 
-    @classmethod
-    def from_variables(cls, model: SparseModel, variables: dict[str, np.ndarray]) -> Self:
-        """Return the posterior of draws of the graph's variables."""
-        shape = (*variables["w"].shape[:2], -1)
-        w = variables["w"].reshape(*shape, len(model.home_rows))
-        used = np.flatnonzero(w.any(axis=(0, 1, 2)))
-        model, w = model.take(used), w[..., used]
-        offsets = model.standardized().means
-        level = variables["intercept"].reshape(shape) + w @ (offsets + model.basis.origin)
-        draws = np.concatenate([level[..., None], w], axis=-1)
-        noise = np.zeros(0)
-        if not model.data.n_classes:
-            noise = np.mean(variables["sigma"].reshape(shape) ** 2, axis=(0, 1))
-        mean = draws.mean(axis=(0, 1))
-        return cls(model.basis, offsets, mean, noise, None, draws, variables.get("width_factor"))
+    @property
+    def log_evidence(self) -> float:
+        """Only type-II ML has a maximised one."""
+        return self.optimum.log_evidence if self.is_normal else np.nan
+
+    @property
+    def basis(self) -> Basis:
+        raise NotImplementedError
+
+    @property
+    def offsets(self) -> np.ndarray:
+        raise NotImplementedError
+
+    @property
+    def mean(self) -> np.ndarray:
+        """K × (1 + M)."""
+        raise NotImplementedError
+
+    @property
+    def spread(self) -> np.ndarray:
+        """For each function, a matrix S with SSᵀ the covariance of its coefficients."""
+        raise NotImplementedError
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """With its parameters' values, or their draws."""
+        raise NotImplementedError
+
+    @property
+    def averaged(self) -> np.ndarray:
+        """The draws of the coefficients that predictions average over: S × K × (1 + M)."""
+        raise NotImplementedError
+
+    def coefficient_draws(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+        """Return the stored draws or, if there are none, chain × draw new ones."""
+        raise NotImplementedError
+
+    def precisions(self) -> np.ndarray:
+        """Return each weight's prior precision, or what stands for it: K × M."""
+        raise NotImplementedError
+
+    def graph_model(self, max_centres: int | None) -> SparseModel:
+        """Return the model on the bases that its PyMC graph holds."""
+        raise NotImplementedError
+
+    def graph_draws(
+        self, max_centres: int | None, likelihood: Likelihood, shape: tuple[int, int], seed: int
+    ) -> Variables:
+        """Return draws of that graph's variables, given the likelihood that predictions use."""
+        raise NotImplementedError
 
     @property
     def weights(self) -> np.ndarray:
@@ -90,17 +94,33 @@ class Posterior:
     def intercept(self) -> np.ndarray:
         return self.mean[:, 0] - self.weights @ (self.offsets + self.basis.origin)
 
-    @cached_property
-    def spread(self) -> np.ndarray:
-        """For each function, a matrix S with SSᵀ the covariance of its coefficients."""
-        if self.root is not None:
-            return self.root
-        assert self.draws is not None
-        flat = self.draws.reshape(-1, *self.mean.shape)
-        deviations = (flat - self.mean).transpose(1, 0, 2) / np.sqrt(max(len(flat) - 1, 1))
-        if len(flat) > self.mean.shape[1]:
-            deviations = np.linalg.qr(deviations, mode="r")
-        return deviations.transpose(0, 2, 1)
+    @property
+    def weight_variances(self) -> np.ndarray:
+        return np.sum(self.spread[:, 1:] ** 2, axis=-1)
+
+    def weight_interval(self, prob: float) -> tuple[np.ndarray, np.ndarray]:
+        reach = ndtri(0.5 + prob / 2) * np.sqrt(self.weight_variances)
+        return self.weights - reach, self.weights + reach
+
+    def inclusion(self) -> np.ndarray:
+        """Return the probability that each basis is needed, K × M.
+
+        It is exact where the atom was sampled. Otherwise it follows from the weight's z-score by
+        Schwarz's approximation, a Bayes factor of exp(z²/2)/√N, and the atom's default prior odds.
+        """
+        variances = self.weight_variances
+        scores = self.weights**2 / np.where(variances > 0, variances, 1.0)
+        log_odds = (scores - np.log(self.model.data.weights.sum())) / 2
+        log_odds -= np.log(ARD().constants(self.model.n_bases).exclusion)
+        return expit(log_odds) * (variances > 0)
+
+    def relevant(self) -> np.ndarray:
+        """Return the places of the bases that count as kept."""
+        return np.arange(len(self.offsets))
+
+    @property
+    def n_vectors(self) -> float:
+        return len(self.offsets)
 
     def features(self, X: np.ndarray) -> np.ndarray:
         """Return what the coefficients multiply: rows × (1 + M)."""
@@ -109,78 +129,253 @@ class Posterior:
         return result
 
     def latent_mean(self, X: np.ndarray) -> np.ndarray:
-        """Return the functions' means, rows × K."""
-        if self.width_factors is not None:
-            return self.latent_moments(X)[0]
-        weights = self.weights.T
-        level = self.mean[:, 0] - self.offsets @ weights
-        return by_blocks(lambda rows: self.basis.values(rows) @ weights + level, X, len(weights))
-
-    def latent_moments(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the functions' means and variances, each rows × K."""
-
-        def moments(rows: np.ndarray) -> np.ndarray:
-            if self.width_factors is not None:
-                draws = self.latent_draws(rows)
-                return np.stack([draws.mean(axis=(0, 1)).T, draws.var(axis=(0, 1)).T], axis=1)
-            features = self.features(rows)
-            variance = np.sum((features @ self.spread) ** 2, axis=-1).T
-            return np.stack([features @ self.mean.T, variance], axis=1)
-
-        both = by_blocks(moments, X, self.mean.size)
-        return both[:, 0], both[:, 1]
-
-    def coefficient_draws(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
-        """Return the stored draws or, from a Gaussian posterior, chain × draw new ones."""
-        if self.draws is not None:
-            return self.draws
-        n_streams = max(len(self.noise), 1)
-        normals = rng.standard_normal((n_streams, self.spread.shape[-1], np.prod(shape)))
-        return (self.mean + (self.spread @ normals).transpose(2, 0, 1)).reshape(
-            *shape, *self.mean.shape
+        """Return the functions' means, K × rows."""
+        weights, basis = self.weights, self.basis
+        level = self.mean[:, :1] - (weights @ self.offsets)[:, None]
+        return by_blocks(
+            lambda rows: weights @ basis.values(rows).T + level, X, weights.shape[1], 1
         )
 
-    def latent_draws(self, X: np.ndarray, coefficients: np.ndarray | None = None) -> np.ndarray:
-        """Return the functions for each draw of the coefficients, ... × K × rows."""
-        draws = self.draws if coefficients is None else coefficients
-        assert draws is not None
-        if self.width_factors is None:
-            return np.tensordot(draws, self.features(X), axes=(-1, 1))
+    def _moments(self, X: np.ndarray) -> np.ndarray:
+        features = self.features(X)
+        return np.array([self.mean @ features.T, np.sum((features @ self.spread) ** 2, axis=-1)])
+
+    def latent_moments(self, X: np.ndarray) -> np.ndarray:
+        """Return the functions' means and their variances, each K × rows."""
+        return by_blocks(self._moments, X, self.mean.size, axis=-1)
+
+    def latent_draws(self, X: np.ndarray, coefficients: np.ndarray, step: int = 1) -> np.ndarray:
+        """Return the functions for every ``step``-th draw of the coefficients, ... × K × rows."""
+        return np.tensordot(coefficients[::step], self.features(X), axes=(-1, 1))
+
+
+@dataclass(frozen=True)
+class NormalPosterior(Posterior):
+    """The weights' posterior at a type-II optimum."""
+
+    @cached_property
+    def _kept(self) -> tuple[np.ndarray, Optimum]:
+        """A weight of each distinct basis, in the user's order, and the optimum over those."""
+        optimum = self.optimum
+        keys = self.model.basis.indices[optimum.bases] * self.model.n_bases + optimum.bases
+        _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+        return firsts, optimum._replace(bases=places)
+
+    def _placed(self, values: np.ndarray) -> np.ndarray:
+        """From the optimum's standardised weights to ... × K × (1 + M) coefficients."""
+        firsts, optimum = self._kept
+        n_fixed = values.shape[-1] - len(optimum.scales)
+        values = values / np.concatenate([np.ones(n_fixed), optimum.scales])
+        placed = optimum.placed(values, self.model.n_functions, len(firsts))
+        return placed if n_fixed else np.insert(placed, 0, 0.0, axis=-1)
+
+    @cached_property
+    def basis(self) -> Basis:
+        return self.model.basis.take(self.optimum.bases[self._kept[0]])
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return self.optimum.means[self._kept[0]]
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        mean = self._placed(self.optimum.weights)
+        mean[:, 0] += self.model.location
+        return mean
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        roots = self.optimum.root.T[:, None] * np.sqrt(self.optimum.noise)[:, None]
+        return np.ascontiguousarray(np.moveaxis(self._placed(roots), 0, -1))
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return self.model.likelihood_at(self.optimum.point, self.optimum.noise)
+
+    def coefficient_draws(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+        # Classes share their normal variables; outputs do not.
+        normals = rng.standard_normal(
+            (len(self.optimum.noise), self.spread.shape[-1], np.prod(shape))
+        )
+        draws = self.mean + (self.spread @ normals).transpose(2, 0, 1)
+        return draws.reshape(*shape, *self.mean.shape)
+
+    @cached_property
+    def averaged(self) -> np.ndarray:
+        half = self.coefficient_draws((1, _NORMAL_DRAWS // 2), np.random.default_rng(0))[0]
+        return np.concatenate([half, 2 * self.mean - half])
+
+    def precisions(self) -> np.ndarray:
+        firsts, optimum = self._kept
+        result = np.full((self.model.likelihood.n_functions, len(firsts)), np.inf)
+        result[optimum.latents, optimum.bases] = optimum.precisions * optimum.scales**2
+        return result / optimum.noise[:, None]
+
+    def graph_model(self, max_centres: int | None) -> SparseModel:
+        return restricted(self.model, self.optimum, max_centres)[0]
+
+    def graph_draws(
+        self, max_centres: int | None, likelihood: Likelihood, shape: tuple[int, int], seed: int
+    ) -> Variables:
+        model, optimum = restricted(self.model, self.optimum, max_centres)
+        return variables_at_optimum(model, optimum, likelihood, shape, np.random.default_rng(seed))
+
+
+@dataclass(frozen=True)
+class SampledPosterior(Posterior):
+    """Draws of the graph's variables, chain × draw × each one's own shape."""
+
+    variables: Variables
+
+    is_normal = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.variables["w"].shape[:2]
+
+    @cached_property
+    def _used(self) -> np.ndarray:
+        return np.flatnonzero(self.variables["w"].reshape(-1, self.model.n_bases).any(axis=0))
+
+    @cached_property
+    def basis(self) -> Basis:
+        return self.model.basis.take(self._used)
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return self.model.take(self._used).standardized().means
+
+    @cached_property
+    def averaged(self) -> np.ndarray:
+        model = self.model
+        w = self.variables["w"].reshape(-1, model.n_functions, model.n_bases)[..., self._used]
+        intercept = self.variables["intercept"].reshape(w.shape[:2])
+        level = intercept + w @ (self.offsets + self.basis.origin)
+        return np.concatenate([level[..., None], w], axis=-1)
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.averaged.mean(axis=0)
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        count = len(self.averaged)
+        deviations = (self.averaged - self.mean).transpose(1, 0, 2) / np.sqrt(max(count - 1, 1))
+        if count > self.mean.shape[1]:
+            deviations = np.linalg.qr(deviations, mode="r")
+        return deviations.transpose(0, 2, 1)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        names, count = self.model.parameter_priors, np.prod(self.shape)
+        draws: dict[str, Any] = {name: self.variables[name].reshape(count, -1, 1) for name in names}
+        return replace(self.model.likelihood, **draws)
+
+    def coefficient_draws(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+        return self.averaged.reshape(*self.shape, *self.mean.shape)
+
+    @property
+    def weight_variances(self) -> np.ndarray:
+        return self.averaged[..., 1:].var(axis=0)
+
+    def weight_interval(self, prob: float) -> tuple[np.ndarray, np.ndarray]:
+        lower, upper = np.quantile(self.averaged[..., 1:], [0.5 - prob / 2, 0.5 + prob / 2], axis=0)
+        return lower, upper
+
+    def precisions(self) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return 1 / (self.weights**2 + self.weight_variances)
+
+    def inclusion(self) -> np.ndarray:
+        if "w_included" not in self.variables:
+            return super().inclusion()
+        return np.mean(self.averaged[..., 1:] != 0, axis=0)
+
+    def relevant(self) -> np.ndarray:
+        """Of the columns of X, those that are more likely needed than not. Centres share that."""
+        if self.model.home_rows[0] >= 0:
+            return super().relevant()
+        return np.flatnonzero(self.inclusion().max(axis=0) > 0.5)
+
+    @property
+    def n_vectors(self) -> float:
+        if "w_included" not in self.variables:
+            return super().n_vectors
+        return float(self.averaged[..., 1:].any(axis=1).sum(axis=-1).mean())
+
+    def graph_model(self, max_centres: int | None) -> SparseModel:
+        return self.model
+
+    def graph_draws(
+        self, max_centres: int | None, likelihood: Likelihood, shape: tuple[int, int], seed: int
+    ) -> Variables:
+        return self.variables
+
+    def latent_mean(self, X: np.ndarray) -> np.ndarray:
+        return self.latent_moments(X)[0] if self.model.width_sd else super().latent_mean(X)
+
+    def _moments(self, X: np.ndarray) -> np.ndarray:
+        if not self.model.width_sd:
+            return super()._moments(X)
+        draws = self.latent_draws(X, self.averaged)
+        return np.array([draws.mean(axis=0), draws.var(axis=0)])
+
+    def latent_draws(self, X: np.ndarray, coefficients: np.ndarray, step: int = 1) -> np.ndarray:
+        if not self.model.width_sd:
+            return super().latent_draws(X, coefficients, step)
+        factors = self.variables[WIDTH].reshape(coefficients.shape[:-2])[::step]
+        draws = coefficients[::step]
         result = np.empty((*draws.shape[:-1], len(X)))
-        for factor in np.unique(self.width_factors):
-            own = self.width_factors == factor
+        for factor in np.unique(factors):
+            own = factors == factor
             used = np.flatnonzero(draws[own][..., 1:].any(axis=(0, 1)))
             values = self.basis.take(used).widened(factor).values(X) - self.offsets[used]
             result[own] = draws[own][..., :1] + draws[own][..., 1 + used] @ values.T
         return result
 
+
+def _nothing(X: np.ndarray) -> float:
+    return 0.0
+
+
+class LatentAt(Latent):
+    """A posterior's functions at some rows. Each part is computed only if it is asked for."""
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        X: np.ndarray,
+        added: Callable[[np.ndarray], Any] = _nothing,
+        unfamiliarity: Callable[[np.ndarray], Any] = _nothing,
+    ) -> None:
+        self.posterior, self.X, self.is_normal = posterior, X, posterior.is_normal
+        self._added, self._unfamiliarity = added, unfamiliarity
+
     @cached_property
-    def _class_coefficients(self) -> np.ndarray:
-        if self.draws is not None:
-            step = 1 if self.width_factors is not None else self.draws[..., 0, 0].size // 1024 + 1
-            return self.draws[:, ::step]
-        half = self.coefficient_draws((1, _CLASS_DRAWS // 2), np.random.default_rng(0))
-        return np.concatenate([half, 2 * self.mean - half])
+    def mean(self) -> np.ndarray:  # type: ignore[override]
+        return self.posterior.latent_mean(self.X)
 
-    def probabilities(self, X: np.ndarray) -> np.ndarray:
-        """Return class probabilities averaged over the posterior, rows × classes."""
-        if self.draws is None and len(self.mean) == 1:
-            mean, variance = self.latent_moments(X)
-            scores = mean / np.sqrt(variance + _PROBIT_SLOPES**-2)
-            return np.column_stack([ndtr(-scores) @ _PROBIT_SHARES, ndtr(scores) @ _PROBIT_SHARES])
-        coefficients = self._class_coefficients
+    @cached_property
+    def variance(self) -> np.ndarray:  # type: ignore[override]
+        mean, variance = self.posterior.latent_moments(self.X)
+        vars(self).setdefault("mean", mean)
+        return variance
 
-        def average(rows: np.ndarray) -> np.ndarray:
-            return np.exp(log_softmax(self.latent_draws(rows, coefficients))).mean(axis=(0, 1)).T
+    @cached_property
+    def added(self) -> Any:  # type: ignore[override]
+        return self._added(self.X)
 
-        return by_blocks(average, X, coefficients[..., 0].size)
+    @cached_property
+    def unfamiliarity(self) -> Any:  # type: ignore[override]
+        return self._unfamiliarity(self.X)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.posterior.mean), len(self.X)
 
-def kept_bases(model: SparseModel, solution: Solution) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return a solution's distinct bases in the order of the user's rows or columns.
+    @property
+    def n_draws(self) -> int:
+        return len(self.posterior.averaged)
 
-    Also a weight of the solution that uses each, and each weight's place among them.
-    """
-    keys = model.basis.indices[solution.bases] * len(model.home_rows) + solution.bases
-    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
-    return solution.bases[firsts], firsts, places
+    def draws(self, rows: np.ndarray, step: int = 1) -> np.ndarray:
+        return self.posterior.latent_draws(self.X[rows], self.posterior.averaged, step)

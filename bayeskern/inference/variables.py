@@ -1,57 +1,48 @@
-"""From the solvers' standardised states to the PyMC graph's variables, and on to ArviZ."""
-
-from typing import Any
+"""From the solvers' standardised states to the variables of the PyMC graph."""
 
 import numpy as np
+from scipy.special import expit
 
-from bayeskern.graphs.model import SparseModel, prefix_of
-from bayeskern.inference.custom.predictive import pointwise_log_likelihood
-from bayeskern.inference.posterior import Posterior, by_blocks
+from bayeskern.inference.evidence import Optimum
+from bayeskern.inference.state import Draw
+from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import Prior
-from bayeskern.runtime import require_memory
-from bayeskern.solvers.chain import Draw
-from bayeskern.solvers.evidence import Solution
-from bayeskern.solvers.likelihoods import log_softmax
-from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, SLAB, Shrinkage, draw_locals
-from bayeskern.solvers.variational import constant_scales
+from bayeskern.model.sparse import WIDTH, SparseModel
+from bayeskern.solvers.greedy import BASIS
+from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, SLAB, draw_locals
 
 type Variables = dict[str, np.ndarray]
 """Draws of each of the graph's variables, chain × draw × its own shape."""
 
-_MOST_POINTWISE_ENTRIES = 2**25
+# Only the atom can say "exactly zero"; under the lasso a pruned variance is merely tiny.
+_PRUNED_LOG_VARIANCE = -100.0
 
 
-def as_chains(draws: Draw, n_chains: int) -> Draw:
-    """Split a run of independent draws into chains."""
-    return Draw(*(field.reshape(n_chains, -1, *field.shape[1:]) for field in draws))
+def restricted(
+    model: SparseModel, optimum: Optimum, limit: int | None
+) -> tuple[SparseModel, Optimum]:
+    """Return the model on the bases that sampling can afford, and the optimum renumbered."""
+    chosen = model.spread_centres(limit, optimum.bases)
+    places = np.full(model.n_bases + 1, -1)
+    places[chosen] = np.arange(len(chosen))
+    history = optimum.history.copy()
+    history[:, BASIS] = places[history[:, BASIS].astype(int)]
+    return model.take(chosen), optimum._replace(bases=places[optimum.bases], history=history)
 
 
-def draws_at_optimum(
-    model: SparseModel, solution: Solution, count: int, rng: np.random.Generator
-) -> Draw:
-    """Draw the weights at a type-II optimum, which is one value of the graph's other variables."""
-    mode, prior, n_latent = solution.mode, model.constants, model.likelihood.n_latent
-    first, n_bases = int(model.fit_intercept), len(model.home_rows)
-    normals = rng.standard_normal((count, *mode.means.shape)) * np.sqrt(mode.noise)[:, None]
-    weights = np.zeros((count, len(mode.noise), n_latent, first + n_bases))
-    latents = np.concatenate([np.arange(n_latent * first), solution.latents])
-    places = np.concatenate([np.zeros(n_latent * first, dtype=int), first + solution.bases])
-    weights[:, :, latents, places] = mode.means + normals @ mode.root().T
-    log_global = -np.mean(np.log(solution.precisions)) if len(solution.bases) else 0.0
-    # Only the atom can say "exactly zero"; under the lasso a pruned variance is merely tiny.
-    local = np.full(
-        (n_latent, n_bases), 0.0 if prior.exclusion or prior.family == RIDGE else -100.0
-    )
-    included = np.full(local.shape, not prior.exclusion)
-    local[solution.latents, solution.bases] = -np.log(solution.precisions) - log_global
-    included[solution.latents, solution.bases] = True
-    flat, noise = weights.reshape(count, -1, first + n_bases), np.tile(mode.noise, (count, 1))
-    return constant_scales(prior, flat, noise, local, np.full(n_latent, log_global), included)
+def scales_of(prior: Prior, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return local scales, inclusions and shared scales that give groups × bases these τ²ξ."""
+    constants, is_active = prior.constants(variances.shape[1]), variances > 0
+    precisions = 1 / np.where(is_active, variances, 1.0)
+    logs = -np.log(np.maximum(precisions - constants.least_precision, 1e-12 * precisions))
+    log_global = np.sum(logs * is_active, axis=1) / np.maximum(is_active.sum(axis=1), 1)
+    local = np.where(is_active, logs - log_global[:, None], _PRUNED_LOG_VARIANCE)
+    shared = np.column_stack([log_global, 0 * log_global])
+    return local * (constants.family != RIDGE), is_active | (not constants.exclusion), shared
 
 
 def scale_variables(
     prior: Prior,
-    constants: Shrinkage,
     local: np.ndarray,
     included: np.ndarray,
     shared: np.ndarray,
@@ -62,11 +53,11 @@ def scale_variables(
     The collapsed sampler integrates out the share of active bases and the state of the inactive
     ones, so those are drawn here from their exact conditionals.
     """
-    local = local.copy()
+    local, constants = local.copy(), prior.constants(local.shape[-1])
     local[~included] = draw_locals(constants, int(np.count_nonzero(~included)), rng)
     log_global, log_slab = shared[..., GLOBAL], shared[..., SLAB]
     hyper = {"global": np.exp(log_global / 2)}
-    precisions = np.exp(-local - log_global[..., None])
+    precisions = np.exp(-local - log_global[..., None]) + constants.least_precision
     if constants.family != RIDGE:
         hyper["local"] = np.exp(prior.local_power * local)
     if constants.slab_scale:
@@ -79,85 +70,81 @@ def scale_variables(
     return hyper, precisions
 
 
+def chosen_share(prior: Prior) -> float:
+    """Return the share of active bases that type-II ML's penalty stands for."""
+    return float(expit(-min(prior.penalty, 30.0)))
+
+
+def with_constant_scales(
+    weights: np.ndarray, noise: np.ndarray, scales: tuple[np.ndarray, ...], hyper: list[np.ndarray]
+) -> Draw:
+    """Return chain × draw states that differ only in their weights and noise."""
+    local, included, shared = scales
+    padding = (0, 0), (weights.shape[-1] - local.shape[-1], 0)
+    held = np.pad(local, padding), np.pad(included, padding, constant_values=True), shared, hyper
+    return Draw(
+        weights, noise, *(np.broadcast_to(v, (*noise.shape[:2], *np.shape(v))) for v in held)
+    )
+
+
+def variables_at_optimum(
+    model: SparseModel,
+    optimum: Optimum,
+    likelihood: Likelihood,
+    shape: tuple[int, int],
+    rng: np.random.Generator,
+) -> Variables:
+    """Draw the weights at a type-II optimum, which is one value of the graph's other variables.
+
+    The likelihood's parameters are those of ``likelihood``, which may have been corrected.
+    """
+    normals = rng.standard_normal((*shape, *optimum.weights.shape))
+    weights = optimum.weights + normals @ optimum.root.T * np.sqrt(optimum.noise)[:, None]
+    variances = np.zeros((model.likelihood.n_functions, model.n_bases))
+    variances[optimum.latents, optimum.bases] = 1 / optimum.precisions
+    hyper = [
+        np.log(np.squeeze(getattr(likelihood, n)) - p.least) for n, p in model.hyperpriors.items()
+    ]
+    draws = with_constant_scales(
+        optimum.placed(weights, model.n_functions, model.n_bases),
+        np.ones((*shape, 1)) * np.ravel(likelihood.unit(model.scale[:, None])) ** 2,
+        scales_of(model.prior, variances),
+        hyper,
+    )
+    variables = graph_variables(model, draws, rng)
+    if "w_share" in variables:
+        variables["w_share"][...] = chosen_share(model.prior)
+    return variables
+
+
 def graph_variables(model: SparseModel, draws: Draw, rng: np.random.Generator) -> Variables:
-    """Return every variable of the graph, in the user's units."""
-    data, prior, first = model.data, model.constants, int(model.fit_intercept)
+    """Return every variable of the graph but the remainder's, in the user's units."""
+    first, shape = int(model.fit_intercept), draws.noise.shape[:2]
     included, local = draws.included[..., first:], draws.local[..., first:]
-    hyper, precisions = scale_variables(model.prior, prior, local, included, draws.shared, rng)
-    hyper = {f"w_{suffix}": values for suffix, values in hyper.items()}
-    z = draws.weights[..., first:] * np.sqrt(precisions / draws.noise[..., None])
+    scales, precisions = scale_variables(model.prior, local, included, draws.shared, rng)
+    w = draws.weights[..., first:].copy()
+    z = w * np.sqrt(precisions / draws.noise[..., None])
     inactive = np.broadcast_to(~included, z.shape)
     z[inactive] = rng.standard_normal(np.count_nonzero(inactive))
-    w, offset = draws.weights[..., first:] * data.scale[:, None], np.empty(z.shape[:-1])
-    for log_width in np.unique(draws.log_width):
-        own = draws.log_width == log_width
-        _, means, scales = model.standardized(log_width)
-        w[own] /= scales
+    point = dict(zip(model.hyperpriors, np.moveaxis(draws.hyper, -1, 0), strict=True))
+    log_widths, offset = point.get(WIDTH, np.zeros(shape)), np.empty(z.shape[:-1])
+    for log_width in np.unique(log_widths):
+        own = log_widths == log_width
+        _, means, sizes = model.standardized(log_width)
+        w[own] /= sizes
         offset[own] = w[own] @ (means + model.basis.origin)
-    level = data.location + data.scale * draws.weights[..., 0] * first
-    main = {"w": w, "intercept": level - offset}
-    main |= model.noise_variables(np.sqrt(draws.noise) * data.scale)
-    main |= {"level": level, "w_z": z} if first else {"w_z": z}
+    level = model.location + draws.weights[..., 0] * first
+    main = {"w": w, "intercept": level - offset, "w_z": z} | ({"level": level} if first else {})
+    likelihood = model.likelihood_at(point, draws.noise)
+    for name, prior in likelihood.priors(model.scale).items():
+        values = np.reshape(
+            getattr(likelihood, name), (*shape, -1) if name in model.parameter_priors else -1
+        )
+        main[name] = values * np.ones((*shape, len(model.scale)))
+        if prior.least and name in point:
+            main[f"{name}_excess"] = np.exp(point[name])[..., None]
     if not model.lead_dims:
         main = {name: values[:, :, 0] for name, values in main.items()}
-    if data.n_classes <= 2:
-        hyper = {name: values[:, :, 0] for name, values in hyper.items()}
-    return main | hyper | ({"width_factor": np.exp(draws.log_width)} if model.width_sd else {})
-
-
-def _dims(model: SparseModel, name: str, values: np.ndarray, prefix: str) -> list[str]:
-    per_basis = [f"{prefix}basis"] if name in ("w", "w_z", "w_local", "w_included") else []
-    return [*model.lead_dims[: values.ndim - 2 - len(per_basis)], *per_basis]
-
-
-def _log_likelihood(model: SparseModel, variables: Variables) -> np.ndarray:
-    """Return log p(yᵢ | draw) for each of the user's rows, times the row's weight."""
-    if model.family != "gaussian":
-        return pointwise_log_likelihood(model, variables)
-    data, posterior = model.data, Posterior.from_variables(model, variables)
-    shape = variables["w"].shape[:2]
-
-    def pointwise(rows: np.ndarray) -> np.ndarray:
-        latent, y = posterior.latent_draws(data.given_X[rows]), data.given_y[rows].T
-        if data.n_classes:
-            density = log_softmax(latent)[:, :, y, np.arange(len(rows))]
-        else:
-            sigma = variables["sigma"].reshape(*shape, -1, 1)
-            density = -0.5 * ((y - latent) / sigma) ** 2 - np.log(sigma * np.sqrt(2 * np.pi))
-        return np.moveaxis(density * data.given_weights[rows], -1, 0)
-
-    width = 1 if model.width_sd else int(np.prod(shape)) // 8
-    values = by_blocks(pointwise, np.arange(len(data.given_X)), width)
-    return np.moveaxis(values, 0, 2).reshape(*shape, *model.observed.shape)
-
-
-def to_datatree(parts: dict[str, tuple[SparseModel, Variables, Variables]]) -> Any:
-    """Return the ``xarray.DataTree`` of named (model, variables, sampler statistics) parts.
-
-    Draws are thinned where the pointwise log likelihood would pass 2²⁵ numbers (270 MB).
-    """
-    from arviz_base import from_dict
-
-    groups: dict[str, dict[str, np.ndarray]] = {
-        group: {} for group in ("posterior", "sample_stats", "log_likelihood", "observed_data")
-    }
-    X = next(iter(parts.values()))[0].data.given_X
-    dims = {"X": ["row", "feature"]}
-    coords: dict[str, Any] = {}
-    n_observed = sum(model.observed.size for model, _, _ in parts.values())
-    n_chains, n_draws = min(variables["w"].shape[:2] for _, variables, _ in parts.values())
-    step = -(-n_chains * n_draws * n_observed // _MOST_POINTWISE_ENTRIES)
-    kept = np.s_[:, :n_draws:step]
-    require_memory(2.0 * n_observed * n_chains * n_draws / step, "idata_", "Fit to fewer rows.")
-    for part, (model, variables, statistics) in parts.items():
-        prefix, variables = prefix_of(part), {name: v[kept] for name, v in variables.items()}
-        coords |= model.coords(prefix)
-        for name, values in variables.items():
-            groups["posterior"][prefix + name] = values
-            dims[prefix + name] = _dims(model, name, values, prefix)
-        groups["sample_stats"] |= {prefix + name: v[kept] for name, v in statistics.items()}
-        groups["log_likelihood"][f"{prefix}y"] = _log_likelihood(model, variables)
-        groups["observed_data"][f"{prefix}y"] = model.observed
-        dims[f"{prefix}y"] = ["row", "output"][: model.observed.ndim]
-    groups = {name: group for name, group in groups.items() if group}
-    return from_dict({**groups, "constant_data": {"X": X}}, dims=dims, coords=coords)
+    for suffix, values in scales.items():
+        main[f"w_{suffix}"] = values if model.likelihood.n_functions > 1 else values[:, :, 0]
+    return main | ({WIDTH: np.exp(log_widths)} if model.width_sd else {})

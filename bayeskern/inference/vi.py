@@ -1,100 +1,129 @@
 """Variational inference, and a check of its quality against a short exact run."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayeskern.conventions import warn
-from bayeskern.graphs.model import SparseModel, to_pymc
+from bayeskern.graphs.declaration import to_pymc
 from bayeskern.inference.diagnostics import SamplingWarning
-from bayeskern.inference.mcmc import monitored, sample_collapsed, watched_rows
+from bayeskern.inference.engine import Engine
+from bayeskern.inference.evidence import Optimum
+from bayeskern.inference.mcmc import Collapsed, monitored, watched_rows
 from bayeskern.inference.nuts import arrays_of
-from bayeskern.inference.options import Options
-from bayeskern.inference.variables import Variables, as_chains, graph_variables
-from bayeskern.solvers.evidence import Solution
-from bayeskern.solvers.variational import ascend, draw
+from bayeskern.inference.posterior import SampledPosterior
+from bayeskern.inference.target import Target
+from bayeskern.inference.variables import graph_variables, with_constant_scales
+from bayeskern.model.sparse import SparseModel
+from bayeskern.solvers.evidence import Settings, Start
+from bayeskern.solvers.spaces import DenseSpace
+from bayeskern.solvers.variational import Problem, ascend, draw
 
 HIGHEST_SHIFT, SD_RATIO_RANGE = 1.0, (0.5, 2.0)
 
 _MOST_ASCENT_STEPS, _MOST_ADVI_STEPS = 1_000, 30_000
 
 
-def approximate(
-    model: SparseModel, pilot: Solution, options: Options, rng: np.random.Generator
-) -> tuple[Variables, np.ndarray, dict[str, float]]:
-    """Return draws from the approximation, the ELBO's trace, and the quality diagnostic."""
-    method = options.vi_method
-    has_updates = not (model.target().prior.slab_scale or model.width_sd)
-    if method == "coordinate" and not has_updates:
-        raise ValueError(
-            "Coordinate ascent has no update for a slab or a kernel's width. Use vi_method='advi' "
-            "or 'fullrank_advi', or inference='mcmc'."
+@dataclass(frozen=True, kw_only=True)
+class Variational(Engine):
+    """Mean-field coordinate ascent, or PyMC's ADVI."""
+
+    name = "vi"
+    crosses_atom = False
+
+    vi_method: str = "auto"
+    max_iter: int = Settings.max_iter
+    is_checked: bool = True  # by a short exact run, which costs ten times coordinate ascent
+
+    def refusal(self, model: SparseModel) -> str | None:
+        if self.vi_method != "coordinate" or has_updates(model):
+            return None
+        return (
+            "Coordinate ascent has no update for a slab or a kernel's width, and fits only "
+            "Gaussian noise and classes. Use vi_method='advi' or 'fullrank_advi', or "
+            "inference='mcmc'."
         )
-    if method == "coordinate" or (method == "auto" and has_updates):
-        variables, elbo, converged = coordinate_ascent(model, pilot, options, rng, options.max_iter)
-        if not converged:
-            message = (
-                f"The ELBO was still rising after {len(elbo)} iterations. Raise max_iter or tol."
+
+    def run(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> SampledPosterior:
+        model, start = self.prepared(model, start)
+        is_coordinate = self.vi_method in ("auto", "coordinate") and has_updates(model)
+        posterior = (self._ascend if is_coordinate else self._advi)(model, start, rng)
+        if self.is_checked:
+            short = Collapsed(
+                draws=100, chains=2, tune=100, thin=1, n_jobs=self.n_jobs, progressbar=False
             )
-            warn(message, SamplingWarning)
-    else:
-        variables, elbo = _advi(model, options, rng)
-    return variables, elbo, _quality(model, pilot, variables, options, rng)
+            posterior.diagnostics.update(_quality(posterior, short.sample(model, start, rng)))
+        return posterior
+
+    def _ascend(
+        self, model: SparseModel, start: Optimum, rng: np.random.Generator
+    ) -> SampledPosterior:
+        target = Target(replace(model), {})
+        terms, space, units = target.terms, target.space(0, 0), target.terms.units
+        assert isinstance(space, DenseSpace)
+        rows = target.rows[0] if target.rows else None
+        problem = Problem(
+            space,
+            target.priors[0][0],
+            terms.weights,
+            len(target.groups),
+            terms.learns_noise,
+            rows,
+            terms.y[0],
+        )
+        latent = start.placed(start.weights, len(units), model.n_bases) @ space.columns
+        squares, steps = units[: len(start.noise)] ** 2, min(self.max_iter, _MOST_ASCENT_STEPS)
+        found = ascend(problem, Start(*start[:3], latent), start.noise / squares, steps, self.tol)
+        if self.is_checked and not found.converged:
+            message = f"The ELBO was still rising after {len(found.elbo)} iterations."
+            warn(f"{message} Raise max_iter or tol.", SamplingWarning)
+        weights, noise = (
+            values.reshape(self.chains, -1, *values.shape[1:])
+            for values in draw(problem, found, self.chains * self.draws, rng)
+        )
+        # The scales stand at their typical values.
+        local, shared = -found.point.local, -found.point.shared * [1, 0]
+        scales = local, np.ones(local.shape, dtype=bool), shared
+        draws = with_constant_scales(weights * units[:, None], noise * squares, scales, [])
+        elbo = found.elbo - terms.weights.sum() * np.log(units).sum()
+        return SampledPosterior(model, start, graph_variables(model, draws, rng), elbo=elbo)
+
+    def _advi(
+        self, model: SparseModel, start: Optimum, rng: np.random.Generator
+    ) -> SampledPosterior:
+        import pymc as pm
+
+        graph, seed = to_pymc({"": (model, None)}), int(rng.integers(2**31))
+        fitted = pm.fit(
+            min(self.max_iter, _MOST_ADVI_STEPS),
+            method="fullrank_advi" if self.vi_method == "fullrank_advi" else "advi",
+            model=graph,
+            random_seed=seed,
+            obj_optimizer=pm.adam(learning_rate=3e-3),
+            progressbar=bool(self.progressbar),
+        )
+        with graph:
+            tree = fitted.sample(self.chains * self.draws, random_seed=seed)
+        variables = {
+            name: values.reshape(self.chains, -1, *values.shape[2:])
+            for name, values in arrays_of(tree.posterior, graph).items()
+        }
+        return SampledPosterior(model, start, variables, elbo=-fitted.hist)
 
 
-def coordinate_ascent(
-    model: SparseModel,
-    pilot: Solution,
-    options: Options,
-    rng: np.random.Generator,
-    max_iter: int = _MOST_ASCENT_STEPS,
-) -> tuple[Variables, np.ndarray, bool]:
-    """Return draws from the mean-field optimum, the ELBO's trace, and whether it converged."""
-    target = model.target()
-    approximation = ascend(target, pilot, min(max_iter, _MOST_ASCENT_STEPS), options.tol)
-    draws = draw(target, approximation, options.chains * options.draws, rng)
-    variables = graph_variables(model, as_chains(draws, options.chains), rng)
-    return variables, approximation.elbo - model.data.log_jacobian, approximation.converged
+def has_updates(model: SparseModel) -> bool:
+    """Whether every factor of the mean-field approximation has a known optimum."""
+    has_bound = model.likelihood.is_conjugate or model.data.n_classes > 0
+    return has_bound and not (model.prior.constants(1).slab_scale or model.width_sd)
 
 
-def _advi(
-    model: SparseModel, options: Options, rng: np.random.Generator
-) -> tuple[Variables, np.ndarray]:
-    import pymc as pm
-
-    graph, seed = to_pymc({"": model}), int(rng.integers(2**31))
-    fitted = pm.fit(
-        min(options.max_iter, _MOST_ADVI_STEPS),
-        method="fullrank_advi" if options.vi_method == "fullrank_advi" else "advi",
-        model=graph,
-        random_seed=seed,
-        obj_optimizer=pm.adam(learning_rate=3e-3),
-        progressbar=bool(options.progressbar),
-    )
-    with graph:
-        tree = fitted.sample(options.chains * options.draws, random_seed=seed)
-    variables = {
-        name: values.reshape(options.chains, -1, *values.shape[2:])
-        for name, values in arrays_of(tree.posterior, graph).items()
-    }
-    return variables, -fitted.hist
-
-
-def _quality(
-    model: SparseModel,
-    pilot: Solution,
-    variables: Variables,
-    options: Options,
-    rng: np.random.Generator,
-) -> dict[str, float]:
+def _quality(posterior: SampledPosterior, reference: SampledPosterior) -> dict[str, float]:
     """Compare the noise and the predictions with those of a short run of the collapsed sampler.
 
     Pareto's k would not do: in hundreds of dimensions it fails every mean-field fit alike.
     """
-    short = replace(options, draws=100, chains=2, tune=100, thin=1, progressbar=False)
-    reference = sample_collapsed(model, pilot, short, rng)[0]
-    rows = watched_rows(model, reference)
-    exact, approximated = (monitored(model, draws, rows) for draws in (reference, variables))
+    rows = watched_rows(reference)
+    exact, approximated = monitored(reference, rows), monitored(posterior, rows)
     sd = exact.std(axis=(0, 1))
     varies = np.ptp(exact, axis=(0, 1)) > 0
     shifts = np.abs(approximated.mean(axis=(0, 1)) - exact.mean(axis=(0, 1)))[varies] / sd[varies]

@@ -18,53 +18,38 @@ class TrainingData:
 
     given_X: np.ndarray
     given_y: np.ndarray  # rows × outputs, or one column of class numbers
-    given_weights: np.ndarray
+    given_weights: np.ndarray  # how many times each row counts in the fit
     n_classes: int  # 0 for regression
     rows: np.ndarray  # the user's row that stands for each distinct row
     places: np.ndarray  # the distinct row of each of the user's rows; -1 at weight 0
     X: np.ndarray
     weights: np.ndarray
-    groups: np.ndarray  # equal where X is; numbered in order of appearance
-    location: np.ndarray  # of each output
-    scale: np.ndarray
+    inputs: np.ndarray  # equal where X is; numbered in order of appearance
 
     @classmethod
     def of(
-        cls,
-        X: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray | None = None,
-        n_classes: int = 0,
-        center: bool = True,
+        cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None, n_classes: int = 0
     ) -> Self:
         X, y = np.add(X, 0.0, order="C"), np.array(y).reshape(len(X), -1)  # a copy, without −0.0
         weights = np.ones(len(X)) if weights is None else np.array(weights, dtype=np.float64)
         used = np.flatnonzero(weights)
         records = X.view(f"V{X.shape[1] * 8}")[used, 0]
-        _, firsts, groups = np.unique(records, return_index=True, return_inverse=True)
-        order = np.lexsort((groups, *y[used].T, _order_keys(X, used[firsts])[groups]))
-        used, groups = used[order], groups[order]
+        _, firsts, inputs = np.unique(records, return_index=True, return_inverse=True)
+        order = np.lexsort((inputs, *y[used].T, _order_keys(X, used[firsts])[inputs]))
+        used, inputs = used[order], inputs[order]
         is_new = np.ones(len(used), dtype=bool)
-        is_new[1:] = (groups[1:] != groups[:-1]) | (y[used[1:]] != y[used[:-1]]).any(axis=1)
+        is_new[1:] = (inputs[1:] != inputs[:-1]) | (y[used[1:]] != y[used[:-1]]).any(axis=1)
         places = np.full(len(X), -1)
         places[used] = np.cumsum(is_new) - 1
         rows, merged = used[is_new], np.bincount(places[used], weights[used])
-        location, scale = np.zeros(1), np.ones(1)
-        if not n_classes:
-            location, scale = _location_and_scale(y[rows], merged, center)
-        groups = _renumber(groups[is_new])
-        return cls(X, y, weights, n_classes, rows, places, X[rows], merged, groups, location, scale)
+        return cls(
+            X, y, weights, n_classes, rows, places, X[rows], merged, _renumber(inputs[is_new])
+        )
 
     @property
     def y(self) -> np.ndarray:
-        """The distinct rows' standardised outputs, or class numbers: outputs × rows."""
-        y = self.given_y[self.rows]
-        return np.ascontiguousarray((y if self.n_classes else (y - self.location) / self.scale).T)
-
-    @property
-    def log_jacobian(self) -> float:
-        """What standardising the outputs adds to their log density."""
-        return float(self.weights.sum() * np.log(self.scale).sum())
+        """The distinct rows' outputs, or class numbers: outputs × rows."""
+        return np.ascontiguousarray(self.given_y[self.rows].T)
 
     @property
     def base_rates(self) -> np.ndarray:
@@ -74,8 +59,8 @@ class TrainingData:
 
     @property
     def centre_rows(self) -> np.ndarray:
-        """The first distinct row of each group."""
-        return np.unique(self.groups, return_index=True)[1]
+        """The first distinct row of each distinct input."""
+        return np.unique(self.inputs, return_index=True)[1]
 
     def sample(self, count: int) -> np.ndarray:
         """Choose up to ``count`` distinct rows, the same each time, favouring rare classes."""
@@ -91,7 +76,7 @@ class TrainingData:
             rows=self.rows[chosen],
             X=self.X[chosen],
             weights=self.weights[chosen],
-            groups=_renumber(self.groups[chosen]),
+            inputs=_renumber(self.inputs[chosen]),
         )
 
 
@@ -117,17 +102,6 @@ def _order_keys(X: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return keys
 
 
-def _renumber(groups: np.ndarray) -> np.ndarray:
-    _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
+def _renumber(inputs: np.ndarray) -> np.ndarray:
+    _, firsts, inverse = np.unique(inputs, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[inverse]
-
-
-def _location_and_scale(
-    y: np.ndarray, weights: np.ndarray, center: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    shares = weights / weights.sum()
-    location = y[0] + shares @ (y - y[0]) if center else np.zeros(y.shape[1])
-    size = np.abs(y - location).max(axis=0)
-    constant = size == 0
-    size[constant] = np.where(location == 0, 1.0, np.abs(location))[constant]
-    return location, size * np.sqrt(shares @ ((y - location) / size) ** 2 + constant)

@@ -4,37 +4,85 @@ On bases standardised to mean square 1, a weight is N(0, σ²τ²ξ), where σ i
 classes), τ ~ HalfCauchy(scale) is shared, and the priors differ in the local ξ.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar
 
-from bayeskern.solvers.shrinkage import HORSESHOE, LASSO, RIDGE, STUDENT, Shrinkage
+import numpy as np
+
+from bayeskern.solvers.evidence import Settings
+from bayeskern.solvers.shrinkage import (
+    HORSESHOE,
+    LASSO,
+    RIDGE,
+    STUDENT,
+    TABULATED,
+    Shrinkage,
+    tabulate,
+)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Prior:
-    """The base of all priors. ``scale`` is that of τ; by default 1/√P for P bases."""
+    """The base of all priors.
+
+    Parameters
+    ----------
+    scale : float, optional
+        That of τ; by default 1/√P for P bases.
+    penalty : float
+        The log odds against including a basis, which type-II ML takes from the evidence for each.
+        Samplers integrate over them instead. Infinity leaves no basis.
+    max_variance : float, optional
+        A bound on τ²ξ: its inverse is added to each precision.
+    """
 
     name: ClassVar[str]
     family: ClassVar[int]
     local_power: ClassVar[float] = 1.0
     """The graph's local variable is ξ to this power."""
+    method: ClassVar[str | None] = None
+    """How type-II ML maximises over the variances, if it can."""
 
     scale: float | None = None
+    penalty: float = 0.0
+    max_variance: float | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value = getattr(self, field.name)
-            if value is not None and not (isinstance(value, Real) and 0 < float(value) < 1e300):
+            value, may_be_any = getattr(self, field.name), field.name == "penalty"
+            is_sound = isinstance(value, Real) and (
+                float(value) >= 0 if may_be_any else 0 < float(value) < 1e300
+            )
+            if value is not None and not is_sound:
                 raise ValueError(
                     f"{type(self).__name__}'s {field.name} must be positive; got {value!r}."
                 )
 
-    def constants(self, n_bases: int) -> Shrinkage:
-        """Return the constants for a model with this many candidate bases."""
-        return Shrinkage(self.family, float(self.scale or max(n_bases, 1) ** -0.5))
+    def __repr__(self) -> str:
+        changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
+        return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in changed)})"
 
-    def continuous(self) -> "Prior":
+    def constants(self, n_bases: int) -> Shrinkage:
+        """Return the density for the compiled sweeps, given the number of candidate bases."""
+        scale = float(self.scale or max(n_bases, 1) ** -0.5)
+        return Shrinkage(self.family, scale, least_precision=1 / (self.max_variance or np.inf))
+
+    def penalized(self, settings: Settings) -> Settings:
+        """Return the type-II optimiser's settings under this prior."""
+        if self.method == "shared":
+            return replace(settings, method="shared")
+        if self.penalty == np.inf:
+            return replace(settings, most_active=0)
+        return replace(
+            settings,
+            lasso=self.family == LASSO,
+            penalty=self.penalty,
+            max_variance=self.max_variance or np.inf,
+        )
+
+    def continuous(self, n_bases: int) -> "Prior":
         """Return the prior that engines fit when they cannot cross an atom at zero."""
         return self
 
@@ -43,7 +91,25 @@ class Prior:
         return None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ScaleMixture(Prior):
+    """The base of your own priors. Give a ``name``, `local_distribution` and `declare_local`."""
+
+    family = TABULATED
+
+    def local_distribution(self) -> Any:
+        """Return the frozen ``scipy.stats`` distribution of ξ."""
+        raise NotImplementedError
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return tabulate(self.local_distribution().logpdf)
+
+    def constants(self, n_bases: int) -> Shrinkage:
+        return super().constants(n_bases)._replace(table=self._table)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class StudentT(Prior):
     """Precisions 1/ξ ~ Gamma(ν/2, ν/2), so that each weight is Student-t given τ."""
 
@@ -62,15 +128,16 @@ class StudentT(Prior):
         return pm.Gamma(name, self.nu / 2, self.nu / 2, **size)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class ARD(StudentT):
     """Automatic relevance determination: each weight is exactly zero, or Student-t.
 
-    Type-II ML maximises each precision over (0, ∞] and uses none of these constants. For
+    Type-II ML maximises each precision over (0, ∞] and uses none of the constants below. For
     sampling, the share of bases that are active is Beta(1, P / expected_active).
     """
 
     name = "ard"
+    method = "sequential"
 
     scale: float | None = 1.0
     nu: float = 4.0
@@ -80,11 +147,14 @@ class ARD(StudentT):
         exclusion = max(n_bases / self.expected_active, 1.0)
         return super().constants(n_bases)._replace(exclusion=float(exclusion))
 
-    def continuous(self) -> Prior:
-        return StudentT() if self == ARD() else StudentT(nu=self.nu, scale=self.scale)
+    def continuous(self, n_bases: int) -> Prior:
+        # Without an atom, heavier tails and a scale shared out over all bases give the sparsity.
+        factor = self.constants(n_bases).scale * (self.expected_active / ARD.expected_active) ** 0.5
+        scale = None if factor == 1 else factor / max(n_bases, 1) ** 0.5
+        return StudentT(nu=self.nu / 2, scale=scale, max_variance=self.max_variance)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Horseshoe(Prior):
     """√ξ ~ HalfCauchy(1). Give ``slab_scale`` for the regularised horseshoe.
 
@@ -108,12 +178,13 @@ class Horseshoe(Prior):
         return pm.HalfCauchy(name, 1.0, **size)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Lasso(Prior):
     """ξ ~ Exponential(mean 2), so that each weight is Laplace(0, στ): the Bayesian lasso."""
 
     name = "lasso"
     family = LASSO
+    method = "sequential"
 
     def declare_local(self, name: str, **size: Any) -> Any:
         import pymc as pm
@@ -121,12 +192,13 @@ class Lasso(Prior):
         return pm.Exponential(name, 0.5, **size)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Ridge(Prior):
     """ξ = 1: one variance for all weights, and no sparsity."""
 
     name = "ridge"
     family = RIDGE
+    method = "shared"
 
 
 NAMED_PRIORS: dict[str, Prior] = {

@@ -233,20 +233,22 @@ def _greedy(atoms: np.ndarray, signal: np.ndarray, slack: float, most: int | Non
 def _bayesian(atoms: np.ndarray, signal: np.ndarray) -> np.ndarray:
     """Return the posterior mean at the type-II optimum, with a prior against each atom's use."""
     from bayeskern.solvers.design import Design
-    from bayeskern.solvers.evidence import Settings, maximize
-    from bayeskern.solvers.likelihoods import Gaussian
+    from bayeskern.solvers.evidence import Settings, Start, maximize
+    from bayeskern.solvers.quadratic import LeastSquares
 
     n_features, n_atoms = atoms.shape
     design = Design.of(atoms.T)
-    likelihood = Gaussian(signal[None] * np.sqrt(n_features), np.ones(n_features), np.zeros(1))
+    likelihood = LeastSquares(signal[None] * np.sqrt(n_features), np.ones(n_features), np.zeros(1))
     # With atoms to spare the evidence alone would fit the noise. Naming an atom takes this much.
-    cost = float(np.log(n_atoms))
-    fits = [maximize(design, likelihood, Settings(cost=cost))]
-    # Atoms that pay only together are found by letting them in cheaply, then charging in full.
-    loose = maximize(design, likelihood, Settings(cost=cost / 3, most_active=n_features // 2 + 1))
-    start = (loose.bases, loose.latents, loose.precisions)
-    fits.append(maximize(design, likelihood, Settings(cost=cost), start))
-    best = max(fits, key=lambda fit: fit.mode.log_evidence - cost * len(fit.bases))
+    penalty = float(np.log(n_atoms))
+    fits = [maximize(design, likelihood, Settings(penalty=penalty))]
+    # Atoms that help only together are found under a low penalty, and then given the full one.
+    loose = maximize(
+        design, likelihood, Settings(penalty=penalty / 3, most_active=n_features // 2 + 1)
+    )
+    start = Start(loose.bases, loose.latents, loose.precisions)
+    fits.append(maximize(design, likelihood, Settings(penalty=penalty), start=start))
+    best = max(fits, key=lambda fit: fit.mode.log_evidence - penalty * len(fit.bases))
     code = np.zeros(n_atoms)
     code[best.bases] = best.mode.means[0] / (best.scales * np.sqrt(n_features))
     return code

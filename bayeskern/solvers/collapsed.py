@@ -127,8 +127,7 @@ def update_local(
     sparsity: float,
     quality: float,
     n_targets: int,
-    family: int,
-    nu: float,
+    prior: Shrinkage,
     log_global: float,
     extra: float,
     rng: np.random.Generator,
@@ -138,11 +137,11 @@ def update_local(
     upper, trial, threshold = lower + _SLICE_WIDTH, local, 0.0
     for attempt in range(60):
         variance = 1 / (np.exp(-trial - log_global) + extra)
-        height = contribution(variance, sparsity, quality, n_targets)
-        height += local_log_density(family, nu, trial)
+        objective = contribution(variance, sparsity, quality, n_targets)
+        objective += local_log_density(prior, trial)
         if attempt == 0:
-            threshold = height - rng.standard_exponential()
-        elif height > threshold:
+            threshold = objective - rng.standard_exponential()
+        elif objective > threshold:
             return trial
         elif trial < local:
             lower = trial
@@ -153,19 +152,19 @@ def update_local(
 
 
 @compiled
-def _shift_global(
+def shift_global(
     prior: Shrinkage, local: np.ndarray, shared: np.ndarray, rng: np.random.Generator
 ) -> None:
     """Trade τ against all local scales, which leaves the likelihood as it is."""
     first = int(prior.intercept_precision > 0)
-    step, accepted, height = 3.0 / np.sqrt(len(local) + 1), 0.0, 0.0
+    step, accepted, objective = 3.0 / np.sqrt(len(local) + 1), 0.0, 0.0
     for attempt in range(4):
         shift = accepted + (step * rng.standard_normal() if attempt else 0.0)
         trial = shared_log_density(prior, shared[GLOBAL] + shift, shared[SLAB])
         for j in range(first, len(local)):
-            trial += local_log_density(prior.family, prior.nu, local[j] - shift)
-        if attempt == 0 or trial - height > -rng.standard_exponential():
-            accepted, height = shift, trial
+            trial += local_log_density(prior, local[j] - shift)
+        if attempt == 0 or trial - objective > -rng.standard_exponential():
+            accepted, objective = shift, trial
     shared[GLOBAL] += accepted
     for j in range(first, len(local)):
         local[j] -= accepted
@@ -208,20 +207,20 @@ def finish_sweep(
     """Update the shared scales, then draw the noise and return weights, K × len(local)."""
     shared, noise = scales.shared, scales.noise
     if has_locals:
-        _shift_global(prior, local, shared, rng)
+        shift_global(prior, local, shared, rng)
     rates = draw_noise_rates(noise, rng) if learn_noise else np.zeros(len(noise))
     current = collapse(system, variances(prior, local, shared))
-    height = _log_marginal(current, system.n_rows, noise, rates)
-    height += shared_log_density(prior, shared[GLOBAL], shared[SLAB])
+    objective = _log_marginal(current, system.n_rows, noise, rates)
+    objective += shared_log_density(prior, shared[GLOBAL], shared[SLAB])
     for which in range(2 if prior.slab_scale > 0 else 1):
         moved = shared.copy()
         moved[which] += scales.step_sizes[which] * rng.standard_normal()
         trial = collapse(system, variances(prior, local, moved))
-        trial_height = _log_marginal(trial, system.n_rows, noise, rates)
-        trial_height += shared_log_density(prior, moved[GLOBAL], moved[SLAB])
-        accepted = trial_height - height > -rng.standard_exponential()
+        trial_objective = _log_marginal(trial, system.n_rows, noise, rates)
+        trial_objective += shared_log_density(prior, moved[GLOBAL], moved[SLAB])
+        accepted = trial_objective - objective > -rng.standard_exponential()
         if accepted:
-            current, height, shared[which] = trial, trial_height, moved[which]
+            current, objective, shared[which] = trial, trial_objective, moved[which]
         scales.step_sizes[which] *= np.exp(adaptation * (accepted - _TARGET_ACCEPTANCE))
     if learn_noise:
         draw_noise(noise, rates, current.misfit, system.n_rows, rng)

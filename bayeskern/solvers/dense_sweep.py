@@ -41,11 +41,12 @@ def _sweep_block(
     variance: np.ndarray,
     local: np.ndarray,
     first: int,
+    last: int,
     prior: Shrinkage,
     scales: Scales,
     rng: np.random.Generator,
 ) -> None:
-    """Update each scale in turn, given φᵀB⁻¹[Φ y] for a block of bases.
+    """Update the scales from first to last in turn, given φᵀB⁻¹[Φ y] for a block of bases.
 
     Each change of B is a rank-one term that reaches a later row only when its turn comes, as in
     a left-looking Cholesky factorisation.
@@ -53,7 +54,7 @@ def _sweep_block(
     size, noise = len(variance), scales.noise
     log_global, extra = scales.shared[GLOBAL], extra_precision(prior, scales.shared[SLAB])
     gains, links = np.zeros(size), np.empty(size)
-    for j in range(size):
+    for j in range(min(size, last)):
         for i in range(j):
             links[i] = gains[i] * products[i, j]
         row = products[j, j:]
@@ -71,7 +72,7 @@ def _sweep_block(
             quality += (products[j, size + k] / remainder) ** 2 / noise[k]
         sparsity = max(row[0], 0.0) / remainder
         local[j] = update_local(
-            local[j], sparsity, quality, len(noise), prior.family, prior.nu, log_global, extra, rng
+            local[j], sparsity, quality, len(noise), prior, log_global, extra, rng
         )
         updated = 1 / (np.exp(-local[j] - log_global) + extra)
         gains[j] = (updated - variance[j]) / (remainder * (1 + updated * sparsity))
@@ -79,18 +80,13 @@ def _sweep_block(
 
 
 @compiled
-def dense_sweep(
-    system: System,
-    prior: Shrinkage,
-    scales: Scales,
-    learn_noise: bool,
-    adaptation: float,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Sweep a continuous prior, a block of bases at a time. Returns weights, K × P."""
-    coordinates, local, has_locals = system.matrix, scales.local, prior.family != RIDGE
+def sweep_locals(
+    system: System, prior: Shrinkage, scales: Scales, count: int, rng: np.random.Generator
+) -> None:
+    """Update the local scales of the first ``count`` bases, a block at a time."""
+    coordinates, local = system.matrix, scales.local
     (n_bases, rank), n_targets = coordinates.shape, len(scales.noise)
-    n_blocks = max(n_bases // max(rank, _LEAST_BLOCK), 1) if has_locals else 0
+    n_blocks = max(n_bases // max(rank, _LEAST_BLOCK), 1)
     variance = variances(prior, local, scales.shared)
     # B is summed afresh for each block: subtracting a large old variance would leave rounding.
     later = np.zeros((n_blocks + 1, rank, rank))
@@ -107,9 +103,26 @@ def dense_sweep(
         whitened = np.concatenate((coordinates[start:stop], system.targets)) @ inverse.T
         products = whitened[: len(whitened) - n_targets] @ whitened.T
         first = int(prior.intercept_precision > 0 and block == 0)
-        _sweep_block(products, variance[start:stop], local[start:stop], first, prior, scales, rng)
-        if block + 1 < n_blocks:
-            _sum_into(earlier, earlier, scatter(coordinates[start:stop], variance[start:stop]))
+        own = variance[start:stop], local[start:stop]
+        _sweep_block(products, own[0], own[1], first, count - start, prior, scales, rng)
+        if stop >= count:
+            break
+        _sum_into(earlier, earlier, scatter(coordinates[start:stop], variance[start:stop]))
+
+
+@compiled
+def dense_sweep(
+    system: System,
+    prior: Shrinkage,
+    scales: Scales,
+    learn_noise: bool,
+    adaptation: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Sweep a continuous prior. Returns a draw of the weights, K × P."""
+    local, has_locals = scales.local, prior.family != RIDGE
+    if has_locals:
+        sweep_locals(system, prior, scales, len(local), rng)
     return finish_sweep(system, prior, scales, local, has_locals, learn_noise, adaptation, rng)
 
 

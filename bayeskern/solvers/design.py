@@ -29,6 +29,8 @@ class Design:
     home_rows: np.ndarray  # the row that each basis is centred on, or -1
     stored: np.ndarray | None = None  # all P × N values, if they are at hand
     may_store: bool = field(default=False, kw_only=True)  # whether they fit the budget
+    center: bool = field(default=False, kw_only=True)  # whether each loses its mean
+    rescale: bool = field(default=True, kw_only=True)  # whether each is given mean square 1
 
     @cached_property
     def whole(self) -> np.ndarray | None:
@@ -38,25 +40,29 @@ class Design:
         return self.stored
 
     @classmethod
-    def of(cls, matrix: np.ndarray, home_rows: np.ndarray | None = None) -> "Design":
+    def of(cls, matrix: np.ndarray, home_rows: np.ndarray | None = None, **form: bool) -> "Design":
         """Wrap a matrix with one basis per row."""
         matrix = np.ascontiguousarray(matrix, dtype=np.float64)
         home_rows = np.full(len(matrix), -1) if home_rows is None else home_rows
-        return cls(matrix.__getitem__, home_rows, matrix)
+        return cls(matrix.__getitem__, home_rows, matrix, **form)
 
     def allowed(self, weights: np.ndarray) -> np.ndarray:
         """Return the bases that are not centred on a held-out row."""
         return np.flatnonzero((self.home_rows < 0) | (weights[self.home_rows] > 0))
 
-    def standardized(self, indices: np.ndarray, weights: np.ndarray, center: bool) -> Standardized:
+    def standardized(self, indices: np.ndarray, weights: np.ndarray) -> Standardized:
         whole = vars(self).get("whole")
         columns = np.ascontiguousarray(self.compute(indices)) if whole is None else whole[indices]
-        means, scales = standardize(columns, weights / weights.sum(), center)
+        means, scales = standardize(columns, weights / weights.sum(), self.center)
         if np.isnan(scales).any():
             raise ValueError(
                 "The kernel's values on X are not finite, or their squares overflow. Check its "
                 "parameters against the size of X."
             )
+        if not self.rescale:
+            is_usable = np.isfinite(scales)
+            columns *= np.where(is_usable, scales, 0.0)[:, None]
+            scales[is_usable] = 1.0
         return Standardized(columns, means, scales)
 
 

@@ -40,9 +40,9 @@ _OFFSETS = np.linspace(-1, 1, 21)
 class Penalty(NamedTuple):
     """What is subtracted from the log evidence for each active basis."""
 
-    cost: float = 0.0  # for being there at all
+    per_basis: float = 0.0  # the log odds against including it
     rate: float = 0.0  # times its variance 1/λ: the lasso's exponential prior
-    most_variance: float = np.inf  # no variance may pass this
+    max_variance: float = np.inf  # no variance may pass this
 
 
 @compiled
@@ -78,13 +78,17 @@ def _best_step(
                 continue
             spread = 2 * q / (ks + np.sqrt(ks * ks + 8 * penalty.rate * q)) - 1
             variance = min(max(spread, 0.0) / s, 1 / (LEAST_PRECISION * gram[j, j]))
-            variance = min(variance, penalty.most_variance)
-            gain = contribution(variance, s, q, n_targets) - penalty.rate * variance - penalty.cost
+            variance = min(variance, penalty.max_variance)
+            gain = (
+                contribution(variance, s, q, n_targets)
+                - penalty.rate * variance
+                - penalty.per_basis
+            )
             if gain <= 0:
                 variance, gain = 0.0, 0.0
         if is_active:
             old = 1 / precisions[j]
-            gain -= contribution(old, s, q, n_targets) - penalty.rate * old - penalty.cost
+            gain -= contribution(old, s, q, n_targets) - penalty.rate * old - penalty.per_basis
         # A deletion is worth making however little it gains.
         if gain > best_gain and (gain > tol or variance == 0):
             best, best_variance, best_gain = j, variance, gain
@@ -182,7 +186,9 @@ def reestimate(
     return np.column_stack(np.broadcast_arrays(REESTIMATE, -1, sizes[1:], gains))
 
 
-def tie(data: Products, precisions: np.ndarray, n_fixed: int, noise: np.ndarray) -> np.ndarray:
+def share_precision(
+    data: Products, precisions: np.ndarray, n_fixed: int, noise: np.ndarray
+) -> np.ndarray:
     """Give all other bases the one precision that maximises the evidence: the ridge prior."""
     fixed, free = slice(n_fixed), slice(n_fixed, None)
     cholesky = np.linalg.cholesky(data.gram[fixed, fixed] + np.diag(precisions[fixed]))
@@ -191,20 +197,20 @@ def tie(data: Products, precisions: np.ndarray, n_fixed: int, noise: np.ndarray)
     values, vectors = np.linalg.eigh(data.gram[free, free] - link.T @ link)
     squares = ((data.projections[:, free] - explained @ link) @ vectors) ** 2
     spectrum = np.maximum(values, 0.0), squares, data.totals - np.sum(explained**2, axis=1)
-    before = _tied_heights(
+    before = _shared_objectives(
         precisions[free].max(initial=0.0, keepdims=True), *spectrum, data.n_rows, noise
     )
     largest = data.gram.diagonal()[free].max(initial=1e-30)
     grid = np.log(largest) + np.arange(np.log(LEAST_PRECISION), 20.0)
     for reach in (1.0, 0.1, 0.01, 0.0):
-        heights = _tied_heights(np.exp(grid), *spectrum, data.n_rows, noise)
-        grid = grid[np.argmax(heights)] + reach * _OFFSETS
+        objectives = _shared_objectives(np.exp(grid), *spectrum, data.n_rows, noise)
+        grid = grid[np.argmax(objectives)] + reach * _OFFSETS
     precisions[free] = np.exp(grid[0])
-    return np.array([[REESTIMATE, -1, len(values), heights.max() - before[0]]])
+    return np.array([[REESTIMATE, -1, len(values), objectives.max() - before[0]]])
 
 
 @compiled
-def _tied_heights(
+def _shared_objectives(
     precisions: np.ndarray,
     values: np.ndarray,
     squares: np.ndarray,
@@ -213,7 +219,7 @@ def _tied_heights(
     noise: np.ndarray,
 ) -> np.ndarray:
     """Return the log evidence at each shared precision, from the Gram matrix's eigenvalues."""
-    heights = np.empty(len(precisions))
+    objectives = np.empty(len(precisions))
     for i, precision in enumerate(precisions):
         misfit, log_det = totals.copy(), 0.0
         for j in range(len(values) if precision > 0 else 0):
@@ -222,5 +228,5 @@ def _tied_heights(
                 misfit[k] = max(
                     misfit[k] - squares[k, j] / (values[j] + precision), LEAST_NOISE * n_rows
                 )
-        heights[i] = data_term(misfit, n_rows, noise) - 0.5 * len(noise) * log_det
-    return heights
+        objectives[i] = data_term(misfit, n_rows, noise) - 0.5 * len(noise) * log_det
+    return objectives

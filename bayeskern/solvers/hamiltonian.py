@@ -13,29 +13,29 @@ _LEAPFROG_STEPS = 8
 
 
 @compiled
-def _height_and_slope(
+def _objective_and_gradient(
     weights: np.ndarray,
     columns: np.ndarray,
     precisions: np.ndarray,
     offset: np.ndarray,
     is_class: np.ndarray,
     counts: np.ndarray,
-    with_height: bool,
+    with_objective: bool,
 ) -> tuple[float, np.ndarray]:
-    logits, height = weights @ columns, 0.0
+    logits, objective = weights @ columns, 0.0
     residuals = np.empty(len(logits))
     for i in range(len(logits)):
         sign = 1.0 if is_class[i] else -1.0
         margin = sign * (logits[i] + offset[i])
         odds = np.exp(-abs(margin))
         residuals[i] = sign * counts[i] * (odds if margin > 0 else 1.0) / (1 + odds)
-        if with_height:
-            height += counts[i] * (min(margin, 0.0) - np.log1p(odds))
-    slope = columns @ residuals
+        if with_objective:
+            objective += counts[i] * (min(margin, 0.0) - np.log1p(odds))
+    gradient = columns @ residuals
     for j in range(len(weights)):
-        slope[j] -= precisions[j] * weights[j]
-        height -= 0.5 * precisions[j] * weights[j] ** 2
-    return height, slope
+        gradient[j] -= precisions[j] * weights[j]
+        objective -= 0.5 * precisions[j] * weights[j] ** 2
+    return objective, gradient
 
 
 @compiled
@@ -59,26 +59,28 @@ def hamiltonian_move(
         scatter(np.ascontiguousarray(columns.T), curvature), precisions
     )
     position, momentum, size = weights.copy(), np.empty(len(weights)), len(weights)
-    height, slope = _height_and_slope(position, columns, precisions, offset, is_class, counts, True)
-    threshold = height - rng.standard_exponential()
+    objective, gradient = _objective_and_gradient(
+        position, columns, precisions, offset, is_class, counts, True
+    )
+    threshold = objective - rng.standard_exponential()
     for j in range(size):
         momentum[j] = rng.standard_normal()
         threshold -= 0.5 * momentum[j] ** 2
-    for leap in range(_LEAPFROG_STEPS + 1):
-        force = solve_lower(cholesky, slope.reshape(1, size))[0]
+    for leapfrog in range(_LEAPFROG_STEPS + 1):
+        force = solve_lower(cholesky, gradient.reshape(1, size))[0]
         for j in range(size):
-            momentum[j] += step * force[j] * (1.0 if 0 < leap < _LEAPFROG_STEPS else 0.5)
-        if leap == _LEAPFROG_STEPS:
+            momentum[j] += step * force[j] * (1.0 if 0 < leapfrog < _LEAPFROG_STEPS else 0.5)
+        if leapfrog == _LEAPFROG_STEPS:
             break
         velocity = momentum.copy()
         solve_upper(cholesky, velocity)
         for j in range(size):
             position[j] += step * velocity[j]
-        is_last = leap == _LEAPFROG_STEPS - 1
-        height, slope = _height_and_slope(
+        is_last = leapfrog == _LEAPFROG_STEPS - 1
+        objective, gradient = _objective_and_gradient(
             position, columns, precisions, offset, is_class, counts, is_last
         )
-    if not height - 0.5 * (momentum @ momentum) > threshold:
+    if not objective - 0.5 * (momentum @ momentum) > threshold:
         return False
     for j in range(size):
         weights[j] = position[j]

@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from bayeskern.solvers.factor import LEAST_NOISE, Products
 from bayeskern.solvers.greedy import data_term
-from bayeskern.solvers.likelihoods import Gaussian, LocalLikelihood, Quadratic
+from bayeskern.solvers.quadratic import LeastSquares, LocalLikelihood, Quadratic
 
 _NEWTON_STEPS = 100
 
@@ -20,7 +20,8 @@ class Mode(NamedTuple):
     noise: np.ndarray  # K variances; 1 unless Gaussian
     log_evidence: float
     latent: np.ndarray  # the fitted functions at the rows
-    quadratic: Quadratic  # if Gaussian, with a row of slopes for each target, scaled by 1/σ
+    quadratic: Quadratic  # if Gaussian, with a row of gradients for each target, scaled by 1/σ
+    decrement: float = 0.0  # Newton's, at the last step: about 0 if this is the mode
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """Return right · (LLᵀ)⁻¹."""
@@ -60,7 +61,7 @@ def project(values: np.ndarray, columns: np.ndarray, latents: np.ndarray) -> np.
 
 
 def gaussian_mode(
-    likelihood: Gaussian, columns: np.ndarray, precisions: np.ndarray, data: Products
+    likelihood: LeastSquares, columns: np.ndarray, precisions: np.ndarray, data: Products
 ) -> Mode:
     """Return the exact posterior, with the noise profiled out where it is not fixed."""
     cholesky, log_det = _factorize(data.gram, precisions)
@@ -72,8 +73,8 @@ def gaussian_mode(
     misfit = np.maximum(misfit, LEAST_NOISE * data.n_rows)
     noise = np.where(likelihood.noise > 0, likelihood.noise, misfit / data.n_rows)
     log_evidence = data_term(misfit, data.n_rows, noise) - 0.5 * len(noise) * log_det
-    slope = (residuals * likelihood.weights / np.sqrt(noise)[:, None])[:, None]
-    quadratic = Quadratic(0.0, slope, likelihood.weights[None])
+    gradient = (residuals * likelihood.weights / np.sqrt(noise)[:, None])[:, None]
+    quadratic = Quadratic(0.0, gradient, likelihood.weights[None])
     return Mode(means, cholesky, noise, log_evidence, latent, quadratic)
 
 
@@ -83,7 +84,7 @@ def laplace_mode(
     latents: np.ndarray,
     precisions: np.ndarray,
     start: np.ndarray,
-    tol: float = 1e-9,
+    tol: float,
 ) -> Mode:
     """Find the posterior mode by Newton's method, halving any step that does not climb."""
 
@@ -93,30 +94,33 @@ def laplace_mode(
         return latent, quadratic, quadratic.value - 0.5 * precisions @ weights**2
 
     weights = start
-    latent, quadratic, height = assess(weights)
+    latent, quadratic, objective = assess(weights)
     for _ in range(_NEWTON_STEPS):
         cholesky, log_det = _factorize(quadratic.gram(columns, latents), precisions)
-        gradient = project(quadratic.slope, columns, latents) - precisions * weights
+        gradient = project(quadratic.gradient, columns, latents) - precisions * weights
         step = _solve(cholesky, gradient)
-        if gradient @ step < tol:
+        if (decrement := float(gradient @ step)) < tol:
             break
         for _ in range(30):
             trial = assess(weights + step)
-            if trial[2] > height:
+            if trial[2] > objective:
                 break
             step = step / 2
         else:
             break
         weights = weights + step
-        latent, quadratic, height = trial
-    return Mode(weights[None], cholesky, np.ones(1), height - 0.5 * log_det, latent, quadratic)
+        latent, quadratic, objective = trial
+    return Mode(
+        weights[None], cholesky, np.ones(1), objective - 0.5 * log_det, latent, quadratic, decrement
+    )
 
 
-def pseudo_data(mode: Mode, columns: np.ndarray, latents: np.ndarray) -> Products:
-    """Return the Gaussian problem, with unit noise, that matches a likelihood at its mode."""
-    quadratic = mode.quadratic
-    pull = quadratic.slope + quadratic.couple(quadratic.curvature * mode.latent)
+def pseudo_data(
+    quadratic: Quadratic, latent: np.ndarray, columns: np.ndarray, latents: np.ndarray
+) -> Products:
+    """Return the Gaussian problem, with unit noise, that matches a likelihood at latent values."""
+    pull = quadratic.gradient + quadratic.couple(quadratic.curvature * latent)
     projections = project(pull, columns, latents)[None]
     # Only differences in the misfit matter; this total keeps it positive.
-    total = 1e3 * (1.0 + abs(quadratic.value)) + np.vdot(pull, mode.latent)
+    total = 1e3 * (1.0 + abs(quadratic.value)) + np.vdot(pull, latent)
     return Products(quadratic.gram(columns, latents), projections, np.array([total]), 1.0)

@@ -4,15 +4,19 @@ A weight's variance is σ² / (1/(τ²ξ) + 1/c²): τ is global, ξ local, and 
 All three are held as logarithms of variances, and densities are of those logarithms.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaln, gammaln
+from scipy.special import betaln, gammaln, logsumexp
 
 from bayeskern.runtime import compiled
 
-STUDENT, HORSESHOE, LASSO, RIDGE = range(4)
+STUDENT, HORSESHOE, LASSO, RIDGE, TABULATED = range(5)
 GLOBAL, SLAB = range(2)
+
+# A table has a cell for each hundredth of log ξ from −40 to 40.
+_TABLE_START, _TABLE_STEP, _TABLE_SIZE = -40.0, 0.01, 8_000
 
 
 class Shrinkage(NamedTuple):
@@ -26,6 +30,15 @@ class Shrinkage(NamedTuple):
     exclusion: float = 0.0  # the share of active bases is Beta(1, exclusion); 0 for all active
     intercept_precision: float = 0.0  # 0 for no intercept
     least_precision: float = 0.0
+    table: np.ndarray = np.zeros((2, 0))  # see `tabulate`
+
+
+def tabulate(log_density: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Return the log density of log ξ in each cell, and its cdf, given the log density of ξ."""
+    grid = _TABLE_START + _TABLE_STEP * (np.arange(_TABLE_SIZE) + 0.5)
+    logs = log_density(np.exp(grid)) + grid
+    logs -= logsumexp(logs)
+    return np.array([logs - np.log(_TABLE_STEP), np.cumsum(np.exp(logs))])
 
 
 class Scales(NamedTuple):
@@ -47,32 +60,50 @@ def half_cauchy_log_density(log_variance: float) -> float:
 
 
 @compiled
-def local_log_density(family: int, nu: float, local: float) -> float:
+def _student_log_density(nu: float, local: float) -> float:
+    return -0.5 * nu * (local + np.exp(-local))
+
+
+def _student_log_normalizer(nu: float) -> float:
+    return nu / 2 * np.log(nu / 2) - gammaln(nu / 2)
+
+
+@compiled
+def local_log_density(prior: Shrinkage, local: float) -> float:
     """Of log ξ, less `local_log_normalizer`."""
-    if family == STUDENT:
-        return -0.5 * nu * (local + np.exp(-local))
-    if family == HORSESHOE:
+    if prior.family == STUDENT:
+        return _student_log_density(prior.nu, local)
+    if prior.family == HORSESHOE:
         return half_cauchy_log_density(local)
-    if family == LASSO:
+    if prior.family == LASSO:
         return local - 0.5 * np.exp(local)
-    return 0.0
+    if prior.family == RIDGE:
+        return 0.0
+    cell = (local - _TABLE_START) / _TABLE_STEP
+    return prior.table[0, int(cell)] if 0 <= cell < _TABLE_SIZE else -np.inf
 
 
 def local_log_normalizer(prior: Shrinkage) -> float:
     if prior.family == STUDENT:
-        return prior.nu / 2 * np.log(prior.nu / 2) - gammaln(prior.nu / 2)
+        return _student_log_normalizer(prior.nu)
     return -np.log(2) if prior.family == LASSO else 0.0
 
 
 @compiled
-def draw_local(family: int, nu: float, rng: np.random.Generator) -> float:
-    if family == STUDENT:
-        return -np.log(rng.standard_gamma(nu / 2) * 2 / nu + 1e-300)
-    if family == HORSESHOE:
+def draw_local(prior: Shrinkage, rng: np.random.Generator) -> float:
+    if prior.family == STUDENT:
+        return -np.log(rng.standard_gamma(prior.nu / 2) * 2 / prior.nu + 1e-300)
+    if prior.family == HORSESHOE:
         return 2 * np.log(np.tan(0.5 * np.pi * rng.random()) + 1e-150)
-    if family == LASSO:
+    if prior.family == LASSO:
         return np.log(2 * rng.standard_exponential() + 1e-300)
-    return 0.0
+    if prior.family == RIDGE:
+        return 0.0
+    level, low, high = rng.random(), -1, _TABLE_SIZE - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if prior.table[1, middle] < level else (low, middle)
+    return _TABLE_START + _TABLE_STEP * (high + rng.random())
 
 
 @compiled
@@ -80,13 +111,13 @@ def shared_log_density(prior: Shrinkage, log_global: float, log_slab: float) -> 
     """Of log τ² and log c², up to the slab's constant."""
     total = half_cauchy_log_density(log_global - 2 * np.log(prior.scale))
     if prior.slab_scale > 0:
-        total += local_log_density(STUDENT, prior.slab_df, log_slab - 2 * np.log(prior.slab_scale))
+        total += _student_log_density(prior.slab_df, log_slab - 2 * np.log(prior.slab_scale))
     return total
 
 
 @compiled
 def extra_precision(prior: Shrinkage, log_slab: float) -> float:
-    """The part of λ that all bases share: the slab's, and the numerical floor."""
+    """The part of λ that all bases share: the slab's, and the floor."""
     return prior.least_precision + (np.exp(-log_slab) if prior.slab_scale > 0 else 0.0)
 
 
@@ -109,9 +140,9 @@ def draw_scales(
     share = rng.beta(1, prior.exclusion) if prior.exclusion else 1.0
     included = rng.random(n_bases) < share
     included[: int(prior.intercept_precision > 0)] = True
-    shared = np.array([2 * np.log(prior.scale) + draw_local(HORSESHOE, 0.0, rng), 0.0])
+    shared = np.array([np.log((prior.scale * rng.standard_cauchy()) ** 2), 0.0])
     if prior.slab_scale:
-        shared[SLAB] = 2 * np.log(prior.slab_scale) + draw_local(STUDENT, prior.slab_df, rng)
+        shared[SLAB] = np.log(prior.slab_scale**2 * prior.slab_df / rng.chisquare(prior.slab_df))
     noise = np.where(noise > 0, noise, rng.standard_cauchy(len(noise)) ** 2)
     local = draw_locals(prior, n_bases, rng)
     return Scales(local, included, shared, noise, np.ones(2), np.zeros(1, np.int64))
@@ -121,7 +152,7 @@ def draw_scales(
 def draw_locals(prior: Shrinkage, count: int, rng: np.random.Generator) -> np.ndarray:
     result = np.empty(count)
     for j in range(count):
-        result[j] = draw_local(prior.family, prior.nu, rng)
+        result[j] = draw_local(prior, rng)
     return result
 
 
@@ -130,9 +161,9 @@ def log_prior(prior: Shrinkage, scales: Scales) -> float:
     first = int(prior.intercept_precision > 0)
     local = scales.local[first:][scales.included[first:]]
     total = shared_log_density(prior, *scales.shared) + len(local) * local_log_normalizer(prior)
-    total += sum(local_log_density(prior.family, prior.nu, value) for value in local)
+    total += sum(local_log_density(prior, value) for value in local)
     if prior.slab_scale:
-        total += local_log_normalizer(Shrinkage(STUDENT, 1.0, prior.slab_df))
+        total += _student_log_normalizer(prior.slab_df)
     if prior.exclusion:
         n_out = len(scales.local) - first - len(local)
         total += betaln(1 + len(local), prior.exclusion + n_out) - betaln(1, prior.exclusion)

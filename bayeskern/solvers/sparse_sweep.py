@@ -51,28 +51,29 @@ class _Counts(NamedTuple):
 
 
 @compiled
-def _flip_all(
+def _flip(
     factor: Factor,
     data: Products,
     prior: Shrinkage,
     scales: Scales,
     local: np.ndarray,
     counts: _Counts,
+    order: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
-    """Propose the birth of each inactive basis, with a scale from the prior, and each death."""
+    """Propose for each basis in turn its birth, with a scale from the prior, or its death."""
     n_targets, n_bases = data.projections.shape
     log_global, extra = scales.shared[GLOBAL], extra_precision(prior, scales.shared[SLAB])
     sparsity, quality, slots = np.empty(n_bases), np.empty(n_bases), factor.slots
     scores(factor, data, scales.noise, sparsity, quality)
-    for j in range(n_bases):
+    for j in order:
         is_active = slots[j] >= 0
         others = counts.active_elsewhere + factor.size[0] - is_active
         # The beta-binomial odds, times a correction for the chance of drawing this working set.
         odds = (1 + others) / (prior.exclusion + counts.in_model - others - 1)
         odds *= (counts.in_model - others) / (counts.in_working_set - others)
         if not is_active:
-            local[j] = draw_local(prior.family, prior.nu, rng)
+            local[j] = draw_local(prior, rng)
         precision = np.exp(-local[j] - log_global) + extra
         gain = contribution(1 / precision, sparsity[j], quality[j], n_targets) + np.log(odds)
         if (-gain if is_active else gain) > -rng.standard_exponential():
@@ -90,9 +91,14 @@ def _relocate(
     prior: Shrinkage,
     scales: Scales,
     local: np.ndarray,
+    count: int,
+    is_reversible: bool,
     rng: np.random.Generator,
 ) -> None:
-    """Lift out active bases in turn, and redraw where each goes and its scale (Gibbs moves)."""
+    """Lift out active bases in turn, and redraw where each goes and its scale (Gibbs moves).
+
+    Both in a fixed order would not be reversible; one of the two, by lot, is.
+    """
     n_targets, n_bases = data.projections.shape
     log_global, extra = scales.shared[GLOBAL], extra_precision(prior, scales.shared[SLAB])
     sparsity, quality, chances, slots = (
@@ -101,7 +107,8 @@ def _relocate(
         np.empty(n_bases),
         factor.slots,
     )
-    for _ in range((factor.size[0] + _FLIP_PASSES - 1) // _FLIP_PASSES):
+    for _ in range(count):
+        only_scale = is_reversible and rng.random() < 0.5
         basis = factor.active[int(rng.random() * factor.size[0])]
         variance, value = 1 / factor.precisions[basis], local[basis]
         delete(factor, basis)
@@ -120,21 +127,15 @@ def _relocate(
                 )
             chances[j] = total
         drawn = total * rng.random()
-        for j in range(n_bases):
+        for j in range(0 if only_scale else n_bases):
             if chances[j] > drawn:
                 basis = j
                 break
-        local[basis] = update_local(
-            value,
-            sparsity[basis],
-            quality[basis],
-            n_targets,
-            prior.family,
-            prior.nu,
-            log_global,
-            extra,
-            rng,
-        )
+        if only_scale or not is_reversible:
+            value = update_local(
+                value, sparsity[basis], quality[basis], n_targets, prior, log_global, extra, rng
+            )
+        local[basis] = value
         add(factor, data, basis, np.exp(-local[basis] - log_global) + extra)
 
 
@@ -201,8 +202,9 @@ def sparse_sweep(
         part, moving = _beside(data, precisions, held, block), local[block]
         factor = factorize(part, precisions[block], len(block))
         for _ in range(_FLIP_PASSES):
-            _flip_all(factor, part, prior, scales, moving, counts, rng)
-            _relocate(factor, part, prior, scales, moving, rng)
+            _flip(factor, part, prior, scales, moving, counts, np.arange(len(block)), rng)
+            n_lifted = (factor.size[0] + _FLIP_PASSES - 1) // _FLIP_PASSES
+            _relocate(factor, part, prior, scales, moving, n_lifted, False, rng)
             if learn_noise:
                 draw_noise(
                     noise, draw_noise_rates(noise, rng), misfits(factor, part), data.n_rows, rng
@@ -221,6 +223,41 @@ def sparse_sweep(
         for k in range(n_targets):
             weights[k, working[j]] = drawn[k, place]
     return weights
+
+
+@compiled
+def reversible_moves(
+    data: Products,
+    working: np.ndarray,
+    prior: Shrinkage,
+    scales: Scales,
+    effort: float,
+    rng: np.random.Generator,
+) -> None:
+    """Make a share ``effort`` of a sweep's moves on the local scales, keeping detailed balance.
+
+    Births and deaths come in a random order, before and after the relocations, so that the
+    sequence is as likely backwards. The result can then serve as a Metropolis proposal.
+    """
+    first, local = int(prior.intercept_precision > 0), scales.local[working]
+    precisions = variances(prior, local, scales.shared)
+    for j in range(len(working)):
+        precisions[j] = 1 / precisions[j] if scales.included[working[j]] else 0.0
+    block = np.arange(first, len(working))
+    counts = _Counts(len(scales.local) - first, len(block), 0)
+    part, moving = _beside(data, precisions, np.arange(first), block), local[block]
+    factor = factorize(part, precisions[block], len(block))
+    order = np.empty(int(np.ceil(effort * len(block))), np.int64)
+    for is_second in range(2):
+        if is_second:
+            n_lifted = int(2 * effort * factor.size[0] + rng.random()) if factor.size[0] else 0
+            _relocate(factor, part, prior, scales, moving, n_lifted, True, rng)
+        for i in range(len(order)):
+            order[i] = int(rng.random() * len(block))
+        _flip(factor, part, prior, scales, moving, counts, order, rng)
+    for j in range(len(block)):
+        basis = working[first + j]
+        scales.local[basis], scales.included[basis] = moving[j], factor.slots[j] >= 0
 
 
 @compiled

@@ -11,11 +11,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from bayeskern.runtime import compiled
-from bayeskern.solvers.chain import Draw, Target
 from bayeskern.solvers.collapsed import Collapsed, System, collapse, draw_weights
-from bayeskern.solvers.evidence import Solution
+from bayeskern.solvers.evidence import Start
 from bayeskern.solvers.factor import LEAST_NOISE
-from bayeskern.solvers.likelihoods import Categorical, with_reference_class
+from bayeskern.solvers.quadratic import with_reference_class
 from bayeskern.solvers.shrinkage import (
     HORSESHOE,
     RIDGE,
@@ -27,13 +26,26 @@ from bayeskern.solvers.shrinkage import (
 from bayeskern.solvers.spaces import DenseSpace, Rows
 
 _GRID_POINTS = 160
+_HALF_CAUCHY = Shrinkage(HORSESHOE, 1.0)
+
+
+class Problem(NamedTuple):
+    """A posterior to approximate: of Gaussian ``rows``, or else of class ``labels``."""
+
+    space: DenseSpace
+    prior: Shrinkage
+    weights: np.ndarray
+    n_latent: int
+    learns_noise: bool
+    rows: Rows | None
+    labels: np.ndarray
 
 
 @compiled
-def _tilt(family: int, nu: float, count: float, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _tilt(prior: Shrinkage, count: float, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For q(x) ∝ prior(x) exp(−count·x/2 − rate·e⁻ˣ/2), return log normalisers and E e⁻ˣ."""
     log_totals, precisions = np.empty(len(rates)), np.empty(len(rates))
-    heights = np.empty(_GRID_POINTS)
+    objectives, family, nu = np.empty(_GRID_POINTS), prior.family, prior.nu
     for j in range(len(rates)):
         rate = max(rates[j], 1e-100)
         peak = np.log((rate + nu) / (count + nu) if family == STUDENT else rate / count)
@@ -44,10 +56,10 @@ def _tilt(family: int, nu: float, count: float, rates: np.ndarray) -> tuple[np.n
         step = (upper - lower) / _GRID_POINTS
         for i in range(_GRID_POINTS):
             x = lower + i * step
-            heights[i] = local_log_density(family, nu, x) - 0.5 * (count * x + rate * np.exp(-x))
-        highest, total, moment = heights.max(), 0.0, 0.0
+            objectives[i] = local_log_density(prior, x) - 0.5 * (count * x + rate * np.exp(-x))
+        highest, total, moment = objectives.max(), 0.0, 0.0
         for i in range(_GRID_POINTS):
-            mass = np.exp(heights[i] - highest)
+            mass = np.exp(objectives[i] - highest)
             total, moment = total + mass, moment + mass * np.exp(-lower - i * step)
         log_totals[j], precisions[j] = highest + np.log(total * step), moment / total
     return log_totals, precisions
@@ -73,17 +85,16 @@ class Approximation(NamedTuple):
 
 
 class _Ascent:
-    def __init__(self, target: Target) -> None:
-        assert isinstance(target.space, DenseSpace)
-        self.target, self.space, self.prior = target, target.space, target.prior
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.space, self.prior = problem, problem.space, problem.prior
         self.first = int(self.prior.intercept_precision > 0)
 
     def update(self, point: _Point) -> tuple[float, _Point, list[tuple[System, Collapsed]]]:
         """Build q(w) from a point, then optimise all other factors. Return the ELBO."""
         new, elbo, factors = _Point(*(field.copy() for field in point)), 0.0, []
-        likelihood, noise = self.target.likelihood, np.exp(point.noise)
-        for index in range(likelihood.n_latent):
-            rows = self.target.rows or _bounding_rows(likelihood, new, index)
+        problem, noise = self.problem, np.exp(point.noise)
+        for index in range(problem.n_latent):
+            rows = problem.rows or _bounding_rows(problem, new, index)
             system = self.space.system(None, rows)
             precisions = self._precisions(point, index)
             collapsed = collapse(system, 1 / precisions)
@@ -96,7 +107,7 @@ class _Ascent:
             elbo += 0.5 * np.sum(log_det + len(precisions) * (1 - point.noise))
             elbo += self._update_scales(new, index, noise @ squares[:, self.first :], len(noise))
             energy = squares @ self._precisions(new, index)
-            if self.target.rows is None:
+            if problem.rows is None:
                 axes = self.space.whitened_axes(rows)
                 unexplained = solve_triangular(collapsed.cholesky, axes, lower=True)
                 variances = np.sum(axes**2 - unexplained**2, axis=0)
@@ -106,8 +117,8 @@ class _Ascent:
             else:
                 residual = collapsed.misfit - means**2 @ precisions + determined.sum() / noise
                 elbo += self._update_noise(new, residual + energy, rows.n_rows, len(precisions))
-        if isinstance(likelihood, Categorical):
-            margins, sizes, pairs = _margins(likelihood, new)
+        if problem.rows is None:
+            margins, sizes, pairs = _margins(problem, new)
             elbo += np.sum(pairs * (margins / 2 - np.logaddexp(sizes / 2, -sizes / 2)))
         return elbo, new, factors
 
@@ -122,46 +133,43 @@ class _Ascent:
         prior, share = self.prior, 0.0
         if prior.family != RIDGE:
             rates = squares * np.exp(point.shared[index])
-            log_totals, local = _tilt(prior.family, prior.nu, float(n_targets), rates)
+            log_totals, local = _tilt(prior, float(n_targets), rates)
             point.local[index] = np.log(local)
             share += np.sum(log_totals + local_log_normalizer(prior) + rates * local / 2)
         count, rate = (
             n_targets * len(squares),
             squares @ np.exp(point.local[index]) / prior.scale**2,
         )
-        log_total, precision = _tilt(HORSESHOE, 0.0, float(count), np.array([rate]))
+        log_total, precision = _tilt(_HALF_CAUCHY, float(count), np.array([rate]))
         point.shared[index] = np.log(precision / prior.scale**2)
         share += log_total[0] + rate * precision[0] / 2 - count * np.log(prior.scale)
         return share + (n_targets / 2 * np.log(prior.intercept_precision) if self.first else 0.0)
 
     def _update_noise(self, point: _Point, rates: np.ndarray, n_rows: float, n_bases: int) -> float:
         count, constant = n_rows + n_bases, -0.5 * len(rates) * n_rows * np.log(2 * np.pi)
-        if self.target.noise.any():
+        if not self.problem.learns_noise:
             return constant + 0.5 * np.sum(count * point.noise - rates * np.exp(point.noise))
-        log_totals, precisions = _tilt(
-            HORSESHOE, 0.0, count, np.maximum(rates, LEAST_NOISE * count)
-        )
+        log_totals, precisions = _tilt(_HALF_CAUCHY, count, np.maximum(rates, LEAST_NOISE * count))
         point.noise[:] = np.log(precisions)
         return constant + log_totals.sum()
 
 
-def _margins(likelihood: Categorical, point: _Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _margins(problem: Problem, point: _Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the mean and root mean square of (true logit − each logit), and each pair's weight."""
     means = with_reference_class(point.latent_means)
     variances = with_reference_class(np.exp(point.log_latent_variances))
-    true = likelihood.labels, np.arange(len(likelihood.labels))
+    true = problem.labels, np.arange(len(problem.labels))
     margins = means[true] - means
-    pairs = likelihood.weights * (np.arange(len(means))[:, None] != likelihood.labels)
+    pairs = problem.weights * (np.arange(len(means))[:, None] != problem.labels)
     return margins, np.sqrt(margins**2 + variances[true] + variances + 1e-12), pairs
 
 
-def _bounding_rows(likelihood: object, point: _Point, index: int) -> Rows:
+def _bounding_rows(problem: Problem, point: _Point, index: int) -> Rows:
     """Return the Gaussian observations of one class's function that the bound implies."""
-    assert isinstance(likelihood, Categorical)
-    _, sizes, pairs = _margins(likelihood, point)
-    means, label = with_reference_class(point.latent_means), index + (likelihood.n_classes == 2)
-    curvature, is_true = pairs * np.tanh(sizes / 2) / (2 * sizes), likelihood.labels == label
-    true_means = means[likelihood.labels, np.arange(len(is_true))]
+    _, sizes, pairs = _margins(problem, point)
+    means, label = with_reference_class(point.latent_means), index + (problem.n_latent == 1)
+    curvature, is_true = pairs * np.tanh(sizes / 2) / (2 * sizes), problem.labels == label
+    true_means = means[problem.labels, np.arange(len(is_true))]
     as_true = np.sum(pairs / 2 + curvature * means, axis=0)
     pull = np.where(is_true, as_true, curvature[label] * true_means - pairs[label] / 2)
     return Rows(
@@ -169,25 +177,28 @@ def _bounding_rows(likelihood: object, point: _Point, index: int) -> Rows:
     )
 
 
-def _start(target: Target, pilot: Solution) -> _Point:
-    first, n_latent = int(target.prior.intercept_precision > 0), target.likelihood.n_latent
-    n_bases, n_rows = target.space.columns.shape
-    typical = np.median(np.log(pilot.precisions)) if len(pilot.bases) else 0.0
-    shared = np.full((n_latent, 1), typical + np.log(n_bases * n_rows))
-    local = np.zeros((n_latent, n_bases - first))
-    if (
-        target.prior.family <= HORSESHOE
-    ):  # heavy tails give many optima; type-II points to a good one
-        local[pilot.latents, pilot.bases] = np.log(pilot.precisions) - shared[0]
-    else:
-        shared -= np.log(n_rows)
-    means = pilot.mode.latent.copy() if target.rows is None else np.zeros((n_latent, 0))
-    return _Point(local, shared, -np.log(pilot.mode.noise), means, np.zeros(means.shape))
+def _start(
+    problem: Problem, bases: np.ndarray, latents: np.ndarray, precisions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    n_bases, n_rows = problem.space.columns.shape
+    typical = np.median(np.log(precisions)) if len(bases) else 0.0
+    shared = np.full((problem.n_latent, 1), typical + np.log(n_bases * n_rows))
+    local = np.zeros((problem.n_latent, n_bases - (problem.prior.intercept_precision > 0)))
+    if problem.prior.family > HORSESHOE:
+        return local, shared - np.log(n_rows)
+    # Heavy tails give many optima, and type-II ML points to a good one.
+    local[latents, bases] = np.log(precisions) - shared[0]
+    return local, shared
 
 
-def ascend(target: Target, pilot: Solution, max_iter: int, tol: float = 1e-3) -> Approximation:
+def ascend(
+    problem: Problem, start: Start, noise: np.ndarray, max_iter: int, tol: float
+) -> Approximation:
     """Climb the ELBO. Steps are lengthened while that helps, since plain ascent crawls."""
-    ascent, point = _Ascent(target), _start(target, pilot)
+    means = start.latent if problem.rows is None else np.zeros((problem.n_latent, 0))
+    assert means is not None
+    ascent = _Ascent(problem)
+    point = _Point(*_start(problem, *start[:3]), -np.log(noise), means, np.zeros(means.shape))
     elbo, proposal, factors = ascent.update(point)
     trace, stride = [elbo], 1.0
     while len(trace) < max_iter:
@@ -205,33 +216,16 @@ def ascend(target: Target, pilot: Solution, max_iter: int, tol: float = 1e-3) ->
 
 
 def draw(
-    target: Target, approximation: Approximation, count: int, rng: np.random.Generator
-) -> Draw:
-    """Draw the weights and the noise from q. The other scales stand at their typical values."""
-    point, prior = approximation.point, target.prior
-    noise = np.exp(-point.noise)
+    problem: Problem, approximation: Approximation, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw the weights and the noise variances from q."""
+    noise = np.exp(-approximation.point.noise)
     weights = [
         np.concatenate([draw_weights(*factor, noise, rng) for factor in approximation.factors])
         for _ in range(count)
     ]
     noises = np.tile(noise, (count, 1))
-    if not target.noise.any():
-        shape = (target.likelihood.weights.sum() + len(target.space.columns)) / 2
+    if problem.learns_noise:
+        shape = (problem.weights.sum() + len(problem.space.columns)) / 2
         noises *= shape / rng.standard_gamma(shape, noises.shape)
-    return constant_scales(prior, np.array(weights), noises, -point.local, -point.shared[:, 0])
-
-
-def constant_scales(
-    prior: Shrinkage,
-    weights: np.ndarray,
-    noise: np.ndarray,
-    local: np.ndarray,
-    log_global: np.ndarray,
-    included: np.ndarray | bool = True,
-) -> Draw:
-    """Return draws of weights and noise that all share one value of each scale."""
-    count, padding = len(weights), ((0, 0), (int(prior.intercept_precision > 0), 0))
-    included = np.pad(np.broadcast_to(included, local.shape), padding, constant_values=True)
-    scales = np.pad(local, padding), included, np.column_stack([log_global, 0 * log_global])
-    repeated = (np.broadcast_to(values, (count, *values.shape)) for values in scales)
-    return Draw(weights, noise, *repeated, np.zeros(count))  # type: ignore[call-arg]
+    return np.array(weights), noises

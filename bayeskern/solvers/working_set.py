@@ -10,7 +10,7 @@ _PROBES = 7
 _NOVELTY = 1e-4
 
 
-class Scout:
+class Proposer:
     """Proposes candidates, numbered latent function × P + basis.
 
     It begins by sampling centres where the residuals are, which is all that a smooth basis
@@ -19,9 +19,9 @@ class Scout:
     estimated from the residuals of a few simulated data sets: one thin matrix product in all.
     """
 
-    def __init__(self, design: Design, weights: np.ndarray, n_latent: int, center: bool) -> None:
+    def __init__(self, design: Design, weights: np.ndarray, n_latent: int) -> None:
         self.design, self.n_latent = design, n_latent
-        self.shares = weights / weights.sum() if center else None
+        self.shares = weights / weights.sum() if design.center else None
         offsets = len(design.home_rows) * np.arange(n_latent)[:, None]
         self.allowed = (offsets + design.allowed(weights)).ravel()
         # A fixed seed: type-II fits are deterministic.
@@ -51,8 +51,8 @@ class Scout:
             return free
         whole = self.design.whole if self.is_ranking else None
         if whole is None:
-            slope = mode.quadratic.slope.reshape(-1, self.n_latent, columns.shape[1])
-            promise = np.sum(slope**2, axis=0)[:, self.design.home_rows].ravel()[free]
+            gradient = mode.quadratic.gradient.reshape(-1, self.n_latent, columns.shape[1])
+            promise = np.sum(gradient**2, axis=0)[:, self.design.home_rows].ravel()[free]
             promise = (promise + promise.mean()) / self.rng.exponential(size=len(free))
         else:
             promise = self._ratios(whole, mode, columns, latents, precisions)[free]
@@ -75,7 +75,7 @@ class Scout:
         weights = mode.solve(project(data, columns, latents) + prior)
         fitted = evaluate(weights, columns, latents, self.n_latent)
         probes = data - quadratic.couple(quadratic.curvature * fitted)
-        vectors = np.concatenate([probes, quadratic.slope.reshape(-1, *shape)]).reshape(
+        vectors = np.concatenate([probes, quadratic.gradient.reshape(-1, *shape)]).reshape(
             -1, shape[1]
         )
         if self.shares is not None:  # the same as centring every basis

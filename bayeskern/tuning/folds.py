@@ -22,7 +22,7 @@ def make_folds(data: TrainingData, cv: Any = None, groups: Any = None) -> list[F
     """Return the user's folds, or ones that keep equal inputs together and stratify classes."""
     is_count = cv is None or isinstance(cv, Integral)
     if is_count and groups is None:
-        split = _split_replicates if _is_replicated(data) else _split_groups
+        split = _split_replicates if _is_replicated(data) else _split_inputs
         return [Fold(data.weights - test, test) for test in split(data, int(cv or DEFAULT_FOLDS))]
     from sklearn.model_selection import GroupKFold, check_cv  # slow to import
 
@@ -54,17 +54,17 @@ def usable(
 
 def _is_replicated(data: TrainingData) -> bool:
     """Whether X is a few levels, each measured many times, so that new rows will repeat them."""
-    n_levels = data.groups.max() + 1
-    disagree = len(data.groups) > n_levels or (data.n_classes and n_levels <= 2 * data.n_classes)
+    n_levels = data.inputs.max() + 1
+    disagree = len(data.inputs) > n_levels or (data.n_classes and n_levels <= 2 * data.n_classes)
     return bool(disagree and n_levels <= _MOST_LEVELS and data.weights.sum() >= 4 * n_levels)
 
 
-def _split_groups(data: TrainingData, count: int) -> list[np.ndarray]:
+def _split_inputs(data: TrainingData, count: int) -> list[np.ndarray]:
     firsts = data.centre_rows
     order = (
         np.argsort(data.y[0, firsts], kind="stable") if data.n_classes else np.arange(len(firsts))
     )
-    assignment = (np.argsort(order) % count)[data.groups]
+    assignment = (np.argsort(order) % count)[data.inputs]
     return [data.weights * (assignment == fold) for fold in range(count)]
 
 

@@ -4,16 +4,18 @@ from functools import partial
 
 import numpy as np
 
-from bayeskern.inference.options import Options
 from bayeskern.kernels import Kernel, Projected
 from bayeskern.kernels.directions import MOST_PILOT_ROWS
+from bayeskern.likelihoods import Likelihood
 from bayeskern.model.data import TrainingData
 from bayeskern.runtime import run_all
 from bayeskern.tuning.folds import Fold
 from bayeskern.tuning.kernel_learning import MOST_ROWS, Learnt, learn_both_ways
+from bayeskern.tuning.options import Options
 from bayeskern.tuning.trials import Candidate
 
 _ROWS_PER_WIDTH, _FEW_ROWS = 10, 100
+_MOST_GUESSING_ROWS = 2_000  # enough for a first guess, such as a periodogram's peak
 
 
 def candidates(
@@ -23,7 +25,7 @@ def candidates(
     if options.kernel is None:
         return [Candidate(None, [None], [])]
     trained = [part.take(np.flatnonzero(fold.train)) for fold in folds]
-    forms = partial(_forms, data=data, trained=trained, n_jobs=options.n_jobs)
+    forms = partial(_forms, options, data=data, trained=trained)
     own = forms(options.kernel)
     if not (options.rivals and folds):
         return own
@@ -37,51 +39,46 @@ def candidates(
 
 
 def _forms(
-    kernel: Kernel, data: TrainingData, trained: list[TrainingData], n_jobs: int | None
+    options: Options, kernel: Kernel, data: TrainingData, trained: list[TrainingData]
 ) -> list[Candidate]:
     """Return a kernel with its widths pooled, or free for each column, or both."""
-    learnt, paths = _learn(kernel, data), kernel.free_parameters()
+    likelihood, n_jobs = options.likelihood, options.engine.n_jobs
+    learnt, paths = _learn(likelihood, kernel, data), kernel.free_parameters()
     widths = [path for path in kernel.widths() if path in paths]
     n_freed = min(learnt.n_freed, data.X.shape[1])
     if trained and paths and len(data.X) < max(_ROWS_PER_WIDTH * n_freed, _FEW_ROWS):
         # The kernel may have fitted the noise, which held-out rows must be able to show.
-        refits = run_all(partial(_learn, kernel), trained, n_jobs)
+        refits = run_all(partial(_learn, likelihood, kernel), trained, n_jobs)
         pooled = Candidate(learnt.pooled, [refit.pooled for refit in refits], widths)
         free = Candidate(learnt.free, [refit.free for refit in refits], widths)
         return [pooled, free] if n_freed else [pooled]
 
-    def candidate(finished: Kernel, flattery: float = 0.0) -> Candidate:
+    def candidate(finished: Kernel, optimism: float = 0.0) -> Candidate:
         if not (trained and kernel.awaits_data):
-            return Candidate(finished, [finished], widths, flattery)
+            return Candidate(finished, [finished], widths, optimism)
         # A projection has too many entries to be trusted with held-out rows.
         partly = kernel.replace(**{path: finished.lookup(path) for path in paths})
-        each = run_all(partial(_initialized, partly), trained, n_jobs)
-        return Candidate(finished, [*each], widths, flattery)
+        each = run_all(partial(_initialized, likelihood, partly), trained, n_jobs)
+        return Candidate(finished, [*each], widths, optimism)
 
     if not n_freed or learnt.gain < n_freed / 2:
         return [candidate(learnt.pooled)]
-    # Each width learnt on the held-out rows flatters their total score by about a nat.
+    # Each width learnt on the held-out rows raises their total score by about a nat.
     free = candidate(learnt.free, n_freed / len(data.X))
-    is_clear = learnt.gain > 3 * n_freed and not data.n_classes
+    is_clear = learnt.gain > 3 * n_freed and not likelihood.is_separable
     return [free] if is_clear else [candidate(learnt.pooled), free]
 
 
-def _targets(data: TrainingData) -> np.ndarray:
-    """Return rows × outputs; classes become indicators, of which two classes need one."""
-    if not data.n_classes:
-        return data.y.T
-    return (np.arange(data.n_classes)[int(data.n_classes == 2) :] == data.y.T).astype(float)
-
-
-def _learn(kernel: Kernel, data: TrainingData) -> Learnt:
-    if data.n_classes and isinstance(kernel, Projected):  # labels would ask for too narrow a one
-        guess = _initialized(kernel, data)
+def _learn(likelihood: Likelihood, kernel: Kernel, data: TrainingData) -> Learnt:
+    are_labels = likelihood.is_separable
+    if are_labels and isinstance(kernel, Projected):  # labels would ask for too narrow a one
+        guess = _initialized(likelihood, kernel, data)
         return Learnt(guess, guess)
-    if data.n_classes:  # a sample that keeps the rare ones
-        data = data.take(data.sample(MOST_ROWS))
-    return learn_both_ways(kernel, data.X, _targets(data), data.weights, bool(data.n_classes))
+    data = data.take(data.sample(MOST_ROWS if are_labels else _MOST_GUESSING_ROWS))
+    targets = likelihood.pilot_targets(data.X, data.y, data.weights)
+    return learn_both_ways(kernel, data.X, targets, data.weights, are_labels)
 
 
-def _initialized(kernel: Kernel, data: TrainingData) -> Kernel:
+def _initialized(likelihood: Likelihood, kernel: Kernel, data: TrainingData) -> Kernel:
     data = data.take(data.sample(MOST_PILOT_ROWS))
-    return kernel.initialized(data.X, _targets(data))
+    return kernel.initialized(data.X, likelihood.pilot_targets(data.X, data.y, data.weights))

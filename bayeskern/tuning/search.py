@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayeskern.inference.guards import PROHIBITIVE_COST
-from bayeskern.inference.options import Options
 from bayeskern.kernels import Kernel
+from bayeskern.likelihoods.calibration import Calibration
 from bayeskern.model.data import TrainingData
-from bayeskern.tuning.calibration import Calibration
 from bayeskern.tuning.folds import Fold, usable
 from bayeskern.tuning.kernel_forms import candidates
-from bayeskern.tuning.trials import Candidate, Restraint, Trial, Trials
+from bayeskern.tuning.options import Options, Sparsity
+from bayeskern.tuning.trials import Candidate, Trial, Trials
 
 _MOST_SEARCH_ROWS = 2_000
 _FIRST_STEPS = (-1, 0, 1)
@@ -23,9 +22,9 @@ _HOPELESS_SE, _HOPELESS_NATS_A_ROW = 4.0, 0.1
 _FEW_OF_A_CLASS = 200
 _FEWEST_ROWS_TO_JUDGE = 15
 _ROWS_TO_PAY_FOR_TRIALS = 60
-# With no cost, near copies of a basis would pile up to get round the cap.
-_CAPPED = Restraint(0.1, capped=True)
-_EMPTY = Restraint(PROHIBITIVE_COST)
+# With no penalty, near copies of a basis would pile up to get round the cap.
+_CAPPED = Sparsity(0.1, capped=True)
+_EMPTY = Sparsity(np.inf)
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,10 @@ class Tuning:
     """The search's outcome. ``curve`` has an entry in each of its arrays for every trial."""
 
     kernel: Kernel | None
-    cost: float = 0.0
+    sparsity: Sparsity
     calibration: Calibration | None = None
     curve: dict[str, np.ndarray] | None = None
     n_rows: int = 0
-    capped: bool = False  # whether the weights' variances are bounded
 
     def serves(self, data: TrainingData) -> bool:
         """Whether it suits more rows. Tuning at each doubling is a bounded share of all work."""
@@ -52,42 +50,40 @@ def tune(options: Options, data: TrainingData, folds: list[Fold], thrifty: bool)
     part, inner = data.take(rows), usable(folds, rows, thrifty)
     entrants = candidates(options, data, part, inner)
     if not inner:
-        unknown = Calibration(np.ones(len(data.scale)), 1) if options.calibrate else None
-        return Tuning(entrants[0].kernel, 0.0, unknown, None, len(data.X))
+        scale = options.likelihood.locate(data.y, data.weights, options.fit_intercept)[1]
+        unknown = Calibration(scale**2, 0 * scale, 1) if options.calibrate else None
+        return Tuning(entrants[0].kernel, Sparsity(), unknown, None, len(data.X))
     searches = [Trials(options, part, inner, candidate) for candidate in entrants]
     trials, step, _ = max(
         ((trials, *_best_width(trials)) for trials in _in_reach(searches)),
         key=lambda best: round(best[2], 6),
     )
-    restraint = _best_restraint(trials, step, sum(len(search.done) for search in searches))
+    sparsity = _best_sparsity(trials, step, sum(len(search.done) for search in searches))
     kernel, calibration = trials.widened(trials.candidate.kernel, step), None
     if options.calibrate:
         judge = trials
         if len(rows) < len(data.X):
             whole = usable(folds, thrifty=thrifty)
             judge, step = Trials(options, data, whole, Candidate(kernel, [kernel], [])), 0
-            if restraint == _EMPTY:  # a sample can miss a faint signal or a rare class
-                restraint = _best_restraint(judge, step)
+            if sparsity == _EMPTY:  # a sample can miss a faint signal or a rare class
+                sparsity = _best_sparsity(judge, step)
             # Among very many rows, hundreds of bases each gain a nat and no accuracy.
-            least_cost = float(np.log10(len(data.X) / len(rows)))
-            restraint = restraint._replace(cost=max(restraint.cost, least_cost))
-        score = judge.at(step, restraint).score
-        calibration = Calibration(score.correction, len(score.weights))
-    return Tuning(
-        kernel, restraint.cost, calibration, trials.curve(), len(data.X), restraint.capped
-    )
+            least = float(np.log10(len(data.X) / len(rows)))
+            sparsity = sparsity._replace(penalty=max(sparsity.penalty, least))
+        calibration = judge.at(step, sparsity).calibration
+    return Tuning(kernel, sparsity, calibration, trials.curve(), len(data.X))
 
 
-def _first_restraint(trials: Trials) -> Restraint:
+def _first_sparsity(trials: Trials) -> Sparsity:
     options = trials.options
-    has_cap = options.calibrate and options.method == "sequential" and options.kernel is not None
-    return _CAPPED if has_cap and trials.data.n_classes else Restraint(0.0)
+    has_cap = options.calibrate and options.is_sequential and options.kernel is not None
+    return _CAPPED if has_cap and trials.data.n_classes else Sparsity(0.0)
 
 
 def _merit(trials: Trials, trial: Trial) -> float:
     data = trials.data
-    charge = _NATS_PER_VECTOR.get(data.n_classes, 0.0) * trial.n_vectors / len(data.X)
-    return trial.score.mean - trials.candidate.flattery - charge
+    penalty = _NATS_PER_VECTOR.get(data.n_classes, 0.0) * trial.n_vectors / len(data.X)
+    return trial.score.mean - trials.candidate.optimism - penalty
 
 
 def _is_far_behind(trial: Trial, leader: Trial) -> bool:
@@ -99,7 +95,7 @@ def _in_reach(searches: list[Trials]) -> list[Trials]:
     """Drop the regression kernels that one trial shows to be hopeless at any width."""
     if len(searches) == 1 or searches[0].data.n_classes:  # labels give no good first width
         return searches
-    firsts = [trials.at(0, _first_restraint(trials)) for trials in searches]
+    firsts = [trials.at(0, _first_sparsity(trials)) for trials in searches]
     pairs = list(zip(searches, firsts, strict=True))
     leader = max(pairs, key=lambda pair: _merit(*pair))[1]
     return [trials for trials, first in pairs if not _is_far_behind(first, leader)]
@@ -115,12 +111,12 @@ def _width_credit(steps: np.ndarray, n_classes: int) -> np.ndarray:
 
 def _best_width(trials: Trials) -> tuple[int, float]:
     """Return the best step in width, and its held-out score."""
-    data, restraint = trials.data, _first_restraint(trials)
+    data, sparsity = trials.data, _first_sparsity(trials)
     if not trials.candidate.free_widths:
-        return 0, _merit(trials, trials.at(0, restraint))
+        return 0, _merit(trials, trials.at(0, sparsity))
     steps = [step + bool(data.n_classes) for step in _FIRST_STEPS]
     while True:
-        scores = np.array([_merit(trials, trials.at(step, restraint)) for step in steps])
+        scores = np.array([_merit(trials, trials.at(step, sparsity)) for step in steps])
         scores += _width_credit(np.array(steps), data.n_classes) / data.weights.sum()
         # Greedy fits make the curve rough, so neighbours have a say.
         padded = np.concatenate([scores[:1], scores, scores[-1:]])
@@ -133,33 +129,33 @@ def _best_width(trials: Trials) -> tuple[int, float]:
         steps = [steps[0] - 1, *steps] if best == 0 else [*steps, steps[-1] + 1]
 
 
-def _higher_costs(trials: Trials) -> list[float]:
-    """Nats to charge for each basis. The highest is about what the best useless one gains."""
+def _higher_penalties(trials: Trials) -> list[float]:
+    """Nats for each basis. The highest is about what the best useless one gains."""
     if trials.options.kernel is None:
         return [1.0, 2.0, max(float(np.log(trials.data.X.shape[1])), 2.0) + 1.0]
     return [1.5, max(float(np.log(len(trials.data.X))), 2.5)]
 
 
-def _best_restraint(trials: Trials, step: int, n_tried: int = 1) -> Restraint:
-    """Raise the cost if held-out rows score no worse or, for kernels, clearly better."""
-    options, data, best = trials.options, trials.data, _first_restraint(trials)
-    may_charge = options.calibrate and options.method == "sequential"
-    if not may_charge or data.weights.sum() < _FEWEST_ROWS_TO_JUDGE:
+def _best_sparsity(trials: Trials, step: int, n_tried: int = 1) -> Sparsity:
+    """Raise the penalty if held-out rows score no worse or, for kernels, clearly better."""
+    options, data, best = trials.options, trials.data, _first_sparsity(trials)
+    may_penalize = options.calibrate and options.is_sequential
+    if not may_penalize or data.weights.sum() < _FEWEST_ROWS_TO_JUDGE:
         return best
 
-    def beats(rival: Restraint, n_se: float) -> bool:
+    def beats(rival: Sparsity, n_se: float) -> bool:
         present, trial = trials.at(step, best), trials.at(step, rival)
         margin = n_se * trial.lead_over(present).se
         return _merit(trials, trial) - _merit(trials, present) + 1e-9 >= margin
 
-    if best.capped and data.n_classes == 2 and beats(Restraint(0.0), 0.0):
-        best = Restraint(0.0)
+    if best.capped and data.n_classes == 2 and beats(Sparsity(0.0), 0.0):
+        best = Sparsity(0.0)
     n_se = 0.0 if options.kernel is None else 1.0
-    for cost in _higher_costs(trials):
-        dearer = best._replace(cost=cost)
-        if beats(dearer, n_se):
-            best = dearer
-        elif _is_far_behind(trials.at(step, dearer), trials.at(step, best)):
+    for penalty in _higher_penalties(trials):
+        higher = best._replace(penalty=penalty)
+        if beats(higher, n_se):
+            best = higher
+        elif _is_far_behind(trials.at(step, higher), trials.at(step, best)):
             break
     return best if _beats_chance(trials, trials.at(step, best), step, n_tried) else _EMPTY
 
@@ -171,4 +167,4 @@ def _beats_chance(trials: Trials, trial: Trial, step: int, n_tried: int) -> bool
     if trials.data.n_classes and trials.options.kernel is not None:
         # Labels clump by chance at one width or another. Very few rows could never pay for that.
         nats += np.log(n_tried) * min(n_rows / _ROWS_TO_PAY_FOR_TRIALS, 1.0)
-    return lead.mean > max(nats / n_rows, lead.se) + trials.candidate.flattery
+    return lead.mean > max(nats / n_rows, lead.se) + trials.candidate.optimism

@@ -1,26 +1,27 @@
-"""Held-out trials of one kernel, at any width and restraint."""
+"""Held-out trials of one kernel, at any width and sparsity."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bayeskern.graphs.model import SparseModel
-from bayeskern.inference.building import build_model, design_for
-from bayeskern.inference.guards import guarded
-from bayeskern.inference.options import Options
-from bayeskern.inference.posterior import Posterior
+from bayeskern.inference.posterior import LatentAt, NormalPosterior
 from bayeskern.kernels import Kernel
+from bayeskern.likelihoods import Likelihood
+from bayeskern.likelihoods.calibration import Calibration
 from bayeskern.model.data import TrainingData
+from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import run_all
-from bayeskern.solvers.design import Design
-from bayeskern.solvers.evidence import Settings, maximize
-from bayeskern.tuning.calibration import Score, score_classes, score_regression
+from bayeskern.solvers.evidence import Settings
 from bayeskern.tuning.folds import Fold
+from bayeskern.tuning.options import Options, Sparsity
 
 _WIDTH_STEP, _CLASS_WIDTH_STEP = 2**0.5, 2.0
-_FOLD_TOL = 0.02
+# A fold is scored only to a nat or so, and need not settle further.
+_ROUGH = {"tol": 0.02, "whole_set": 96, "overshoot": False, "max_iter": Settings.max_iter}
+_LEAST_EFFECTIVE_ROWS = 100
+"""Weights are trimmed until a score rests on this many rows, or on half of them."""
 
 
 class Candidate(NamedTuple):
@@ -29,22 +30,41 @@ class Candidate(NamedTuple):
     kernel: Kernel | None
     fold_kernels: list[Kernel | None]
     free_widths: list[str]  # the paths of the length scales that the search may change
-    flattery: float = 0.0  # nats a row that held-out rows gain from having shaped the kernel
+    optimism: float = 0.0  # nats a row that held-out rows gain from having shaped the kernel
 
 
-class Restraint(NamedTuple):
-    """See `guarded`."""
+class Scores(NamedTuple):
+    """A value for each held-out row."""
 
-    cost: float
-    capped: bool = False
+    pointwise: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def mean(self) -> float:
+        return float(np.average(self.pointwise, weights=self.weights))
+
+    @property
+    def se(self) -> float:
+        spread = np.average((self.pointwise - self.mean) ** 2, weights=self.weights)
+        return float(np.sqrt(spread / max(len(self.weights) - 1, 1)))
 
 
 class Trial(NamedTuple):
-    score: Score
+    score: Scores
     n_vectors: float
+    calibration: Calibration
 
-    def lead_over(self, other: "Trial") -> Score:
+    def lead_over(self, other: "Trial") -> Scores:
         return self.score._replace(pointwise=self.score.pointwise - other.score.pointwise)
+
+
+class _Outcome(NamedTuple):
+    """Of one fold."""
+
+    summary: np.ndarray
+    likelihood: Likelihood
+    n_vectors: float
+    errors: np.ndarray  # f's squared error on training rows, on held-out rows, and its variance
 
 
 @dataclass
@@ -55,70 +75,87 @@ class Trials:
     data: TrainingData
     folds: list[Fold]
     candidate: Candidate
-    done: dict[tuple[int, Restraint], Trial] = field(default_factory=dict)
+    done: dict[tuple[int, Sparsity], Trial] = field(default_factory=dict)
 
     def _factor(self, step: int) -> float:
-        return (_CLASS_WIDTH_STEP if self.data.n_classes else _WIDTH_STEP) ** step
+        return (_CLASS_WIDTH_STEP if self.options.likelihood.is_separable else _WIDTH_STEP) ** step
 
     def widened(self, kernel: Kernel | None, step: int) -> Kernel | None:
         paths = self.candidate.free_widths
         return None if kernel is None else kernel.widened(self._factor(step), paths)
 
-    def at(self, step: int, restraint: Restraint) -> Trial:
-        if (step, restraint) not in self.done:
-            options = self.options
-            models = [
-                build_model(options, self.data, self.widened(kernel, step))
-                for kernel in self.candidate.fold_kernels
-            ]
-            shared = design_for(models[0], options) if len(models) == 1 else None
-            tasks = [(models[i % len(models)], shared, fold) for i, fold in enumerate(self.folds)]
-            outcomes = run_all(partial(_hold_out, options, restraint), tasks, options.n_jobs)
-            self.done[step, restraint] = self._score(outcomes)
-        return self.done[step, restraint]
+    def at(self, step: int, sparsity: Sparsity) -> Trial:
+        if (step, sparsity) not in self.done:
+            kernels = (self.widened(kernel, step) for kernel in self.candidate.fold_kernels)
+            models = [self.options.model(self.data, kernel) for kernel in kernels]
+            tasks = [(models[i % len(models)], fold) for i, fold in enumerate(self.folds)]
+            hold_out = partial(_hold_out, self.options, sparsity, _trimmed(self.data.weights))
+            outcomes = run_all(hold_out, tasks, self.options.engine.n_jobs)
+            self.done[step, sparsity] = self._score(outcomes, models[0].scale)
+        return self.done[step, sparsity]
 
-    def _score(self, outcomes: list[tuple[np.ndarray, int]]) -> Trial:
-        data = self.data
-        predictions, sizes = zip(*outcomes, strict=True)
+    @cached_property
+    def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Their observations and weights, fold after fold."""
         rows = np.concatenate([np.flatnonzero(fold.test) for fold in self.folds])
         weights = np.concatenate([fold.test[fold.test > 0] for fold in self.folds])
-        predicted = np.concatenate(predictions)
-        if data.n_classes:
-            score = score_classes(predicted, data.y[0, rows], weights, data.base_rates)
-        else:
-            residuals = (data.given_y[data.rows[rows]] - predicted[:, 0]) / data.scale
-            score = score_regression(residuals.T, (predicted[:, 1] / data.scale**2).T, weights)
-        return Trial(score, float(np.mean(sizes)))
+        return self.data.y[:, rows], weights * _trimmed(self.data.weights)[rows]
+
+    def _score(self, outcomes: list[_Outcome], scale: np.ndarray) -> Trial:
+        (y, weights), (summaries, likelihoods, sizes, errors) = (
+            self._held_out,
+            zip(*outcomes, strict=True),
+        )
+        names = self.options.likelihood.free_priors(scale)
+        typical = {
+            name: np.median([getattr(own, name) for own in likelihoods], axis=0) for name in names
+        }
+        likelihood = replace(self.options.likelihood, **typical)
+        score = likelihood.score(np.concatenate(summaries, axis=-1), y, weights, scale)
+        # A fit with d degrees of freedom leaves σ²(1 − d/N) of its own rows and σ²/(1 − d/N) of
+        # new ones, so the geometric mean of the two is the noise, whatever was tuned.
+        trained, new, known = np.average(
+            errors, axis=0, weights=[own.shape[-1] for own in summaries]
+        )
+        missed = np.maximum(new - np.sqrt(trained * new) - known, 0.0)
+        share = np.minimum(missed / np.maximum(new - known, 1e-300), 0.99)
+        calibration = Calibration(score.correction, share, len(weights))
+        return Trial(Scores(score.pointwise, weights), float(np.mean(sizes)), calibration)
 
     def curve(self) -> dict[str, np.ndarray]:
-        """Return a column for each thing that is known of the trials, in y's units."""
-        jacobian = np.log(self.data.scale).sum()
+        """Return a column for each thing that is known of the trials."""
         rows = [
-            (self._factor(step), *restraint, score.mean - jacobian, score.se, n_vectors)
-            for (step, restraint), (score, n_vectors) in sorted(self.done.items())
+            (self._factor(step), *sparsity, score.mean, score.se, n_vectors)
+            for (step, sparsity), (score, n_vectors, _) in sorted(self.done.items())
         ]
         names = "width_factor", "cost", "capped", "log_score", "se", "n_vectors"
         return dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
 
 
+def _trimmed(weights: np.ndarray) -> np.ndarray:
+    """Return the share of each row's weight that counts in a score.
+
+    A heavy row's copies say no more about new rows than the row does.
+    """
+    ordered, count = np.sort(weights), min(_LEAST_EFFECTIVE_ROWS, len(weights) / 2)
+    totals = np.cumsum(ordered) + ordered * np.arange(len(weights))[::-1]
+    return np.minimum(ordered[totals >= count * ordered][-1] / weights, 1.0)
+
+
 def _hold_out(
-    options: Options, restraint: Restraint, task: tuple[SparseModel, Design | None, Fold]
-) -> tuple[np.ndarray, int]:
-    """Fit a fold. Return held-out probabilities, or means and variances, and the model's size."""
-    model, design, fold = task
-    design = design or design_for(model, options)
-    data = replace(model.data, weights=fold.train)
-    if model.fit_intercept and not data.n_classes:
-        data = replace(
-            data, location=data.location + data.scale * (data.y @ fold.train) / fold.train.sum()
-        )
-    model, n_rows = replace(model, data=data), int(np.count_nonzero(fold.train))
-    settings = guarded(options, model, restraint.cost, n_rows, restraint.capped)
-    settings = replace(
-        settings, tol=_FOLD_TOL, whole_set=96, overshoot=False, max_iter=Settings.max_iter
-    )
-    posterior = Posterior.at_optimum(model, maximize(design, model.likelihood, settings))
-    X, size = data.X[fold.test > 0], len(posterior.offsets)
-    if data.n_classes:
-        return posterior.probabilities(X), size
-    return np.stack(posterior.latent_moments(X), axis=1), size
+    options: Options, sparsity: Sparsity, trimmed: np.ndarray, task: tuple[SparseModel, Fold]
+) -> _Outcome:
+    whole, (train, test) = task
+    model, data = whole.for_fold(train), whole.data
+    ascent = options.ascent(model, sparsity, **_ROUGH)
+    posterior = NormalPosterior(model, *ascent.run(ascent.template))
+    likelihood, latent = posterior.likelihood, LatentAt(posterior, data.X[test > 0])
+    summary, errors = likelihood.summarize(latent), np.zeros((3, len(model.scale)))
+    if not likelihood.is_separable:  # labels have no noise to tell from the function's error
+        fitted = np.asarray(ascent.selections[0].latent)[:, train > 0]
+        for row, (f, counts) in enumerate([(fitted, train), (latent.mean, test)]):
+            errors[row] = likelihood.error_variance(
+                data.y[:, counts > 0], f, (counts * trimmed)[counts > 0]
+            )
+        errors[2] = np.average(latent.variance, axis=1, weights=(test * trimmed)[test > 0])
+    return _Outcome(summary, likelihood, posterior.n_vectors, errors)

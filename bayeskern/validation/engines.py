@@ -9,13 +9,13 @@ from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
 from bayeskern.estimators.base import SparseEstimator
-from bayeskern.inference.fitted import Fit, sampled_part
-from bayeskern.inference.fitting import run_engine
-from bayeskern.inference.options import Options
 from bayeskern.inference.posterior import Posterior
 from bayeskern.inference.vi import coordinate_ascent
 from bayeskern.model.priors import ARD, Lasso, Ridge, as_prior
 from bayeskern.parameters import check_parameters
+from bayeskern.tuning.fitted import Fit, sampled_part
+from bayeskern.tuning.fitting import run_engine
+from bayeskern.tuning.options import Options
 from bayeskern.validation.predictions import final_step
 from bayeskern.validation.problem import Problem
 

@@ -16,8 +16,8 @@ from bayeskern.graphs.blocks import row_weights
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.linear import note_of, unwrapped
 from bayeskern.graphs.structure import find_blocks, inputs_of, quoted
-from bayeskern.inference.custom.evidence import maximize_evidence
-from bayeskern.inference.custom.sampling import run_chains
+from bayeskern.inference.graph_evidence import maximize_evidence
+from bayeskern.inference.graph_sampling import run_chains
 from bayeskern.inference.progress import Progress
 from bayeskern.validation import agreement
 from bayeskern.validation.engines import as_type_ii, own_step, prepared

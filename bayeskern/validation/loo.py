@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bayeskern.estimators.base import SparseEstimator
-from bayeskern.inference.fitted import Fit
 from bayeskern.inference.posterior import by_blocks
 from bayeskern.kernels import as_kernel
-from bayeskern.solvers.likelihoods import log_softmax
+from bayeskern.solvers.quadratic import log_softmax
+from bayeskern.tuning.fitted import Fit
 from bayeskern.validation.metrics import normal_log_density
 from bayeskern.validation.predictions import Predictions, output_names
 from bayeskern.validation.problem import Problem

@@ -11,13 +11,13 @@ from scipy.special import logsumexp
 from sklearn.pipeline import Pipeline
 
 from bayeskern.conventions import warn
-from bayeskern.graphs.model import SparseModel, to_pymc
+from bayeskern.graphs.declaration import SparseModel, to_pymc
+from bayeskern.inference.annealing import LEAST_SWEEPS, WIDEST_GAP, Estimate, anneal
 from bayeskern.inference.diagnostics import SamplingWarning
-from bayeskern.inference.fitted import Fit, sampled_part
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.runtime import one_blas_thread, require_memory
-from bayeskern.solvers.annealing import LEAST_SWEEPS, WIDEST_GAP, Estimate, anneal
 from bayeskern.solvers.evidence import Solution
+from bayeskern.tuning.fitted import Fit, sampled_part
 from bayeskern.validation.display import Displayed
 from bayeskern.validation.engines import as_type_ii, own_step, prepared, require_collapsed
 from bayeskern.validation.jobs import check_counts, repeatable, run_jobs

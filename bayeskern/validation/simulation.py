@@ -17,15 +17,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import validate_data
 
 from bayeskern.estimators.base import SparseEstimator
-from bayeskern.graphs.model import SparseModel, to_pymc
+from bayeskern.graphs.declaration import SparseModel, to_pymc
 from bayeskern.inference.building import build_model
-from bayeskern.inference.fitting import fit
-from bayeskern.inference.options import Options
 from bayeskern.inference.posterior import Posterior
 from bayeskern.inference.variables import Variables
 from bayeskern.model.data import TrainingData
 from bayeskern.parameters import check_parameters
-from bayeskern.solvers.likelihoods import log_softmax
+from bayeskern.solvers.quadratic import log_softmax
+from bayeskern.tuning.fitting import fit
+from bayeskern.tuning.options import Options
 from bayeskern.validation.engines import require_collapsed
 from bayeskern.validation.jobs import check_counts, run_jobs
 from bayeskern.validation.metrics import normal_log_density

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from bayeskern.estimators.attributes import inclusion
-from bayeskern.inference.fitted import Fit
 from bayeskern.model.basis import Basis
+from bayeskern.tuning.fitted import Fit
 
 NEAR_DUPLICATE = 0.9
 """Bases whose values on the training rows correlate at least this much count together."""

@@ -3,14 +3,14 @@ import pickle
 import numpy as np
 import pymc as pm
 import pytest
+from bayeskern.inference.custom.layer import Layer
+from bayeskern.inference.custom.predictive import Heavy
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import bayeskern as bk
-from bayeskern.inference.custom.graph import EvidenceGraph
-from bayeskern.inference.custom.layer import Layer
-from bayeskern.inference.custom.predictive import Heavy
+from bayeskern.graphs.reading import EvidenceGraph
 from bayeskern.kernels import RBF
 from bayeskern.solvers.evidence import Settings
 

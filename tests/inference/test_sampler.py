@@ -14,11 +14,11 @@ from scipy.special import betaln, expit, log_expit, logsumexp
 from sklearn.datasets import load_diabetes
 
 import bayeskern as bk
+from bayeskern.inference.chain import Chain
 from bayeskern.inference.variables import as_chains, graph_variables
 from bayeskern.kernels import RBF
 from bayeskern.model.priors import NAMED_PRIORS
 from bayeskern.solvers import spaces
-from bayeskern.solvers.chain import Chain
 from bayeskern.solvers.shrinkage import log_prior
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from bayeskern.solvers import factor as updates
-from bayeskern.solvers.likelihoods import Gaussian
+from bayeskern.solvers.quadratic import Gaussian
 
 N_BASES, N_ROWS = 7, 12
 

@@ -11,8 +11,8 @@ from scipy.special import betaln, log_expit, logsumexp
 from sklearn.linear_model import Ridge
 
 import bayeskern as bk
+from bayeskern.inference.annealing import bridge
 from bayeskern.kernels import RBF
-from bayeskern.solvers.annealing import bridge
 
 PRIORS = ["ard", "student_t", "horseshoe", "regularized_horseshoe", "lasso", "ridge"]
 LOG_VARIANCES = np.linspace(-36, 20, 141)

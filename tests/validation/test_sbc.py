@@ -3,9 +3,9 @@ import pytest
 from scipy import stats
 
 import bayeskern as bk
+from bayeskern.inference.chain import Chain
 from bayeskern.kernels import RBF
 from bayeskern.model.priors import ARD, NAMED_PRIORS, Horseshoe
-from bayeskern.solvers.chain import Chain
 from bayeskern.validation.simulation import uniformity
 
 SHORT = {"inference": "mcmc", "chains": 1, "draws": 60, "tune": 60, "thin": 3}

@@ -1,0 +1,101 @@
+"""The PyMC graph of the estimators' model."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayeskern.graphs.blocks import as_kernel_basis, row_weights, sparse_weights
+from bayeskern.kernels.base import Tensor
+from bayeskern.likelihoods import Likelihood
+from bayeskern.model.basis import KernelBasis
+from bayeskern.model.remainder import N_WAVES, Remainder
+from bayeskern.model.sparse import WIDTH, SparseModel
+from bayeskern.runtime import require_memory
+
+
+def to_pymc(parts: dict[str, tuple[SparseModel, Remainder | None]]) -> Any:
+    """Return the graph of models on the same X. Each is a submodel, unless its name is empty."""
+    import pymc as pm
+
+    with pm.Model() as graph:
+        X = pm.Data("X", next(iter(parts.values()))[0].data.given_X, dims=("row", "feature"))
+        for name, (model, remainder) in parts.items():
+            with pm.Model(name):
+                _declare(model, remainder, X, prefix_of(name))
+    return graph
+
+
+def prefix_of(name: str) -> str:
+    """Return what PyMC puts before the variables of the submodel of this name."""
+    return f"{name}::" if name else ""
+
+
+def _declare(model: SparseModel, remainder: Remainder | None, X: Tensor, prefix: str) -> None:
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    data, lead, observed = model.data, model.lead_dims, model.observed
+    require_memory(3.0 * len(data.given_X) * model.n_bases, "The PyMC graph", "Lower max_centres.")
+    pm.modelcontext(None).add_coords(model.coords(prefix))
+    location, scale = (v if len(v) > 1 else v[0] for v in (model.location, model.scale))
+    likelihood = _declare_parameters(model, scale)
+    values, means, sizes = _declare_basis(model, X)
+    if model.home_rows[0] >= 0:
+        values = as_kernel_basis(values, model.basis.indices)
+    w = sparse_weights(
+        "w",
+        model.prior,
+        dims=(*lead, f"{prefix}basis"),
+        scale=pt.shape_padright(pt.as_tensor(likelihood.unit(scale))) / sizes,
+        shared=likelihood.n_functions == 1,
+    )
+    level = pt.zeros_like(w[..., 0])
+    if model.fit_intercept:
+        level = pm.Normal("level", location, likelihood.level_sd(scale), dims=lead or None)
+    pm.Deterministic("intercept", level - w @ (means + model.basis.origin), dims=lead or None)
+    latent = level + (values - means) @ w.T
+    if remainder is not None:
+        pm.modelcontext(None).add_coord(f"{prefix}wave", range(N_WAVES))
+        z = pm.Normal("remainder_z", dims=(*lead, f"{prefix}wave"))
+        sd = pt.sqrt(remainder.share(X, pt).T * remainder.far_variance)
+        latent += (sd if lead else sd[:, 0]) * (remainder.waves(X, pt) @ z.T)
+    dims, shape = ("row", "output")[: observed.ndim], (latent.shape[0], *observed.shape[1:])
+    y = likelihood.declare("y", latent, observed=observed, dims=dims, shape=shape)
+    if np.any(data.given_weights != 1):
+        row_weights("repeats", y, data.given_weights)
+
+
+def _declare_parameters(model: SparseModel, scale: Any) -> Likelihood:
+    """Return the likelihood with a variable of the graph for each of its parameters."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    variables, dims = {}, model.lead_dims or None
+    for name, prior in model.likelihood.priors(scale).items():
+        if (given := getattr(model.likelihood, name)) is not None:
+            value = pt.as_tensor(np.squeeze(given) * np.ones(np.shape(scale)))
+            variables[name] = pm.Deterministic(name, value, dims=dims)
+        elif prior.least:
+            variables[name] = pm.Deterministic(name, prior.least + prior.declare(f"{name}_excess"))
+        else:
+            variables[name] = prior.declare(name, dims=dims)
+    return replace(model.likelihood, **variables)
+
+
+def _declare_basis(model: SparseModel, X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the bases at X, and their means and scales on the training rows."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    basis, data = model.basis, model.data
+    if model.width_sd:
+        basis = basis.widened(model.hyperpriors[WIDTH].declare(WIDTH))
+        trained, shares = basis.symbolic(data.X), data.weights / data.weights.sum()
+        means = shares @ trained * float(model.fit_intercept)
+        return basis.symbolic(X), means, pt.sqrt(shares @ (trained - means) ** 2)
+    _, means, sizes = model.standardized()
+    if isinstance(basis, KernelBasis) and not basis.kernel.is_symmetric:
+        # A Python function has no graph, so its values stand in as data.
+        return pm.Data("basis_values", basis.values(data.given_X)), means, sizes
+    return basis.symbolic(X), means, sizes

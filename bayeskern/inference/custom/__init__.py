@@ -1,1 +1,0 @@
-"""The engines for graphs that users declare, and for likelihoods other than the usual two."""

@@ -1,0 +1,89 @@
+"""What an engine is, and the simplest one."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from bayeskern.conventions import warn
+from bayeskern.inference.evidence import Optimum
+from bayeskern.inference.posterior import NormalPosterior, Posterior
+from bayeskern.inference.variables import restricted
+from bayeskern.model.priors import ARD, Prior
+from bayeskern.model.sparse import SparseModel
+from bayeskern.solvers.evidence import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Engine:
+    """Turns a model and a type-II optimum of it into a posterior. Fields are as for `RVR`."""
+
+    name: ClassVar[str]
+    is_exact: ClassVar[bool] = False
+    """Whether its draws are those of the posterior itself, given long enough."""
+    crosses_atom: ClassVar[bool] = True
+    is_calibrated: ClassVar[bool] = False
+    """Whether its predictions take the correction that held-out type-II fits call for."""
+
+    draws: int = 500
+    chains: int = 4
+    max_centres: int | None = None
+    tol: float = Settings.tol
+    n_jobs: int | None = None
+    progressbar: bool | None = None
+
+    def refusal(self, model: SparseModel) -> str | None:
+        """Say why it cannot fit this model, if it cannot."""
+        return None
+
+    def optimizer(self, prior: Prior) -> tuple[Prior, Settings]:
+        """Return the prior and the settings under which type-II ML finds its start."""
+        return prior if isinstance(prior, ARD) else ARD(), Settings(tol=self.tol)
+
+    def prepared(self, model: SparseModel, start: Optimum) -> tuple[SparseModel, Optimum]:
+        """Return the model that it samples, and the start in terms of that model."""
+        if self.crosses_atom:
+            return restricted(model, start, self.max_centres)
+        part, start = restricted(
+            replace(model, prior=model.prior.continuous(1)), start, self.max_centres
+        )
+        return replace(part, prior=model.prior.continuous(part.n_bases)), start
+
+    def run(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> Posterior:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence(Engine):
+    """Type-II ML, which stays at the optimum."""
+
+    name = "evidence"
+    is_calibrated = True
+
+    solver: Any = "sequential"
+    max_iter: int = Settings.max_iter
+
+    def refusal(self, model: SparseModel) -> str | None:
+        if model.prior.method is None:
+            return (
+                f"Type-II ML cannot fit prior={model.prior.name!r}. inference='evidence' fits "
+                "'ard', 'lasso' and 'ridge'; 'mcmc', 'nuts' and 'vi' fit every prior."
+            )
+        if self.solver == "reestimate" and not isinstance(model.prior, ARD):
+            return "solver='reestimate' is the classic loop for prior='ard' alone."
+        return (
+            "width_prior is for sampling: use inference='mcmc' or 'nuts'."
+            if model.width_sd
+            else None
+        )
+
+    def optimizer(self, prior: Prior) -> tuple[Prior, Settings]:
+        method: Any = "shared" if prior.method == "shared" else self.solver
+        return prior, Settings(method=method, max_iter=self.max_iter, tol=self.tol)
+
+    def run(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> Posterior:
+        if not start.converged:
+            message = f"Type-II ML had not converged after {len(start.history)} steps."
+            warn(f"{message} Raise max_iter.", ConvergenceWarning)
+        return NormalPosterior(model, start)

@@ -1,0 +1,222 @@
+"""Type-II maximum likelihood for any model: the precisions, in turn with the hyperparameters."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayeskern.model.latent import LatentModel, Point, Terms
+from bayeskern.solvers.ascent import alternate
+from bayeskern.solvers.design import Design
+from bayeskern.solvers.evidence import Fixed, Settings, Solution, Start, condition, maximize
+from bayeskern.solvers.greedy import GAIN
+from bayeskern.solvers.quadratic import LeastSquares, Quadratic
+
+
+class Optimum(NamedTuple):
+    """One predictor's active bases, and the normal posterior of its weights.
+
+    Weights are those of each function's fixed columns, and then of the standardised bases.
+    """
+
+    bases: np.ndarray
+    latents: np.ndarray  # the function that each feeds; 0 where outputs share them
+    precisions: np.ndarray  # a weight's prior variance is noise / precision
+    means: np.ndarray  # taken from each basis to standardise it
+    scales: np.ndarray
+    weights: np.ndarray  # their posterior mean: one row, or one for each output that shares them
+    root: np.ndarray  # their posterior covariance is noise · root rootᵀ
+    noise: np.ndarray
+    point: Point
+    log_evidence: float
+    history: np.ndarray  # as `climb` gives, with the log evidence in place of the gain
+    converged: bool
+
+    def placed(self, values: np.ndarray, n_functions: int, n_bases: int) -> np.ndarray:
+        """Spread values shaped like the weights over functions × (fixed columns + all bases)."""
+        n_targets, n_leading = len(self.weights), self.weights.shape[1] - len(self.bases)
+        n_groups = n_functions // n_targets
+        n_fixed = n_leading // n_groups
+        result = np.zeros((*values.shape[:-1], n_groups, n_fixed + n_bases))
+        result[..., :n_fixed] = values[..., :n_leading].reshape(result[..., :n_fixed].shape)
+        result[..., self.latents, n_fixed + self.bases] = values[..., n_leading:]
+        return result.reshape(*values.shape[:-2], n_functions, n_fixed + n_bases)
+
+
+@dataclass(frozen=True)
+class _Local:
+    """A predictor's likelihood as a function of its weights' part, in some unit."""
+
+    terms: Terms
+    unit: float
+
+    @property
+    def n_latent(self) -> int:
+        return len(self.terms.units)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.terms.weights
+
+    def expand(self, latent: np.ndarray) -> Quadratic:
+        terms, unit = self.terms, self.unit
+        own = terms.likelihood.expand(terms.y, terms.offset + unit * latent, terms.weights)
+        if unit == 1:
+            return own
+        return own._replace(gradient=unit * own.gradient, curvature=unit**2 * own.curvature)
+
+
+class Selection(NamedTuple):
+    """An active set, in terms that outlast a change of the hyperparameters."""
+
+    bases: np.ndarray
+    latents: np.ndarray
+    precisions: np.ndarray
+    noise: float | None = None  # what they are relative to, unless that is the noise of the day
+    latent: np.ndarray | None = None  # the functions at its mode
+
+
+class Problem:
+    """A predictor as the optimiser takes it: exactly if Gaussian, otherwise by Laplace's method."""
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms, self.prior, self.jacobian = terms, terms.blocks[0].prior, 0.0
+        self.likelihood: LeastSquares | _Local
+        n_groups = len(terms.units)
+        if terms.likelihood.is_conjugate and (terms.shared or n_groups == 1):
+            sd, n_groups = terms.noise_sd, 1
+            self.units = sd.max(axis=1)
+            self.jacobian = float(np.log(sd).sum(axis=0) @ terms.weights)
+            self.likelihood = LeastSquares(
+                (terms.y - terms.offset) / self.units[:, None],
+                terms.weights * (self.units[0] / sd[0]) ** 2,
+                np.full(len(sd), float(not terms.learns_noise)),
+                float(terms.weights.sum()),
+            )
+        else:
+            self.units = terms.units.max(keepdims=True)
+            self.likelihood = _Local(terms, float(self.units[0]))
+        self.fixed = Fixed(
+            np.tile(terms.fixed, (n_groups, 1)),
+            np.repeat(np.arange(n_groups), len(terms.fixed)),
+            (self.units[0] / terms.fixed_sds[:n_groups].ravel()) ** 2,
+        )
+
+    @property
+    def design(self) -> Design:
+        """Bases with a free precision each lose nothing by a common size, which suits the steps."""
+        design = self.terms.design
+        is_free = self.prior.name == "ard" and self.prior.max_variance is None
+        return replace(design, rescale=True) if is_free and not design.rescale else design
+
+    def start(self, selection: Selection) -> Start:
+        bases, latents, precisions, noise, latent = selection
+        if latent is not None:
+            latent = (latent - self.terms.offset) / self.units[0]
+        factor = 1.0 if noise is None else self.units[0] ** 2 / noise
+        return Start(bases, latents, precisions * factor, latent)
+
+    def condition(self, selection: Selection | None) -> Solution:
+        return condition(
+            self.design, self.likelihood, self.fixed, selection and self.start(selection)
+        )
+
+    def maximize(self, settings: Settings, selection: Selection | None) -> Solution:
+        settings = self.prior.penalized(settings)
+        if settings.max_variance < np.inf or self.terms.likelihood.is_separable:
+            # A batch shares one variance, which heeds no bound and on labels needs one.
+            cap = settings.max_variance * (self.terms.units.max() / self.units.max()) ** 2
+            settings = replace(settings, max_variance=cap, add_blocks=False)
+        start = selection and self.start(selection)
+        return maximize(self.design, self.likelihood, settings, self.fixed, start)
+
+    def selection(self, solution: Solution) -> Selection:
+        is_relative = self.terms.learns_noise or len(self.units) > 1
+        noise = None if is_relative else self.units[0] ** 2
+        latent = self.terms.offset + self.units[:, None] * solution.mode.latent
+        return Selection(*solution[:3], noise, latent)
+
+
+class Ascent:
+    """The search for a model's optimum. It holds each predictor's present selection."""
+
+    def __init__(self, model: LatentModel, settings: Settings) -> None:
+        self.model, self.settings, self.template = model, settings, model.start()
+        self.selections: dict[int, Selection] = {}
+        self.solved: list[tuple[Problem, Solution]] = []
+        self.logs: dict[int, list[np.ndarray]] = {}
+
+    def vector(self, point: Point) -> np.ndarray:
+        return np.concatenate([np.zeros(0), *(np.ravel(point[name]) for name in self.template)])
+
+    def point(self, vector: np.ndarray) -> Point:
+        parts = np.split(vector, np.cumsum([value.size for value in self.template.values()]))
+        return {
+            n: v.reshape(old.shape)
+            for (n, old), v in zip(self.template.items(), parts, strict=False)
+        }
+
+    @property
+    def reach(self) -> np.ndarray:
+        return self.vector(
+            {n: np.full(v.shape, self.model.reach(n)) for n, v in self.template.items()}
+        )
+
+    def select(self, point: Point) -> bool:
+        """Optimise the precisions, on from the present ones. Return whether that converged."""
+        self.solved = []
+        for index, terms in enumerate(self.model.at(point)):
+            easier = (
+                [] if index in self.selections else terms.likelihood.easier(terms.y, terms.weights)
+            )
+            for stage in [*(replace(terms, likelihood=own) for own in easier), terms]:
+                problem = Problem(stage)
+                settings, earlier = self.settings, self.selections.get(index)
+                if earlier is not None and settings.overshoot:  # once is enough
+                    settings = replace(settings, overshoot=False)
+                solution = problem.maximize(settings, earlier)
+                self.selections[index] = problem.selection(solution)
+                solution.log[:, GAIN] -= problem.jacobian
+                self.logs.setdefault(index, []).append(solution.log)
+            self.solved.append((problem, solution))
+        return all(solution.converged for _, solution in self.solved)
+
+    def objective(self, point: Point) -> float:
+        """Return the log evidence at the present selections, plus the log prior."""
+        total = self.model.log_prior(point, False)
+        try:
+            for index, terms in enumerate(self.model.at(point) if np.isfinite(total) else ()):
+                problem = Problem(terms)
+                total += problem.condition(self.selections.get(index)).mode.log_evidence
+                total -= problem.jacobian
+        except np.linalg.LinAlgError:
+            return -np.inf
+        return total if np.isfinite(total) else -np.inf
+
+    def run(self, point: Point) -> list[Optimum]:
+        """Return each predictor's optimum, from a point and from any selections that are set."""
+        if self.template:
+            with np.errstate(all="ignore"):  # a trial that overflows just loses
+                vector, converged = alternate(
+                    lambda vector: self.select(self.point(vector)),
+                    lambda vector: self.objective(self.point(vector)),
+                    self.vector(point),
+                    self.reach,
+                    10 * self.settings.tol,
+                )
+            point = self.point(vector)
+        else:
+            converged = self.select(point)
+        return [
+            Optimum(
+                *solution[:5],
+                solution.mode.means * problem.units[:, None],
+                solution.mode.root(),
+                solution.mode.noise * problem.units**2,
+                point,
+                float(solution.mode.log_evidence - problem.jacobian),
+                np.concatenate(self.logs[index]),
+                converged,
+            )
+            for index, (problem, solution) in enumerate(self.solved)
+        ]

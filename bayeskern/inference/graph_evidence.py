@@ -1,0 +1,209 @@
+"""Type-II maximum likelihood for a PyMC model that holds `sparse_weights`."""
+
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from bayeskern.conventions import warn
+from bayeskern.graphs.compiled import GraphModel, check_likelihood, check_numbers
+from bayeskern.graphs.errors import UnsupportedGraphError
+from bayeskern.graphs.reading import EvidenceGraph, as_model
+from bayeskern.graphs.structure import quoted
+from bayeskern.inference.evidence import Ascent, Optimum, Problem, Selection
+from bayeskern.inference.graph_results import optimum_tree
+from bayeskern.model.latent import Point, Terms
+from bayeskern.runtime import one_blas_thread
+from bayeskern.solvers.ascent import ascend
+from bayeskern.solvers.evidence import Settings
+
+_DENSE_BASES = 150
+_WIDTH_SCAN = np.log(2.5) * np.array([0, 1, -1, -2, -3, -4])
+_ROUGH_TOL = 0.1
+_MOST_ROUGH_ROUNDS = 12
+
+
+def maximize_evidence(
+    model: Any = None,
+    *,
+    draws: int = 500,
+    chains: int = 2,
+    max_iter: int = Settings.max_iter,
+    tol: float = Settings.tol,
+    random_seed: Any = None,
+) -> Any:
+    """Fit a PyMC model that holds `sparse_weights` by type-II maximum likelihood.
+
+    The sparse weights, and normal variables that enter their predictor linearly, are integrated
+    out: exactly under a normal likelihood, and otherwise by Laplace's method. Their precisions
+    maximise the evidence. Every other variable maximises the evidence times its own prior.
+
+    Parameters
+    ----------
+    model : pm.Model, optional
+        By default the one in context. Its compiled functions are kept for later calls.
+    draws, chains : int
+        The shape of the independent draws from the weights' posterior at the optimum.
+    max_iter : int
+        The most steps in each run of the sequential optimiser.
+    tol : float
+        The least gain in log evidence, in nats, that is worth a step.
+    random_seed : int or Generator, optional
+        Seeds the draws. The optimum is deterministic without it.
+
+    Returns
+    -------
+    xarray.DataTree
+        ``attrs["log_evidence"]`` is the log density of the data at the optimum. ``posterior``
+        holds draws of every variable, for ``pm.sample_posterior_predictive`` and ArviZ.
+        ``optimum`` holds each at the mode, and the precisions as ``w_precision`` for weights ``w``.
+
+    Raises
+    ------
+    UnsupportedGraphError
+        If the graph has no such optimum. The message names the variable and the reason.
+    """
+    for name, value in {"draws": draws, "chains": chains, "max_iter": max_iter}.items():
+        if not (isinstance(value, Integral) and value >= 1):
+            raise ValueError(f"{name} must be a whole number, 1 or more; got {value!r}.")
+    if not (isinstance(tol, Real) and 0 < tol < np.inf):
+        raise ValueError(f"tol must be positive; got {tol!r}.")
+    graph, rng = EvidenceGraph.of(as_model(model)), np.random.default_rng(random_seed)
+    compiled = graph.compiled()
+    has_kernel = any(predictor.has_kernel for predictor in graph.predictors)
+    settings = Settings(max_iter=max_iter, tol=tol, overshoot=has_kernel)
+    try:
+        with one_blas_thread(), np.errstate(all="ignore"):
+            optima = _Start(graph, compiled, settings).optimize()
+            log_evidence = (
+                sum(own.log_evidence for own in optima) + graph.densities(optima[0].point)[1]
+            )
+            attrs = {"log_evidence": float(log_evidence), "converged": int(optima[0].converged)}
+            tree = optimum_tree(graph, compiled, optima, (chains, draws), attrs, rng)
+    finally:
+        compiled.forget()
+    if not attrs["converged"]:
+        warn("Type-II ML had not converged. Raise max_iter or tol.", ConvergenceWarning)
+    return tree
+
+
+class _Start(Ascent):
+    """Finds a sound start first, since a graph's own may be far from its data."""
+
+    model: GraphModel
+
+    def __init__(self, graph: EvidenceGraph, model: GraphModel, settings: Settings) -> None:
+        super().__init__(model, settings)
+        self.graph = graph
+
+    def optimize(self) -> list[Optimum]:
+        model, point = self.model, self.template
+        for predictor in model.predictors:
+            check_numbers(predictor, point)
+        for predictor, terms in zip(model.predictors, model.at(point), strict=True):
+            check_likelihood(predictor, terms)
+        if model.basis_inputs:
+            point = self._shape_bases(self._roughly(point, model.basis_inputs))
+        optima = self.run(self._first_selection(point))
+        for predictor, (_, solution) in zip(model.predictors, self.solved, strict=True):
+            if not (np.isfinite(solution.mode.log_evidence) and solution.mode.decrement < 1e-2):
+                raise UnsupportedGraphError(
+                    f"No mode was found for {predictor.label}: near it, the log density of "
+                    f"{quoted(predictor.predictor.terms)} is not smooth, or not finite. For binary "
+                    "data, give logit_p in place of p."
+                )
+        return optima
+
+    def _places(self, names: Any) -> np.ndarray:
+        """Return which entries of the vector belong to these hyperparameters."""
+        return self.vector({n: np.full(v.shape, n in names) for n, v in self.template.items()}) > 0
+
+    def _roughly(self, point: Point, held: Any) -> Point:
+        """Optimise all but some hyperparameters, with the active sets as they are."""
+        vector, free = self.vector(point), ~self._places(held)
+
+        def joined(entries: np.ndarray) -> Point:
+            result = vector.copy()
+            result[free] = entries
+            return self.point(result)
+
+        return joined(_climb(lambda x: self.objective(joined(x)), vector[free], self.reach[free]))
+
+    def _shape_bases(self, point: Point) -> Point:
+        """Choose kernel widths under one precision for each block, as for a Gaussian process.
+
+        With a precision for every basis, the evidence is highest for narrow kernels that
+        interpolate the noise. From this start, the joint search stays in the sound basin.
+        """
+        dense, n = [_spread_evenly(terms) for terms in self.model.at(point)], len(self.reach)
+        edges = n + np.cumsum([0, *(len(p.blocks) for p in self.model.predictors)])
+
+        def objective(extended: np.ndarray) -> float:
+            for index, (selection, blocks) in enumerate(dense):
+                precisions = selection.precisions * np.exp(-2 * extended[edges[index] + blocks])
+                self.selections[index] = selection._replace(precisions=precisions)
+            return self.objective(self.point(extended[:n]))
+
+        reach = np.concatenate([self.reach, np.full(edges[-1] - n, 3.0)])
+        extended = np.pad(self.vector(point), (0, edges[-1] - n))
+        # Too wide a start explains everything as noise, and stays. So try each width's basins.
+        for name in self.model.basis_inputs:
+            is_own = np.pad(self._places([name]), (0, edges[-1] - n)) & np.isfinite(reach)
+            extended = max((extended + shift * is_own for shift in _WIDTH_SCAN), key=objective)
+        point, self.selections = self.point(_climb(objective, extended, reach)[:n]), {}
+        return point
+
+    def _first_selection(self, point: Point) -> Point:
+        """Start from the noise that no bases would leave, or profile it out where that is exact."""
+        point, profiled = dict(point), []
+        for index, predictor in enumerate(self.model.predictors):
+            name = self.graph.noise_name(predictor)
+            if name and (predictor.shared or predictor.n_functions == 1):
+                profiled.append(name)
+                point[name] = self._profile_noise(index, point, name)
+        if len(profiled) == len(self.model.predictors) or self.model.basis_inputs:
+            return point
+        return self._roughly(point, profiled)
+
+    def _profile_noise(self, index: int, point: Point, name: str) -> np.ndarray:
+        """Optimise the precisions and the noise at once; return its log, the variable ``name``."""
+        terms, shape = self.model.layout(index, point).terms, point[name].shape
+        residuals = terms.y - terms.offset
+        spread = residuals.std(axis=1) if len(terms.fixed) else np.mean(residuals**2, axis=1) ** 0.5
+        first = np.log(np.where(spread > 0, spread, terms.noise_sd[:, 0])).reshape(shape)
+        terms = self.model.layout(index, point | {name: first}).terms
+        problem = Problem(replace(terms, learns_noise=True))
+        solution = problem.maximize(self.settings, None)
+        self.selections[index] = problem.selection(solution)
+        return np.asarray(first + np.log(solution.mode.noise).reshape(shape) / 2)
+
+
+def _spread_evenly(terms: Terms) -> tuple[Selection, np.ndarray]:
+    """Return bases from all over each block, and the block of each."""
+    problem, spans = Problem(terms), [block.span for block in terms.blocks]
+    n_latent = problem.likelihood.n_latent
+    count = max(_DENSE_BASES // len(spans) // n_latent, 20)
+    chosen = [np.unique(np.linspace(s.start, s.stop - 1, count).astype(int)) for s in spans]
+    bases = np.tile(np.concatenate(chosen), n_latent)
+    latents = np.repeat(np.arange(n_latent), len(bases) // n_latent)
+    blocks = np.searchsorted([span.stop for span in spans], bases, side="right")
+    # Together they start with as much variance as there is in the pseudo-data.
+    empty = problem.condition(None)
+    _, gradient, curvature, _ = empty.mode.quadratic
+    variance = np.mean(gradient**2) / np.mean(curvature**2)
+    sizes = np.mean(problem.design.standardized(bases, terms.weights).columns ** 2, axis=1)
+    precisions = (np.bincount(blocks, sizes) + 1e-300)[blocks] / variance
+    return problem.selection(empty)._replace(
+        bases=bases, latents=latents, precisions=precisions
+    ), blocks
+
+
+def _climb(objective: Any, start: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    for _ in range(_MOST_ROUGH_ROUNDS):
+        higher = ascend(objective, start, reach, _ROUGH_TOL)
+        if higher is None:
+            break
+        start = higher
+    return start

@@ -1,0 +1,141 @@
+"""Sampling a PyMC model that holds `sparse_weights`."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.model.transform.optimization import freeze_dims_and_data
+
+from bayeskern.graphs.errors import UnsupportedGraphError
+from bayeskern.graphs.reading import as_model
+from bayeskern.graphs.structure import find_blocks
+from bayeskern.inference.datatree import MOST_POINTWISE_ENTRIES
+from bayeskern.inference.diagnostics import convergence, warn_unless_converged
+from bayeskern.inference.progress import is_watched
+from bayeskern.inference.step import CollapsedStep
+
+_MONITORED = 12
+
+
+def sample(
+    model: Any = None,
+    *,
+    draws: int = 1_000,
+    tune: int | None = None,
+    chains: int = 4,
+    random_seed: Any = None,
+    **settings: Any,
+) -> Any:
+    """Sample a PyMC model, with `CollapsedStep` wherever it applies and NUTS on the rest.
+
+    It applies to `sparse_weights` that reach the data through a linear predictor, under any smooth
+    likelihood of single rows. Any other model goes to ``pm.sample`` as it is.
+
+    Parameters
+    ----------
+    model : pm.Model, optional
+        By default the one in context.
+    draws, tune, chains : int
+    random_seed : int or Generator, optional
+    **settings
+        Passed to ``pm.sample``.
+
+    Returns
+    -------
+    xarray.DataTree
+        As from ``pm.sample``, with ``log_likelihood`` unless that would pass 270 MB. Its ``attrs``
+        hold the ``sampler`` that ran, ``r_hat``, ``ess`` and ``divergences``.
+
+    Warns
+    -----
+    SamplingWarning
+        If the chains disagree on the other variables or on the fit to a dozen rows. Single weights
+        are not watched: near-duplicate bases trade theirs without changing the fit.
+    """
+    tree, diagnostics = run_chains(
+        as_model(model),
+        np.random.default_rng(random_seed),
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        **settings,
+    )
+    advice = "Raise tune and draws."
+    if "collapsed" not in tree.attrs["sampler"] and (atoms := _atoms(as_model(model))):
+        advice = (
+            f"NUTS cannot move '{atoms[0]}': give its weights prior='horseshoe' in place of 'ard'."
+        )
+    warn_unless_converged(diagnostics, advice)
+    return tree
+
+
+def _block_names(model: Any) -> list[str]:
+    try:
+        return [v.name for block in find_blocks(model) for v in block.variables.values()]
+    except UnsupportedGraphError:
+        return []
+
+
+def _atoms(model: Any) -> list[str]:
+    return [name for name in _block_names(model) if name.endswith("_included")]
+
+
+def run_chains(
+    model: Any, rng: np.random.Generator, **settings: Any
+) -> tuple[Any, dict[str, float]]:
+    """Return the draws of `sample` and their diagnostics, without warning of them."""
+    if "step" in settings:
+        raise TypeError(
+            "sample chooses the step methods. To choose them, pass CollapsedStep to pm.sample."
+        )
+    # With the data as constants, a kernel matrix is computed once and not in every gradient.
+    frozen = freeze_dims_and_data(model)
+    with suppress(UnsupportedGraphError):
+        settings["step"] = CollapsedStep(model=frozen)
+    rest = [v for v in frozen.value_vars if v not in getattr(settings.get("step"), "vars", ())]
+    kinds = {"nuts" if value.dtype.startswith("float") else "metropolis" for value in rest}
+    sampler = " + ".join(["collapsed"] * ("step" in settings) + sorted(kinds, reverse=True))
+    if "step" in settings and settings.get("tune") is None:
+        settings["tune"] = CollapsedStep.default_tune_steps
+    if "nuts" in kinds:
+        usual = 0.9 if "step" in settings else 0.95  # NUTS on shrinkage priors needs small steps
+        nuts = {"target_accept": settings.pop("target_accept", usual)}
+        settings["nuts"] = nuts | settings.get("nuts", {})
+    if settings.get("progressbar") is None:
+        settings["progressbar"] = is_watched()
+    settings.setdefault("quiet", not settings["progressbar"])
+    settings.setdefault("compute_convergence_checks", False)
+    tree = pm.sample(model=frozen, random_seed=rng, **settings)
+    return tree, _diagnose(tree, frozen, sampler)
+
+
+def _diagnose(tree: Any, model: Any, sampler: str) -> dict[str, float]:
+    posterior, hidden = tree["posterior"].to_dataset(), _block_names(model)
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    names = [rv.name for rv in model.free_RVs if rv.name in posterior]
+    watched = [posterior[name].values for name in names if name not in hidden]
+    if model.observed_RVs and len(names) == len(model.free_RVs):
+        n_observed = sum(values.size for values in tree["observed_data"].data_vars.values())
+        step = -(-shape[0] * shape[1] * n_observed // MOST_POINTWISE_ENTRIES)
+        thinned = tree.isel(draw=slice(None, None, step), missing_dims="ignore")
+        pointwise = pm.compute_log_likelihood(
+            thinned, model=model, extend_inferencedata=False, progressbar=False
+        )
+        if step == 1:
+            tree["log_likelihood"] = pointwise
+        watched = [values[:, ::step] for values in watched]
+        watched += [values.values for values in pointwise.data_vars.values()]
+    else:
+        watched += [posterior[name].values for name in names if name in hidden]
+    flat = [values.reshape(*values.shape[:2], -1) for values in watched or [np.zeros(shape)]]
+    spread = [
+        v[..., np.unique(np.linspace(0, v.shape[2] - 1, _MONITORED).astype(int))] for v in flat
+    ]
+    statistics = tree["sample_stats"]
+    diagnostics = convergence(np.concatenate(spread, axis=2).astype(float))
+    diagnostics["divergences"] = (
+        float(statistics["diverging"].sum()) if "diverging" in statistics else 0.0
+    )
+    tree.attrs |= {"sampler": sampler, **diagnostics}
+    return diagnostics

@@ -1,0 +1,104 @@
+"""The collapsed sampler as a PyMC step method."""
+
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import numpy as np
+from pymc.step_methods.compound import BlockedStep
+from pymc.util import get_random_generator
+
+from bayeskern.graphs.errors import UnsupportedGraphError
+from bayeskern.graphs.numeric import NumericPredictor
+from bayeskern.graphs.reading import as_model
+from bayeskern.graphs.structure import Block, find_blocks, group_blocks, quoted
+from bayeskern.inference.graph_chain import GraphChain
+from bayeskern.model.latent import Point
+
+
+def _chain(model: Any, blocks: list[Block], start: Point) -> GraphChain:
+    return GraphChain(NumericPredictor(model, blocks, start), start)
+
+
+def _possible_chains(model: Any, start: Point) -> list[GraphChain]:
+    """Return one for every predictor that the collapsed sampler can update."""
+    chains = []
+    for group in group_blocks(model, find_blocks(model)):
+        try:
+            chains.append(_chain(model, group, start))
+        except UnsupportedGraphError:
+            # Each block may still have a predictor given the others, as a mean has given its noise.
+            for block in group if len(group) > 1 else ():
+                with suppress(UnsupportedGraphError):
+                    chains.append(_chain(model, [block], start))
+    return chains
+
+
+class CollapsedStep(BlockedStep):
+    """A step method for `sparse_weights` that reach the data through a linear predictor.
+
+    It draws the weights' scales with the weights integrated out, then the weights and any normal
+    coefficients of their predictor. Pass it to ``pm.sample(step=...)``, which gives the remaining
+    variables to NUTS. `bayeskern.sample` does that for you.
+
+    Parameters
+    ----------
+    vars : list of tensors, optional
+        Results of `sparse_weights`. By default, all that it can update.
+    model : pm.Model, optional
+    rng : int or Generator, optional
+
+    Raises
+    ------
+    UnsupportedGraphError
+        If it cannot update weights that were named, or any at all.
+    """
+
+    name = "collapsed"
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"n_active": (np.int64, [])}
+    default_tune_steps = 500
+
+    def __init__(
+        self,
+        vars: Any = None,
+        *,
+        model: Any = None,
+        initial_point: Point | None = None,
+        compile_kwargs: Any = None,
+        blocked: bool = True,
+        rng: Any = None,
+    ) -> None:
+        model = as_model(model)
+        start, blocks = initial_point or model.initial_point(0), find_blocks(model)
+        self.updates = [] if vars is not None else _possible_chains(model, start)
+        if vars is not None:
+            wanted = list(vars) if isinstance(vars, list | tuple) else [vars]
+            if strangers := [v for v in wanted if all(v is not b.weights for b in blocks)]:
+                raise UnsupportedGraphError(
+                    f"{quoted(strangers)} did not come from sparse_weights."
+                )
+            blocks = [block for block in blocks if block.weights in wanted]
+        if not blocks:
+            raise UnsupportedGraphError("The model has no variable from sparse_weights.")
+        if not self.updates:
+            self.updates = [_chain(model, group, start) for group in group_blocks(model, blocks)]
+        # Only the prior holds a level that all classes share, which sweeps would move slowly.
+        predictors = [update.predictor for update in self.updates]
+        for_nuts = [rv for p in predictors if p.family == "softmax" for rv in p.predictor.normals]
+        own = dict.fromkeys(v for update in self.updates for v in update.variables)
+        self.vars = [model.rvs_to_values[v] for v in own if v not in for_nuts]
+        self.var_names = [value.name for value in self.vars]
+        self.setup_chain(get_random_generator(rng), 0, 0)
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        self.tune, self.n_steps = tune > 0, 0
+        for update in self.updates:
+            update.reset(self.rng)
+
+    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
+        adaptation = 2 * (self.n_steps + 5) ** -0.6 if self.tune else 0.0
+        self.n_steps += 1
+        with np.errstate(all="ignore"):
+            for update in self.updates:
+                point = update.step(point, adaptation)
+        return point, [{"n_active": sum(update.n_active for update in self.updates)}]

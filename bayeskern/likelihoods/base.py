@@ -1,0 +1,256 @@
+"""All that the rest of the package asks of a likelihood, with answers that suit any.
+
+Latent values f are arrays of K functions × N rows, and so is y. Draws add a first axis, to f
+and to the parameters.
+"""
+
+from dataclasses import dataclass, fields, replace
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from bayeskern.kernels.base import Tensor
+from bayeskern.likelihoods.calibration import Calibration, Corrected, Score, maximize_on_grids
+from bayeskern.likelihoods.compound import Compound, log_density_of
+from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.parameters import Hyperprior
+from bayeskern.likelihoods.predictive import Predictive
+from bayeskern.solvers.quadratic import Quadratic
+
+_DIFFERENCE = 1e-4  # balances rounding against truncation in a second difference
+
+
+class PseudoData(NamedTuple):
+    """The log density pull · f − ½ precision · f² at each row, which stands in for a likelihood."""
+
+    precision: np.ndarray
+    pull: np.ndarray
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The distribution of an observation, given the latent function's value f at its row.
+
+    A subclass is a frozen dataclass with a ``name``, `distribution` and `declare`, and `link`
+    unless f is on the scale of y. Its fields are positive parameters: one that is given is kept,
+    and one left as None is learnt under its entry in `priors`.
+    """
+
+    name: ClassVar[str]
+    is_conjugate: ClassVar[bool] = False
+    """Whether it is Gaussian in f, so that the weights integrate out exactly."""
+    is_separable: ClassVar[bool] = False
+    """Whether a fit can grow ever better as its weights grow without bound."""
+    allows_trend: ClassVar[bool] = False
+    """Whether a straight line in f is safe beyond the data. Under a log link it is not."""
+    dimension: ClassVar[str] = "output"
+    """What several latent functions stand for."""
+
+    def distribution(self, f: Any) -> Any:
+        """Return the frozen ``scipy.stats`` distribution of y. It needs a finite variance."""
+        raise NotImplementedError
+
+    def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
+        """Add y to the PyMC model in context. The fields then hold that model's variables."""
+        raise NotImplementedError
+
+    def link(self, y: np.ndarray) -> np.ndarray:
+        """Return a rough value of f for each observation, from which the kernel is learnt."""
+        return y
+
+    def priors(self, scale: np.ndarray) -> dict[str, Hyperprior]:
+        """Return the prior of each parameter, given the spread of each output's `link`."""
+        return {}
+
+    def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        """Return log p(y | f). A formula here is many times as fast as SciPy's."""
+        return log_density_of(self.distribution(f), y)
+
+    def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the gradient of `log_density` by f, and its negative second derivative."""
+        step = _DIFFERENCE * (np.std(self.link(y)) or 1.0)
+        below, at, above = self.log_density(y, f + step * np.array([-1, 0, 1])[:, None, None])
+        return (above - below) / (2 * step), (2 * at - above - below) / step**2
+
+    # Parameters
+
+    @classmethod
+    def named_kinds(cls) -> list[type["Likelihood"]]:
+        """Return the subclasses so far that have a name of their own."""
+        below = [kind for child in cls.__subclasses__() for kind in child.named_kinds()]
+        return [cls] * ("name" in vars(cls)) + below
+
+    @property
+    def n_functions(self) -> int:
+        """How many latent functions, each with its own bases, feed one observation."""
+        return 1
+
+    def free_priors(self, scale: np.ndarray) -> dict[str, Hyperprior]:
+        """Return the priors of the parameters that are to be learnt."""
+        priors = self.priors(scale)
+        return {name: priors[name] for name in priors if getattr(self, name) is None}
+
+    def with_noise(self, noise_std: Any) -> Self:
+        """Return the likelihood with its noise fixed at this size."""
+        raise ValueError(f"likelihood={self.name!r} has no noise_std.")
+
+    def _map_draws(self, change: Any) -> Self:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: change(v) for name, v in values.items() if np.ndim(v) == 3})
+
+    def take(self, chosen: Any) -> Self:
+        """Return some draws of the parameters: a slice, or one for each of S × K × N values."""
+        if isinstance(chosen, slice):
+            return self._map_draws(lambda draws: draws[chosen])
+        return self._map_draws(lambda draws: np.take_along_axis(draws, chosen, axis=0))
+
+    def typical(self) -> Self:
+        """Return one value for each parameter that is held as draws."""
+        return self._map_draws(lambda draws: np.median(draws, axis=0))
+
+    # Fitting
+
+    def check(self, y: np.ndarray) -> None:
+        """Refuse parameters that make no sense, and observations that cannot occur."""
+        for name, prior in self.priors(np.ones(1)).items():
+            value = getattr(self, name)
+            is_number = isinstance(value, Real | np.ndarray)
+            if value is not None and not (
+                is_number and np.all((value > prior.least) & (value < np.inf))
+            ):
+                raise ValueError(
+                    f"{type(self).__name__}'s {name} must be above {prior.least:g}; got {value!r}."
+                )
+        if len(y) > 1 and not self.is_conjugate:
+            raise ValueError(
+                f"multi_output='shared' needs likelihood='gaussian'. With {self.name!r}, use "
+                "multi_output='independent'."
+            )
+        if len(rows := np.flatnonzero(~self.admits(y).all(axis=0))):
+            raise ValueError(
+                f"likelihood={self.name!r} cannot give every value: y has {y[0, rows[0]]:g} in "
+                f"row {rows[0]}, counting from 0."
+            )
+
+    def admits(self, y: np.ndarray) -> np.ndarray:
+        """Return whether each observation can occur."""
+        starts = {name: prior.start for name, prior in self.free_priors(np.ones(1)).items()}
+        with np.errstate(all="ignore"):
+            return np.isfinite(replace(self, **starts).log_density(y, self.link(y)))
+
+    def locate(
+        self, y: np.ndarray, weights: np.ndarray, center: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the location and the scale of each output's f, which place the priors."""
+        f, shares = self.link(y), weights / weights.sum()
+        location = f[:, 0] + (f - f[:, :1]) @ shares if center else np.zeros(len(f))
+        deviations = f - location[:, None]
+        size = np.abs(deviations).max(axis=1)
+        is_constant = size == 0
+        size[is_constant] = np.where(location == 0, 1.0, np.abs(location))[is_constant]
+        return location, size * np.sqrt((deviations / size[:, None]) ** 2 @ shares + is_constant)
+
+    def unit(self, scale: Tensor) -> Tensor:
+        """Return what the weights' prior is relative to."""
+        return scale
+
+    def level_sd(self, scale: Tensor) -> Tensor:
+        """Return the prior sd of the function's mean over the training rows: a wide one."""
+        return 10 * scale
+
+    def pilot_targets(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return rows × functions of values that a Gaussian process can be trusted on."""
+        return self.link(y).T
+
+    def far_variance(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the variance of f's error where the data say nothing.
+
+        There f and its prediction are like two independent draws of the values seen.
+        """
+        return 2 * self.locate(y, weights, True)[1] ** 2
+
+    def expand(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> Quadratic:
+        """Return the weighted log likelihood near f. A row of weight 0 may have any f at all."""
+        with np.errstate(all="ignore"):
+            parts = self.log_density(y, f), *self.derivatives(y, f)
+            value, gradient, curvature = (np.where(weights > 0, weights * v, 0.0) for v in parts)
+            return Quadratic.concave(value.sum(), gradient, curvature)
+
+    def total(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> float:
+        """Return the weighted log likelihood alone, or −∞."""
+        with np.errstate(all="ignore"):
+            value = float(np.sum(weights * self.log_density(y, f), where=weights > 0))
+        return value if value < np.inf else -np.inf
+
+    def easier(self, y: np.ndarray, weights: np.ndarray) -> list[Self]:
+        """Return likelihoods whose optima lead, one after another, to a good one of this."""
+        return []
+
+    def augment(
+        self,
+        y: np.ndarray,
+        f: np.ndarray,
+        weights: np.ndarray,
+        function: int,
+        rng: np.random.Generator,
+    ) -> PseudoData | None:
+        """Draw auxiliary variables that make it Gaussian in one function, if there are any."""
+        return None
+
+    def move_weights(
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, function: int, *move: Any
+    ) -> bool | None:
+        """Move one function's weights as `hamiltonian_move` does, if it has a way of its own."""
+        return None
+
+    # Predicting
+
+    def predictive(self, latent: Latent) -> Predictive:
+        """Return the distribution of new observations."""
+        return Compound(self, latent)
+
+    def mean(self, latent: Latent) -> np.ndarray:
+        """Return that distribution's mean, with no more work than it needs."""
+        return self.predictive(latent).mean
+
+    def noise(self, latent: Latent) -> np.ndarray:
+        """Return the variance of an observation at the function's mean."""
+        return self.typical().distribution(latent.mean).var()
+
+    def absorb(self, variance: np.ndarray) -> tuple[Self, np.ndarray | float]:
+        """Take a normal term of f into the likelihood, if that is exact; return what is left."""
+        return self, variance
+
+    # Calibrating
+
+    def summarize(self, latent: Latent) -> np.ndarray:
+        """Return what `score` needs of a fold's held-out rows, with those on the last axis."""
+        variance = latent.variance  # first, since the mean comes with it
+        return np.array([latent.mean, variance])
+
+    def score(
+        self, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
+    ) -> Score:
+        """Find the variance that held-out rows would add to f."""
+
+        def densities(log_variance: float) -> np.ndarray:
+            latent = Latent(*summary).with_added(np.exp(log_variance))
+            return self.predictive(latent).log_density(y)[0]
+
+        top = float(np.log(scale[0] ** 2)) + 1
+        best = maximize_on_grids(lambda value: densities(value) @ weights, top - 16, top)
+        return Score(densities(best), np.exp([best]))
+
+    def error_variance(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the mean square of each output's residuals, on the scale of f."""
+        _, gradient, curvature, _ = self.expand(y, f, weights)
+        squares = np.sum(gradient**2 / weights, axis=1) * weights.sum()
+        return squares / (curvature.sum(axis=1) ** 2 + 1e-300)
+
+    def corrected(
+        self, given: Self, calibration: Calibration, y: np.ndarray, weights: np.ndarray
+    ) -> Corrected:
+        """Return what a type-II fit to these rows predicts with. ``given`` is before the fit."""
+        variance, share = calibration.correction[:, None], calibration.function_share[:, None]
+        return Corrected(self, share * variance, (1 - share) * variance)

@@ -1,0 +1,220 @@
+"""Class labels 0 … K − 1: one logit for two classes, otherwise a softmax of K functions."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import ndtr
+from sklearn.utils import column_or_1d
+
+from bayeskern.batching import by_blocks
+from bayeskern.kernels.base import Tensor
+from bayeskern.likelihoods.base import Likelihood, PseudoData
+from bayeskern.likelihoods.calibration import Calibration, Corrected, Score, maximize_on_grids
+from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.predictive import Predictive
+from bayeskern.solvers.hamiltonian import hamiltonian_move
+from bayeskern.solvers.polya_gamma import draw_polya_gamma
+from bayeskern.solvers.quadratic import Quadratic, log_softmax
+
+# Σ shareᵢ Φ(slopeᵢ x) is within 1e-5 of the logistic function, and averages in closed form.
+_PROBIT_SHARES = np.array([0.109752, 0.460519, 0.369847, 0.059882])
+_PROBIT_SLOPES = np.array([1.019102, 0.695803, 0.473533, 0.320484])
+_LOG_EXPONENT_SD = 0.5  # of its prior, since a few held-out labels say little about it
+_MOST_DRAWS = 1_024
+_LOGITS_PER_PROBABILITY = 4.0  # at a probability of a half
+
+
+@dataclass(frozen=True)
+class Categorical(Likelihood):
+    """The classifiers' likelihood. Its correction is an exponent on the probabilities."""
+
+    name = "categorical"
+    is_separable = True
+    dimension = "class"
+
+    n_classes: int
+    exponent: float = 1.0
+    counts: Any = None  # of each class in training, once corrected
+
+    @property
+    def n_functions(self) -> int:
+        return 1 if self.n_classes == 2 else self.n_classes
+
+    def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
+        import pymc as pm
+
+        return (pm.Bernoulli if self.n_classes == 2 else pm.Categorical)(
+            name, logit_p=f, **observed
+        )
+
+    def _indicators(self, y: np.ndarray) -> np.ndarray:
+        """Whether each row belongs to each latent function's class."""
+        return y == np.arange(self.n_classes)[-self.n_functions :, None]
+
+    def admits(self, y: np.ndarray) -> np.ndarray:
+        return y < self.n_classes
+
+    def link(self, y: np.ndarray) -> np.ndarray:
+        return _LOGITS_PER_PROBABILITY * self._indicators(y)
+
+    def locate(
+        self, y: np.ndarray, weights: np.ndarray, center: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros(1), np.ones(1)
+
+    def far_variance(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.full(self.n_functions, _LOGITS_PER_PROBABILITY**2)
+
+    def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        return log_softmax(f)[..., y, np.arange(y.shape[1])]
+
+    def expand(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> Quadratic:
+        if self.n_classes == 2:
+            odds = np.exp(-np.abs(f))
+            larger = 1 / (1 + odds)
+            margin = np.where(y, f, -f)
+            value = (np.minimum(margin, 0) + np.log(larger))[0] @ weights
+            smaller = odds * larger
+            missed = np.where(margin > 0, smaller, larger) * weights
+            return Quadratic(value, np.where(y, missed, -missed), smaller * larger * weights)
+        log_shares = log_softmax(f)
+        shares, indicators = np.exp(log_shares), self._indicators(y)
+        value = np.sum(log_shares * indicators, axis=0) @ weights
+        return Quadratic(value, (indicators - shares) * weights, shares * weights, shares)
+
+    def total(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> float:
+        return float(self.log_density(y, f)[0] @ weights)
+
+    def _as_logistic(
+        self, y: np.ndarray, f: np.ndarray, function: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Given its rivals a class is logistic: return its rows, and what its logit is against."""
+        if len(f) == 1:
+            return y[0] == 1, 0 * f[0]
+        return y[0] == function, np.logaddexp.reduce(np.delete(f, function, axis=0), axis=0)
+
+    def augment(
+        self,
+        y: np.ndarray,
+        f: np.ndarray,
+        weights: np.ndarray,
+        function: int,
+        rng: np.random.Generator,
+    ) -> PseudoData:
+        (is_class, rivals), used = self._as_logistic(y, f, function), weights > 0
+        precision = np.zeros(len(weights))
+        precision[used] = draw_polya_gamma(weights[used], (f[function] - rivals)[used], rng)
+        return PseudoData(precision, weights * (is_class - 0.5) + precision * rivals)
+
+    def move_weights(
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, function: int, *move: Any
+    ) -> bool:
+        moved, columns, precisions, step, curvature, rng = move
+        is_class, rivals = self._as_logistic(y, f, function)
+        offset = f[function] - rivals - moved @ columns
+        return hamiltonian_move(
+            moved, columns, precisions, offset, is_class, weights, curvature, step, rng
+        )
+
+    def summarize(self, latent: Latent) -> np.ndarray:
+        """Return classes × rows of probabilities, averaged over the posterior."""
+        if latent.is_normal and self.n_classes == 2:
+            scores = latent.variance + _PROBIT_SLOPES[:, None] ** -2
+            scores = latent.mean / np.sqrt(scores)
+            return np.array([_PROBIT_SHARES @ ndtr(-scores), _PROBIT_SHARES @ ndtr(scores)])
+        # A corrected fit turns to the base rates far from the data, in place of the added term.
+        sd = np.sqrt(latent.added if self.counts is None else 0.0) * np.ones(latent.shape)
+        step = latent.n_draws // _MOST_DRAWS + 1
+        scores = np.random.default_rng(0).standard_normal((latent.n_draws, len(sd), 1))[::step]
+
+        def average(rows: np.ndarray) -> np.ndarray:
+            f = latent.draws(rows, step)
+            return np.exp(log_softmax(f + sd[:, rows] * scores if sd.any() else f)).mean(axis=0)
+
+        return by_blocks(average, np.arange(sd.shape[1]), scores.size, axis=-1)
+
+    def _sharpened(self, probabilities: np.ndarray, unfamiliarity: Any = 0.0) -> np.ndarray:
+        """Raise them to the exponent. N rows cannot show that an event is much rarer than 1/N."""
+        powered, counts = (probabilities + 1e-30) ** self.exponent, self.counts[:, None]
+        trust = (1 - 0.5 / (counts.sum() + 1)) * (1 - unfamiliarity)
+        base_rates = (counts + 0.5) / np.sum(counts + 0.5)
+        return trust * powered / powered.sum(axis=0) + (1 - trust) * base_rates
+
+    def predictive(self, latent: Latent) -> "Classes":
+        probabilities = self.summarize(latent)
+        if self.counts is not None:
+            probabilities = self._sharpened(probabilities, latent.unfamiliarity)
+        return Classes(probabilities.T, np.arange(self.n_classes))
+
+    def score(
+        self, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
+    ) -> Score:
+        counts = np.bincount(y[0], weights, self.n_classes)
+
+        def densities(log_exponent: float) -> np.ndarray:
+            own = replace(self, exponent=np.exp(log_exponent), counts=counts)
+            return np.log(own._sharpened(summary)[y[0], np.arange(len(weights))])
+
+        def objective(value: float) -> float:
+            return densities(value) @ weights - 0.5 * (value / _LOG_EXPONENT_SD) ** 2
+
+        best = maximize_on_grids(objective, -2.5, 1.5)
+        return Score(densities(best), np.exp([best]))
+
+    def corrected(
+        self, given: Self, calibration: Calibration, y: np.ndarray, weights: np.ndarray
+    ) -> Corrected:
+        counts = np.bincount(y[0], weights, self.n_classes)
+        return Corrected(replace(self, exponent=float(calibration.correction[0]), counts=counts))
+
+
+class Classes(Predictive):
+    """A distribution over labels at each row. Quantiles and the cdf follow the labels' order.
+
+    Attributes
+    ----------
+    mean, std : array, rows × classes
+        Of the classes' indicators, so that ``mean`` holds their probabilities.
+    classes : array
+    """
+
+    is_discrete = True
+
+    def __init__(self, probabilities: np.ndarray, classes: np.ndarray) -> None:
+        self.mean, self.classes = probabilities, classes
+
+    @property
+    def variance(self) -> np.ndarray:  # type: ignore[override]
+        return self.mean * (1 - self.mean)
+
+    def _indicators(self, y: Any) -> np.ndarray:
+        labels = np.full(len(self.mean), y) if np.ndim(y) == 0 else column_or_1d(y)
+        if len(labels) != len(self.mean):
+            raise ValueError(
+                f"y has shape {labels.shape}, but the predictions have shape {self.mean.shape[:1]}."
+            )
+        return labels.astype(object)[:, None] == self.classes.astype(object)
+
+    def log_density(self, y: Any) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(np.sum(self.mean * self._indicators(y), axis=1))
+
+    def log_tail(self, y: Any) -> np.ndarray:
+        """Return the log probability of all classes that are no likelier than y."""
+        own = np.sum(self.mean * self._indicators(y), axis=1, keepdims=True)
+        with np.errstate(divide="ignore"):
+            return np.log(np.sum(self.mean * (self.mean <= own), axis=1) / self.mean.sum(axis=1))
+
+    def cdf(self, y: Any) -> np.ndarray:
+        indicators = self._indicators(y)
+        if not indicators.any(axis=1).all():
+            raise ValueError(f"y has labels beyond the classes {self.classes.tolist()}.")
+        return np.sum(np.cumsum(self.mean, axis=1) * indicators, axis=1)
+
+    def quantile(self, level: Any) -> np.ndarray:
+        below = np.cumsum(self.mean, axis=1)[:, :-1] < np.expand_dims(level, -1)
+        return self.classes[below.sum(axis=-1)]
+
+    def sample(self, n: int = 1, random_state: Any = None) -> np.ndarray:
+        return self.quantile(np.random.default_rng(random_state).random((n, len(self.mean))))

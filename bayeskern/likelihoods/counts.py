@@ -1,0 +1,106 @@
+"""What likelihoods of counts with mean exp(f) share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaincinv, gammaln, ndtr
+
+from bayeskern.batching import by_blocks
+from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.compound import Compound
+from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.predictive import Predictive
+
+# SciPy's count distributions need a rate above zero whose counts fit an integer.
+_LOG_RATES = -27.0, 36.0
+_LEAST_EXCESS = 1e-9  # of the variance over a Poisson's, below which SciPy's formulas fail
+
+
+def rate_of(f: np.ndarray) -> np.ndarray:
+    return np.exp(np.clip(f, *_LOG_RATES))
+
+
+def poisson_log_density(y: np.ndarray, f: np.ndarray) -> np.ndarray:
+    return y * f - np.exp(f) - gammaln(y + 1)
+
+
+@dataclass(frozen=True)
+class Counts(Likelihood):
+    """The base of likelihoods of whole numbers, with variance μ + ``overdispersion`` · μ²."""
+
+    @property
+    def overdispersion(self) -> Any:
+        return 0.0
+
+    def admits(self, y: np.ndarray) -> np.ndarray:
+        return (y >= 0) & (y == np.round(y))
+
+    def link(self, y: np.ndarray) -> np.ndarray:
+        return np.log(y + 0.5)
+
+    def locate(
+        self, y: np.ndarray, weights: np.ndarray, center: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return np.log((y @ weights + 0.5) / weights.sum()) * center, np.ones(1)
+
+    def far_variance(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """As much as makes a typical count's sd that of all the counts."""
+        variance = np.cov(y[0], aweights=weights, ddof=0)
+        return np.log1p(variance / np.exp(2 * self.link(y) @ weights / weights.sum()))
+
+    def predictive(self, latent: Latent) -> Predictive:
+        if latent.is_normal:
+            # Laplace's method is exact for a gamma rate if its result is read as the gamma of that
+            # mode and curvature. A log-normal reading would explode where every count is 0.
+            relative = (1 + latent.variance + np.expm1(latent.added)) * (
+                1 + self.overdispersion
+            ) - 1
+            return _GammaPoisson(rate_of(latent.mean), relative)
+
+        def moments(rows: np.ndarray) -> np.ndarray:
+            rates = rate_of(latent.draws(rows))
+            return np.array([rates, rates**2 * (1 + self.overdispersion)]).mean(axis=1)
+
+        first, second = by_blocks(moments, np.arange(latent.shape[1]), latent.n_draws, -1)
+        mean = first * np.exp(latent.added / 2)
+        return Compound(self, latent, (mean, mean + second * np.exp(2 * latent.added) - mean**2))
+
+    def mean(self, latent: Latent) -> np.ndarray:
+        return rate_of(latent.mean) if latent.is_normal else super().mean(latent)
+
+
+class _GammaPoisson(Predictive):
+    """Poisson counts whose rate is gamma, with this mean and this variance relative to mean²."""
+
+    is_discrete = True
+
+    def __init__(self, mean: np.ndarray, relative: np.ndarray) -> None:
+        self.mean, self.variance = mean, mean + relative * mean**2
+        self.excess = np.maximum(relative * mean, _LEAST_EXCESS)
+
+    @cached_property
+    def _distribution(self) -> Any:
+        from scipy.stats import nbinom
+
+        return nbinom(self.mean / self.excess, 1 / (1 + self.excess))
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        # Near the Poisson limit the negative binomial's own formula cancels.
+        is_poisson = (self.excess < 1e-6) & (y >= 0) & (y == np.round(y))
+        plain = poisson_log_density(np.abs(y), np.log(self.mean))
+        return np.where(is_poisson, plain, self._distribution.logpmf(y))
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return self._distribution.cdf(y)
+
+    def _tails(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.cdf(y), self._distribution.sf(y - 1)
+
+    def quantile(self, level: float) -> np.ndarray:
+        return self._distribution.ppf(level)
+
+    def draw(self, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        rates = self.excess * gammaincinv(self.mean / self.excess, ndtr(scores))
+        return rng.poisson(np.minimum(rates, np.exp(_LOG_RATES[1])))

@@ -1,0 +1,97 @@
+"""Gaussian noise."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from bayeskern.kernels.base import Tensor
+from bayeskern.likelihoods.base import PseudoData
+from bayeskern.likelihoods.calibration import Score, maximize_on_grids
+from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.noise import AdditiveNoise
+from bayeskern.likelihoods.predictive import Normal, Predictive, normal_log_density
+from bayeskern.solvers.factor import LEAST_NOISE
+
+
+@dataclass(frozen=True)
+class Gaussian(AdditiveNoise):
+    """y = f + N(0, sigma²). ``sigma`` is learnt if left out."""
+
+    name = "gaussian"
+    is_conjugate = True
+
+    @property
+    def noise_variance(self) -> Any:
+        return self.sigma**2
+
+    def distribution(self, f: Any) -> Any:
+        from scipy.stats import norm
+
+        return norm(f, self.sigma)
+
+    def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
+        import pymc as pm
+
+        return pm.Normal(name, f, self.sigma, **observed)
+
+    def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        return normal_log_density(y, f, self.sigma)
+
+    def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (y - f) / self.sigma**2, np.ones(f.shape) / self.sigma**2
+
+    def level_sd(self, scale: Tensor) -> Tensor:
+        # The level lies within σ/√N of y's mean, so σ is already wide, and keeps it conjugate.
+        return self.unit(scale)
+
+    def augment(
+        self,
+        y: np.ndarray,
+        f: np.ndarray,
+        weights: np.ndarray,
+        function: int,
+        rng: np.random.Generator,
+    ) -> PseudoData:
+        precision = np.broadcast_to(weights / self.sigma**2, y.shape)[function]
+        return PseudoData(precision, precision * y[function])
+
+    def absorb(self, variance: np.ndarray) -> tuple[Self, float]:
+        return replace(self, sigma=np.sqrt(self.sigma**2 + variance)), 0.0
+
+    def predictive(self, latent: Latent) -> Predictive:
+        if not latent.is_normal:
+            return super().predictive(latent)
+        variance = latent.variance + latent.added + self.sigma**2
+        return Normal(latent.mean, variance)
+
+    def error_variance(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return (y - f) ** 2 @ weights / weights.sum()
+
+    def score(
+        self, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
+    ) -> Score:
+        mean, variance = summary
+        squares, known = ((y - mean) / scale[:, None]) ** 2, variance / scale[:, None] ** 2
+        fits = [_fit_noise(*pair, weights) for pair in zip(squares, known, strict=True)]
+        noise, pointwise = zip(*fits, strict=True)
+        return Score(np.sum(pointwise, axis=0) - np.log(scale).sum(), noise * scale**2)
+
+
+def _fit_noise(
+    squares: np.ndarray, known: np.ndarray, weights: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Fit the noise variance that, added to the ``known`` variances, explains the residuals."""
+
+    def densities(log_noise: float) -> np.ndarray:
+        total = np.exp(log_noise) + known
+        return -0.5 * (np.log(2 * np.pi * total) + squares / total)
+
+    level = np.log(np.average(squares, weights=weights) + LEAST_NOISE)
+    best = maximize_on_grids(lambda value: densities(value) @ weights, level - 5, level + 0.5)
+    covering = np.quantile(
+        squares / ndtri(0.975) ** 2 - known, 0.95, weights=weights, method="inverted_cdf"
+    )
+    # Real residuals are not normal, so the likeliest noise and the one that covers 95% differ.
+    return (np.exp(best) + max(covering, 0.0)) / 2, densities(best)

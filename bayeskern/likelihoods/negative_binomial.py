@@ -1,0 +1,46 @@
+"""Counts that vary more than a Poisson's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import betaln, expit
+
+from bayeskern.kernels.base import Tensor
+from bayeskern.likelihoods.counts import Counts, rate_of
+from bayeskern.likelihoods.parameters import Gamma, Hyperprior
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Counts):
+    """Counts with mean μ = exp(f) and variance μ + dispersion · μ². That is learnt if left out."""
+
+    name = "negative_binomial"
+
+    dispersion: Any = None
+
+    @property
+    def overdispersion(self) -> Any:
+        return self.dispersion
+
+    def priors(self, scale: np.ndarray) -> dict[str, Hyperprior]:
+        return {"dispersion": Gamma(1.0, 1.0, start=0.3)}
+
+    def distribution(self, f: Any) -> Any:
+        from scipy.stats import nbinom
+
+        return nbinom(1 / self.dispersion, 1 / (1 + self.dispersion * rate_of(f)))
+
+    def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
+        import pymc as pm
+
+        return pm.NegativeBinomial(name, mu=pm.math.exp(f), alpha=1 / self.dispersion, **observed)
+
+    def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        size, logit = 1 / self.dispersion, f + np.log(self.dispersion)
+        ways = -betaln(size, y + 1) - np.log(size + y)
+        return ways + y * logit - (y + size) * np.logaddexp(0, logit)
+
+    def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        trials, logit = y + 1 / self.dispersion, f + np.log(self.dispersion)
+        return y - trials * expit(logit), trials * expit(logit) * expit(-logit)

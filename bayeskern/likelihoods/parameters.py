@@ -1,0 +1,97 @@
+"""Priors on a likelihood's own positive parameters, such as a noise level or a dispersion."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln
+
+
+class Hyperprior:
+    """The prior of a parameter that is ``least`` plus a positive excess."""
+
+    least = 0.0
+    start: Any
+    """The value from which the engines set out."""
+    reach = 3.0
+    """How far type-II ML may move the excess's logarithm before it chooses the bases again."""
+
+    def log_density(self, excess: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """Return a draw of the excess."""
+        raise NotImplementedError
+
+    def declare(self, name: str, **size: Any) -> Any:
+        """Add the excess to the PyMC model in context."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class HalfCauchy(Hyperprior):
+    """For a scale, which starts at the prior's own."""
+
+    scale: Any
+
+    # A noise level falls by stages, so that a feature is fitted before it can pass for outliers.
+    reach = 1.0
+
+    @property
+    def start(self) -> Any:
+        return self.scale
+
+    def log_density(self, excess: np.ndarray) -> np.ndarray:
+        return np.log(2 / (np.pi * self.scale)) - np.log1p((excess / self.scale) ** 2)
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        return self.scale * np.abs(rng.standard_cauchy(np.shape(self.scale)))
+
+    def declare(self, name: str, **size: Any) -> Any:
+        import pymc as pm
+
+        return pm.HalfCauchy(name, self.scale, **size)
+
+
+@dataclass(frozen=True)
+class Gamma(Hyperprior):
+    """``least`` plus a gamma variable of this shape and rate."""
+
+    shape: float
+    rate: float
+    start: float = 1.0
+    least: float = 0.0
+
+    def log_density(self, excess: np.ndarray) -> np.ndarray:
+        constant = self.shape * np.log(self.rate) - gammaln(self.shape)
+        return constant + (self.shape - 1) * np.log(excess) - self.rate * excess
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        return np.asarray(rng.gamma(self.shape, 1 / self.rate))
+
+    def declare(self, name: str, **size: Any) -> Any:
+        import pymc as pm
+
+        return pm.Gamma(name, self.shape, self.rate, **size)
+
+
+@dataclass(frozen=True)
+class LogNormal(Hyperprior):
+    """For a factor around 1, whose logarithm has this sd."""
+
+    sd: float
+
+    start = 1.0
+
+    def log_density(self, excess: np.ndarray) -> np.ndarray:
+        return -0.5 * (np.log(excess) / self.sd) ** 2 - np.log(
+            excess * self.sd * np.sqrt(2 * np.pi)
+        )
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        return np.asarray(rng.lognormal(0.0, self.sd))
+
+    def declare(self, name: str, **size: Any) -> Any:
+        import pymc as pm
+
+        return pm.LogNormal(name, 0.0, self.sd, **size)

@@ -1,0 +1,33 @@
+"""Poisson counts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayeskern.kernels.base import Tensor
+from bayeskern.likelihoods.counts import Counts, poisson_log_density, rate_of
+
+
+@dataclass(frozen=True)
+class Poisson(Counts):
+    """Counts with mean and variance exp(f)."""
+
+    name = "poisson"
+
+    def distribution(self, f: Any) -> Any:
+        from scipy.stats import poisson
+
+        return poisson(rate_of(f))
+
+    def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
+        import pymc as pm
+
+        return pm.Poisson(name, pm.math.exp(f), **observed)
+
+    def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        return poisson_log_density(y, f)
+
+    def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rate = np.exp(f)
+        return y - rate, rate

@@ -1,0 +1,192 @@
+"""Distributions of new observations. Every interval, score, surprise and plot reads one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_ndtr, logsumexp, ndtr, ndtri
+
+from bayeskern.conventions import checked_prob
+
+_MOST_STEPS = 200
+_LEVEL_TOL = 1e-10
+
+
+class Predictive:
+    """An independent distribution at each row, and for each output.
+
+    Attributes
+    ----------
+    mean, std, variance : array
+        Shaped like the estimator's ``predict``.
+    """
+
+    mean: np.ndarray
+    variance: np.ndarray
+    is_discrete = False
+
+    @property
+    def std(self) -> np.ndarray:
+        return np.sqrt(self.variance)
+
+    def cdf(self, y: Any) -> np.ndarray:
+        """Return the probability of a value of at most y."""
+        raise NotImplementedError
+
+    def log_density(self, y: Any) -> np.ndarray:
+        """Return the log density of y; for counts and classes, its log probability."""
+        raise NotImplementedError
+
+    def draw(self, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return one observation each, given the normal score of its latent function's value."""
+        raise NotImplementedError
+
+    def sample(self, n: int = 1, random_state: Any = None) -> np.ndarray:
+        """Return n draws on a new first axis. Rows are drawn independently of each other."""
+        rng = np.random.default_rng(random_state)
+        return self.draw(rng.standard_normal((n, *self.mean.shape)), rng)
+
+    def interval(self, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lower and upper ends of the central interval."""
+        return self.quantile(0.5 - checked_prob(prob) / 2), self.quantile(0.5 + prob / 2)
+
+    def quantile(self, level: float) -> np.ndarray:
+        """Return the least value at which the cdf reaches a level."""
+        # Cantelli's inequality brackets it. Newton's method is used while it stays inside.
+        mean, sd, odds = self.mean, self.std, np.sqrt(level / (1 - level))
+        low, high, point = mean - sd / odds, mean + sd * odds, mean + sd * ndtri(level)
+        low, high = np.minimum(low, point) - sd, np.maximum(high, point) + sd
+        if self.is_discrete:
+            low, high, point = np.floor(low) - 1, np.ceil(high), np.floor(point)
+        for _ in range(_MOST_STEPS):
+            gap = level - self.cdf(point)
+            low, high = np.where(gap > 0, point, low), np.where(gap > 0, high, point)
+            middle = np.floor((low + high) / 2) if self.is_discrete else (low + high) / 2
+            is_closed = ~((low < middle) & (middle < high))
+            is_found = (np.abs(gap) < _LEVEL_TOL) & (not self.is_discrete)
+            if np.all(is_closed | is_found):
+                break
+            if not self.is_discrete:
+                with np.errstate(all="ignore"):
+                    newton = point + gap * np.exp(-self.log_density(point))
+                middle = np.where((low < newton) & (newton < high), newton, middle)
+            point = np.where(is_closed | is_found, point, middle)
+        return np.where(is_found, point, high)
+
+    def log_tail(self, y: Any) -> np.ndarray:
+        """Return the log of twice the probability of a value as far out on the same side."""
+        below, above = self._tails(y)
+        with np.errstate(divide="ignore"):
+            tail = np.log(np.clip(np.minimum(below, above), 0, 0.5))
+        if self.is_discrete:  # the value's own mass is a bound that does not round to zero
+            tail = np.maximum(tail, self.log_density(y))
+        return np.minimum(np.log(2) + tail, 0.0)
+
+    def _tails(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities of at most y and of at least y. A count belongs to both."""
+        return self.cdf(y), 1 - self.cdf(np.nextafter(y, -np.inf))
+
+
+def normal_log_density(y: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    return -0.5 * ((y - mean) / sd) ** 2 - np.log(sd) - 0.5 * np.log(2 * np.pi)
+
+
+class Normal(Predictive):
+    """Also what a regressor that gives only a mean and an sd is taken to predict."""
+
+    def __init__(self, mean: np.ndarray, variance: np.ndarray) -> None:
+        self.mean, self.variance = np.broadcast_arrays(mean, variance)
+
+    def _scores(self, y: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return (y - self.mean) / (self.std + 1e-300)
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return ndtr(self._scores(y))
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return normal_log_density(y, self.mean, self.std + 1e-300)
+
+    def log_tail(self, y: np.ndarray) -> np.ndarray:
+        return np.log(2) + log_ndtr(-np.abs(self._scores(y)))
+
+    def quantile(self, level: float) -> np.ndarray:
+        return self.mean + ndtri(level) * self.std
+
+    def draw(self, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.mean + self.std * scores
+
+
+class Mixture(Predictive):
+    """Distributions of any kind, mixed by weights that sum to 1."""
+
+    def __init__(self, parts: Sequence[Predictive], weights: np.ndarray) -> None:
+        self.parts, self.weights = parts, weights
+        self.is_discrete = all(part.is_discrete for part in parts)
+        self.mean = self._average([part.mean for part in parts])
+        self.variance = self._average([p.variance + (p.mean - self.mean) ** 2 for p in parts])
+
+    def _average(self, values: list[np.ndarray]) -> np.ndarray:
+        return np.tensordot(self.weights, values, axes=1)
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return self._average([part.cdf(y) for part in self.parts])
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        densities = np.stack([part.log_density(y) for part in self.parts], axis=-1)
+        return logsumexp(densities, axis=-1, b=self.weights)
+
+    def draw(self, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        chosen = rng.choice(len(self.parts), (1, *scores.shape), p=self.weights)
+        draws = np.array([part.draw(scores, rng) for part in self.parts])
+        return np.take_along_axis(draws, chosen, axis=0)[0]
+
+
+def by_row(parts: Sequence[np.ndarray], is_vector: bool) -> np.ndarray:
+    """Join arrays of ... × outputs × rows in the user's layout."""
+    return parts[0][..., 0, :] if is_vector else np.concatenate(parts, axis=-2).swapaxes(-1, -2)
+
+
+class Outputs(Predictive):
+    """Distributions of outputs × rows, seen as rows × outputs or, for one output, as a vector."""
+
+    def __init__(self, parts: Sequence[Predictive], is_vector: bool) -> None:
+        self.parts, self.is_vector = parts, is_vector
+        self.is_discrete = all(part.is_discrete for part in parts)
+        self.mean = self.joined([part.mean for part in parts])
+        self.variance = self.joined([part.variance for part in parts])
+
+    def joined(self, values: Sequence[np.ndarray]) -> np.ndarray:
+        return by_row(values, self.is_vector)
+
+    def _each(self, ask: Callable[[Predictive, np.ndarray], np.ndarray], given: Any) -> np.ndarray:
+        values = (given[..., None] if self.is_vector else given).swapaxes(-1, -2)
+        edges = np.cumsum([len(part.mean) for part in self.parts[:-1]], dtype=int)
+        return self.joined(list(map(ask, self.parts, np.split(values, edges, axis=-2))))
+
+    def _observed(self, y: ArrayLike) -> np.ndarray:
+        values, shape = np.asarray(y, dtype=np.float64), self.mean.shape
+        if values.ndim and values.size == self.mean.size == len(values):
+            values = values.reshape(shape)
+        if values.shape not in ((), shape):
+            raise ValueError(f"y has shape {values.shape}, but the predictions have shape {shape}.")
+        if np.isnan(values).any():
+            raise ValueError("y holds NaN.")
+        return np.broadcast_to(values, shape)
+
+    def cdf(self, y: ArrayLike) -> np.ndarray:
+        return self._each(lambda part, own: part.cdf(own), self._observed(y))
+
+    def log_density(self, y: ArrayLike) -> np.ndarray:
+        return self._each(lambda part, own: part.log_density(own), self._observed(y))
+
+    def log_tail(self, y: ArrayLike) -> np.ndarray:
+        return self._each(lambda part, own: part.log_tail(own), self._observed(y))
+
+    def draw(self, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self._each(lambda part, own: part.draw(own, rng), scores)
+
+    def quantile(self, level: float) -> np.ndarray:
+        return self.joined([part.quantile(level) for part in self.parts])

@@ -1,0 +1,75 @@
+"""The one model that every engine fits: y ~ Likelihood(offset + fixed · β + Σ blocks Φw).
+
+Estimators build it from their settings, and a user's PyMC graph is compiled to it.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bayeskern.likelihoods import Likelihood
+from bayeskern.model.priors import Prior
+from bayeskern.solvers.design import Design
+
+type Point = dict[str, np.ndarray]
+"""Values of the hyperparameters, on an unbounded scale."""
+
+
+class Block(NamedTuple):
+    """Some of the bases, and the prior of their weights."""
+
+    span: slice
+    prior: Prior
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A linear predictor of K functions at N rows, and its likelihood, at one point.
+
+    The weight of a basis from ``design`` has prior sd unit · ratio · τ√ξ.
+    """
+
+    likelihood: Likelihood  # with every parameter set
+    y: np.ndarray
+    weights: np.ndarray  # N: how many times each row counts
+    offset: np.ndarray  # K × N, or K × 1
+    fixed: np.ndarray  # F × N: columns of mean square 1 whose coefficients are normal
+    fixed_sds: np.ndarray  # K × F
+    design: Design
+    blocks: tuple[Block, ...]
+    units: np.ndarray  # K
+    ratios: np.ndarray | None = None  # K × P, where the functions' priors are not proportional
+    shared: bool = False  # whether the functions share τ and ξ, and so their active bases
+    learns_noise: bool = False  # whether solvers learn a factor on the Gaussian noise and all sds
+
+    @property
+    def noise_sd(self) -> np.ndarray:
+        """K × N, under a conjugate likelihood."""
+        return np.broadcast_to(self.likelihood.unit(1.0), self.y.shape)
+
+
+class LatentModel:
+    """Predictors, which depend on a few hyperparameters such as a noise level or a width."""
+
+    basis_inputs: tuple[str, ...] = ()
+    """The hyperparameters that shape the bases."""
+
+    def start(self) -> Point:
+        """Return the point from which the engines set out."""
+        raise NotImplementedError
+
+    def reach(self, name: str) -> float:
+        """Return how far type-II ML may move a hyperparameter between choices of the bases."""
+        raise NotImplementedError
+
+    def at(self, point: Point) -> list[Terms]:
+        """Return each predictor."""
+        raise NotImplementedError
+
+    def log_prior(self, point: Point, jacobian: bool) -> float:
+        """Return the log density of all that is outside the predictors.
+
+        Type-II ML takes it without Jacobians, so that a flat prior gives maximum likelihood.
+        """
+        raise NotImplementedError

@@ -1,0 +1,102 @@
+"""The remainder g: what the bases cannot know of the function, away from the training rows.
+
+A sparse model's own variance falls away from the data when its kernel is local (Rasmussen and
+Quiñonero-Candela, 2005). So f has one more term, a Gaussian process whose variance is zero at
+every training row. It leaves the likelihood alone, and costs a fit nothing.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bayeskern.batching import by_blocks
+from bayeskern.kernels import Kernel
+from bayeskern.kernels.base import Tensor
+from bayeskern.kernels.leaf import column_spread
+from bayeskern.model.familiarity import Cover, Extent, unit_height
+from bayeskern.model.sparse import SparseModel
+from bayeskern.solvers.gaussian_process import fit_ridge
+
+N_WAVES = 64
+"""The normal variables behind each function's g. They give its correlations to about 0.1."""
+
+_MOST_ROWS = 300  # for the process's amplitude, which needs only a digit
+_LEAST_NUGGET, _MOST_NUGGET = 1e-9, 0.5  # above rounding; and so that landmarks count for something
+_PROBES = 2.0 ** np.arange(-12, 0.1, 0.25)
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """g(x) = sd(x) · waves(x) · z, with z standard normal and the waves of unit length.
+
+    The variance is what the kernel's own process leaves at x, beyond what is usual among the
+    training rows. It rises to ``far_variance`` outside their extent, whatever the kernel.
+    """
+
+    extent: Extent
+    cover: Cover | None  # only a kernel's local part has one; a trend's uncertainty is its weight's
+    amplitude: np.ndarray  # of that process, relative to far_variance, for each function
+    far_variance: np.ndarray
+    origin: np.ndarray
+    frequencies: np.ndarray  # columns × waves / 2
+
+    @classmethod
+    def of(cls, model: SparseModel, extent: Extent) -> Self:
+        data, kernel = model.data, model.basis.kernel
+        X, far = data.X[data.centre_rows], model.likelihood.far_variance(data.y, data.weights)
+        local = None if kernel is None else unit_height(kernel.stationary_part, X)
+        cover, amplitude = None, 0 * far
+        if local is not None and local.is_symmetric and len(X) > 2:
+            nugget, amplitude = _process_of(model)
+            cover = Cover.of(X, local, nugget).vanishing_on(X)
+            amplitude = amplitude * (1 - cover.usual) / np.where(far > 0, far, 1.0)
+        directions = np.random.default_rng(0).standard_normal((X.shape[1], N_WAVES // 2))
+        frequencies = directions / _widths(local, X)[:, None]
+        return cls(extent, cover, amplitude, far, X[0], frequencies)
+
+    def share(self, X: Tensor, xp: Any = np) -> Tensor:
+        """Return g's variance as a share of that far away: functions × rows."""
+        share = self.extent.excess(X, xp)[None, :] * np.ones((len(self.far_variance), 1))
+        if self.cover is None:
+            return share
+        return xp.clip(self.amplitude[:, None] * self.cover.excess(X, xp), share, 1.0)
+
+    def share_by_blocks(self, X: np.ndarray) -> np.ndarray:
+        width = X.shape[1] + (0 if self.cover is None else len(self.cover.landmarks))
+        return by_blocks(self.share, X, width, axis=1)
+
+    def variance(self, X: np.ndarray) -> np.ndarray:
+        return self.far_variance[:, None] * self.share_by_blocks(X)
+
+    def waves(self, X: Tensor, xp: Any = np) -> Tensor:
+        """Return rows × `N_WAVES`: random Fourier features, of unit length at every row."""
+        phases = (X - self.origin) @ self.frequencies
+        return xp.concatenate([xp.cos(phases), xp.sin(phases)], axis=1) / np.sqrt(N_WAVES / 2)
+
+
+def _process_of(model: SparseModel) -> tuple[float, np.ndarray]:
+    """Return the nugget and each function's amplitude for the local part of the model's kernel."""
+    data, kernel = model.data.take(model.data.sample(_MOST_ROWS)), model.basis.kernel
+    assert kernel is not None
+    local = kernel.stationary_part
+    assert local is not None
+    weights, height = np.ones(len(data.X)), float(local.diag(data.X[:1])[0])
+    targets = model.likelihood.pilot_targets(data.X, data.y, weights)
+    whole = kernel if kernel.is_mercer else local
+    ridge, amplitude = fit_ridge(whole.matrix(data.X, data.X), targets, weights)
+    return float(np.clip(ridge / height, _LEAST_NUGGET, _MOST_NUGGET)), amplitude * height
+
+
+def _widths(local: Kernel | None, X: np.ndarray) -> np.ndarray:
+    """Return the distance along each column at which a correlation falls as an RBF's does at 1.
+
+    It is at most the rows' typical distance, since what a wide kernel misses is not wide.
+    """
+    spreads = column_spread(X) * np.sqrt(X.shape[1])
+    if local is None or X.shape[1] > 200:  # among so many, the cap decides
+        return spreads
+    steps = np.diag(spreads)[:, None, :] * _PROBES[:, None]
+    values = local.matrix(X[0] + steps.reshape(-1, X.shape[1]), X[:1]).reshape(len(steps), -1)
+    is_past = np.column_stack([values[:, :-1] < np.exp(-0.5), np.ones(len(steps), dtype=bool)])
+    return spreads * _PROBES[is_past.argmax(axis=1)]

@@ -1,0 +1,147 @@
+"""The result of a fit, and its predictions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayeskern.batching import by_blocks
+from bayeskern.inference.posterior import LatentAt, Posterior, SampledPosterior
+from bayeskern.kernels import Kernel
+from bayeskern.likelihoods import Predictive
+from bayeskern.likelihoods.calibration import Corrected
+from bayeskern.model.familiarity import Cover, Extent, cover_by_distance
+from bayeskern.model.remainder import N_WAVES, Remainder
+from bayeskern.model.sparse import SparseModel
+from bayeskern.tuning.options import Options
+from bayeskern.tuning.search import Tuning
+
+
+class VarianceParts(NamedTuple):
+    """The parts that add up to the variance of a new observation."""
+
+    noise: np.ndarray
+    """That of an observation, given the function."""
+    weights: np.ndarray
+    """Uncertainty in the weights."""
+    held_out: np.ndarray
+    """What held-out rows showed a type-II fit to miss, beyond its noise."""
+    unfamiliar: np.ndarray
+    """The remainder's, which grows with distance from the training inputs."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One fitted model. Only type-II ML's ``corrected`` differs from its posterior's likelihood."""
+
+    options: Options
+    tuning: Tuning
+    posterior: Posterior
+    corrected: Corrected
+    seed: int
+
+    @property
+    def model(self) -> SparseModel:
+        return self.posterior.model
+
+    @property
+    def local_kernel(self) -> Kernel | None:
+        """The part of the kernel that knows only the distance between rows."""
+        kernel = self.model.basis.kernel
+        return None if kernel is None else kernel.stationary_part
+
+    @cached_property
+    def extent(self) -> Extent:
+        """That of the columns which the fit reads."""
+        basis, X = self.posterior.basis, self.model.data.X
+        columns = basis.indices if basis.kernel is None else np.arange(X.shape[1])
+        # A narrow kernel's values have no usual range.
+        return Extent.of(X, columns[:0] if self.options.is_precomputed else columns)
+
+    @cached_property
+    def cover(self) -> Cover:
+        data = self.model.data
+        return cover_by_distance(data.X[data.centre_rows], self.local_kernel)
+
+    @cached_property
+    def remainder(self) -> Remainder | None:
+        """The textbook model has none."""
+        return Remainder.of(self.model, self.extent) if self.options.calibrate else None
+
+    def _distance(self, X: np.ndarray) -> np.ndarray:
+        def block(rows: np.ndarray) -> np.ndarray:
+            return np.maximum(self.cover.excess(rows) ** 2, self.extent.excess(rows))
+
+        return by_blocks(block, X, X.shape[1] + len(self.cover.landmarks))
+
+    def unfamiliarity(self, X: np.ndarray) -> np.ndarray:
+        """Return 0 for rows like the training rows, rising to 1 far from all of them."""
+        if self.remainder is None:
+            return self._distance(X)
+        # A wide kernel's weights cancel on the data and nowhere else, so a small step can matter.
+        return np.maximum(self._distance(X), self.remainder.share_by_blocks(X).max(axis=0))
+
+    def _beyond_bases(self, X: np.ndarray) -> np.ndarray | float:
+        return 0.0 if self.local_kernel is None else self._distance(X)
+
+    def _function_variance(self, X: np.ndarray) -> np.ndarray | float:
+        """The variance of f that is not the weights'."""
+        remainder = 0.0 if self.remainder is None else self.remainder.variance(X)
+        return remainder + self.corrected.function
+
+    def _added(self, X: np.ndarray) -> np.ndarray | float:
+        return self._function_variance(X) + self.corrected.scatter
+
+    def latent(self, X: np.ndarray) -> LatentAt:
+        return LatentAt(self.posterior, X, self._added, self._beyond_bases)
+
+    def predictive(self, X: np.ndarray) -> Predictive:
+        """Return the distribution of new observations: outputs × rows, or `Classes`."""
+        return self.corrected.likelihood.predictive(self.latent(X))
+
+    def mean(self, X: np.ndarray) -> np.ndarray:
+        return self.corrected.likelihood.mean(self.latent(X))
+
+    def variance_parts(self, X: np.ndarray) -> VarianceParts:
+        """Return what each source adds to the variance, in turn."""
+        (likelihood, function, scatter), latent = self.corrected, self.latent(X)
+        sources = np.broadcast_arrays(latent.variance * 0, function + scatter, latent.added)
+        totals = [likelihood.predictive(latent.with_added(v)).variance for v in sources]
+        noise = np.minimum(likelihood.noise(latent), totals[0])
+        return VarianceParts(*np.maximum(np.diff([noise, *totals], axis=0, prepend=0), 0))
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        return self.options.engine.chains, self.options.engine.draws
+
+    def _remainder_draws(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.random.default_rng([self.seed, 1]).standard_normal((*shape, N_WAVES))
+
+    def latent_draws(self, X: np.ndarray) -> np.ndarray:
+        """Return the functions at X, with the remainder: chain × draw × function × row."""
+        coefficients = self.posterior.coefficient_draws(
+            self._shape, np.random.default_rng(self.seed)
+        )
+        draws = self.posterior.latent_draws(X, coefficients)
+        if self.remainder is not None:
+            waves = self._remainder_draws(draws.shape[:-1]) @ self.remainder.waves(X).T
+            draws += waves * np.sqrt(self._function_variance(X))
+        return draws
+
+    @property
+    def graph_parts(self) -> tuple[SparseModel, Remainder | None]:
+        """What ``to_pymc`` declares."""
+        return self.posterior.graph_model(self.options.engine.max_centres), self.remainder
+
+    def graph_draws(self) -> SampledPosterior:
+        """Return draws of that graph's variables; for type-II ML, at the optimum."""
+        posterior, limit = self.posterior, self.options.engine.max_centres
+        variables = posterior.graph_draws(limit, self.corrected.likelihood, self._shape, self.seed)
+        if self.remainder is not None:
+            variables = variables | {
+                "remainder_z": self._remainder_draws(variables["intercept"].shape)
+            }
+        return SampledPosterior(
+            self.graph_parts[0], posterior.optimum, variables, statistics=posterior.statistics
+        )

@@ -1,0 +1,134 @@
+"""An estimator's settings, and the model and type-II optimum that they give."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayeskern.inference.engine import Engine
+from bayeskern.inference.evidence import Ascent
+from bayeskern.kernels import Kernel, Precomputed
+from bayeskern.likelihoods import Likelihood
+from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
+from bayeskern.model.data import TrainingData
+from bayeskern.model.priors import Prior
+from bayeskern.model.sparse import MOST_STORED_ENTRIES, SparseModel
+from bayeskern.runtime import require_memory
+from bayeskern.solvers.evidence import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
+
+_USUAL_WORKING_SET = 1_500
+_ROWS_PER_LOGIT_VARIANCE = 200
+_MOST_ACTIVE_SHARE = 0.6
+
+
+class Sparsity(NamedTuple):
+    """What the search sets in the prior of type-II ML.
+
+    Where classes part cleanly, the evidence rests each boundary on a few huge weights, unless
+    their variances are ``capped``.
+    """
+
+    penalty: float = 0.0
+    capped: bool = False
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `bayeskern.RVR` for each field. A kernel of None takes the columns of X as the basis."""
+
+    likelihood: Likelihood
+    prior: Prior
+    engine: Engine
+    kernel: Kernel | None = None
+    rivals: tuple[Kernel, ...] = ()  # one takes the kernel's place if held-out rows prefer it
+    union: bool = False
+    width_prior: float | None = None
+    calibrate: bool = True
+    fit_intercept: bool = True
+
+    def __post_init__(self) -> None:
+        kernel = self.kernel
+        if self.width_prior and not (
+            kernel is not None and kernel.widths() and kernel.is_symmetric
+        ):
+            raise ValueError("width_prior needs one of bayeskern's kernels with a length scale.")
+        if self.union and (kernel is None or len(kernel.terms()) < 2):
+            raise ValueError("union=True needs a sum of kernels, such as RBF() + Linear().")
+
+    @property
+    def is_precomputed(self) -> bool:
+        return isinstance(self.kernel, Precomputed)
+
+    @property
+    def needs_search(self) -> bool:
+        return self.calibrate or (self.kernel is not None and self.kernel.is_unfinished)
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether type-II ML takes one basis at a time, and so can heed a penalty."""
+        return self.engine.optimizer(self.prior)[1].method == "sequential"
+
+    def model(self, data: TrainingData, kernel: Kernel | None) -> SparseModel:
+        """Return the model with every candidate basis."""
+        home_rows = data.centre_rows
+        basis: Basis
+        if kernel is None:
+            home_rows = np.full(data.X.shape[1], -1)
+            basis = ColumnBasis(np.arange(len(home_rows)), data.X[0] * self.fit_intercept)
+        elif self.is_precomputed:
+            basis = ColumnBasis(data.rows[home_rows], np.zeros(len(home_rows)))
+        else:
+            terms = None
+            if self.union:
+                terms = np.repeat(np.arange(len(kernel.terms())), len(home_rows))
+                home_rows = np.resize(home_rows, len(terms))
+            basis = KernelBasis(kernel, data.X[home_rows], data.rows[home_rows], terms)
+        model = SparseModel(
+            data,
+            self.likelihood,
+            basis,
+            home_rows,
+            self.prior,
+            *self.likelihood.locate(data.y, data.weights, self.fit_intercept),
+            self.fit_intercept,
+            float(self.width_prior or 0.0),
+        )
+        return (
+            model
+            if self.is_sequential
+            else model.take(model.spread_centres(self.engine.max_centres))
+        )
+
+    def ascent(self, model: SparseModel, sparsity: Sparsity, **changes: object) -> Ascent:
+        """Return type-II ML on a copy of the model, under the prior that it optimises."""
+        prior, settings = self.engine.optimizer(self.prior)
+        n_rows = int(np.count_nonzero(model.data.weights))
+        _require_room(model, settings)
+        if any(sparsity):
+            cap = max(n_rows / _ROWS_PER_LOGIT_VARIANCE, 1.0) if sparsity.capped else None
+            penalty = max(prior.penalty, sparsity.penalty)
+            prior = replace(prior, penalty=penalty, max_variance=prior.max_variance or cap)
+        could_interpolate = self.kernel is not None or model.n_bases > n_rows - 2
+        if self.calibrate and could_interpolate:
+            most = max(int(_MOST_ACTIVE_SHARE * n_rows), 1) * model.likelihood.n_functions
+            changes["most_active"] = most
+        changes.setdefault("overshoot", self.kernel is not None and not self.calibrate)
+        optimized = replace(model, prior=prior, width_sd=0.0)
+        if "design" in vars(model):
+            vars(optimized)["design"] = model.design
+        return Ascent(optimized, replace(settings, **changes))  # type: ignore[arg-type]
+
+
+def _require_room(model: SparseModel, settings: Settings) -> None:
+    n_bases, n_rows = model.n_bases, len(model.data.X)
+    working = min(n_bases, _USUAL_WORKING_SET, max(WORKING_ENTRIES // n_rows, LEAST_WORKING_SET))
+    job, way_out = f"A fit to {n_rows:,} rows", "Fit to a sample of the rows."
+    if settings.method != "sequential":
+        working = n_bases * model.likelihood.n_functions
+        job, way_out = (
+            f"A dense fit of {working:,} weights",
+            "Use prior='ard' with the default solver.",
+        )
+        require_memory(6.0 * working**2, job, way_out)
+    stored = n_bases * (n_bases * n_rows <= MOST_STORED_ENTRIES)
+    require_memory((2.5 * working + stored) * n_rows, job, way_out)
