@@ -7,10 +7,8 @@ import numpy as np
 
 from bayeskern.kernels.base import Gradient, Tensor
 from bayeskern.kernels.leaf import Columns, Leaf, log_derivative
+from bayeskern.kernels.periodogram import likeliest_period, plausible_periods
 from bayeskern.kernels.radial import decay
-
-_MOST_FREQUENCIES = 4_000
-_PERIODOGRAM_ROWS = 1_000
 
 
 class Separable(Leaf):
@@ -75,7 +73,7 @@ class Periodic(Separable):
     Parameters
     ----------
     period : float or array, optional
-        In the units of X. If left out, it is learnt, starting from the periodogram's peak.
+        In the units of X. If left out, it is learnt, starting from a periodogram.
     lengthscale : float or array, optional
         Has no units: smaller values allow more detail within a period.
     columns, per_feature
@@ -100,34 +98,30 @@ class Periodic(Separable):
         a, b = (x - y[:, :1]) * (np.pi / period), (y - y[:, :1]) * (np.pi / period)
         return (xp.sin(a) * xp.cos(b) - xp.cos(a) * xp.sin(b)) ** 2 * (-2 / lengthscale**2)
 
+    def _column_gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
+        # Over thousands of cycles, a difference in the period is too rough even for its sign.
+        weighted = weights * self._on_columns(X, X, np)
+        gradient = {name: np.empty(X.shape[1]) for name in self.learnable}
+        for d, x in enumerate(X.T):
+            angle = (x - x[0]) * (2 * np.pi / self._entry("period", d))
+            sin, cos, scale = np.sin(angle), np.cos(angle), 2 / self._entry("lengthscale", d) ** 2
+            by_sin, by_cos = weighted @ sin, weighted @ cos
+            gradient["period"][d] = scale * angle @ (sin * by_cos - cos * by_sin)
+            gradient["lengthscale"][d] = scale * (weighted.sum() - sin @ by_sin - cos @ by_cos)
+        return gradient
+
     def _guesses(self, X: np.ndarray, y: np.ndarray | None) -> dict[str, Any]:
         width = np.sqrt(X.shape[1])
         guesses = {"lengthscale": np.full(X.shape[1], width) if self.per_feature else width}
         if self.period is None:
-            guesses["period"] = np.array([_strongest_period(x, y) for x in X.T])
+            guesses["period"] = np.array([likeliest_period(x, y) for x in X.T])
         return guesses
 
-
-def _strongest_period(x: np.ndarray, y: np.ndarray | None) -> float:
-    """The period, seen at least twice, whose first harmonics explain most of the detrended y."""
-    levels = np.unique(x)
-    span = levels[-1] - levels[0]
-    if y is None or len(levels) < 8:
-        return 2 * span or 1.0
-    rows = np.random.default_rng(0).permutation(len(x))[:_PERIODOGRAM_ROWS]
-    position = (x[rows] - levels[0]) / span
-    trend = np.vander(position, 3)
-    targets = y[rows].reshape(len(rows), -1)
-    residual = targets - trend @ np.linalg.lstsq(trend, targets)[0]
-    highest = min(len(levels) / 2.2, _MOST_FREQUENCIES / 8)
-    cycles = np.arange(1.5, highest, 1 / 8)
-    waves = np.exp(2j * np.pi * np.outer(cycles, position))
-    # Lesser credit for harmonics lets a period win over its fractions and over its multiples.
-    power = sum(
-        credit * np.sum(np.abs(waves**order @ residual) ** 2, axis=1)
-        for order, credit in ((1, 1.0), (2, 0.8), (3, 0.6))
-    )
-    return span / cycles[np.argmax(power)]
+    def plausible_periods(self, X: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+        """Return the first guess of the columns' periods, and then its rivals."""
+        each = [list(plausible_periods(x, y)) for x in self._select(X).T]
+        ranks = range(max(map(len, each)))
+        return [np.array([own[rank % len(own)] for own in each]) for rank in ranks]
 
 
 class LinearSpline(Separable):

@@ -4,14 +4,14 @@ The RVM's own maximised evidence cannot do this: with a precision to tune for ev
 favours narrow kernels that interpolate the noise.
 """
 
-from itertools import product
+from itertools import accumulate, product
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
-from bayeskern.kernels import Kernel
-from bayeskern.kernels.leaf import standard_targets
+from bayeskern.kernels import Kernel, Projected
+from bayeskern.kernels.leaf import log_derivative, standard_targets
 from bayeskern.solvers.gaussian_process import Cholesky
 
 MOST_ROWS = 400
@@ -21,8 +21,10 @@ _WIDTH_SCAN = 3.0 ** np.arange(-4, 2)
 _SIGNAL_SCAN = np.log([1.0, 100.0])
 # Weak priors on log parameters: the columns of one parameter stay together, near the guess.
 _SPREAD_SD, _LEVEL_SD, _SIGNAL_SD = 1.5, 3.0, 8.0
-# The likelihood is far sharper in a period than in a width.
-_PERIOD_STEP = 0.01
+# The likelihood is the sharper in a period the more cycles there are. A unit step in one changes
+# the kernel by this share, so that the bounds keep it within a quarter of a cycle over all rows.
+_PERIOD_STEP = 0.025
+_RIVAL_LEAD = 5.0  # nats: the first guess of a period saw more rows, and knows of aliases
 _MOST_ITERATIONS = 40
 # Bounds on the log signal-to-noise ratio. Class labels are steps, which no smooth kernel should
 # be tuned to fit exactly.
@@ -72,9 +74,23 @@ def learn_both_ways(
     if not targets.size:
         return Learnt(guess, guess)
     noise = np.ones(len(rows)) if weights is None else np.mean(weights[rows]) / weights[rows]
-    objective = _Objective(guess, paths, X[rows], targets, noise)
+    most_signal = _MOST_LABEL_SIGNAL if are_labels else _MOST_SIGNAL
+    starts = [guess, *_rival_periods(guess, paths, X, Y)]
+    objectives = [_Objective(start, paths, X[rows], targets, noise) for start in starts]
     with np.errstate(over="ignore", invalid="ignore"):  # a trial that overflows just loses
-        return objective.learn(_MOST_LABEL_SIGNAL if are_labels else _MOST_SIGNAL)
+        losses, results = zip(*(each.learn(most_signal) for each in objectives), strict=True)
+    return results[np.argmin([losses[0] - _RIVAL_LEAD, *losses[1:]])]
+
+
+def _rival_periods(guess: Kernel, paths: list[str], X: np.ndarray, Y: np.ndarray) -> list[Kernel]:
+    """Return further starts, since no descent leads from one period to another."""
+    rivals = []
+    for path in (path for path in paths if path.endswith("period")):
+        parts = list(accumulate(path.split("__")[:-1], getattr, initial=guess))
+        if not any(isinstance(part, Projected) for part in parts):  # which has other columns
+            periods = parts[-1].plausible_periods(X, Y)[1:]
+            rivals += [guess.replace(**{path: period}) for period in periods]
+    return rivals
 
 
 class _Objective:
@@ -92,7 +108,6 @@ class _Objective:
         self.spans = {path: slice(*edges[i : i + 2]) for i, path in enumerate(paths)}
         self.steps, self.is_width = np.ones(edges[-1] + 1), np.zeros(edges[-1] + 1)
         for path, span in self.spans.items():
-            self.steps[span] = _PERIOD_STEP if path.endswith("period") else 1.0
             self.is_width[span] = path in guess.widths()
         self.size = np.mean(guess.diag(X[:64])) or 1.0
 
@@ -141,6 +156,15 @@ class _Objective:
         points[index][-1] = log_signal
         return points[index]
 
+    def _period_step(self, point: np.ndarray, entry: int) -> float:
+        X = self.X[:_FEW_ROWS]
+
+        def matrix(factor: float) -> np.ndarray:
+            moved = point + np.log(factor) * (np.arange(len(point)) == entry)
+            return self.kernel_at(moved).matrix(X, X) / self.size
+
+        return _PERIOD_STEP / max(log_derivative(matrix, matrix(1.0)).std(), 1.0)
+
     def _descend(
         self, start: np.ndarray, ties: np.ndarray, most_signal: float
     ) -> tuple[np.ndarray, float]:
@@ -161,13 +185,19 @@ class _Objective:
         )
         return best.x[ties], best.fun + bases[0]
 
-    def learn(self, most_signal: float) -> Learnt:
-        is_first = np.ones(len(self.steps), dtype=bool)
+    def learn(self, most_signal: float) -> tuple[float, Learnt]:
+        """Return a loss by which starts can be compared, and the kernels."""
+        start, is_first = self._scan(), np.ones(len(self.steps), dtype=bool)
         for path, span in self.spans.items():
-            is_first[span.start + 1 : span.stop] = path.endswith("period")
-        pooled, pooled_loss = self._descend(self._scan(), np.cumsum(is_first) - 1, most_signal)
+            if path.endswith("period"):
+                self.steps[span] = [self._period_step(start, i) for i in np.r_[span]]
+            else:
+                is_first[span.start + 1 : span.stop] = False
+        pooled, pooled_loss = self._descend(start, np.cumsum(is_first) - 1, most_signal)
         free, free_loss = pooled, pooled_loss
         if not is_first.all():
             free, free_loss = self._descend(pooled, np.arange(len(pooled)), most_signal)
         kernels = self.kernel_at(pooled), self.kernel_at(free)
-        return Learnt(*kernels, pooled_loss - free_loss, int(np.sum(~is_first)))
+        learnt = Learnt(*kernels, pooled_loss - free_loss, int(np.sum(~is_first)))
+        # Occam's factor: the finer a period must be tuned, the less likely it was beforehand.
+        return free_loss - np.log(self.steps).sum(), learnt
