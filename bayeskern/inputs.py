@@ -145,24 +145,49 @@ def _rounded_constant(values: np.ndarray, negligible: float) -> float | None:
     if size <= negligible and not np.any(np.frexp(values)[0] * 2**_LOST_BITS % 1):
         return 0.0
     # Counts, halves and quarters are exact, however large their offset.
-    inexact = values[values % 0.0625 != 0]
+    inexact = values[values % 0.0625 != 0] if len(values) <= _ROUNDING_LEVELS else values[:0]
     tolerance = 4 * _EPS
-    if len(inexact) and len(values) <= _ROUNDING_LEVELS:
+    if len(inexact):
         is_single = np.any(inexact.astype(np.float32) == inexact)
         tolerance = 4 * _EPS32 if is_single else 2**_LOST_BITS * _EPS
     return values[len(values) // 2] if width <= tolerance * size else None
 
 
-def wild_rows(X: np.ndarray, feature_names: Sequence[str] | None = None) -> np.ndarray:
-    """Return which rows hold one of the `wild_cells`, and name those cells in a warning."""
+def usable_rows(
+    estimator: Any, X: np.ndarray, labels: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the training rows less `wild_rows` and rounding error, and which rows they are."""
+    kept = ~wild_rows(X, getattr(estimator, "feature_names_in_", None), labels)
+    return without_rounding(X if kept.all() else X[kept]), kept
+
+
+def imputed(X: np.ndarray) -> np.ndarray:
+    """Return X without rounding error, and with each wild cell at the mean of the others."""
     wild = wild_cells(X)
+    if wild.any():
+        X = X.copy(order="K")
+        np.copyto(X, X.mean(axis=0, where=~wild), where=wild)
+    return without_rounding(X)
+
+
+def wild_rows(
+    X: np.ndarray, feature_names: Sequence[str] | None = None, labels: np.ndarray | None = None
+) -> np.ndarray:
+    """Return which rows hold one of the `wild_cells`, and name those cells in a warning.
+
+    Given class labels, spare a class of which half the rows are wild: that is what marks it.
+    """
+    wild = wild_cells(X)
+    if labels is not None and wild.any():
+        codes = np.unique(labels, return_inverse=True)[1]
+        wild[(2 * np.bincount(codes, wild.any(axis=1)) >= np.bincount(codes))[codes]] = False
     if not wild.any():
         return np.zeros(len(X), dtype=bool)
     names = range(X.shape[1]) if feature_names is None else [str(name) for name in feature_names]
     cells = [f"row {i}, column {names[j]!r} ({X[i, j]:g})" for i, j in np.argwhere(wild)]
     more = f"; and {len(cells) - _MOST_ROWS} more" if len(cells) > _MOST_ROWS else ""
     warn(
-        "Cells of X lie far beyond the rest of their columns, and are taken for mistakes: "
+        "Cells of X lie far beyond the rest of their columns, so their rows are left out: "
         f"{'; '.join(cells[:_MOST_ROWS])}{more}. Rows are counted from 0.",
         WildCellWarning,
     )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayeskern.inputs import in_days
 from bayeskern.kernels import Kernel, Precomputed, as_kernel
 from bayeskern.kernels.base import Tensor, as_rows, is_symbolic
 from bayeskern.model.priors import Prior, as_prior
@@ -165,7 +166,9 @@ def _present(value: Any) -> np.ndarray:
     """Return the numbers that a tensor, an array or a frame holds now."""
     if hasattr(value, "get_value"):
         return value.get_value()
-    return value.eval(mode="FAST_COMPILE") if is_symbolic(value) else np.asarray(value, dtype=float)
+    if is_symbolic(value):
+        return value.eval(mode="FAST_COMPILE")
+    return np.asarray(in_days(value)[0], dtype=float)
 
 
 def _held(model: Any, value: Any) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyder, polyval
 from numpy.typing import ArrayLike
 
+from bayeskern.inputs import imputed
 from bayeskern.kernels.base import Gradient, Kernel, Tensor, as_rows, is_symbolic
 from bayeskern.kernels.geometry import is_positive_semidefinite, normalize
 from bayeskern.kernels.leaf import Columns, Leaf
@@ -123,6 +124,10 @@ class Centered(Transformed):
         return False
 
     @property
+    def stationary_part(self) -> Kernel | None:
+        return self.kernel.stationary_part
+
+    @property
     def _has_setup_cost(self) -> bool:
         return True
 
@@ -155,7 +160,7 @@ class Centered(Transformed):
         if self.reference is not None:
             return result
         chosen = np.random.default_rng(0).permutation(len(X))[:_MOST_REFERENCE_ROWS]
-        return result.replace(reference=X[np.sort(chosen)])
+        return result.replace(reference=imputed(X)[np.sort(chosen)])
 
     def _operand_gradient(self, operand: str, X: np.ndarray, weights: np.ndarray) -> Gradient:
         rows = self._rows()

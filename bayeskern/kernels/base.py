@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from bayeskern.inputs import in_days
+
 type Tensor = Any
 """A NumPy array or a PyTensor variable."""
 type Gradient = dict[str, np.ndarray]
@@ -21,8 +23,8 @@ TILE_ENTRIES = 32_768
 
 
 def as_rows(X: ArrayLike) -> np.ndarray:
-    """Return X as a float matrix; a vector is one column."""
-    rows = np.asarray(X, dtype=np.float64)
+    """Return X as a float matrix; a vector is one column, and times are in days."""
+    rows = np.asarray(in_days(X)[0], dtype=np.float64)
     if rows.ndim not in (1, 2):
         raise ValueError(f"A kernel takes a matrix with a row per point; got shape {rows.shape}.")
     return rows[:, None] if rows.ndim == 1 else rows
@@ -108,7 +110,10 @@ class Kernel(BaseEstimator):
     @property
     def stationary_part(self) -> Kernel | None:
         """The sum of the terms that depend on x − y alone, if there are any."""
-        return self if self.is_stationary else None
+        if self.is_stationary:
+            return self
+        parts = {name: child.stationary_part for name, child in self._children().items()}
+        return self.replace(**parts) if parts and None not in parts.values() else None
 
     @property
     def awaits_data(self) -> bool:

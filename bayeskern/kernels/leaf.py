@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from bayeskern.inputs import imputed
 from bayeskern.kernels.base import Gradient, Kernel, Tensor, check_positive, is_symbolic
 
 type Columns = Sequence[int] | Sequence[str] | int | str | None
@@ -13,7 +14,11 @@ _LOG_STEP = 1e-6
 
 
 def column_spread(X: np.ndarray) -> np.ndarray:
-    """Return each column's standard deviation, or its size if it is constant."""
+    """Return each column's standard deviation, wild cells aside, or its size if it is constant."""
+    return _deviation(imputed(X))
+
+
+def _deviation(X: np.ndarray) -> np.ndarray:
     spread = (X - X[:1]).std(axis=0)
     return np.where(spread > 0, spread, np.maximum(np.abs(X[0]), 1.0))
 
@@ -96,14 +101,14 @@ class Leaf(Kernel):
         return self.replace(columns=[known.index(name) for name in chosen])
 
     def initialized(self, X: np.ndarray, y: np.ndarray | None = None) -> Self:
-        guesses = self._guesses(self._select(X), y)
+        guesses = self._guesses(imputed(self._select(X)), y)
         return self.replace(**{k: v for k, v in guesses.items() if getattr(self, k) is None})
 
     def _guesses(self, X: np.ndarray, y: np.ndarray | None) -> dict[str, Any]:
         return {"lengthscale": self._spread(X) * np.sqrt(X.shape[1])}
 
     def _spread(self, X: np.ndarray) -> Tensor:
-        spread = column_spread(X)
+        spread = _deviation(X)
         return spread if self.per_feature else float(np.sqrt(np.mean(spread**2)))
 
     def gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:

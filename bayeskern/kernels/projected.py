@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayeskern.inputs import imputed
 from bayeskern.kernels.algebra import Transformed
 from bayeskern.kernels.base import Gradient, Kernel, Tensor, as_rows, is_symbolic
 from bayeskern.kernels.directions import METHODS, learn_projection
@@ -54,11 +55,6 @@ class Projected(Transformed):
         return self.kernel.diag(self._project(as_rows(X)))
 
     @property
-    def stationary_part(self) -> Kernel | None:
-        part = self.kernel.stationary_part
-        return None if part is None else self.replace(kernel=part)
-
-    @property
     def awaits_data(self) -> bool:
         return self.projection is None or super().awaits_data
 
@@ -80,7 +76,7 @@ class Projected(Transformed):
         super().validate(n_features)
 
     def initialized(self, X: np.ndarray, y: np.ndarray | None = None) -> Self:
-        result = self
+        result, X = self, imputed(X)
         if self.projection is None:
             center = X[0] + (X - X[0]).mean(axis=0) if self.center is None else self.center
             result = self.replace(projection=learn_projection(X, y, self.by), center=center)

@@ -149,3 +149,23 @@ def test_properties_pass_through():
 def test_bad_kernels_name_the_cause(kernel, message):
     with pytest.raises(ValueError, match=message):
         kernel(X)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda k: 3.0 * k,
+        lambda k: Matern(2.0) + 2.0 * (0.5 * k),
+        lambda k: k * Laplacian(2.0),
+        lambda k: k**2,
+        lambda k: Normalized(2.0 * k),
+        lambda k: Exp(k),
+        lambda k: Projected(2.0 * k, np.array([[1.0], [2.0]])),
+    ],
+)
+def test_the_stationary_part_is_found_inside_any_expression(wrap):
+    rows = np.random.default_rng(0).normal(size=(6, 2))
+    part = wrap(RBF(1.0) + Linear(1.0)).stationary_part
+    assert part.is_stationary
+    assert_allclose(part(rows), wrap(RBF(1.0))(rows))
+    assert (wrap(RBF(1.0)) * Linear(1.0)).stationary_part is None
