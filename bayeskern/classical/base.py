@@ -1,27 +1,50 @@
 """What the classical estimators share: checking input and turning ``kernel=`` into a matrix."""
 
 from collections.abc import Iterator
+from contextvars import ContextVar, copy_context
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.model_selection import KFold
 from sklearn.utils import Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.classical.gram import Gram, expansion, finite
 from bayeskern.conventions import check_several_classes, drafting
-from bayeskern.kernels import Kernel, Linear, Precomputed, as_kernel
+from bayeskern.inputs import usable_rows, validated, without_rounding
+from bayeskern.kernels import Kernel, Linear, Precomputed, Scaled, as_kernel
 
 # Inner products of columns this many spreads from zero keep too few digits of their differences.
 _FAR_FROM_ORIGIN = 100.0
+# The fits that a fit makes to its pairs of classes or its folds must not leave out more rows.
+_IS_SCREENED = ContextVar("is_screened", default=False)
 
 
 def folds(n_rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the rows kept and the rows held out in five folds, the same each time."""
     return KFold(min(5, n_rows), shuffle=True, random_state=0).split(range(n_rows))
+
+
+def merged(kept: np.ndarray, values: np.ndarray, others: ArrayLike) -> np.ndarray:
+    """Return the values of the rows kept and of the others, in the order of the rows."""
+    result = np.empty((len(kept), *values.shape[1:]))
+    result[kept], result[~kept] = values, others
+    return result
+
+
+def _near_origin(kernel: Kernel, X: np.ndarray) -> Kernel:
+    """Centre a linear kernel on columns that lie far from zero."""
+    if isinstance(kernel, Scaled):
+        return kernel.replace(kernel=_near_origin(kernel.kernel, X))
+    if type(kernel) is Linear and kernel.center is None:
+        columns = kernel._select(X)
+        middle = columns.mean(axis=0)
+        if np.any(np.abs(middle) > _FAR_FROM_ORIGIN * columns.std(axis=0)):
+            return kernel.replace(center=middle)
+    return kernel
 
 
 class KernelMethod(BaseEstimator):
@@ -37,7 +60,9 @@ class KernelMethod(BaseEstimator):
         with drafting(self) as draft:
             for name in [name for name in vars(draft) if name.endswith("_")]:
                 delattr(draft, name)
-            draft._fit(X, y)
+            copy_context().run(draft._fit, X, y)
+            if left_out := draft.__dict__.pop("_left_out", None):
+                draft._restore(*left_out)
         return self
 
     @property
@@ -49,6 +74,27 @@ class KernelMethod(BaseEstimator):
     def _fit(self, X: ArrayLike, y: ArrayLike | None) -> None:
         raise NotImplementedError
 
+    def _training(
+        self, X: ArrayLike, y: Any = None, *, every_row: bool = False, **checks: Any
+    ) -> tuple[np.ndarray, Any]:
+        """Check the training data, and leave out rows with wild cells unless told otherwise."""
+        checked = validated(self, X, y, reset=True, **checks)
+        rows, y = (checked, None) if y is None else checked
+        if is_classifier(self):
+            check_classification_targets(y)
+        if _IS_SCREENED.get() or isinstance(as_kernel(self.kernel), Precomputed):
+            return rows, y
+        _IS_SCREENED.set(True)
+        if every_row:
+            return without_rounding(rows), y
+        usable, kept = usable_rows(self, rows, y if is_classifier(self) else None)
+        if not kept.all():
+            self._left_out = kept, rows[~kept], None if y is None else y[~kept]
+        return usable, None if y is None else y[kept]
+
+    def _restore(self, kept: np.ndarray, X: np.ndarray, y: Any) -> None:
+        """Make the attributes that go by row count the rows X and y, which were left out."""
+
     def _gram(self, X: np.ndarray, y: np.ndarray | None = None, *, movable: bool = True) -> Gram:
         """Set ``kernel_``, with values for what was left out, and return its matrix.
 
@@ -59,11 +105,7 @@ class KernelMethod(BaseEstimator):
         if isinstance(kernel, Precomputed) and X.shape[0] != X.shape[1]:
             raise ValueError(f"A precomputed kernel matrix must be square; got shape {X.shape}.")
         kernel = self._completed(kernel, X, y)
-        if movable and type(kernel) is Linear and kernel.center is None:
-            columns = kernel._select(X)
-            middle = columns.mean(axis=0)
-            if np.any(np.abs(middle) > _FAR_FROM_ORIGIN * columns.std(axis=0)):
-                kernel = kernel.replace(center=middle)
+        kernel = _near_origin(kernel, X) if movable else kernel
         gram = Gram(kernel, X)
         gram.require_mercer(type(self).__name__)
         self.kernel_ = kernel
@@ -78,7 +120,7 @@ class KernelMethod(BaseEstimator):
 
     def _rows(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
-        return validate_data(self, X, dtype=np.float64, reset=False)
+        return validated(self, X, reset=False)
 
     def _keep(self, gram: Gram, coefficients: np.ndarray, rows: np.ndarray | None = None) -> None:
         """Keep the function Σ coefficientsᵢ κ(·, xᵢ), over some rows or all, for `_expand`."""
@@ -120,8 +162,7 @@ class KernelClassifier(ClassifierMixin, KernelMethod):
 
     def _labelled(self, X: ArrayLike, y: ArrayLike | None) -> tuple[Gram, np.ndarray]:
         """Set ``classes_``, and return the kernel matrix and each row's position among them."""
-        rows, labels = validate_data(self, X, y, dtype=np.float64)
-        check_classification_targets(labels)
+        rows, labels = self._training(X, y)
         self.classes_, codes = np.unique(labels, return_inverse=True)
         check_several_classes(self.classes_)
         return self._gram(rows, codes.astype(np.float64)), codes

@@ -86,7 +86,7 @@ class Gram:
         """Raise ``ValueError`` if the kernel is not an inner product in any feature space."""
         if not self.kernel.is_mercer:
             cause = f"{self.kernel!r} is not one"
-        elif _is_proven(self.kernel) or is_positive_semidefinite(
+        elif is_proven(self.kernel) or is_positive_semidefinite(
             self.block(self.sample(_CHECKED_ROWS)), _ENTRY_ERROR
         ):
             return
@@ -95,10 +95,10 @@ class Gram:
         raise ValueError(f"{method} needs a Mercer kernel, and {cause}. RVR and RVC take any.")
 
 
-def _is_proven(kernel: Kernel) -> bool:
+def is_proven(kernel: Kernel) -> bool:
     """Whether ``is_mercer`` holds whatever the rows are, and does not rest on a user's word."""
     return (
         type(kernel).__module__.startswith("bayeskern.")
         and not isinstance(kernel, CallableKernel | Precomputed | LinearSpline)
-        and all(_is_proven(getattr(kernel, name)) for name in kernel.operands)
+        and all(is_proven(getattr(kernel, name)) for name in kernel.operands)
     )

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.multiclass import OneVsOneClassifier
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.classical.base import KernelClassifier
+from bayeskern.classical.base import KernelClassifier, merged
 from bayeskern.classical.bounds import Bound, check_delta, error_bound, margin_terms
 from bayeskern.classical.dual import Dual, weight_cap
 from bayeskern.classical.gram import Gram
@@ -51,6 +51,9 @@ class MarginClassifier(KernelClassifier):
     kernel_ : Kernel
     """
 
+    support_: np.ndarray
+    slack_: np.ndarray
+
     def __init__(
         self,
         kernel: Any = None,
@@ -71,6 +74,12 @@ class MarginClassifier(KernelClassifier):
         else:
             self._fit_pairs(gram, codes)
         self.support_vectors_ = gram.X[self.support_]
+
+    def _restore(self, kept: np.ndarray, X: np.ndarray, y: Any) -> None:
+        self.support_ = np.flatnonzero(kept)[self.support_]
+        if len(self.classes_) == 2:
+            margins = np.where(y == self.classes_[1], 1, -1) * (self._expand(X) + self.intercept_)
+            self.slack_ = merged(kept, self.slack_, np.maximum(self.margin_ - margins, 0))
 
     def _fit_pairs(self, gram: Gram, codes: np.ndarray) -> None:
         each = MarginClassifier(self.kernel_, self.C, self.nu, tol=self.tol)

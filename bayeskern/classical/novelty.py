@@ -1,18 +1,23 @@
 """Novelty detection by a ball in feature space: round the centroid, or the smallest one."""
 
+from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.classical.base import KernelMethod, folds
+from bayeskern.classical.base import KernelMethod, folds, merged
 from bayeskern.classical.bounds import Bound, centroid_error, check_gamma, ramp_terms
 from bayeskern.classical.dual import RESOLUTION, Dual, weight_cap
-from bayeskern.classical.gram import Gram
-from bayeskern.conventions import warn
+from bayeskern.classical.gram import Gram, is_proven
+from bayeskern.kernels.leaf import column_spread
+
+# A detector must be able to call rows novel that lie this many standard deviations away.
+_FAR = 100.0
+_PROBES = 32
 
 
 def _squares(own: np.ndarray, products: np.ndarray, centre_square: float) -> np.ndarray:
@@ -38,17 +43,12 @@ class Ball(OutlierMixin, KernelMethod):
         self.offset_ = -float(max(square, 0) + RESOLUTION * self._diagonal.max())
         self.radius_ = float(np.sqrt(max(square, 0)))
 
-    def _is_out_of_reach(self, square: float) -> bool:
-        """Whether no row can be this far out: under a local kernel, distance has a ceiling."""
-        if not self.kernel_.is_stationary or self.kernel_(self._centres[:64]).min() < 0:
-            return False
-        return bool(square >= self._diagonal[0] + self._centre_square)
+    def _squared_distances(self, X: np.ndarray, diagonal: ArrayLike | None = None) -> np.ndarray:
+        return _squares(self._own_products(X, diagonal), self._expand(X), self._centre_square)
 
     def score_samples(self, X: ArrayLike, *, diagonal: ArrayLike | None = None) -> np.ndarray:
         """Return minus each row's squared distance from the centre: the lower, the more novel."""
-        rows = self._rows(X)
-        own = self._own_products(rows, diagonal)
-        return -_squares(own, self._expand(rows), self._centre_square)
+        return -self._squared_distances(self._rows(X), diagonal)
 
     def decision_function(self, X: ArrayLike, *, diagonal: ArrayLike | None = None) -> np.ndarray:
         """Return the squared radius less the squared distance, which is negative for novel rows."""
@@ -104,7 +104,7 @@ class Hypersphere(Ball):
         self.tol = tol
 
     def _fit(self, X: ArrayLike, y: ArrayLike | None) -> None:
-        gram = self._gram(validate_data(self, X, dtype=np.float64))
+        gram = self._gram(self._training(X, every_row=self.C is None and self.nu is None)[0])
         cap = weight_cap(self.C, self.nu, len(gram))
         dual = Dual(gram, np.ones(len(gram)), gram.diagonal / 2, cap)
         dual.solve(self.tol)
@@ -114,6 +114,17 @@ class Hypersphere(Ball):
         self.support_vectors_ = gram.X[self.support_]
         self.dual_coef_ = self._coefficients
         self.slack_ = np.maximum(squares + self.offset_, 0)
+
+    def _restore(self, kept: np.ndarray, X: np.ndarray, y: Any) -> None:
+        self.support_ = np.flatnonzero(kept)[self.support_]
+        slack = np.maximum(self._squared_distances(X) + self.offset_, 0)
+        self.slack_ = merged(kept, self.slack_, slack)
+
+    def _is_out_of_reach(self, square: float) -> bool:
+        """Whether no row can be this far out: under a local kernel, distance has a ceiling."""
+        if not self.kernel_.is_stationary or self.kernel_(self._centres[:64]).min() < 0:
+            return False
+        return bool(square >= self._diagonal[0] + self._centre_square)
 
     def generalization_bound(self, delta: float = 0.05, gamma: float | None = None) -> Bound:
         """Bound the chance that a new row's squared distance exceeds ``radius_``² + γ.
@@ -146,12 +157,12 @@ class CentroidNovelty(Ball):
     Parameters
     ----------
     kernel : Kernel, str or callable
-        A Mercer kernel. The default is linear, on columns scaled by their spread, because under a
-        local kernel such as `RBF` no row is far enough out to clear 2ε unless there are thousands.
+        A Mercer kernel. The default is linear, on columns scaled by their spread.
     delta : float or None
         A row must be farther by 2ε, where ε = √(2R²/ℓ)(√2 + √ln(1/δ)) bounds the centroid's error
         with probability 1 − δ. With ``None`` it must be farther by a factor (ℓ + 1)/(ℓ − 1), which
-        detects far more and keeps the same bound on false alarms.
+        detects far more and keeps the same bound on false alarms. Under a local kernel such as
+        `RBF` distance has a ceiling, and an allowance that passes it gives way to a smaller one.
     nu : float
         The share of the training rows, the farthest, to ignore as outliers.
 
@@ -162,6 +173,7 @@ class CentroidNovelty(Ball):
     distances_ : ndarray
         Each training row's distance from the centroid.
     epsilon_ : float or None
+        ε, if the radius allows for it.
     offset_ : float
         ``decision_function`` is ``score_samples`` less this.
     kernel_ : Kernel
@@ -177,32 +189,66 @@ class CentroidNovelty(Ball):
     def _fit(self, X: ArrayLike, y: ArrayLike | None) -> None:
         if not (isinstance(self.nu, Real) and 0 <= self.nu < 1):
             raise ValueError(f"nu must be at least 0 and below 1; got {self.nu!r}.")
-        gram = self._gram(validate_data(self, X, dtype=np.float64, ensure_min_samples=2))
+        gram = self._gram(self._training(X, ensure_min_samples=2)[0])
         n_rows = len(gram)
-        self.epsilon_ = (
+        self.epsilon_: float | None = (
             None if self.delta is None else centroid_error(gram.diagonal.max(), n_rows, self.delta)
         )
         weights = np.full(n_rows, 1 / n_rows)
-        self.distances_ = np.sqrt(self._place(gram, weights, gram.times(weights)))
+        self.distances_: np.ndarray = np.sqrt(self._place(gram, weights, gram.times(weights)))
         rank = min(int(self.nu * n_rows + 1e-9) + 1, n_rows)
-        farthest = np.sort(self.distances_)[-rank]
-        if self.delta is None and self._unfitted_kernel().free_parameters():
-            farthest = max(farthest, np.sort(self._held_out_distances(gram.X))[-rank])
-        # A row past this factor is also the farther from the centroid that includes it. By
-        # symmetry, each of the ℓ + 1 rows is equally likely to be so.
-        by_symmetry = farthest * (n_rows + 1) / (n_rows - 1)
-        self._set_radius(max(by_symmetry, farthest + 2 * (self.epsilon_ or 0.0)) ** 2)
         self._bound: Bound = Bound(
             "false alarm, averaged over training sets",
             {"rank": rank / (n_rows + 1)},
             self.delta or 0.0,
-            self._is_out_of_reach(self.radius_**2),
         )
-        if self._bound.vacuous:
-            warn(
-                f"Under this kernel no row can be {self.radius_:.3g} from the centroid, so none "
-                "will be called novel. Use delta=None, a wider kernel, more rows or Hypersphere.",
-            )
+        reach, diameter = self._reach(gram)
+        for square in self._squared_radii(gram, rank, diameter):
+            self._set_radius(square)
+            if -self.offset_ < reach:
+                return
+            self.epsilon_ = None
+        raise ValueError(
+            "No row could be called novel: under this kernel, some training rows are as far from "
+            f"the centroid as rows {_FAR:g} standard deviations away. Use a wider kernel, nu to "
+            "ignore the farthest rows, or Hypersphere."
+        )
+
+    def _restore(self, kept: np.ndarray, X: np.ndarray, y: Any) -> None:
+        self.distances_ = merged(kept, self.distances_, np.sqrt(self._squared_distances(X)))
+
+    def _squared_radii(self, gram: Gram, rank: int, diameter: float) -> Iterator[float]:
+        """Yield ever tighter radii, all with the same bound on false alarms.
+
+        A row past any of them is also the farther from the centroid that includes it. By
+        symmetry, each of the ℓ + 1 rows is equally likely to be so.
+        """
+        n_rows, farthest = len(gram), np.sort(self.distances_)[-rank]
+        factor, held_out = (n_rows + 1) / (n_rows - 1), 0.0
+        if self.epsilon_ is not None:
+            yield max(farthest * factor, farthest + 2 * self.epsilon_) ** 2
+        if self._unfitted_kernel().free_parameters():
+            held_out = np.sort(self._held_out_distances(gram.X))[-rank]
+        yield (max(farthest, held_out) * factor) ** 2
+        yield farthest**2 + diameter / n_rows
+
+    def _reach(self, gram: Gram) -> tuple[float, float]:
+        """Return the greatest squared distance of far rows from the centroid, and from a row."""
+        sample = gram.sample(_PROBES)
+        if not is_proven(self.kernel_):
+            # Its domain is unknown, but if it looks local, far rows have κ = 0 with all the rest.
+            own = gram.diagonal.max()
+            if np.ptp(gram.diagonal) > 1e-6 * own or gram.block(sample).min() < 0:
+                return np.inf, np.inf
+            return own + self._centre_square, 2 * own
+        steps = np.random.default_rng(0).normal(size=(_PROBES, gram.X.shape[1]))
+        steps *= _FAR / np.linalg.norm(steps, axis=1, keepdims=True)
+        far = gram.X[np.resize(sample, _PROBES)] + steps * column_spread(gram.X)
+        with np.errstate(over="ignore", invalid="ignore"):
+            own, products = self.kernel_.diag(far), self.kernel_.matrix(far, gram.X)
+            reach = _squares(own, products.mean(axis=1), self._centre_square).max()
+            diameter = np.max(own[:, None] - 2 * products + gram.diagonal)
+        return np.nan_to_num(reach, nan=np.inf), diameter
 
     def _held_out_distances(self, X: np.ndarray) -> np.ndarray:
         """Widths taken from the training rows make those rows look nearer than new ones."""

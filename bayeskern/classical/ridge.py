@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import gen_batches
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.classical.base import KernelMethod, folds
+from bayeskern.classical.base import KernelMethod, folds, merged
 from bayeskern.classical.bounds import Bound, check_gamma, ramp_terms
 from bayeskern.classical.gram import Gram, cross, finite
 from bayeskern.kernels import Kernel
@@ -78,8 +78,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
             raise ValueError(
                 f"alpha must be 'evidence', 'loo' or a positive number; got {self.alpha!r}."
             )
-        rows, targets = validate_data(
-            self, X, y, dtype=np.float64, y_numeric=True, multi_output=True, ensure_min_samples=2
+        rows, targets = self._training(
+            X, y, y_numeric=True, multi_output=True, ensure_min_samples=2
         )
         way_out = "RVR fits the same kernels to far more rows."
         if len(rows) > _MOST_ROWS:
@@ -147,6 +147,11 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         self.log_evidence_ = sum(
             map(spectrum.log_evidence, columns, self._penalties, self._amplitudes)
         )
+
+    def _restore(self, kept: np.ndarray, X: np.ndarray, y: Any) -> None:
+        residuals = y - self._shaped(self._expand(X) + self._intercepts)
+        self.loo_residuals_ = merged(kept, self.loo_residuals_, residuals)
+        self.dual_coef_ = merged(kept, self.dual_coef_, 0.0)
 
     def _shaped(self, values: np.ndarray) -> Any:
         """Drop the axis of targets if y had none."""

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from bayeskern.inputs import in_days
+
 _GRID_POINTS = 250
 _MOST_WIDENINGS = 6
 _MARKERS = "os^Dv<>ph*"
@@ -108,7 +110,7 @@ def _points(model: Any, X: ArrayLike) -> np.ndarray:
         raise ValueError("A precomputed kernel has no values between the rows to draw.")
     if isinstance(X, pd.DataFrame) and hasattr(model, "feature_names_in_"):
         X = X[list(model.feature_names_in_)]
-    points = check_array(X, dtype=np.float64)
+    points = check_array(in_days(X)[0], dtype=np.float64)
     if points.shape[1] != 2 or model.n_features_in_ != 2:
         raise ValueError(
             f"A boundary is drawn over two columns; the model has {model.n_features_in_} and X "
@@ -139,7 +141,15 @@ def _grid(points: np.ndarray, padding: float, size: int = _GRID_POINTS) -> np.nd
 
 def _ask(model: Any, method: str, points: np.ndarray) -> np.ndarray:
     names = getattr(model, "feature_names_in_", None)
-    return getattr(model, method)(points if names is None else pd.DataFrame(points, columns=names))
+    if names is None:
+        return getattr(model, method)(points)
+    frame = pd.DataFrame(points, columns=names)
+    for name, kind in zip(names, getattr(model, "time_kinds_", []), strict=False):
+        if kind != "number":
+            frame[name] = (pd.to_datetime if kind == "date" else pd.to_timedelta)(
+                frame[name], unit="D"
+            )
+    return getattr(model, method)(frame)
 
 
 def _on_grid(model: Any, method: str, grid: np.ndarray) -> np.ndarray:

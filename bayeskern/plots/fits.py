@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import checked_prob
 from bayeskern.estimators.attributes import inclusion
+from bayeskern.inputs import in_days
 from bayeskern.plots.boundaries import _MARKERS, _ask, _grid, _labelled_axes, _points
 from bayeskern.plots.canvas import axes, label, legend, point_size, position
 from bayeskern.validation.engines import own_step
@@ -87,7 +88,7 @@ def plot_fit(
 def _ring_vectors(ax: Axes, estimator: Any, X: Any, points: np.ndarray, output: int = 0) -> None:
     """Ring the kept rows. Under sampling, a ring is as dark as its row is likely to be kept."""
     model, rows = final_step(estimator, X)
-    size = 5.5 * point_size(len(points))
+    rows, size = in_days(rows)[0], 5.5 * point_size(len(points))
     if hasattr(model, "support_vectors_"):
         given, kept = np.asarray(rows), model.support_
         if np.all(kept < len(given)) and np.array_equal(given[kept], model.support_vectors_):

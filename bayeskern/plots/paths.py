@@ -12,6 +12,7 @@ from sklearn.linear_model import lars_path
 from sklearn.utils import check_X_y
 
 from bayeskern.estimators import ARDRegressor
+from bayeskern.inputs import in_days
 from bayeskern.plots.loadings import feature_labels
 from bayeskern.reduction.elastic_net import tie_breakers
 from bayeskern.reduction.projection import centre, principal_axes, unit_columns
@@ -48,7 +49,9 @@ def plot_path(
     """
     if method not in _X_LABELS:
         raise ValueError(f"method must be one of {list(_X_LABELS)}, not {method!r}.")
-    rows, target = check_X_y(X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
+    rows, target = check_X_y(
+        in_days(X)[0], y, dtype=np.float64, y_numeric=True, ensure_min_samples=2
+    )
     names = feature_labels(feature_names, getattr(X, "columns", None), rows.shape[1])
     unit, target = unit_columns(centre(rows)[0]), centre(target.astype(np.float64))[0]
     if not (target @ unit).any():

@@ -5,9 +5,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import warn
+from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import BOOLEAN, COUNT, INTEGER, POSITIVE, SEED, Rules, one_of
 from bayeskern.reduction.alignment import align
 from bayeskern.reduction.alternation import Spectrum
@@ -101,7 +102,8 @@ class BayesianSparsePCA(LinearProjection):
     @guarded_fit
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find the components, and sample them if `inference="nuts"`."""
-        rows = validate_data(self, X, dtype=np.float64, ensure_min_samples=3, ensure_min_features=2)
+        rows = validated(self, X, reset=True, ensure_min_samples=3, ensure_min_features=2)
+        rows, _ = usable_rows(self, rows)
         centred, self.mean_ = centre(rows)
         self._varying = np.flatnonzero(centred.any(axis=0))
         if len(self._varying) < 2:

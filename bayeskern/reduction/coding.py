@@ -8,6 +8,7 @@ from scipy import linalg, optimize, sparse
 from sklearn.linear_model import orthogonal_mp
 from sklearn.utils.validation import check_array
 
+from bayeskern.inputs import in_days
 from bayeskern.parameters import COUNT, NON_NEGATIVE, POSITIVE, check_values, one_of
 from bayeskern.reduction.elastic_net import lasso_knots, tie_breakers
 from bayeskern.reduction.projection import column_norms, unit_columns
@@ -61,8 +62,8 @@ def sparse_code(
         If "basis_pursuit" or "denoising" has no solution, as x is too far from the atoms' span.
     """
     check_values("sparse_code", CODER_RULES, locals())
-    signals = check_array(X, dtype=np.float64, ensure_2d=False, input_name="X")
-    atoms = check_array(dictionary, dtype=np.float64, input_name="dictionary").T
+    signals = check_array(in_days(X)[0], dtype=np.float64, ensure_2d=False, input_name="X")
+    atoms = check_array(in_days(dictionary)[0], dtype=np.float64, input_name="dictionary").T
     if signals.shape[-1] != len(atoms):
         raise ValueError(
             f"X has {signals.shape[-1]} features but the dictionary's atoms, its rows, have "

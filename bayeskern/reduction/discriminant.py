@@ -9,9 +9,10 @@ from scipy import sparse, special
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array
 
 from bayeskern.conventions import warn
+from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import ARRAY, BOOLEAN, COUNT, CV, NON_NEGATIVE, POSITIVE, Rules, one_of
 from bayeskern.reduction.elastic_net import Ridge
 from bayeskern.reduction.projection import (
@@ -23,6 +24,8 @@ from bayeskern.reduction.projection import (
     guarded_fit,
 )
 from bayeskern.reduction.scoring import Discriminant, OptimalScoring
+
+type Splits = list[tuple[np.ndarray, np.ndarray]]
 
 # Shares of the penalty at which the first feature enters.
 _GRID = np.geomspace(1, 1e-3, 22)
@@ -108,8 +111,11 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
     @guarded_fit
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Find the directions, choosing the penalty first if `l1="cv"`."""
-        rows, labels = validate_data(self, X, y, dtype=np.float64)
+        rows, labels = validated(self, X, y, reset=True)
         self.classes_, labels = encode_classes(labels)
+        usable, kept = usable_rows(self, rows, labels)
+        splits = self._splits(rows, labels, kept) if self.l1 == "cv" else []
+        rows, labels = usable, labels[kept]
         count = count_components(
             self.n_components,
             min(len(self.classes_) - 1, rows.shape[1]),
@@ -129,7 +135,7 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
 
         self.cv_results_: dict[str, np.ndarray] | None = None
         if self.l1 == "cv":
-            self.l1_ = self._choose_l1(rows, labels, problem.largest_l1(), solve)
+            self.l1_ = self._choose_l1(rows, labels, splits, problem.largest_l1(), solve)
         else:
             self.l1_ = float(self.l1)
         model = solve(problem, self.l1_, self.tol)
@@ -162,9 +168,11 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
     def _logits(self, X: ArrayLike) -> np.ndarray:
         return self._centred(X) @ self.coef_.T + self._centred_intercept
 
-    def _choose_l1(self, X: np.ndarray, labels: np.ndarray, largest: float, solve: Any) -> float:
+    def _choose_l1(
+        self, X: np.ndarray, labels: np.ndarray, splits: Splits, largest: float, solve: Any
+    ) -> float:
         folds = []
-        for train, test in self._splits(X, labels):
+        for train, test in splits:
             seen, numbers = np.unique(labels[train], return_inverse=True)
             test = test[np.isin(labels[test], seen)]
             if len(seen) > 1 and test.size:
@@ -194,12 +202,13 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
         self.cv_results_ = {"l1": penalties, "log_loss": means, "standard_error": errors}
         return float(penalties[np.argmax(means <= means.min() + errors)])
 
-    def _splits(self, X: np.ndarray, labels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _splits(self, X: np.ndarray, labels: np.ndarray, kept: np.ndarray) -> Splits:
+        """Return the folds as positions among the rows kept. A splitter counts all the rows."""
         if not isinstance(self.cv, Integral):
-            splits = check_cv(self.cv, labels, classifier=True).split(X, labels)
-            return [(np.asarray(train), np.asarray(test)) for train, test in splits]
+            splits, place = check_cv(self.cv, labels, classifier=True), np.cumsum(kept) - 1
+            return [(place[a][kept[a]], place[b][kept[b]]) for a, b in splits.split(X, labels)]
         # Unlike StratifiedKFold, dealing copes with classes smaller than the number of folds.
-        fold = np.argsort(np.argsort(labels, kind="stable")) % int(self.cv)
+        fold = np.argsort(np.argsort(labels[kept], kind="stable")) % int(self.cv)
         return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
 
 

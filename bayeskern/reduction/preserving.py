@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
 
+from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import COUNT, POSITIVE, Rules, one_of
 from bayeskern.reduction.coding import CODER_RULES, check_options, cut_path, least_l1
 from bayeskern.reduction.elastic_net import lasso_knots, tie_breakers
@@ -92,11 +92,13 @@ class SparsityPreservingProjection(LinearProjection):
         """Code every row, then solve the eigenproblem."""
         check_options(self.method, epsilon=self.epsilon, error_weight=self.error_weight)
         if self.supervision == "none":
-            rows = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+            rows = validated(self, X, reset=True, ensure_min_samples=2)
             groups = np.full(len(rows), -1)
         else:
-            rows, labels = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
+            rows, labels = validated(self, X, y, reset=True, ensure_min_samples=2)
             groups = self._groups(labels)
+        rows, is_usable = usable_rows(self, rows, groups)
+        groups = groups[is_usable]
         if len(rows) > _MOST_ROWS:
             raise ValueError(
                 f"X has {len(rows):,} rows, and the limit is {_MOST_ROWS:,}, since each is coded "
@@ -112,10 +114,12 @@ class SparsityPreservingProjection(LinearProjection):
         # its rows exactly, which says nothing of which directions are noise.
         smallest = np.bincount(groups + 1)[1:].min(initial=len(rows)) + np.sum(groups == -1)
         whole = self.method == "robust" or (smallest <= 2 * kept and kept < rank)
-        self.codes_ = self._code(centred if whole else centred @ axes, groups)
+        codes = self._code(centred if whole else centred @ axes, groups)
+        places = sparse.eye_array(len(is_usable), format="csr")[is_usable]
+        self.codes_ = sparse.csr_array(places.T @ codes @ places).sorted_indices()
         whitening = axes / np.sqrt(squares)
         white = centred @ whitening
-        misfit = white - self.codes_ @ white
+        misfit = white - codes @ white
         losses, vectors = linalg.eigh(misfit.T @ misfit, subset_by_index=(0, count - 1))
         directions = whitening @ vectors * np.sqrt(len(rows) - 1)
         self.components_ = (directions * leading_signs(directions)).T

@@ -10,9 +10,10 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import check_several_classes, drafting
+from bayeskern.inputs import validated
 from bayeskern.parameters import check_parameters
 
 
@@ -130,7 +131,7 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def _centred(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
-        return validate_data(self, X, dtype=np.float64, reset=False) - self.mean_
+        return validated(self, X, reset=False) - self.mean_
 
     @property
     def _n_features_out(self) -> int:

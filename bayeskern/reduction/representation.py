@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
+from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import Rules
 from bayeskern.reduction.coding import CODER_RULES, Coder
 from bayeskern.reduction.projection import encode_classes, guarded_fit, unit_columns
@@ -33,7 +34,7 @@ class SparseRepresentationClassifier(ClassifierMixin, BaseEstimator):
     ----------
     classes_ : ndarray of shape (n_classes,)
     dictionary_ : ndarray of shape (n_samples, n_features)
-        The training rows at unit norm.
+        The training rows at unit norm; a row with a wild cell is zero.
     """
 
     _rules: ClassVar[Rules] = CODER_RULES
@@ -54,11 +55,13 @@ class SparseRepresentationClassifier(ClassifierMixin, BaseEstimator):
     @guarded_fit
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Keep the training rows as the dictionary."""
-        rows, labels = validate_data(self, X, y, dtype=np.float64)
+        rows, labels = validated(self, X, y, reset=True)
         if self.epsilon is not None and self.epsilon >= 1:
             raise ValueError("epsilon must be below 1, the norm of a row, or every code is zero.")
         self.classes_, self._labels = encode_classes(labels)
-        self.dictionary_ = unit_columns(rows.T).T
+        usable, kept = usable_rows(self, rows, self._labels)
+        self.dictionary_ = np.zeros_like(rows)
+        self.dictionary_[kept] = unit_columns(usable.T).T
         self._coder = Coder(
             self.dictionary_.T, self.method, self.epsilon, self.n_nonzero, self.error_weight
         )
@@ -67,7 +70,7 @@ class SparseRepresentationClassifier(ClassifierMixin, BaseEstimator):
     def residuals(self, X: ArrayLike) -> np.ndarray:
         """Return each class's residual norm, of shape (n_samples, n_classes)."""
         check_is_fitted(self)
-        rows = unit_columns(validate_data(self, X, dtype=np.float64, reset=False).T).T
+        rows = unit_columns(validated(self, X, reset=False).T).T
         residuals = np.empty((len(rows), len(self.classes_)))
         for i, row in enumerate(rows):
             code = self._coder(row)

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from bayeskern.conventions import warn
+from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import (
     ARRAY,
     BOOLEAN,
@@ -122,14 +123,15 @@ class SparsePCA(LinearProjection):
     @guarded_fit
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Fit to the covariance matrix of X, which is never formed if X is wide."""
-        centred, self.mean_ = centre(validate_data(self, X, dtype=np.float64, ensure_min_samples=2))
+        rows, _ = usable_rows(self, validated(self, X, reset=True, ensure_min_samples=2))
+        centred, self.mean_ = centre(rows)
         squares, axes = principal_axes(centred)
         return self._fit(Spectrum(squares / (len(centred) - 1), axes))
 
     @guarded_fit
     def fit_covariance(self, S: ArrayLike) -> Self:
         """Fit to a covariance or correlation matrix. `transform` then takes X as centred."""
-        matrix = validate_data(self, S, dtype=np.float64)
+        matrix = validated(self, S, reset=True)
         check_semidefinite(matrix, "The covariance matrix")
         self.mean_ = np.zeros(len(matrix))
         return self._fit(Spectrum(*eigen_axes(matrix)))
@@ -137,7 +139,7 @@ class SparsePCA(LinearProjection):
     def inverse_transform(self, scores: ArrayLike) -> np.ndarray:
         """Return the best linear prediction of the rows that gave these scores."""
         check_is_fitted(self)
-        return check_array(scores) @ self._reconstruction + self.mean_
+        return check_array(scores, dtype=np.float64) @ self._reconstruction + self.mean_
 
     def _fit(self, spectrum: Spectrum) -> Self:
         kind, limits = self._limits(spectrum)

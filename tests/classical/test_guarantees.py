@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_blobs
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestCentroid
 from sklearn.preprocessing import PolynomialFeatures
 
@@ -14,7 +15,7 @@ from bayeskern.classical import (
     KernelRidge,
     MarginClassifier,
 )
-from bayeskern.kernels import RBF, Linear, Polynomial
+from bayeskern.kernels import RBF, Centered, Exp, Linear, Polynomial
 
 
 def quadratic_features(X):
@@ -55,6 +56,8 @@ def test_epsilon_bounds_the_error_of_the_centroid():
         (CentroidNovelty(), 100, 0),
         (CentroidNovelty(Linear(1.0), delta=None), 2, 0.5),
         (CentroidNovelty(RBF(10.0), delta=None), 30, 0.2),
+        (CentroidNovelty(RBF()), 2, 0.3),
+        (CentroidNovelty(RBF()), 30, 0),
         (CentroidNovelty(delta=None), 100, 0),
         (CentroidNovelty(delta=None, nu=0.1), 2, 0.5),
     ],
@@ -67,14 +70,32 @@ def test_centroid_false_alarms_stay_within_the_bound(model, columns, least):
     assert least * bound.value <= rate <= bound.value + 3 * error
 
 
-def test_a_detector_that_can_never_fire_says_so():
+@pytest.mark.parametrize("detector", [CentroidNovelty, Hypersphere])
+@pytest.mark.parametrize("n_rows", [20, 100, 1000])
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        *["rbf", "matern12", "laplacian", "rational_quadratic", "linear", "poly", rbf_kernel],
+        *[3 * RBF(1.0), Exp(RBF()), Centered(RBF()), RBF() + Linear()],
+    ],
+    ids=lambda kernel: getattr(kernel, "__name__", str(kernel)),
+)
+def test_far_rows_are_novel(detector, kernel, n_rows):
+    X = np.random.default_rng(0).normal(size=(n_rows, 2))
+    model = detector(kernel).fit(X)
+    assert_array_equal(model.predict([[100, 0], [0, -100], [70, 70]]), -1)
+    assert_array_equal(model.predict(X), 1)
+
+
+def test_far_rows_are_novel_under_a_precomputed_kernel():
     X = np.random.default_rng(0).normal(size=(100, 2))
-    with pytest.warns(UserWarning, match="none will be called novel"):
-        model = CentroidNovelty(RBF()).fit(X)
-    assert model.predict([[1e6, 1e6]]) == 1
-    assert "vacuous" in str(model.generalization_bound())
-    for sighted in (CentroidNovelty(), CentroidNovelty(RBF(), delta=None)):
-        assert sighted.fit(X).predict([[10, 10]]) == -1
+    model = CentroidNovelty("precomputed").fit(rbf_kernel(X))
+    assert_array_equal(model.predict(rbf_kernel([[100, 0], [0, 0]], X)), [-1, 1])
+
+
+def test_a_detector_that_could_never_fire_is_refused():
+    with pytest.raises(ValueError, match=r"No row could be called novel.*wider kernel"):
+        CentroidNovelty(RBF(0.01)).fit(np.random.default_rng(0).normal(size=(100, 2)))
 
 
 def test_hypersphere_false_alarms_are_near_nu():

@@ -34,13 +34,14 @@ def test_a_notebook_with_widgets_is_watched(monkeypatch):
     [
         bk.RVR(RBF(1.0), max_iter=1, calibrate=False),
         make_pipeline(bk.RVR(RBF(1.0), max_iter=1, calibrate=False)),
-        bk.CentroidNovelty(RBF(1.0)),
+        bk.CentroidNovelty(),
         bk.BayesianSparsePCA(max_iter=1),
     ],
     ids=lambda model: type(model).__name__,
 )
 def test_warnings_point_at_the_users_line(model):
     X = np.random.default_rng(0).normal(size=(40, 3))
-    with pytest.warns(UserWarning, match="converge|novel|max_iter") as caught:
+    X[0, 2] = 9999
+    with pytest.warns(UserWarning, match="converge|left out|max_iter") as caught:
         model.fit(X, np.sin(X[:, 0]))
     assert {warning.filename for warning in caught} == {__file__}
