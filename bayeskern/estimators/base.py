@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import drafting
@@ -129,21 +129,32 @@ class SparseEstimator(Suggestion, BaseEstimator):
         if earlier is not None and options.is_precomputed:
             raise ValueError("partial_fit cannot add rows to a precomputed kernel.")
         if not options.is_precomputed:
-            X, weights = self._screened(X, weights)
+            X, weights = self._screened(X, y, weights)
         weights = weights / min(weights[weights > 0].mean(), 1.0)
         if groups is not None:  # a row with no group is one of its own
             groups = np.where(groups == "", np.arange(len(X)).astype(str), groups)
         seed = int(_generator(self.random_state).integers(2**63))
         self.fits_ = self._fit_parts(options, X, y, weights, seed, groups, earlier)
 
-    def _screened(self, X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Level columns that vary only by rounding, and leave out rows with a wild cell."""
-        X = without_rounding(X)
-        if not self.calibrate:
-            return X, weights
-        # Rows of weight 0 have no say, but keep their places for the message.
-        counted = X if weights.all() else X[np.where(weights, np.arange(len(X)), weights.argmax())]
-        return X, weights * ~wild_rows(counted, getattr(self, "feature_names_in_", None))
+    def _screened(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Leave out rows with a wild cell, and level columns that vary only by rounding."""
+
+        def counted(values: np.ndarray) -> np.ndarray:
+            """Rows of weight 0 have no say, but keep their places."""
+            if weights.all():
+                return values
+            return values[np.where(weights, np.arange(len(X)), weights.argmax())]
+
+        if self.calibrate:
+            names, labels = getattr(self, "feature_names_in_", None), counted(y[:, 0])
+            weights = weights * ~wild_rows(
+                counted(X), names, labels if is_classifier(self) else None
+            )
+        rows = counted(X)
+        levelled = without_rounding(rows)
+        return X if levelled is rows else np.where(weights[:, None], levelled, X), weights
 
     def _check_training(
         self, X: Any, y: Any, reset: bool, classes: Any
