@@ -9,11 +9,10 @@ import numpy as np
 
 from bayeskern import __version__
 from bayeskern.saving.errors import ModelFileError
-from bayeskern.saving.registry import ESTIMATORS, FORMAT_VERSION, name_of
 from bayeskern.tables.output import replacing
 from bayeskern.tables.schema import Schema
 
-FORMAT = "bayeskern model"
+FORMAT, FORMAT_VERSION = "bayeskern model", 3
 _MANIFEST = "manifest"
 _COMPRESS_FROM_BYTES = 4096  # below this, the index of the chunks outweighs the saving
 _OUR_FILTERS = {1, 2}  # deflate and shuffle; any other number would make HDF5 look for a plug-in
@@ -39,10 +38,12 @@ def save(estimator: Any, path: str | os.PathLike[str], *, schema: Schema | None 
     """
     from sklearn.utils.validation import check_is_fitted
 
-    from bayeskern.saving.state import Flattener
+    from bayeskern.saving.content import content_of
+    from bayeskern.saving.registry import ESTIMATORS, name_of
+    from bayeskern.saving.tree import Flattener
 
-    name = name_of(type(estimator))  # type: ignore[arg-type]
-    if name not in ESTIMATORS:
+    name = name_of(type(estimator))
+    if name is None or name not in ESTIMATORS:
         hint = " The estimator comes first." if isinstance(estimator, str | os.PathLike) else ""
         raise ModelFileError(
             f"save takes one of bayeskern's own estimators, not a {type(estimator).__name__}.{hint}"
@@ -55,7 +56,7 @@ def save(estimator: Any, path: str | os.PathLike[str], *, schema: Schema | None 
         )
     flattener = Flattener()
     manifest = {
-        "estimator": flattener.tree(estimator, name),
+        "estimator": flattener.tree(content_of(estimator), ""),
         "schema": None if schema is None else schema.to_dict(),
         "checksums": flattener.checksums,
     }
@@ -76,8 +77,9 @@ def _netcdf(arrays: dict[str, np.ndarray], estimator: str) -> memoryview:
     from io import BytesIO
 
     import h5netcdf
+    import h5py
 
-    from bayeskern.saving.state import digest
+    from bayeskern.saving.tree import digest
 
     buffer = BytesIO()
     with h5netcdf.File(buffer, "w", libver="v110") as file:  # with checksums on the structure
@@ -96,6 +98,9 @@ def _netcdf(arrays: dict[str, np.ndarray], estimator: str) -> memoryview:
             packing = {"compression": "gzip", "compression_opts": 1, "shuffle": True}
             is_large = array.nbytes >= _COMPRESS_FROM_BYTES
             file.create_variable(name, tuple(dimensions), data=array, **packing if is_large else {})
+    if "X" in arrays:  # a second name for the rows, by which programs read them
+        with h5py.File(buffer, "r+", libver="v110") as file:
+            file[f"{estimator}.fits_.0.model.data.given_X"] = file["X"]
     return buffer.getbuffer()
 
 
@@ -114,7 +119,10 @@ def load_with_schema(path: str | os.PathLike[str]) -> tuple[Any, Schema | None]:
     """As `load`, but also return the schema that was saved with the estimator, if any."""
     import h5py
 
-    from bayeskern.saving.state import rebuild
+    from bayeskern.saving.content import build
+    from bayeskern.saving.earlier import converted
+    from bayeskern.saving.registry import ESTIMATORS
+    from bayeskern.saving.tree import unflatten
 
     try:
         stream = Path(path).open("rb")  # noqa: SIM115  (closed below)
@@ -131,10 +139,12 @@ def load_with_schema(path: str | os.PathLike[str]) -> tuple[Any, Schema | None]:
                 arrays = {
                     name: _read(file, name, sha) for name, sha in manifest["checksums"].items()
                 }
-            estimator = rebuild(manifest["estimator"], arrays, version)
-            if (name_of(type(estimator)) or "") not in ESTIMATORS:  # type: ignore[arg-type]
+            content, schema = unflatten(manifest["estimator"], arrays), manifest["schema"]
+            if version < 3:
+                content = converted(content, version, build)
+            estimator = build(content)
+            if content.name not in ESTIMATORS or content.fitted is None:
                 raise ValueError("it holds no estimator")
-            schema = manifest["schema"]
             return estimator, None if schema is None else Schema.from_dict(schema)
         except (ModelFileError, MemoryError, ImportError):
             raise
@@ -171,7 +181,7 @@ def _read(file: Any, name: str, checksum: str) -> np.ndarray:
     import h5py
 
     from bayeskern.runtime import require_memory
-    from bayeskern.saving.state import digest
+    from bayeskern.saving.tree import digest
 
     if "/" in name or not isinstance(file.get(name, getlink=True), h5py.HardLink):
         raise ValueError(f"the variable {name} is missing")

@@ -9,7 +9,6 @@ import json
 import shutil
 import sys
 import warnings
-from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,9 @@ from sklearn.model_selection import KFold
 import bayeskern as bk
 from bayeskern import kernels as k
 from bayeskern.saving import registry
-from bayeskern.saving.state import Flattener
+from bayeskern.saving.content import content_of
+from bayeskern.saving.files import FORMAT_VERSION
+from bayeskern.saving.tree import Named, mapped
 
 FOLDER = Path(__file__).parent / "saved"
 
@@ -113,7 +114,7 @@ def saved_fields(models):
 
 
 def main():
-    folder = FOLDER / f"v{registry.FORMAT_VERSION}"
+    folder = FOLDER / f"v{FORMAT_VERSION}"
     if folder.exists() and "--replace" not in sys.argv:
         sys.exit(f"{folder} exists, and users may hold files like these. Raise FORMAT_VERSION.")
     models = {name: fitted(name) for name in QUICK | SLOW}

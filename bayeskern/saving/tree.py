@@ -1,14 +1,14 @@
-"""Between a fitted estimator and plain data: a JSON tree, and the arrays that it refers to.
+"""Between a file's content and its storage: a JSON tree, and the arrays that it refers to.
 
-In the tree, a list is a list, and every mapping says what it stands for under ``"is"``.
+In the tree, a list is a list, and every mapping says what it stands for under ``"is"``. This
+encoding is the same in every version of the format.
 """
 
 import hashlib
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from bayeskern.kernels import CallableKernel, Kernel
-from bayeskern.saving.errors import ModelFileError
-from bayeskern.saving.registry import FORMAT_VERSION, MIGRATIONS, class_named, name_of
+from bayeskern.saving.errors import refusal
 
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -26,19 +24,16 @@ _BIT_GENERATORS = {
 _SEQUENCES = {"tuple": tuple, "index": pd.Index}
 
 
-def fields_of(value: Any) -> dict[str, Any]:
-    """Return what is saved of an object: its state, less whatever it can compute again."""
-    cls = type(value)
-    if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
-    if isinstance(value, tuple):
-        return dict(zip(cls._fields, value, strict=True))
-    return {
-        name: item
-        for name, item in (value.__getstate__() or {}).items()
-        if name not in ("_sklearn_version", "_metadata_request")
-        and not isinstance(getattr(cls, name, None), cached_property)
-    }
+type Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Named:
+    """A public class by name, its constructor's arguments and, for an estimator, what it learnt."""
+
+    name: str
+    parameters: Record
+    fitted: Record | None = None
 
 
 def digest(array: np.ndarray) -> str:
@@ -50,7 +45,7 @@ def digest(array: np.ndarray) -> str:
 
 
 class Flattener:
-    """Turns objects into a tree. ``arrays`` gathers each distinct array under its first path."""
+    """Turns content into a tree. ``arrays`` gathers each distinct array under its first path."""
 
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
@@ -66,8 +61,11 @@ class Flattener:
             return value
         if isinstance(value, np.ndarray | pd.Series):
             return self._array(np.asarray(value), path)
-        if name := name_of(type(value)):  # type: ignore[arg-type]
-            return {"is": "object", "class": name, "of": self._mapping(fields_of(value), path)}
+        if isinstance(value, Named):
+            node: Record = {"is": "object", "class": value.name}
+            if value.fitted is not None:  # first, so that the rows give an array its name
+                node["fitted"] = self._mapping(value.fitted, path)
+            return node | {"of": self._mapping(value.parameters, path)}
         if isinstance(value, list | tuple | range | pd.Index) and not hasattr(value, "_fields"):
             items = [self.tree(item, f"{path}.{i}") for i, item in enumerate(value)]
             kind = "index" if isinstance(value, pd.Index) else "tuple"
@@ -85,15 +83,15 @@ class Flattener:
         if isinstance(value, xr.DataTree):
             groups = {name: data.to_dict("array") for name, data in value.to_dict().items()}
             return {"is": "draws", "of": self.tree(groups, path)}
-        raise _refusal(value, path)
+        raise refusal(value, path)
 
     def _mapping(self, items: Mapping[str, Any], path: str) -> dict[str, Any]:
-        return {key: self.tree(item, f"{path}.{key}") for key, item in items.items()}
+        return {k: self.tree(item, f"{path}.{k}" if path else k) for k, item in items.items()}
 
     def _array(self, array: np.ndarray, path: str) -> dict[str, Any]:
         node = {"is": "array", "dtype": array.dtype.str, "shape": array.shape}
         if array.dtype.kind not in "biufmMUO":
-            raise _refusal(array.dtype, path)
+            raise refusal(array.dtype, path)
         if array.dtype.kind in "mM":
             array = array.astype(np.int64)
         if array.dtype.kind in "UO" or array.size <= 1:
@@ -110,32 +108,23 @@ class Flattener:
         return node | {"variable": name, "axes": axes.tolist()}
 
 
-def _refusal(value: Any, path: str) -> ModelFileError:
-    where = path.partition(".")[2]
-    is_function = callable(value) and not isinstance(value, Kernel) and "kernel" in where
-    if is_function or isinstance(value, CallableKernel):
-        return ModelFileError(
-            "A model with a callable kernel cannot be saved, because a model file holds no code. "
-            "Use a kernel from bayeskern.kernels, or kernel='precomputed'."
-        )
-    way_out = " The fit no longer needs it: call set_params(cv=None)." if where == "cv" else ""
-    return ModelFileError(
-        f"The model cannot be saved: {where} is a {type(value).__name__}, and a model file holds "
-        f"only bayeskern's own classes and plain data.{way_out}"
-    )
+def unflatten(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """Return the content of a tree. No class that it names is looked up."""
 
+    def record(items: Record) -> Record:
+        return {key: unflatten(item, arrays) for key, item in items.items()}
 
-def rebuild(node: Any, arrays: Mapping[str, np.ndarray], version: int) -> Any:
-    """Return the objects of a tree that was written in some version of the format."""
     if isinstance(node, list):
-        return [rebuild(item, arrays, version) for item in node]
+        return [unflatten(item, arrays) for item in node]
     if not isinstance(node, dict):
         return node
     kind = node["is"]
-    if kind in ("object", "dict"):
-        items = {key: rebuild(item, arrays, version) for key, item in node["of"].items()}
-        return items if kind == "dict" else _instance(node["class"], items, version)
-    content = rebuild(node.get("of"), arrays, version)
+    if kind == "dict":
+        return record(node["of"])
+    if kind == "object":
+        fitted = record(node["fitted"]) if "fitted" in node else None
+        return Named(node["class"], record(node["of"]), fitted)
+    content = unflatten(node.get("of"), arrays)
     match kind:
         case "array":
             return _array(node, content, arrays)
@@ -171,19 +160,10 @@ def _array(node: dict[str, Any], values: Any, arrays: Mapping[str, np.ndarray]) 
     return stored.astype(dtype, order="C").transpose(np.argsort(node["axes"]))
 
 
-def _instance(name: str, state: dict[str, Any], version: int) -> Any:
-    for step in range(version, FORMAT_VERSION):
-        name, state = MIGRATIONS[step](name, state)
-    try:
-        cls = class_named(name)
-    except KeyError:
-        raise ValueError(f"it names the class {name!r}, which is not allowed") from None
-    if is_dataclass(cls) or issubclass(cls, tuple):
-        return cls(**state)
-    for key in state:
-        own = getattr(cls, key, None)
-        if key.startswith("__") or callable(own) or isinstance(own, property):
-            raise ValueError(f"{name} cannot have a field {key!r}")
-    instance: Any = object.__new__(cls)
-    vars(instance).update(state)
-    return instance
+def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Change each item of nested lists, tuples and records."""
+    if type(value) in (list, tuple):
+        return type(value)(mapped(item, change) for item in value)
+    if isinstance(value, dict):
+        return {key: mapped(item, change) for key, item in value.items()}
+    return change(value)

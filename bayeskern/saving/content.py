@@ -1,0 +1,50 @@
+"""Between objects and a file's content: public names, plain records and arrays."""
+
+from inspect import signature
+from typing import Any
+
+from bayeskern.saving.records import read_state, write_state
+from bayeskern.saving.registry import ESTIMATORS, class_named, name_of
+from bayeskern.saving.tree import Named, mapped
+
+
+def content_of(value: Any) -> Any:
+    """Replace each object of a public class by its name, its parameters and what it learnt."""
+    return mapped(value, _named)
+
+
+def _named(value: Any) -> Any:
+    if (name := name_of(type(value))) is None:
+        return value
+    parameters = {key: getattr(value, key) for key in signature(type(value)).parameters}
+    if name not in ESTIMATORS or not any(key.endswith("_") for key in vars(value)):
+        return Named(name, content_of(parameters))
+    public = {
+        key: item
+        for key, item in vars(value).items()
+        if not key.startswith("_") and key not in parameters and key != "fits_"
+    }
+    return Named(name, content_of(parameters), content_of(write_state(name, value) | public))
+
+
+def build(content: Any) -> Any:
+    """Return the objects that some content stands for."""
+    return mapped(content, _built)
+
+
+def _built(content: Any) -> Any:
+    if not isinstance(content, Named):
+        return content
+    cls = class_named(content.name)
+    result = cls(**build(content.parameters))
+    if content.fitted is None:
+        return result
+    if content.name not in ESTIMATORS:
+        raise ValueError(f"{content.name} is no estimator")
+    fitted = build(content.fitted)
+    state = read_state(content.name, fitted)
+    for key in fitted:
+        if key.startswith("_") or hasattr(cls, key):
+            raise ValueError(f"{content.name} cannot have a field {key!r}")
+    vars(result).update(fitted | state)
+    return result

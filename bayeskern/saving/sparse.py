@@ -1,0 +1,187 @@
+"""The records of `RVR`, `RVC` and the ARD estimators, as docs/saving.md lists them."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from bayeskern.inference.engines import ENGINES
+from bayeskern.inference.evidence import Optimum
+from bayeskern.inference.posterior import NormalPosterior, Posterior, SampledPosterior
+from bayeskern.likelihoods.calibration import Calibration, Corrected
+from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
+from bayeskern.model.data import TrainingData
+from bayeskern.model.sparse import SparseModel
+from bayeskern.saving.conventions import ConvertedFit
+from bayeskern.saving.tree import Record
+from bayeskern.tuning.fitted import Fit
+from bayeskern.tuning.options import Options, Sparsity
+from bayeskern.tuning.search import Tuning
+
+_SETTINGS = (
+    *("likelihood", "prior", "kernel", "rivals"),
+    *("union", "width_prior", "calibrate", "fit_intercept"),
+)
+_ENGINE_SETTINGS = (
+    *("solver", "max_iter", "tol", "draws", "chains", "tune", "thin"),
+    *("vi_method", "max_centres", "n_jobs", "progressbar"),
+)
+_OPTIMUM = {
+    "bases": "bases",
+    "functions": "latents",
+    "precisions": "precisions",
+    "basis_means": "means",
+    "basis_scales": "scales",
+    "weights": "weights",
+    "covariance_root": "root",
+    "variance_unit": "noise",
+    "log_parameters": "point",
+    "log_evidence": "log_evidence",
+    "history": "history",
+    "converged": "converged",
+}
+
+
+def write_sparse(estimator: Any) -> Record:
+    """Return the training rows, and a record of each fit to them."""
+    given, groups = [fit.model.data for fit in estimator.fits_], estimator._groups
+    return {
+        "X": given[0].given_X,
+        "y": np.hstack([data.given_y for data in given]),
+        "y_is_vector": getattr(estimator, "_y_is_vector", None),
+        "sample_weight": estimator._sample_weight,
+        "groups": None if groups is None else [g[1:] if g else None for g in groups.tolist()],
+        "row_weights": given[0].given_weights,
+        "fits": [_write_fit(fit) for fit in estimator.fits_],
+    }
+
+
+def read_sparse(fitted: Record) -> Record:
+    """Take those records out of ``fitted``, and return the estimator's private attributes."""
+    X, y, weights, groups = (fitted.pop(key) for key in ("X", "y", "row_weights", "groups"))
+    if groups is not None:
+        groups = np.array(["" if group is None else f"={group}" for group in groups])
+    state = {"_sample_weight": fitted.pop("sample_weight"), "_groups": groups, "_derived": {}}
+    if (is_vector := fitted.pop("y_is_vector")) is not None:
+        state["_y_is_vector"] = is_vector
+    fits, start, classes = [], 0, fitted.get("classes_")
+    for record in fitted.pop("fits"):
+        part = slice(start, start := start + len(record["scale"]))
+        data = TrainingData.of(X, y[:, part], weights, 0 if classes is None else len(classes))
+        targets = fitted["output_names_"][part] if classes is None else classes
+        fits.append(_read_fit(record, data, fitted.get("feature_names_in_"), targets))
+    return state | {"fits_": fits}
+
+
+def _write_fit(fit: Fit) -> Record:
+    model, posterior, engine = fit.model, fit.posterior, fit.options.engine
+    likelihood, function, scatter = fit.corrected
+    return {
+        "settings": {name: getattr(fit.options, name) for name in _SETTINGS}
+        | {"inference": engine.name}
+        | {name: getattr(engine, name) for name in _ENGINE_SETTINGS if hasattr(engine, name)},
+        "seed": fit.seed,
+        "kernel": fit.tuning.kernel,
+        "prior": model.prior,
+        "location": model.location,
+        "scale": model.scale,
+        "bases": {
+            "indices": model.basis.indices,
+            "terms": model.basis.terms,
+            "origins": model.basis.origin if model.basis.kernel is None else None,
+        },
+        "search": _write_search(fit.tuning),
+        "optimum": {key: getattr(posterior.optimum, field) for key, field in _OPTIMUM.items()},
+        "draws": posterior.variables if isinstance(posterior, SampledPosterior) else None,
+        "sample_stats": posterior.statistics,
+        "diagnostics": posterior.diagnostics,
+        "elbo": posterior.elbo,
+        "correction": {
+            "likelihood": None if likelihood is posterior.likelihood else likelihood,
+            "function_variance": function,
+            "scatter_variance": scatter,
+        },
+        "conventions": fit.conventions if isinstance(fit, ConvertedFit) else None,
+    }
+
+
+def _read_fit(
+    record: Record, data: TrainingData, features: np.ndarray | None, targets: np.ndarray
+) -> Fit:
+    options = _read_options(record["settings"])
+    model = SparseModel(
+        data,
+        options.likelihood,
+        *_read_bases(record["bases"], record["kernel"], data),
+        prior=record["prior"],
+        location=record["location"],
+        scale=record["scale"],
+        fit_intercept=options.fit_intercept,
+        width_sd=float(options.width_prior or 0.0),
+        feature_names=features,
+        target_names=targets,
+    )
+    optimum = Optimum(**{field: record["optimum"][key] for key, field in _OPTIMUM.items()})
+    notes = {
+        "statistics": record["sample_stats"],
+        "diagnostics": record["diagnostics"],
+        "elbo": record["elbo"],
+    }
+    posterior: Posterior = (
+        NormalPosterior(model, optimum, **notes)
+        if record["draws"] is None
+        else SampledPosterior(model, optimum, record["draws"], **notes)
+    )
+    correction = record["correction"]
+    corrected = Corrected(
+        correction["likelihood"] or posterior.likelihood,
+        correction["function_variance"],
+        correction["scatter_variance"],
+    )
+    tuning = _read_search(record["search"], record["kernel"])
+    parts = options, tuning, posterior, corrected, record["seed"]
+    conventions = record["conventions"]
+    return Fit(*parts) if conventions is None else ConvertedFit(*parts, conventions=conventions)
+
+
+def _read_options(settings: Record) -> Options:
+    kind = ENGINES[settings["inference"]]
+    engine = kind(**{f.name: settings[f.name] for f in fields(kind) if f.name in settings})
+    return Options(engine=engine, **{name: settings[name] for name in _SETTINGS})
+
+
+def _read_bases(record: Record, kernel: Any, data: TrainingData) -> tuple[Basis, np.ndarray]:
+    """Return the bases, and the distinct row that each is centred on."""
+    indices = record["indices"]
+    home_rows = np.full(len(indices), -1) if kernel is None else data.places[indices]
+    if record["origins"] is not None:
+        return ColumnBasis(indices, record["origins"]), home_rows
+    return KernelBasis(kernel, data.given_X[indices], indices, record["terms"]), home_rows
+
+
+def _write_search(tuning: Tuning) -> Record:
+    calibration = tuning.calibration
+    return {
+        "penalty": tuning.sparsity.penalty,
+        "capped": tuning.sparsity.capped,
+        "n_rows": tuning.n_rows,
+        "trials": tuning.curve,
+        "calibration": calibration
+        and {
+            "correction": calibration.correction,
+            "function_share": calibration.function_share,
+            "n_held_out": calibration.n_held_out,
+        },
+    }
+
+
+def _read_search(record: Record, kernel: Any) -> Tuning:
+    held = record["calibration"]
+    return Tuning(
+        kernel=kernel,
+        sparsity=Sparsity(record["penalty"], record["capped"]),
+        calibration=held
+        and Calibration(held["correction"], held["function_share"], held["n_held_out"]),
+        curve=record["trials"],
+        n_rows=record["n_rows"],
+    )
