@@ -14,6 +14,7 @@ from bayeskern.classical.base import KernelMethod, folds, merged
 from bayeskern.classical.bounds import Bound, check_gamma, ramp_terms
 from bayeskern.classical.gram import Gram, cross, finite
 from bayeskern.kernels import Kernel
+from bayeskern.likelihoods.predictive import Normal, Outputs
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.gaussian_process import Spectrum
 from bayeskern.tuning.kernel_learning import learn_kernel
@@ -22,6 +23,30 @@ _MOST_ROWS = 20_000
 _BATCH_ROWS = 512
 _CALIBRATION_ROWS = 500
 _ROWS_PER_PARAMETER = 20
+
+
+class _Student(Normal):
+    """A normal distribution whose sd is an estimate. ``std`` is that estimate, the t's scale."""
+
+    def __init__(self, mean: np.ndarray, variance: np.ndarray, df: int) -> None:
+        super().__init__(mean, variance)
+        self.standard = stats.t(df)
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return self.standard.cdf(self._scores(y))
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return self.standard.logpdf(self._scores(y)) - np.log(self.std + 1e-300)
+
+    def log_tail(self, y: np.ndarray) -> np.ndarray:
+        return np.log(2) + self.standard.logsf(np.abs(self._scores(y)))
+
+    def quantile(self, level: float) -> np.ndarray:
+        return self.mean + self.standard.ppf(level) * self.std
+
+    def draw(self, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.mean + self.standard.ppf(stats.norm.cdf(scores)) * self.std
 
 
 class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
@@ -180,18 +205,20 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
             np.sqrt(np.vstack(variances) * self._amplitudes + self.missing_variance_)
         )
 
+    def predict_distribution(self, X: ArrayLike, *, diagonal: ArrayLike | None = None) -> Outputs:
+        """Return the distribution of a new observation at each row.
+
+        It is Student's, which allows for σ being estimated, with `predict`'s sd as its scale.
+        """
+        moments = self.predict(X, return_std=True, diagonal=diagonal)
+        mean, sd = (np.atleast_2d(values.T) for values in moments)
+        return Outputs([_Student(mean, sd**2, len(self._spectrum.values))], self._is_flat)
+
     def predict_interval(
         self, X: ArrayLike, prob: float = 0.95, *, diagonal: ArrayLike | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the lower and upper ends of a central interval for a new observation.
-
-        It is Student's, which allows for σ being estimated.
-        """
-        if not (isinstance(prob, Real) and 0 < prob < 1):
-            raise ValueError(f"prob must be between 0 and 1; got {prob!r}.")
-        mean, sd = self.predict(X, return_std=True, diagonal=diagonal)
-        reach = sd * stats.t.isf((1 - prob) / 2, df=len(self._spectrum.values))
-        return mean - reach, mean + reach
+        """Return the lower and upper ends of a central interval for a new observation."""
+        return self.predict_distribution(X, diagonal=diagonal).interval(prob)
 
     def generalization_bound(self, delta: float = 0.05, gamma: float | None = None) -> Bound:
         """Bound the chance that a prediction is wrong by more than γ, with no Gaussian assumption.

@@ -59,7 +59,7 @@ def _findings(study: Study) -> Iterator[Finding]:
     """Yield each result as soon as it is known."""
     args = study.args
     if args.command == "compare" or study.is_contest:
-        sections = study.standings
+        sections = study.ranking
         if len(study.data.schema.targets) > 1:
             sections += ["Held-out scores for each target.", study.by_target]
         yield {"models": study.comparison.table, "by_target": study.by_target}, sections

@@ -13,10 +13,11 @@ from bayeskern.cli.tables import Dataset
 from bayeskern.estimators import RVC, RVR, ARDClassifier, ARDRegressor
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.adapters import NAMED_KERNELS
+from bayeskern.model.priors import NAMED_PRIORS
 
 _KERNELS = {name: make for name, make in NAMED_KERNELS.items() if name != "precomputed"}
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
-_TYPE_II_PRIORS = ("ard", "lasso", "ridge")
+_TYPE_II_PRIORS = [name for name, prior in NAMED_PRIORS.items() if prior.method]
 
 
 def parse_kernel(formula: str) -> Kernel | None:
@@ -57,7 +58,6 @@ def _term(node: ast.expr) -> Any:
 def our_models(args: Namespace, data: Dataset, kernels: Sequence[str]) -> dict[str, Any]:
     """Return an estimator for each kernel, prior and engine, named by what was asked for."""
     is_regression = data.schema.task == "regression"
-    sampler = "nuts" if args.likelihood == "poisson" else "mcmc"
     models, passed_over = {}, {}
     for formula, prior, engine in product(kernels, args.prior or [None], args.engine or [None]):
         allows_type_ii = (prior or "ard") in _TYPE_II_PRIORS
@@ -69,7 +69,7 @@ def our_models(args: Namespace, data: Dataset, kernels: Sequence[str]) -> dict[s
             continue
         settings = {
             "prior": prior or "ard",
-            "inference": engine or ("evidence" if allows_type_ii else sampler),
+            "inference": engine or ("evidence" if allows_type_ii else "mcmc"),
             "calibrate": not args.no_calibrate,
             "draws": args.draws,
             "chains": args.chains,
@@ -80,12 +80,12 @@ def our_models(args: Namespace, data: Dataset, kernels: Sequence[str]) -> dict[s
         is_default = formula.strip().lower() == DEFAULT_KERNEL
         kernel = None if is_default else parse_kernel(formula)
         is_linear = kernel is None and not is_default
-        if args.likelihood != "gaussian":
-            if is_linear or not is_regression:
-                raise ValueError(
-                    f"--likelihood {args.likelihood} needs a kernel other than none, and "
-                    "regression. If the target was taken for classes, add --task regression."
-                )
+        if args.likelihood and not is_regression:
+            raise ValueError(
+                f"--likelihood {args.likelihood} is for regression. If the target was taken for "
+                "classes, add --task regression."
+            )
+        if args.likelihood:
             settings["likelihood"] = args.likelihood
         if kernel is not None:
             kernel.with_column_names(data.schema.feature_names).validate(data.X.shape[1])

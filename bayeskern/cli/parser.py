@@ -10,7 +10,6 @@ from bayeskern.datasets.examples import EXAMPLES
 
 PRIORS = ("ard", "student_t", "horseshoe", "regularized_horseshoe", "lasso", "ridge")
 ENGINES = ("evidence", "mcmc", "nuts", "vi")
-LIKELIHOODS = ("gaussian", "student_t", "poisson")
 DEFAULT_KERNEL = "auto"
 COMPARED_KERNELS = (DEFAULT_KERNEL, "rbf", "laplacian", "poly", "linear")
 
@@ -82,6 +81,16 @@ def _from(least: int) -> dict[str, Any]:
     return {"type": _number(int, lambda value: value >= least, wanted), "metavar": "N"}
 
 
+def _likelihood(name: str) -> str:
+    """Stand in for ``choices``, which would make ``--help`` wait for the numerical libraries."""
+    from bayeskern.likelihoods import NAMED_LIKELIHOODS
+
+    if name not in NAMED_LIKELIHOODS:
+        choices = ", ".join(NAMED_LIKELIHOODS)
+        raise argparse.ArgumentTypeError(f"invalid choice: {name!r} (choose from {choices})")
+    return name
+
+
 def _add_table(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "file", nargs="?", type=Path, metavar="FILE", help="a CSV, TSV, xlsx or Parquet file"
@@ -130,17 +139,14 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
     add("--prior", choices=PRIORS, metavar="PRIOR", help=_listed(PRIORS, "ard"), **_SEVERAL)
     add(
         "--likelihood",
-        choices=LIKELIHOODS,
-        default="gaussian",
-        metavar="LIKELIHOOD",
-        help="for regression: gaussian (default), student_t for outliers, or poisson for counts",
+        type=_likelihood,
+        help="for regression: gaussian (default), student_t for outliers, poisson for counts, or "
+        "negative_binomial for counts that vary more",
     )
     if name == "check":
         command.set_defaults(engine=None)
     else:
-        default = (
-            "evidence, which is type-II ML, where the prior allows; else mcmc, or nuts for counts"
-        )
+        default = "evidence, which is type-II ML, where the prior allows; else mcmc"
         add(
             "--engine",
             choices=ENGINES,

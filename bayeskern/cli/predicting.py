@@ -16,7 +16,6 @@ from bayeskern.io import Encoded, Field, Schema, Table, TableError, load_with_sc
 from bayeskern.tables.errors import at_rows, counted, listed
 
 _LEAST_UNFAMILIARITY = 0.25
-_SDS_OUT_OF_RANGE = 2.0
 
 
 def predict(args: Namespace) -> None:
@@ -73,43 +72,38 @@ def _predictions(model: Any, data: Encoded, prob: float, with_surprise: bool) ->
     X, targets = data.X[data.ok], data.schema.target_names
     if hasattr(model, "feature_names_in_"):
         X = pd.DataFrame(X, columns=model.feature_names_in_)
-    surprise = _surprise(model, X, data) if with_surprise else None
+    distribution = model.predict_distribution(X)
+    surprise = _surprise(distribution, data) if with_surprise else None
     columns: dict[str, Any] = {}
     if is_classifier(model):
-        probabilities = model.predict_proba(X)
+        probabilities = distribution.mean
         columns[f"{targets[0]}_class"] = model.classes_.astype(str)[probabilities.argmax(axis=1)]
         for label, values in zip(model.classes_, probabilities.T, strict=True):
             columns[f"{targets[0]}_prob_{label}"] = values
         if surprise is not None:
             columns[f"{targets[0]}_surprise"] = surprise
     else:
-        values = [*model.predict(X, return_std=True), *model.predict_interval(X, prob), surprise]
+        values = [distribution.mean, distribution.std, *distribution.interval(prob), surprise]
         for place, target in enumerate(targets):
             for suffix, value in zip(
                 ("mean", "sd", "lower", "upper", "surprise"), values, strict=True
             ):
                 if value is not None:
                     columns[f"{target}_{suffix}"] = value.reshape(len(X), -1)[:, place]
-    columns["unfamiliar"] = _is_unfamiliar(model, X)
+    columns["unfamiliar"] = model.unfamiliarity(X) >= _LEAST_UNFAMILIARITY
     return pd.DataFrame(columns, index=np.flatnonzero(data.ok))
 
 
-def _is_unfamiliar(model: Any, X: Any) -> np.ndarray:
-    """Among many columns, one that is far out of range barely moves the model's own score."""
-    known, rows = model.fits_[0].model.data.X, np.asarray(X)
-    excess = np.maximum(known.min(axis=0) - rows, rows - known.max(axis=0))
-    is_outside = np.any(excess > _SDS_OUT_OF_RANGE * known.std(axis=0), axis=1)
-    return is_outside | (model.unfamiliarity(X) >= _LEAST_UNFAMILIARITY)
-
-
-def _surprise(model: Any, X: Any, data: Encoded) -> np.ndarray:
+def _surprise(distribution: Any, data: Encoded) -> np.ndarray:
     """NaN where the observation is missing, or is no label that the model knows."""
     assert data.y is not None
     y = data.y[data.ok]
-    if is_classifier(model):
-        labels = model.classes_[np.argmax(y[:, None] == model.classes_.astype(str), axis=1)]
-        return np.where(y == "", np.nan, model.surprise(X, labels))
-    return np.where(np.isnan(y), np.nan, model.surprise(X, np.nan_to_num(y)).reshape(y.shape))
+    if data.schema.task == "classification":
+        classes = distribution.classes
+        labels = classes[np.argmax(y[:, None] == classes.astype(str), axis=1)]
+        return np.where(y == "", np.nan, 0.0 - distribution.log_tail(labels))
+    tails = distribution.log_tail(np.nan_to_num(y).reshape(distribution.mean.shape))
+    return np.where(np.isnan(y), np.nan, 0.0 - tails.reshape(y.shape))
 
 
 def _beside_the_input(

@@ -53,7 +53,7 @@ def _scores(study: Study) -> list[str]:
 
 def _comparison(study: Study) -> list[str]:
     comparison = study.comparison
-    parts = page.prose(*study.standings)
+    parts = page.prose(*study.ranking)
     if comparison.best != study.name and comparison.best in study.others:
         aside = f"{comparison.best} ranks first, but is here for reference only."
         if hasattr(study.others[comparison.best], "kernel"):

@@ -13,9 +13,11 @@ from bayeskern.cli.models import our_models
 from bayeskern.cli.parser import COMPARED_KERNELS, DEFAULT_KERNEL
 from bayeskern.cli.printing import Section
 from bayeskern.cli.tables import Dataset
+from bayeskern.inference.engines import ENGINES
+from bayeskern.inference.mcmc import Collapsed
 from bayeskern.tables.errors import counted
 from bayeskern.validation import Comparison, Predictions
-from bayeskern.validation.engines import with_engine
+from bayeskern.validation.engines import engine_of, with_engine
 
 
 class Study:
@@ -81,7 +83,7 @@ class Study:
         return scores.assign(vectors=self.model.n_vectors_).join(diagnostics)
 
     @property
-    def standings(self) -> list[Section]:
+    def ranking(self) -> list[Section]:
         """The ranking, for reading. Targets may differ in units, so their RMSE is not averaged."""
         hidden = ["rmse"] if len(self.data.schema.targets) > 1 else []
         return [
@@ -97,11 +99,11 @@ class Study:
     @cached_property
     def sampled(self) -> pd.DataFrame | None:
         """A type-II model beside the collapsed sampler's posterior, for each target."""
-        if self.model.inference != "evidence" or self.args.likelihood != "gaussian":
+        if not ENGINES[self.model.inference].is_calibrated:
             return None
         tell(f"Sampling the posterior of {self.name}.")
         data, targets = self.data, self.data.schema.target_names
-        full = with_engine(self.model, inference="mcmc", progressbar=None)
+        full = with_engine(self.model, engine_of(self.model, Collapsed, progressbar=None))
         tables = {"type-II": _summary(self.model, data), "mcmc": _summary(full, data)}
         both = pd.concat(tables, names=["engine", "target"]).swaplevel()
         return both.loc[[(target, engine) for target in targets for engine in tables]]
@@ -134,7 +136,9 @@ def _summary(model: Any, data: Dataset) -> pd.DataFrame:
     table = pd.DataFrame(index=targets)
     if data.schema.task == "regression":
         width = bk.metrics.interval_width(*model.predict_interval(data.X))
-        table = table.assign(noise=model.noise_std_, vectors=model.n_vectors_, interval_width=width)
+        if hasattr(model, "noise_std_"):
+            table = table.assign(noise=model.noise_std_)
+        table = table.assign(vectors=model.n_vectors_, interval_width=width)
     else:
         confidence = np.mean(model.predict_proba(data.X).max(axis=1))
         table = table.assign(vectors=model.n_vectors_, top_probability=confidence)

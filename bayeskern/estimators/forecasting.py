@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.conventions import checked_prob, drafting
+from bayeskern.conventions import drafting
 from bayeskern.estimators.ard import ARDRegressor
+from bayeskern.likelihoods.empirical import Empirical
+from bayeskern.likelihoods.predictive import Outputs
 from bayeskern.parameters import (
     ARRAY,
     BOOLEAN,
@@ -188,16 +190,18 @@ class Forecaster(BaseEstimator):
         half = rng.standard_normal((self.n_paths + 1) // 2)
         return np.concatenate([half, -half])[: self.n_paths]
 
+    def predict_distribution(self, horizon: int) -> Outputs:
+        """Return the distribution of each of the next ``horizon`` values, from `simulate`."""
+        return Outputs([Empirical(self.simulate(horizon)[:, None])], is_vector=True)
+
     def predict(self, horizon: int, return_std: bool = False) -> Any:
         """Return the mean of each of the next ``horizon`` values and, if asked, its sd."""
-        paths = self.simulate(horizon)
-        return (paths.mean(axis=0), paths.std(axis=0)) if return_std else paths.mean(axis=0)
+        distribution = self.predict_distribution(horizon)
+        return (distribution.mean, distribution.std) if return_std else distribution.mean
 
     def predict_interval(self, horizon: int, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Return the lower and upper ends of the central interval for each step."""
-        checked_prob(prob)
-        lower, upper = np.quantile(self.simulate(horizon), [0.5 - prob / 2, 0.5 + prob / 2], axis=0)
-        return lower, upper
+        return self.predict_distribution(horizon).interval(prob)
 
 
 def as_series(y: Any) -> np.ndarray:

@@ -10,8 +10,6 @@ from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.conventions import checked_prob
-from bayeskern.estimators.attributes import inclusion
 from bayeskern.inputs import in_days
 from bayeskern.plots.boundaries import _MARKERS, _ask, _grid, _labelled_axes, _points
 from bayeskern.plots.canvas import axes, label, legend, point_size, position
@@ -56,7 +54,7 @@ def plot_fit(
         raise ValueError(f"Feature {name!r} is not a number; choose another with feature=.")
     x = frame.iloc[:, column].to_numpy(dtype=np.float64)
 
-    def along(values: np.ndarray) -> tuple[np.ndarray, Any, list[Any]]:
+    def along(values: np.ndarray) -> tuple[np.ndarray, Any]:
         rows = frame.iloc[np.zeros(len(values), dtype=int)].reset_index(drop=True)
         for j, (_, own) in enumerate(frame.items()):
             typical = own.median() if own.dtype.kind in "iuf" else own.mode(dropna=False).iloc[0]
@@ -65,16 +63,16 @@ def plot_fit(
 
     room = 0.05 * (np.nanmax(x) - np.nanmin(x)) or 1.0
     grid = np.linspace(np.nanmin(x) - room, np.nanmax(x) + room, _CURVE_POINTS)
-    (mean, _, laws), is_slice = along(grid), frame.shape[1] > 1
-    heights = (seen.observed - seen.predicted + along(x)[0])[:, k]
+    (mean, distribution), is_slice = along(grid), frame.shape[1] > 1
+    shown = (seen.observed - seen.predicted + along(x)[0])[:, k]
     ax = axes(ax)
-    if laws:
-        band = laws[k].interval(checked_prob(prob))
+    if distribution is not None:
+        band = np.reshape(distribution.interval(prob), (2, *mean.shape))[..., k]
         ax.fill_between(grid, *band, color="C0", alpha=0.2, lw=0, label=f"{100 * prob:g}% interval")
     ax.plot(grid, mean[:, k], color="C0", label="mean")
     rows_label = "curve + residual" if is_slice else "observed"
-    ax.scatter(x, heights, s=point_size(len(x)), color="0.4", lw=0, label=rows_label)
-    _ring_vectors(ax, estimator, X, np.column_stack([x, heights]), k)
+    ax.scatter(x, shown, s=point_size(len(x)), color="0.4", lw=0, label=rows_label)
+    _ring_vectors(ax, estimator, X, np.column_stack([x, shown]), k)
     is_named = isinstance(X, pd.DataFrame)
     ax.set(
         xlabel=label(name) if is_named else f"column {name}" if is_slice else "x",
@@ -101,8 +99,8 @@ def _ring_vectors(ax: Axes, estimator: Any, X: Any, points: np.ndarray, output: 
     if not (len(kept) and np.array_equal(rows, fit.model.data.given_X)):
         return
     colors, text = np.tile([*to_rgb("k"), 1.0], (len(kept), 1)), "relevance vector"
-    if fit.variables is not None:
-        chances = inclusion(fit).max(axis=0)
+    if not fit.posterior.is_normal:
+        chances = fit.posterior.inclusion().max(axis=0)
         order = np.argsort(-chances)
         kept, colors[:, 3] = kept[order], chances[order] / chances.max()
         text = f"inclusion, up to {chances.max():.2f}"
@@ -189,5 +187,5 @@ def _sensitivities(fit: Any) -> np.ndarray:
     changes = []
     for j, sd in enumerate(data.X.std(axis=0)):
         step = np.where(np.arange(rows.shape[1]) == j, sd / 2, 0.0)
-        changes.append(np.sqrt(np.mean((mean(rows + step) - mean(rows - step)) ** 2, axis=0)))
-    return np.transpose(changes) / data.scale[:, None]
+        changes.append(np.sqrt(np.mean((mean(rows + step) - mean(rows - step)) ** 2, axis=1)))
+    return np.transpose(changes) / fit.model.scale[:, None]

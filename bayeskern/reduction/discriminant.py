@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_array
 
 from bayeskern.conventions import warn
 from bayeskern.inputs import usable_rows, validated
+from bayeskern.likelihoods.categorical import Classes
 from bayeskern.parameters import ARRAY, BOOLEAN, COUNT, CV, NON_NEGATIVE, POSITIVE, Rules, one_of
 from bayeskern.reduction.elastic_net import Ridge
 from bayeskern.reduction.projection import (
@@ -159,6 +160,10 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return class probabilities, of shape (n_samples, n_classes)."""
         return special.softmax(self._logits(X), axis=1)
+
+    def predict_distribution(self, X: ArrayLike) -> Classes:
+        """Return the distribution of the label at each row."""
+        return Classes(self.predict_proba(X), self.classes_)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the most probable class."""

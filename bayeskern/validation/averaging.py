@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
 
-from bayeskern.conventions import checked_prob
-from bayeskern.validation.laws import Mixture
+from bayeskern.likelihoods.categorical import Classes
+from bayeskern.likelihoods.predictive import Mixture
 from bayeskern.validation.predictions import predictive
 
 
@@ -18,38 +18,22 @@ class AveragedRegressor:
     models: dict[Any, Any]
     weights: dict[Any, float]
 
-    def _parts(self, X: Any) -> tuple[np.ndarray, Any, Any, Any]:
-        """Return the weights, and each model's means, sds and distributions."""
-        parts = (predictive(self.models[name], X) for name in self.weights)
-        means, sds, laws = zip(*parts, strict=True)
-        return np.array(list(self.weights.values())), means, sds, laws
-
-    def _laws(self, X: Any) -> list[Mixture]:
-        """Return each output's predictive distribution."""
-        weights, _, _, laws = self._parts(X)
-        return [Mixture(parts, weights) for parts in zip(*laws, strict=True)]
+    def predict_distribution(self, X: Any) -> Mixture:
+        """Return the mixture of the models' predictive distributions."""
+        parts: list[Any] = [predictive(self.models[name], X)[1] for name in self.weights]
+        return Mixture(parts, np.array(list(self.weights.values())))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """Return the mixture's mean and, if asked, its sd, which counts the models' discord."""
-        weights, means, sds, _ = self._parts(X)
-        means, sds = np.stack(means, axis=-1), np.stack(sds, axis=-1)
-        mean = means @ weights
-        if not return_std:
-            return _squeezed(mean)
-        sd = np.sqrt((sds**2 + (means - mean[..., None]) ** 2) @ weights)
-        return _squeezed(mean), _squeezed(sd)
+        """Return the mixture's mean and, if asked, its sd, which counts how the models differ."""
+        mixture = self.predict_distribution(X)
+        return (mixture.mean, mixture.std) if return_std else mixture.mean
 
     def predict_interval(self, X: Any, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Return the lower and upper ends of the mixture's central interval."""
-        lower, upper = np.stack([law.interval(checked_prob(prob)) for law in self._laws(X)], -1)
-        return _squeezed(lower), _squeezed(upper)
+        return self.predict_distribution(X).interval(prob)
 
     def __sklearn_tags__(self) -> Tags:
         return Tags("regressor", TargetTags(required=True), regressor_tags=RegressorTags())
-
-
-def _squeezed(columns: np.ndarray) -> np.ndarray:
-    return columns[:, 0] if columns.shape[1] == 1 else columns
 
 
 @dataclass(frozen=True)
@@ -59,6 +43,10 @@ class AveragedClassifier:
     models: dict[Any, Any]
     weights: dict[Any, float]
     classes_: np.ndarray
+
+    def predict_distribution(self, X: Any) -> Classes:
+        """Return the distribution of the label at each row."""
+        return Classes(self.predict_proba(X), self.classes_)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each class's probability, rows × classes."""

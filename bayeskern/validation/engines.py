@@ -1,7 +1,7 @@
 """One estimator under several engines, on the same kernel and the same basis."""
 
 import copy
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
 from bayeskern.estimators.base import SparseEstimator
-from bayeskern.inference.posterior import Posterior
-from bayeskern.inference.vi import coordinate_ascent
-from bayeskern.model.priors import ARD, Lasso, Ridge, as_prior
+from bayeskern.inference.engine import Engine, Evidence
+from bayeskern.inference.engines import ENGINES
+from bayeskern.model.priors import as_prior
+from bayeskern.model.sparse import SparseModel
 from bayeskern.parameters import check_parameters
-from bayeskern.tuning.fitted import Fit, sampled_part
+from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.fitting import run_engine
 from bayeskern.tuning.options import Options
 from bayeskern.validation.predictions import final_step
@@ -31,14 +32,6 @@ def own_step(estimator: Any) -> Any:
     return step
 
 
-def require_collapsed(step: Any, job: str) -> None:
-    """Refuse a likelihood that the collapsed sampler would silently take for a Gaussian."""
-    if (likelihood := getattr(step, "likelihood", "gaussian")) != "gaussian":
-        raise ValueError(
-            f"{job} covers Gaussian regression and classes, not likelihood={likelihood!r}."
-        )
-
-
 def prepared(
     estimator: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
 ) -> tuple[Any, Problem]:
@@ -46,7 +39,7 @@ def prepared(
     estimator = getattr(estimator, "best_estimator_", estimator)
     step = own_step(estimator)
     check_parameters(step)
-    is_weighted = hasattr(step, "fits_") and np.any(step.fits_[0].model.data.given_weights != 1)
+    is_weighted = hasattr(step, "fits_") and np.any(step._sample_weight != 1)
     if is_weighted and sample_weight is None:
         raise ValueError(
             "The estimator was fitted with sample_weight, and would be refitted without. Pass the "
@@ -55,45 +48,53 @@ def prepared(
     return clone(estimator), Problem.of(X, y, is_classifier(step), groups, sample_weight)
 
 
+def engine_of[E: Engine](step: Any, kind: type[E], **changes: Any) -> E:
+    """Return an engine with the estimator's settings."""
+    own = {field.name: vars(step)[field.name] for field in fields(kind) if field.name in vars(step)}
+    return kind(**own | changes)
+
+
 def as_type_ii(estimator: Any) -> Any:
     """Return an unfitted copy that stops at the type-II optimum from which its engine starts."""
     estimator = clone(estimator)
     step = own_step(estimator)
     prior = as_prior(step.prior)
-    if step.inference != "evidence" or not isinstance(prior, ARD | Lasso | Ridge):
-        defaults = type(step)().get_params()
-        names = {"inference", "solver", "max_iter", "width_prior"} & set(defaults)
-        step.set_params(**{name: defaults[name] for name in names})
-        if not isinstance(prior, ARD):
-            step.set_params(prior="ard")
+    if not (ENGINES[step.inference].is_calibrated and prior.method):
+        prior, settings = Engine().optimizer(prior)
+        _set(step, inference=Evidence.name, prior=prior, width_prior=None)
+        _set(step, solver=settings.method, max_iter=settings.max_iter)
     return estimator
 
 
-def with_engine(fitted: Any, **changes: Any) -> Any:
+def _set(step: Any, **values: Any) -> None:
+    """Set those of these parameters that the estimator has."""
+    step.set_params(**{name: value for name, value in values.items() if name in vars(step)})
+
+
+def restated(fit: Fit, **changes: Any) -> tuple[Options, SparseModel]:
+    """Return a fit's changed options, and their model on its bases.
+
+    The prior is the one given, without what the search tuned in it for type-II ML.
+    """
+    options = replace(fit.options, **changes)
+    width_sd = float(options.width_prior or 0.0)
+    return options, replace(fit.model, prior=options.prior, width_sd=width_sd)
+
+
+def with_engine(fitted: Any, engine: Engine, **changes: Any) -> Any:
     """Return a type-II fit, or its pipeline, with another engine run from its optimum.
 
     ``changes`` are to its `Options`.
     """
     if isinstance(fitted, Pipeline):
         *leading, (name, last) = fitted.steps
-        return Pipeline([*leading, (name, with_engine(last, **changes))])
+        return Pipeline([*leading, (name, with_engine(last, engine, **changes))])
 
     def rerun(fit: Fit) -> Fit:
-        options = replace(fit.options, **changes)
-        model = replace(fit.model, width_sd=float(options.width_prior or 0.0))
-        if options.inference == "vi" and options.vi_method == "coordinate":
-            return _ascended(fit, options)
-        return run_engine(options, model, fit.tuning, fit.solution, fit.seed)
+        options, model = restated(fit, engine=engine, **changes)
+        return run_engine(options, fit.tuning, model, fit.posterior.optimum, fit.seed)
 
     result = copy.copy(fitted)
     result.fits_, result._derived = [rerun(fit) for fit in fitted.fits_], {}
-    return result.set_params(**{name: v for name, v in changes.items() if hasattr(fitted, name)})
-
-
-def _ascended(fit: Fit, options: Options) -> Fit:
-    """Run coordinate ascent without its own check by sampling, which costs ten times as much."""
-    model = replace(fit.model, prior=options.prior.continuous())
-    model, start = sampled_part(model, fit.solution, options.max_centres)
-    variables, elbo, _ = coordinate_ascent(model, start, options, np.random.default_rng(fit.seed))
-    posterior = Posterior.from_variables(model, variables)
-    return Fit(options, model, fit.tuning, start, posterior, fit.seed, variables, elbo=elbo)
+    _set(result, inference=engine.name, **vars(engine), **changes)
+    return result

@@ -1,6 +1,6 @@
 """log p(y | model), with the weights, their precisions and the noise all integrated out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,15 +11,17 @@ from scipy.special import logsumexp
 from sklearn.pipeline import Pipeline
 
 from bayeskern.conventions import warn
-from bayeskern.graphs.declaration import SparseModel, to_pymc
+from bayeskern.graphs.declaration import to_pymc
 from bayeskern.inference.annealing import LEAST_SWEEPS, WIDEST_GAP, Estimate, anneal
 from bayeskern.inference.diagnostics import SamplingWarning
+from bayeskern.inference.engines import ENGINES
+from bayeskern.inference.target import Target
 from bayeskern.model.priors import Prior, as_prior
+from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import one_blas_thread, require_memory
-from bayeskern.solvers.evidence import Solution
-from bayeskern.tuning.fitted import Fit, sampled_part
+from bayeskern.tuning.fitted import Fit
 from bayeskern.validation.display import Displayed
-from bayeskern.validation.engines import as_type_ii, own_step, prepared, require_collapsed
+from bayeskern.validation.engines import as_type_ii, engine_of, own_step, prepared, restated
 from bayeskern.validation.jobs import check_counts, repeatable, run_jobs
 from bayeskern.validation.refitting import fit_rows
 
@@ -122,13 +124,12 @@ def marginal_likelihood(
         raise ValueError(f"width_prior must lie above 0 and at most 5; got {width_prior!r}.")
     estimator, problem = prepared(estimator, X, y, sample_weight)
     step, rng = own_step(estimator), np.random.default_rng(random_state)
-    require_collapsed(step, "The marginal likelihood")
-    prior = as_prior(step.prior)
     fitted = fit_rows(repeatable(as_type_ii(estimator), rng), problem, np.arange(len(problem.y)))
     result = integrate(
         fitted,
         rng,
-        prior=prior.continuous() if step.inference in ("nuts", "vi") else prior,
+        engine=engine_of(step, ENGINES[step.inference]),
+        prior=as_prior(step.prior),
         width_prior=width_prior or getattr(step, "width_prior", None),
         tolerance=tolerance,
         max_sweeps=int(max_sweeps),
@@ -146,41 +147,36 @@ def integrate(
     fitted: Any,
     rng: np.random.Generator,
     *,
-    prior: Prior | None = None,
-    width_prior: float | None = None,
     tolerance: float = 0.2,
     max_sweeps: int = 200_000,
     particles: int | None = None,
     n_jobs: int | None = None,
     progressbar: bool | None = None,
+    **changes: Any,
 ) -> MarginalLikelihood:
-    """Integrate a fitted estimator's model, or the same basis under another prior."""
-    require_collapsed(own_step(fitted), "The marginal likelihood")
+    """Integrate a fitted estimator's model, on the same bases, with any changes to its options."""
     fits, estimates, conditions = own_step(fitted).fits_, [], []
     run = partial(run_jobs, description="Annealing", n_jobs=n_jobs, progressbar=progressbar)
     for fit in fits:
-        model, start = _model_of(fit, prior or fit.model.prior, width_prior or fit.model.width_sd)
+        options, model = restated(fit, **changes)
+        model, start = options.engine.prepared(model, fit.posterior.optimum)
+        size = 4.0 * model.n_bases * len(model.data.X)
+        require_memory(size, f"Annealing {model.n_bases:,} bases", "Lower max_centres.")
         conditions += _conditions(fit, model)
         if particles is not None:
             estimates.append(_by_smc(model, particles, rng, n_jobs))
             continue
         with one_blas_thread():
-            found = anneal(
-                model.target(), start, rng, tolerance / len(fits) ** 0.5, max_sweeps, run
+            target = Target(model, model.start() | start.point)
+            estimates.append(
+                anneal(target, start, rng, tolerance / len(fits) ** 0.5, max_sweeps, run)
             )
-        shift = model.data.log_jacobian
-        estimates.append(
-            Estimate(found.log_z - shift, found.se, found.lower - shift, found.upper - shift)
-        )
     if isinstance(fitted, Pipeline) and len(fitted) > 1:
         conditions.append("the pipeline's earlier steps, as fitted")
     log_z, errors, lower, upper, _ = np.transpose(estimates)
     se, bounds, doubt = float(np.linalg.norm(errors)), (float(sum(lower)), float(sum(upper))), None
     if particles is not None:
-        if (
-            len(model.home_rows) * max(model.likelihood.n_latent, len(model.data.scale))
-            > _MOST_SMC_WEIGHTS
-        ):
+        if model.n_bases * model.n_functions > _MOST_SMC_WEIGHTS:
             doubt = (
                 f"with more than {_MOST_SMC_WEIGHTS} weights SMC's chains can agree on a value "
                 "that is far too low. Use method='annealing'."
@@ -201,20 +197,6 @@ def integrate(
     return MarginalLikelihood(float(log_z.sum()), se, bounds, doubt, conditions, model.prior)
 
 
-def _model_of(fit: Fit, prior: Prior, width_sd: float) -> tuple[SparseModel, Solution]:
-    # Options refuses a width prior on a kernel that has no width.
-    replace(fit.options, inference="mcmc", width_prior=width_sd or None)
-    if width_sd and fit.model.data.n_classes > 2:
-        raise ValueError("With three or more classes the width cannot be integrated out.")
-    model = replace(fit.model, prior=prior, width_sd=width_sd)
-    model, start = sampled_part(model, fit.solution, fit.options.max_centres)
-    size = len(model.home_rows)
-    require_memory(
-        4.0 * size * len(model.data.X), f"Annealing {size:,} bases", "Lower max_centres."
-    )
-    return model, start
-
-
 def _conditions(fit: Fit, model: SparseModel) -> list[str]:
     kernel, fitted, data, conditions = fit.options.kernel, model.basis.kernel, model.data, []
     if kernel is not None and fitted is not None:
@@ -232,12 +214,12 @@ def _conditions(fit: Fit, model: SparseModel) -> list[str]:
         if learnt:
             conditions.append(f"the kernel's {', '.join(learnt)}, learnt from these rows")
         n_all = len(data.centre_rows) * (len(kernel.terms()) if fit.options.union else 1)
-        if len(model.home_rows) < n_all:
+        if model.n_bases < n_all:
             conditions.append(
-                f"a choice of {len(model.home_rows):,} of the {n_all:,} centres, which may favour "
+                f"a choice of {model.n_bases:,} of the {n_all:,} centres, which may favour "
                 "those that type-II ML kept"
             )
-    if not data.n_classes and (model.fit_intercept or model.noise_std is None):
+    if not data.n_classes and (model.fit_intercept or model.parameter_priors):
         conditions.append("y's mean and sd, which place the priors of the level and the noise")
     return conditions
 
@@ -249,7 +231,7 @@ def _by_smc(
 
     tree = pm.sample_smc(
         particles,
-        model=to_pymc({"": model}),
+        model=to_pymc({"": (model, None)}),
         chains=_SMC_CHAINS,
         cores=effective_n_jobs(n_jobs),
         random_seed=int(rng.integers(2**31)),

@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import mean_absolute_error, root_mean_squared_error
 from sklearn.utils import check_array
 
+from bayeskern.likelihoods.predictive import normal_log_density
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -76,10 +78,6 @@ def log_score(y: ArrayLike, mean: ArrayLike, sd: ArrayLike) -> Any:
     if np.any(sd <= 0):
         raise ValueError("sd must be positive.")
     return _each_output(np.mean(normal_log_density(y, mean, sd), axis=0))
-
-
-def normal_log_density(y: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
-    return -0.5 * ((y - mean) / sd) ** 2 - np.log(sd) - 0.5 * np.log(2 * np.pi)
 
 
 def report(estimator: Any, X: Any, y: ArrayLike, prob: float = 0.95) -> "pd.DataFrame":

@@ -13,8 +13,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_consistent_length
 
 from bayeskern.conventions import checked_prob
+from bayeskern.likelihoods.predictive import Normal, Outputs, Predictive
 from bayeskern.validation import metrics
-from bayeskern.validation.laws import Normal
 
 # A model that rules the truth out scores very badly, but not −∞, which would have no error bar.
 _LEAST_PROBABILITY, _LEAST_RELATIVE_SD = 1e-15, 1e-12
@@ -32,22 +32,24 @@ def final_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
     return estimator, X
 
 
-def predictive(regressor: Any, X: Any) -> tuple[np.ndarray, np.ndarray | None, list[Any]]:
-    """Return the mean and sd, rows × outputs, and each output's distribution.
+def predictive(regressor: Any, X: Any) -> tuple[np.ndarray, Predictive | None]:
+    """Return the mean, rows × outputs, and the predictive distribution if there is one.
 
-    A regressor that gives no sd has None and no distributions.
+    Another library's regressor is taken to predict a normal distribution, if it gives an sd.
     """
     regressor, X = final_step(regressor, X)
     if isinstance(regressor, MultiOutputRegressor):
-        means, sds, own = zip(*(predictive(part, X) for part in regressor.estimators_), strict=True)
-        laws = [law for part in own for law in part]
-        return np.hstack(means), None if sds[0] is None else np.hstack(sds), laws
+        means, each = zip(*(predictive(part, X) for part in regressor.estimators_), strict=True)
+        parts = [part for own in each if own is not None for part in own.parts]
+        return np.hstack(means), Outputs(parts, len(parts) == 1) if parts else None
+    if hasattr(regressor, "predict_distribution"):
+        distribution = regressor.predict_distribution(X)
+        if isinstance(distribution, Predictive):
+            return _as_columns(distribution.mean), distribution
     if "return_std" not in signature(regressor.predict).parameters:
-        return _as_columns(regressor.predict(X)), None, []
+        return _as_columns(regressor.predict(X)), None
     mean, sd = (_as_columns(part) for part in regressor.predict(X, return_std=True))
-    sd = np.broadcast_to(sd, mean.shape)
-    laws = regressor._laws(X) if hasattr(regressor, "_laws") else []
-    return mean, sd, laws or list(map(Normal, mean.T, sd.T))
+    return mean, Outputs([Normal(mean.T, sd.T**2)], mean.shape[1] == 1)
 
 
 def _as_columns(values: Any) -> np.ndarray:
@@ -80,9 +82,9 @@ class Predictions:
         Of each observation. Classes have one column.
     outputs, classes : array
         The names of the outputs, and the labels that the probabilities' columns stand for.
-    laws : list
-        For each run of rows, such as a fold: its length, and each output's distribution. Without
-        them the predictions are normal.
+    distributions : list
+        The predictive distribution of each run of rows, such as a fold. Without them the
+        predictions are normal.
     """
 
     observed: np.ndarray
@@ -92,7 +94,8 @@ class Predictions:
     probabilities: np.ndarray | None = None
     log_density: np.ndarray | None = None
     classes: np.ndarray | None = None
-    laws: Sequence[tuple[int, list[Any]]] = ()
+    distributions: Sequence[Predictive] = ()
+    _columns: Any = Ellipsis  # the outputs of the distributions that are meant
 
     @classmethod
     def of(cls, estimator: Any, X: Any, y: Any, classes: np.ndarray | None = None) -> Self:
@@ -101,16 +104,16 @@ class Predictions:
         outputs = output_names(y)
         if is_classifier(estimator):
             return cls._of_classifier(estimator, X, np.ravel(np.asarray(y)), outputs, classes)
-        mean, sd, laws = predictive(estimator, X)
+        mean, distribution = predictive(estimator, X)
         y = np.asarray(y, dtype=np.float64).reshape(len(mean), -1)
         if y.shape != mean.shape:
             raise ValueError(f"y has {y.shape[1]} outputs; the model predicts {mean.shape[1]}.")
-        if sd is None:
+        if distribution is None:
             return cls(y, mean, outputs)
-        sd = np.maximum(sd, _LEAST_RELATIVE_SD * np.abs(y - mean) + 1e-300)
-        densities = [law.log_density(own) for law, own in zip(laws, y.T, strict=True)]
-        log_density = np.maximum(np.column_stack(densities), -0.5 / _LEAST_RELATIVE_SD**2)
-        return cls(y, mean, outputs, sd, log_density=log_density, laws=[(len(y), laws)])
+        sd = np.maximum(_as_columns(distribution.std), _LEAST_RELATIVE_SD * abs(y - mean) + 1e-300)
+        log_density = distribution.log_density(y.reshape(distribution.mean.shape)).reshape(y.shape)
+        log_density = np.maximum(log_density, -0.5 / _LEAST_RELATIVE_SD**2)
+        return cls(y, mean, outputs, sd, log_density=log_density, distributions=[distribution])
 
     @classmethod
     def _of_classifier(
@@ -138,7 +141,8 @@ class Predictions:
             name: None if any(value is None for value in values) else np.concatenate(values)
             for name, values in fields.items()
         }
-        return replace(parts[0], laws=[run for part in parts for run in part.laws], **joined)
+        runs = [run for part in parts for run in part.distributions]
+        return replace(parts[0], distributions=runs, **joined)
 
     def __repr__(self) -> str:
         return f"Predictions of {len(self.observed):,} rows\n{self.scores()}"
@@ -149,29 +153,32 @@ class Predictions:
             return self
         parts = {name: getattr(self, name) for name in _PER_ROW}
         own = {name: values[:, [k]] for name, values in parts.items() if values is not None}
-        laws = [(length, [each[k]]) for length, each in self.laws]
-        return replace(self, outputs=self.outputs[[k]], laws=laws, **own)
+        columns = [k] if self._columns is Ellipsis else self._columns
+        return replace(self, outputs=self.outputs[[k]], _columns=columns, **own)
 
-    def _ask_laws(self, question: Callable[[Any, np.ndarray], Any]) -> np.ndarray:
-        """Return question(distribution, observations), with rows and outputs as the last axes."""
+    def _ask(self, question: Callable[[Predictive, np.ndarray], np.ndarray]) -> np.ndarray:
+        """Return question(distribution, observations) as rows × outputs."""
         if self.sd is None:
             raise ValueError("This model gives no predictive sd, and so no intervals.")
-        runs = self.laws or [(len(self.sd), list(map(Normal, self.predicted.T, self.sd.T)))]
-        answers, start = [], 0
-        for length, laws in runs:
-            observed = self.observed[start : start + length].T
-            answers.append(np.stack(list(map(question, laws, observed)), axis=-1))
-            start += length
-        return np.concatenate(answers, axis=-2)
+        if not self.distributions:
+            return question(Normal(self.predicted, self.sd**2), self.observed)
+        answers, edges = (
+            [],
+            np.cumsum([len(run.mean) for run in self.distributions[:-1]], dtype=int),
+        )
+        for run, y in zip(self.distributions, np.split(self.observed, edges), strict=True):
+            y = np.broadcast_to(y, (len(y), run.mean[0].size))
+            answers.append(question(run, y.reshape(run.mean.shape)).reshape(y.shape))
+        return np.concatenate(answers)[:, self._columns]
 
     def interval(self, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Return the lower and upper ends of the central intervals."""
-        lower, upper = self._ask_laws(lambda law, y: law.interval(checked_prob(prob)))
-        return lower, upper
+        lower = self._ask(lambda run, y: run.quantile(0.5 - checked_prob(prob) / 2))
+        return lower, self._ask(lambda run, y: run.quantile(0.5 + prob / 2))
 
     def covering_prob(self) -> np.ndarray:
         """Return the probability of the narrowest central interval that holds each observation."""
-        return -np.expm1(self._ask_laws(lambda law, y: law.log_tail(y)))
+        return -np.expm1(self._ask(lambda run, y: run.log_tail(y)))
 
     def scores(self, prob: float = 0.95) -> pd.DataFrame:
         """Return the table that `bayeskern.metrics.report` describes."""

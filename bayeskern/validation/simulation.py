@@ -14,21 +14,18 @@ from scipy.special import eval_legendre
 from scipy.stats import chi2
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import validate_data
 
 from bayeskern.estimators.base import SparseEstimator
-from bayeskern.graphs.declaration import SparseModel, to_pymc
-from bayeskern.inference.building import build_model
-from bayeskern.inference.posterior import Posterior
+from bayeskern.graphs.declaration import to_pymc
+from bayeskern.inference.posterior import SampledPosterior
 from bayeskern.inference.variables import Variables
+from bayeskern.inputs import validated
 from bayeskern.model.data import TrainingData
+from bayeskern.model.sparse import WIDTH, SparseModel
 from bayeskern.parameters import check_parameters
-from bayeskern.solvers.quadratic import log_softmax
 from bayeskern.tuning.fitting import fit
 from bayeskern.tuning.options import Options
-from bayeskern.validation.engines import require_collapsed
 from bayeskern.validation.jobs import check_counts, run_jobs
-from bayeskern.validation.metrics import normal_log_density
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -37,6 +34,7 @@ FALSE_ALARMS = 0.01
 """How often a sound engine fails."""
 
 _LEAST_SIMULATIONS, _MOST_RANKED_DRAWS, _PROBED_ROWS, _POLYNOMIALS = 20, 99, 3, 4
+_LARGEST_COUNT = 1e6
 
 
 def sbc(
@@ -79,19 +77,21 @@ def sbc(
 
     if not isinstance(estimator, SparseEstimator):
         raise TypeError(f"sbc needs one of bayeskern's estimators; got {type(estimator).__name__}.")
-    require_collapsed(estimator, "sbc")
     check_counts(_LEAST_SIMULATIONS, n_simulations=n_simulations)
     check_counts(2, n_classes=n_classes)
     check_counts(1, n_outputs=n_outputs)
     estimator, rng = clone(estimator), np.random.default_rng(random_state)
     check_parameters(estimator)
-    X = validate_data(estimator, X, dtype=np.float64, ensure_min_samples=2)
-    options = _untuned(estimator._options(X), X)
+    X = validated(estimator, X, reset=True, ensure_min_samples=2)
     n_classes, n_outputs = (n_classes, 1) if is_classifier(estimator) else (0, n_outputs)
-    placeholder = _data(X, np.zeros((len(X), n_outputs), dtype=int), n_classes)
-    model = build_model(options, placeholder, options.kernel)
-    if options.inference in ("nuts", "vi"):
-        model = replace(model, prior=model.prior.continuous())
+    if n_classes:
+        estimator.classes_ = np.arange(n_classes)
+    options, y = _untuned(estimator, X), np.zeros((len(X), n_outputs), dtype=int)
+    options.likelihood.check(y.T)
+    model = options.model(TrainingData.of(X, y, n_classes=n_classes), options.kernel)
+    model = replace(model, location=np.zeros(n_outputs), scale=np.ones(n_outputs))
+    if not options.engine.crosses_atom:
+        model = replace(model, prior=model.prior.continuous(model.n_bases))
     truths = _prior_draws(model, n_simulations, rng)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the ranks are the test
@@ -105,7 +105,7 @@ def sbc(
         "passed": p_values.min() * len(p_values) > FALSE_ALARMS,
         "n_draws": n_draws,
     }
-    described = {"prior": model.prior.name, "inference": options.inference}
+    described = {"prior": model.prior.name, "inference": options.engine.name}
     return xr.Dataset(variables, {"quantity": list(results[0][0])}, described)
 
 
@@ -116,49 +116,57 @@ def uniformity(values: np.ndarray) -> np.ndarray:
     return chi2.sf(len(values) * means**2 @ (2 * degrees + 1), _POLYNOMIALS)
 
 
-def _untuned(options: Options, X: np.ndarray) -> Options:
-    kernel, n_terms = options.kernel, 1
+def _untuned(estimator: Any, X: np.ndarray) -> Options:
+    options = estimator._options(X)
+    kernel, n_terms, likelihood = options.kernel, 1, options.likelihood
     if kernel is not None:
         kernel, n_terms = kernel.initialized(X), len(kernel.terms())
-    return replace(
-        options,
-        kernel=kernel,
-        calibrate=False,
-        max_centres=len(X) * n_terms,
-        n_jobs=1,
-        progressbar=False,
-    )
-
-
-def _data(X: np.ndarray, y: np.ndarray, n_classes: int) -> TrainingData:
-    data = TrainingData.of(X, y if n_classes else y.astype(np.float64), n_classes=n_classes)
-    return replace(data, location=np.zeros_like(data.location), scale=np.ones_like(data.scale))
+    if (noise := getattr(estimator, "noise_std", None)) is not None:
+        likelihood = likelihood.with_noise(np.reshape(noise, (-1, 1)).astype(np.float64))
+    engine = replace(options.engine, max_centres=len(X) * n_terms, n_jobs=1, progressbar=False)
+    return replace(options, kernel=kernel, calibrate=False, engine=engine, likelihood=likelihood)
 
 
 def _prior_draws(model: SparseModel, count: int, rng: np.random.Generator) -> list[Variables]:
-    """Draw from the graph, which shares no code with the compiled samplers."""
+    """Draw from the graph, which shares no code with the compiled samplers.
+
+    Wide priors on a log rate can give counts too large to compute with. Those are drawn again,
+    and a choice that looks only at y leaves the ranks uniform.
+    """
     import pymc as pm
 
-    graph = to_pymc({"": model})
+    graph = to_pymc({"": (model, None)})
     named = [*graph.free_RVs, *graph.deterministics, *graph.observed_RVs]
-    seed = int(rng.integers(2**31))
-    values = pm.draw(named, count, random_seed=seed, mode="FAST_COMPILE")
-    return [
-        {v.name: own[i][None, None] for v, own in zip(named, values, strict=True)}
-        for i in range(count)
-    ]
+    draw = pm.compile([], named, random_seed=int(rng.integers(2**31)), mode="FAST_COMPILE")
+    truths, failure = list[Variables](), None
+    for _ in range(10 * count):
+        try:
+            with np.errstate(over="ignore"):
+                truth = {
+                    v.name: np.asarray(own)[None, None]
+                    for v, own in zip(named, draw(), strict=True)
+                }
+        except ValueError as error:  # NumPy refuses a rate whose counts would overflow
+            failure = error
+            continue
+        if truth["y"].dtype.kind == "f" or truth["y"].max() <= _LARGEST_COUNT:
+            truths.append(truth)
+        if len(truths) == count:
+            return truths
+    raise ValueError("The prior seldom gives a y that can be fitted. Narrow it.") from failure
 
 
 def _rank(
     options: Options, model: SparseModel, job: tuple[Variables, np.random.Generator]
 ) -> tuple[dict[str, int], int]:
     """Return the truth's rank in each quantity, and the number of draws that it is among."""
-    truth, rng = job
-    data = _data(model.data.given_X, truth["y"][0, 0], model.data.n_classes)
-    fitted = fit(options, data, int(rng.integers(2**63)))
-    true = _quantities(model, truth, data)
-    drawn = _quantities(fitted.graph_model, fitted.graph_draws(), data)
-    total = options.chains * options.draws
+    (truth, rng), n_classes = job, model.data.n_classes
+    y = truth["y"][0, 0].astype(int if n_classes else np.float64)
+    data = TrainingData.of(model.data.given_X, y, n_classes=n_classes)
+    placed = {"location": model.location, "scale": model.scale}
+    posterior = fit(options, data, int(rng.integers(2**63)), **placed).graph_draws()  # type: ignore[arg-type]
+    true = _quantities(SampledPosterior(model, posterior.optimum, truth), data)
+    drawn, total = _quantities(posterior, data), options.engine.chains * options.engine.draws
     # Neighbouring draws are alike, which would pile the ranks up at both ends.
     kept = np.linspace(0, total - 1, min(max(total // 4, 1), _MOST_RANKED_DRAWS)).astype(int)
     ranks = {}
@@ -170,18 +178,13 @@ def _rank(
     return ranks, len(kept)
 
 
-def _quantities(model: SparseModel, variables: Variables, data: TrainingData) -> Variables:
-    """Return functions of each draw, chain × draw, that do not depend on the order of the bases."""
-    latent = Posterior.from_variables(model, variables).latent_draws(data.given_X)
-    shape, y, result = latent.shape[:2], data.given_y.T, {}
-    names = ["w_global", "w_slab", "width_factor"]
-    if data.n_classes:
-        pointwise = log_softmax(latent)[:, :, y, np.arange(y.shape[1])]
-    else:
-        pointwise = normal_log_density(y, latent, variables["sigma"].reshape(*shape, -1, 1))
-        names += ["sigma"] * (model.noise_std is None)
+def _quantities(posterior: SampledPosterior, data: TrainingData) -> Variables:
+    """Return functions of each draw that do not depend on the order of the bases."""
+    latent = posterior.latent_draws(data.given_X, posterior.averaged)
+    shape, variables, y = posterior.shape, posterior.variables, data.given_y.T
     # Only a quantity that involves y catches an engine that ignores the data.
-    result["log likelihood"] = pointwise.sum(axis=(2, 3))
+    result = {"log likelihood": posterior.likelihood.log_density(y, latent).sum(axis=(1, 2))}
+    names = ["w_global", "w_slab", WIDTH, *posterior.model.parameter_priors]
     for name in names:
         if name in variables:
             result[name] = variables[name].reshape(*shape, -1)[..., 0]
@@ -189,5 +192,5 @@ def _quantities(model: SparseModel, variables: Variables, data: TrainingData) ->
         result["active bases"] = variables["w_included"].reshape(*shape, -1).sum(axis=-1)
     result["largest weight"] = np.abs(variables["w"]).reshape(*shape, -1).max(axis=-1)
     for row in np.linspace(0, y.shape[1] - 1, _PROBED_ROWS).astype(int):
-        result[f"f at row {row}"] = latent[:, :, 0, row]
+        result[f"f at row {row}"] = latent[:, 0, row]
     return result

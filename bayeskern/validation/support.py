@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bayeskern.estimators.attributes import inclusion
+from bayeskern.inference.posterior import SampledPosterior
 from bayeskern.model.basis import Basis
 from bayeskern.tuning.fitted import Fit
 
@@ -22,22 +22,22 @@ def vector_support(type_ii: Fit, sampled: Fit) -> pd.DataFrame:
     ``inclusion`` is the probability of the basis itself, and ``group_inclusion`` that of it or any
     of its ``duplicates``. Both are exact under the atom; otherwise they follow from z-scores.
     """
-    assert sampled.variables is not None
-    model, n_bases = sampled.model, len(sampled.model.home_rows)
+    posterior, model, n_bases = sampled.posterior, sampled.model, sampled.model.n_bases
+    assert isinstance(posterior, SampledPosterior)
     places = {key: place for place, key in enumerate(_keys(model.basis))}
     chosen = [places[key] for key in _keys(type_ii.posterior.basis)]
     columns = model.standardized().columns * np.sqrt(model.data.weights / model.data.weights.sum())
     is_near = np.abs(columns @ columns.T) >= NEAR_DUPLICATE
     np.fill_diagonal(is_near, True)
-    if "w_included" in sampled.variables:
-        included = sampled.variables["w_included"]
+    if "w_included" in posterior.variables:
+        included = posterior.variables["w_included"]
         active = included.reshape(included.shape[0] * included.shape[1], -1, n_bases).any(axis=1)
         own = active.mean(axis=0)
         together = np.mean(active.astype(np.float32) @ is_near.astype(np.float32) > 0, axis=0)
     else:
         own = np.zeros(n_bases)
-        used = [places[key] for key in _keys(sampled.posterior.basis)]
-        own[used] = inclusion(sampled).max(axis=0)
+        used = [places[key] for key in _keys(posterior.basis)]
+        own[used] = posterior.inclusion().max(axis=0)
         together = 1 - np.exp(is_near @ np.log1p(-np.minimum(own, 1 - 1e-12)))
     shown, taken = list(chosen), is_near[chosen].any(axis=0)
     for basis in np.argsort(-own, kind="stable"):

@@ -24,12 +24,14 @@ FARTHEST_DISTANCE = 0.2
 LEAST_SCORE_LOSS = 0.1
 STANDARD_ERRORS = 2.0
 
+NOISE = "noise sd"
+
 _GRAVITY: tuple[Verdict, ...] = ("agrees", "disagrees", "overconfident", "inconclusive")
 _ADVICE: dict[Verdict, str] = {
     "agrees": "Type-II ML predicts as the full posterior does, so the fast fit will serve.",
-    "overconfident": "Do not rely on type-II ML's error bars here: sample, with inference='mcmc'.",
-    "disagrees": "Type-II ML predicts unlike the full posterior: sample, with inference='mcmc'.",
-    "inconclusive": "The sampler did not converge: raise draws or thin, and check again.",
+    "overconfident": "Do not rely on type-II ML's error bars here: sample, with {sampler}.",
+    "disagrees": "Type-II ML predicts unlike the full posterior: sample, with {sampler}.",
+    "inconclusive": "The sampler did not converge: {more_draws}.",
 }
 
 
@@ -53,7 +55,22 @@ class Findings(NamedTuple):
 class Judgement(NamedTuple):
     verdict: Verdict
     reasons: list[str]
-    advice: str
+
+
+type Rows = dict[str, dict[str, Any]]
+"""For each quantity, each engine's value."""
+
+
+class Summary(NamedTuple):
+    """What the engines' fits to all rows show."""
+
+    evidence: Rows
+    parameters: Rows  # draws × outputs, or × 1 for one that the outputs share
+    sizes: Rows
+    diagnostics: list[dict[str, float]]  # the sampler's, for each output or for all
+    notes: list[str]
+    vectors: pd.DataFrame
+    marginal: MarginalLikelihood | None = None
 
 
 def allows_verdict(r_hat: float, ess: float) -> bool:
@@ -69,7 +86,7 @@ def judge(outputs: Sequence[Findings]) -> Judgement:
     ]
     verdict = max((verdict for verdict, _ in faults), key=_GRAVITY.index, default=_GRAVITY[0])
     reasons = [reason for own, reason in faults if own == verdict or verdict != "inconclusive"]
-    return Judgement(verdict, reasons, _ADVICE[verdict])
+    return Judgement(verdict, reasons)
 
 
 def _faults(found: Findings) -> list[tuple[Verdict, str]]:
@@ -130,7 +147,7 @@ class EvidenceCheck(Displayed):
         The bases that type-II ML chose, and those that it missed, with inclusion probabilities.
     marginal : MarginalLikelihood or None
     models : dict
-        Each engine's fit to all rows.
+        Each engine's fit to all rows: an estimator or, for a ``pm.Model``, a DataTree.
     notes : list of str
     """
 
@@ -142,6 +159,7 @@ class EvidenceCheck(Displayed):
     marginal: MarginalLikelihood | None = None
     models: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    _wording: dict[str, str] = field(default_factory=dict)  # of the ways to sample
 
     @property
     def verdict(self) -> Verdict:
@@ -153,7 +171,7 @@ class EvidenceCheck(Displayed):
 
     @property
     def advice(self) -> str:
-        return judge(self.findings).advice
+        return _ADVICE[self.verdict].format(**self._wording)
 
     def plot(self, output: Any = 0, ax: Any = None) -> Any:
         """Draw the engines' predictions, calibration, noise and vectors; return the Axes."""
@@ -162,5 +180,5 @@ class EvidenceCheck(Displayed):
         return plot_evidence_check(self, output=output, ax=ax)
 
     def _sections(self) -> list[str | pd.DataFrame]:
-        verdict, reasons, advice = judge(self.findings)
-        return [" ".join([f"Verdict: {verdict}.", *reasons, advice]), self.table, *self.notes]
+        verdict, reasons = judge(self.findings)
+        return [" ".join([f"Verdict: {verdict}.", *reasons, self.advice]), self.table, *self.notes]

@@ -14,9 +14,9 @@ from sklearn.preprocessing import FunctionTransformer
 
 import bayeskern as bk
 from bayeskern.kernels import RBF
+from bayeskern.likelihoods.empirical import Empirical
 from bayeskern.validation import Predictions
 from bayeskern.validation.averaging import AveragedRegressor
-from bayeskern.validation.laws import Simulated
 
 both = pytest.mark.parametrize("likelihood", ["student_t", "poisson"])
 
@@ -39,11 +39,11 @@ def exact(model, X, y, what):
     """Return the "density" or "cdf" from the variance's parts, by SciPy and quadrature."""
     mean, parts = model.predict(X), model.predict_variance(X)
     if model.likelihood == "gaussian":
-        law = stats.norm(mean, np.sqrt(sum(parts)))
-        return law.cdf(y) if what == "cdf" else law.pdf(y)
+        own = stats.norm(mean, np.sqrt(sum(parts)))
+        return own.cdf(y) if what == "cdf" else own.pdf(y)
     if model.likelihood == "poisson":
-        law = stats.nbinom(mean**2 / (sum(parts) - mean), mean / sum(parts))
-        return law.cdf(y) if what == "cdf" else law.pmf(y)
+        own = stats.nbinom(mean**2 / (sum(parts) - mean), mean / sum(parts))
+        return own.cdf(y) if what == "cdf" else own.pmf(y)
     scale = np.sqrt((parts.noise + parts.held_out) * (model.nu_ - 2) / model.nu_)
     noise, sd = stats.t(model.nu_, mean, scale), np.sqrt(parts.weights + parts.unfamiliar)
     z = np.linspace(-8, 8, 801)[:, None]
@@ -124,7 +124,7 @@ def test_an_impossible_count_scores_very_badly_but_finitely():
 
 def test_simulated_counts_have_whole_ends_that_are_never_negative():
     draws = np.random.default_rng(0).poisson([0.5, 4.0], (20_000, 2))
-    assert_array_equal(Simulated(draws).interval(0.9), stats.poisson([0.5, 4.0]).interval(0.9))
+    assert_array_equal(Empirical(draws).interval(0.9), stats.poisson([0.5, 4.0]).interval(0.9))
 
 
 @both
