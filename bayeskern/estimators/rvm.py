@@ -55,7 +55,8 @@ class _KernelMachine:
             return {"kernel": self._given_kernel(X)}
         # It holds the RBF as a limit, and its wide members stay far better conditioned.
         kernel: Kernel = RationalQuadratic()
-        if self.calibrate and likelihood.allows_trend:
+        # Through a link, a trend would run away beyond the data.
+        if self.calibrate and likelihood.is_additive:
             kernel += Linear()
         if not self.calibrate or self.union or X.shape[1] == 1:
             return {"kernel": kernel}

@@ -42,8 +42,8 @@ class Likelihood:
     """Whether it is Gaussian in f, so that the weights integrate out exactly."""
     is_separable: ClassVar[bool] = False
     """Whether a fit can grow ever better as its weights grow without bound."""
-    allows_trend: ClassVar[bool] = False
-    """Whether a straight line in f is safe beyond the data. Under a log link it is not."""
+    is_additive: ClassVar[bool] = False
+    """Whether y is f plus noise."""
     dimension: ClassVar[str] = "output"
     """What several latent functions stand for."""
 
@@ -85,6 +85,11 @@ class Likelihood:
     def n_functions(self) -> int:
         """How many latent functions, each with its own bases, feed one observation."""
         return 1
+
+    @property
+    def latent_noise(self) -> Any:
+        """The variance of `link` that it puts down to noise, where that is the same at every row."""
+        return 0.0
 
     def free_priors(self, scale: np.ndarray) -> dict[str, Hyperprior]:
         """Return the priors of the parameters that are to be learnt."""
@@ -241,12 +246,6 @@ class Likelihood:
         top = float(np.log(scale[0] ** 2)) + 1
         best = maximize_on_grids(lambda value: densities(value) @ weights, top - 16, top)
         return Score(densities(best), np.exp([best]))
-
-    def error_variance(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return the mean square of each output's residuals, on the scale of f."""
-        _, gradient, curvature, _ = self.expand(y, f, weights)
-        squares = np.sum(gradient**2 / weights, axis=1) * weights.sum()
-        return squares / (curvature.sum(axis=1) ** 2 + 1e-300)
 
     def corrected(
         self, given: Self, calibration: Calibration, y: np.ndarray, weights: np.ndarray

@@ -41,6 +41,10 @@ class Categorical(Likelihood):
     def n_functions(self) -> int:
         return 1 if self.n_classes == 2 else self.n_classes
 
+    @property
+    def latent_noise(self) -> float:
+        return (_LOGITS_PER_PROBABILITY / 2) ** 2
+
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
         import pymc as pm
 

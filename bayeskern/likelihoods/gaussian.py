@@ -66,9 +66,6 @@ class Gaussian(AdditiveNoise):
         variance = latent.variance + latent.added + self.sigma**2
         return Normal(latent.mean, variance)
 
-    def error_variance(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return (y - f) ** 2 @ weights / weights.sum()
-
     def score(
         self, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
     ) -> Score:

@@ -19,13 +19,17 @@ from bayeskern.likelihoods.predictive import Predictive
 class AdditiveNoise(Likelihood):
     """Its correction is the σ² that held-out rows show."""
 
-    allows_trend = True
+    is_additive = True
 
     sigma: Any = None
 
     @property
     def noise_variance(self) -> Any:
         raise NotImplementedError
+
+    @property
+    def latent_noise(self) -> Any:
+        return self.sigma**2
 
     def priors(self, scale: np.ndarray) -> dict[str, Hyperprior]:
         return {"sigma": HalfCauchy(scale)}

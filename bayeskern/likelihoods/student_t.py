@@ -109,9 +109,6 @@ class StudentT(AdditiveNoise):
         variance = latent.variance + latent.added
         return _NormalPlusStudent(latent.mean, variance, self)
 
-    def error_variance(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return np.array([_robust_sd((y - f)[0], weights) ** 2])
-
     def score(
         self, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
     ) -> Score:
@@ -119,7 +116,7 @@ class StudentT(AdditiveNoise):
             own = replace(self, sigma=np.exp(log_square / 2))
             return own.predictive(Latent(*summary)).log_density(y)[0]
 
-        level = np.log(self.error_variance(y, summary[0], weights)[0] + (1e-5 * scale[0]) ** 2)
+        level = np.log(_robust_sd((y - summary[0])[0], weights) ** 2 + (1e-5 * scale[0]) ** 2)
         best = maximize_on_grids(lambda value: densities(value) @ weights, level - 6, level + 2)
         return Score(densities(best), np.exp([best]))
 

@@ -59,11 +59,6 @@ class Cover:
         explained = _matrix(self.kernel, X, self.landmarks, xp) @ self.whitener
         return 1 - xp.sum(explained**2, axis=1)
 
-    def vanishing_on(self, X: np.ndarray) -> Self:
-        """Return the cover whose excess is exactly zero at these rows, in any arithmetic."""
-        largest = by_blocks(self.unexplained, X, len(self.landmarks)).max()
-        return replace(self, usual=min(max(self.usual, largest * 1.001 + 1e-9), 1 - 1e-12))
-
     def excess(self, X: Tensor, xp: Any = np) -> Tensor:
         """Return the share of the variance that is unexplained, beyond the usual one."""
         return xp.clip((self.unexplained(X, xp) - self.usual) / (1 - self.usual), 0.0, 1.0)

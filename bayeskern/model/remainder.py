@@ -30,37 +30,43 @@ _PROBES = 2.0 ** np.arange(-12, 0.1, 0.25)
 class Remainder:
     """g(x) = sd(x) · waves(x) · z, with z standard normal and the waves of unit length.
 
-    The variance is what the kernel's own process leaves at x, beyond what is usual among the
-    training rows. It rises to ``far_variance`` outside their extent, whatever the kernel.
+    The variance is what the kernel's own process leaves at x, beyond what it leaves at any training
+    row and what the fit counts as noise. Outside the rows' extent it rises to ``far_variance``,
+    whatever the kernel.
     """
 
     extent: Extent
     cover: Cover | None  # only a kernel's local part has one; a trend's uncertainty is its weight's
-    amplitude: np.ndarray  # of that process, relative to far_variance, for each function
+    amplitude: np.ndarray  # K × 1: of that process, relative to far_variance
+    floor: np.ndarray  # K × 1: the share of its variance that does not count
     far_variance: np.ndarray
     origin: np.ndarray
     frequencies: np.ndarray  # columns × waves / 2
 
     @classmethod
-    def of(cls, model: SparseModel, extent: Extent) -> Self:
+    def of(cls, model: SparseModel, extent: Extent, noise: Any) -> Self:
+        """``noise`` is the variance that predictions have at every row, on the scale of f."""
         data, kernel = model.data, model.basis.kernel
         X, far = data.X[data.centre_rows], model.likelihood.far_variance(data.y, data.weights)
         local = None if kernel is None else unit_height(kernel.stationary_part, X)
-        cover, amplitude = None, 0 * far
+        cover, amplitude, floor = None, 0 * far[:, None], 0 * far[:, None]
         if local is not None and local.is_symmetric and len(X) > 2:
             nugget, amplitude = _process_of(model)
-            cover = Cover.of(X, local, nugget).vanishing_on(X)
-            amplitude = amplitude * (1 - cover.usual) / np.where(far > 0, far, 1.0)
+            cover = Cover.of(X, local, float(np.clip(nugget, _LEAST_NUGGET, _MOST_NUGGET)))
+            # The margin makes g exactly zero at those rows in PyTensor's arithmetic too.
+            largest = 1.001 * by_blocks(cover.unexplained, X, len(cover.landmarks)).max() + 1e-9
+            floor = np.clip(noise / (amplitude + 1e-300) - nugget, largest, 2.0)
+            amplitude = amplitude / np.where(far > 0, far, 1.0)[:, None]
         directions = np.random.default_rng(0).standard_normal((X.shape[1], N_WAVES // 2))
         frequencies = directions / _widths(local, X)[:, None]
-        return cls(extent, cover, amplitude, far, X[0], frequencies)
+        return cls(extent, cover, amplitude, floor, far, X[0], frequencies)
 
     def share(self, X: Tensor, xp: Any = np) -> Tensor:
         """Return g's variance as a share of that far away: functions × rows."""
         share = self.extent.excess(X, xp)[None, :] * np.ones((len(self.far_variance), 1))
         if self.cover is None:
             return share
-        return xp.clip(self.amplitude[:, None] * self.cover.excess(X, xp), share, 1.0)
+        return xp.clip(self.amplitude * (self.cover.unexplained(X, xp) - self.floor), share, 1.0)
 
     def share_by_blocks(self, X: np.ndarray) -> np.ndarray:
         width = X.shape[1] + (0 if self.cover is None else len(self.cover.landmarks))
@@ -85,7 +91,7 @@ def _process_of(model: SparseModel) -> tuple[float, np.ndarray]:
     targets = model.likelihood.pilot_targets(data.X, data.y, weights)
     whole = kernel if kernel.is_mercer else local
     ridge, amplitude = fit_ridge(whole.matrix(data.X, data.X), targets, weights)
-    return float(np.clip(ridge / height, _LEAST_NUGGET, _MOST_NUGGET)), amplitude * height
+    return ridge / height, amplitude[:, None] * height
 
 
 def _widths(local: Kernel | None, X: np.ndarray) -> np.ndarray:

@@ -67,7 +67,11 @@ class Fit:
     @cached_property
     def remainder(self) -> Remainder | None:
         """The textbook model has none."""
-        return Remainder.of(self.model, self.extent) if self.options.calibrate else None
+        if not self.options.calibrate:
+            return None
+        likelihood, function, scatter = self.corrected
+        noise = likelihood.typical().latent_noise + function + scatter
+        return Remainder.of(self.model, self.extent, noise)
 
     def _distance(self, X: np.ndarray) -> np.ndarray:
         def block(rows: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods.calibration import Calibration
 from bayeskern.model.data import TrainingData
+from bayeskern.tuning.calibration import calibrate
 from bayeskern.tuning.folds import Fold, usable
 from bayeskern.tuning.kernel_forms import candidates
 from bayeskern.tuning.options import Options, Sparsity
@@ -61,7 +62,7 @@ def tune(options: Options, data: TrainingData, folds: list[Fold], thrifty: bool)
     sparsity = _best_sparsity(trials, step, sum(len(search.done) for search in searches))
     kernel, calibration = trials.widened(trials.candidate.kernel, step), None
     if options.calibrate:
-        judge = trials
+        judge, chosen = trials, (sparsity, trials.at(step, sparsity))
         if len(rows) < len(data.X):
             whole = usable(folds, thrifty=thrifty)
             judge, step = Trials(options, data, whole, Candidate(kernel, [kernel], [])), 0
@@ -70,7 +71,7 @@ def tune(options: Options, data: TrainingData, folds: list[Fold], thrifty: bool)
             # Among very many rows, hundreds of bases each gain a nat and no accuracy.
             least = float(np.log10(len(data.X) / len(rows)))
             sparsity = sparsity._replace(penalty=max(sparsity.penalty, least))
-        calibration = judge.at(step, sparsity).calibration
+        calibration = calibrate(trials, kernel, *chosen, judge.at(step, sparsity))
     return Tuning(kernel, sparsity, calibration, trials.curve(), len(data.X))
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from bayeskern.inference.posterior import LatentAt, NormalPosterior
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods import Likelihood
-from bayeskern.likelihoods.calibration import Calibration
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import run_all
@@ -19,7 +18,7 @@ from bayeskern.tuning.options import Options, Sparsity
 
 _WIDTH_STEP, _CLASS_WIDTH_STEP = 2**0.5, 2.0
 # A fold is scored only to a nat or so, and need not settle further.
-_ROUGH = {"tol": 0.02, "whole_set": 96, "overshoot": False, "max_iter": Settings.max_iter}
+ROUGH = {"tol": 0.02, "whole_set": 96, "overshoot": False, "max_iter": Settings.max_iter}
 _LEAST_EFFECTIVE_ROWS = 100
 """Weights are trimmed until a score rests on this many rows, or on half of them."""
 
@@ -52,7 +51,8 @@ class Scores(NamedTuple):
 class Trial(NamedTuple):
     score: Scores
     n_vectors: float
-    calibration: Calibration
+    correction: np.ndarray  # the likelihood's own
+    variance: np.ndarray  # of each function at a held-out row, on average
 
     def lead_over(self, other: "Trial") -> Scores:
         return self.score._replace(pointwise=self.score.pointwise - other.score.pointwise)
@@ -64,7 +64,7 @@ class _Outcome(NamedTuple):
     summary: np.ndarray
     likelihood: Likelihood
     n_vectors: float
-    errors: np.ndarray  # f's squared error on training rows, on held-out rows, and its variance
+    variance: np.ndarray
 
 
 @dataclass
@@ -89,7 +89,7 @@ class Trials:
             kernels = (self.widened(kernel, step) for kernel in self.candidate.fold_kernels)
             models = [self.options.model(self.data, kernel) for kernel in kernels]
             tasks = [(models[i % len(models)], fold) for i, fold in enumerate(self.folds)]
-            hold_out = partial(_hold_out, self.options, sparsity, _trimmed(self.data.weights))
+            hold_out = partial(_hold_out, self.options, sparsity)
             outcomes = run_all(hold_out, tasks, self.options.engine.n_jobs)
             self.done[step, sparsity] = self._score(outcomes, models[0].scale)
         return self.done[step, sparsity]
@@ -102,7 +102,7 @@ class Trials:
         return self.data.y[:, rows], weights * _trimmed(self.data.weights)[rows]
 
     def _score(self, outcomes: list[_Outcome], scale: np.ndarray) -> Trial:
-        (y, weights), (summaries, likelihoods, sizes, errors) = (
+        (y, weights), (summaries, likelihoods, sizes, variances) = (
             self._held_out,
             zip(*outcomes, strict=True),
         )
@@ -112,21 +112,14 @@ class Trials:
         }
         likelihood = replace(self.options.likelihood, **typical)
         score = likelihood.score(np.concatenate(summaries, axis=-1), y, weights, scale)
-        # A fit with d degrees of freedom leaves σ²(1 − d/N) of its own rows and σ²/(1 − d/N) of
-        # new ones, so the geometric mean of the two is the noise, whatever was tuned.
-        trained, new, known = np.average(
-            errors, axis=0, weights=[own.shape[-1] for own in summaries]
-        )
-        missed = np.maximum(new - np.sqrt(trained * new) - known, 0.0)
-        share = np.minimum(missed / np.maximum(new - known, 1e-300), 0.99)
-        calibration = Calibration(score.correction, share, len(weights))
-        return Trial(Scores(score.pointwise, weights), float(np.mean(sizes)), calibration)
+        scores, variance = Scores(score.pointwise, weights), np.median(variances, axis=0)
+        return Trial(scores, float(np.mean(sizes)), score.correction, variance)
 
     def curve(self) -> dict[str, np.ndarray]:
         """Return a column for each thing that is known of the trials."""
         rows = [
             (self._factor(step), *sparsity, score.mean, score.se, n_vectors)
-            for (step, sparsity), (score, n_vectors, _) in sorted(self.done.items())
+            for (step, sparsity), (score, n_vectors, *_) in sorted(self.done.items())
         ]
         names = "width_factor", "cost", "capped", "log_score", "se", "n_vectors"
         return dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
@@ -142,20 +135,13 @@ def _trimmed(weights: np.ndarray) -> np.ndarray:
     return np.minimum(ordered[totals >= count * ordered][-1] / weights, 1.0)
 
 
-def _hold_out(
-    options: Options, sparsity: Sparsity, trimmed: np.ndarray, task: tuple[SparseModel, Fold]
-) -> _Outcome:
+def _hold_out(options: Options, sparsity: Sparsity, task: tuple[SparseModel, Fold]) -> _Outcome:
     whole, (train, test) = task
     model, data = whole.for_fold(train), whole.data
-    ascent = options.ascent(model, sparsity, **_ROUGH)
+    ascent = options.ascent(model, sparsity, **ROUGH)
     posterior = NormalPosterior(model, *ascent.run(ascent.template))
     likelihood, latent = posterior.likelihood, LatentAt(posterior, data.X[test > 0])
-    summary, errors = likelihood.summarize(latent), np.zeros((3, len(model.scale)))
-    if not likelihood.is_separable:  # labels have no noise to tell from the function's error
-        fitted = np.asarray(ascent.selections[0].latent)[:, train > 0]
-        for row, (f, counts) in enumerate([(fitted, train), (latent.mean, test)]):
-            errors[row] = likelihood.error_variance(
-                data.y[:, counts > 0], f, (counts * trimmed)[counts > 0]
-            )
-        errors[2] = np.average(latent.variance, axis=1, weights=(test * trimmed)[test > 0])
-    return _Outcome(summary, likelihood, posterior.n_vectors, errors)
+    summary = likelihood.summarize(latent)
+    # Labels have no noise to tell the function's error from.
+    variance = np.zeros(1) if likelihood.is_separable else np.median(latent.variance, axis=1)
+    return _Outcome(summary, likelihood, posterior.n_vectors, variance)

@@ -19,9 +19,7 @@ from sklearn.model_selection import KFold
 import bayeskern as bk
 from bayeskern import kernels as k
 from bayeskern.saving import registry
-from bayeskern.saving.content import content_of
 from bayeskern.saving.files import FORMAT_VERSION
-from bayeskern.saving.tree import Named, mapped
 
 FOLDER = Path(__file__).parent / "saved"
 

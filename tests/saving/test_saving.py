@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from bayeskern.saving.state import Flattener, digest, rebuild
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -18,7 +19,6 @@ from sklearn.linear_model import Ridge
 import bayeskern as bk
 from bayeskern.io import Field, ModelFileError, Schema, load_with_schema
 from bayeskern.saving import files, registry
-from bayeskern.saving.state import Flattener, digest, rebuild
 
 zoo = runpy.run_path(str(Path(__file__).with_name("saved_models.py")))
 X, Y, FOLDER, outputs = zoo["X"], zoo["Y"], zoo["FOLDER"], zoo["outputs"]
