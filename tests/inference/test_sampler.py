@@ -15,7 +15,9 @@ from sklearn.datasets import load_diabetes
 
 import bayeskern as bk
 from bayeskern.inference.chain import Chain
-from bayeskern.inference.variables import as_chains, graph_variables
+from bayeskern.inference.state import Draw
+from bayeskern.inference.target import Target
+from bayeskern.inference.variables import graph_variables
 from bayeskern.kernels import RBF
 from bayeskern.model.priors import NAMED_PRIORS
 from bayeskern.solvers import spaces
@@ -41,11 +43,14 @@ def test_collapsed_density_is_the_graphs_with_the_weights_integrated_out(prior):
     model, graph, rng = estimator.fits_[0].model, estimator.to_pymc(), np.random.default_rng(1)
     terms = graph.compile_fn(graph.logp(sum=False), inputs=graph.value_vars, mode="FAST_COMPILE")
     names = [variable.name for variable in graph.basic_RVs]
-    chain = Chain(model.target(), rng)
+    chain = Chain(Target(model, {}), rng)
+    ((constants,),) = chain.target.priors
     for _ in range(4):
         point = {
             name: values[0, 0]
-            for name, values in graph_variables(model, as_chains(chain.sample(1), 1), rng).items()
+            for name, values in graph_variables(
+                model, Draw(*(v[None] for v in chain.sample(1))), rng
+            ).items()
         }
         values = {rv.name: point[rv.name] for rv in graph.free_RVs}
         transformed = {
@@ -63,7 +68,7 @@ def test_collapsed_density_is_the_graphs_with_the_weights_integrated_out(prior):
         if "w_share" in density:
             share, beta = (
                 point["w_share"],
-                stats.beta(1 + active.sum(), chain.target.prior.exclusion + 9 - active.sum()),
+                stats.beta(1 + active.sum(), constants.exclusion + 9 - active.sum()),
             )
             expected += (
                 density["w_share"]
@@ -71,7 +76,7 @@ def test_collapsed_density_is_the_graphs_with_the_weights_integrated_out(prior):
                 - beta.logpdf(share)
                 - np.log(share * (1 - share))
             )
-        assert_allclose(log_prior(chain.target.prior, chain.scales[0]), expected, atol=1e-7)
+        assert_allclose(log_prior(constants, chain.scales[0][0]), expected, atol=1e-7)
 
         # p(y | scales) = p(y | z) p(z) / p(z | y), with the last from dense algebra.
         basis = RBF(2.0)(x) - RBF(2.0)(x).mean(axis=0)
@@ -83,7 +88,7 @@ def test_collapsed_density_is_the_graphs_with_the_weights_integrated_out(prior):
             covariance @ design.T @ residual, covariance
         ).logpdf(z) - np.log(point["sigma"])
         marginal = density["y"].sum() + density["w_z"].sum() + density["level"] - conditional
-        assert_allclose(chain.log_likelihood() - model.data.log_jacobian, marginal, atol=1e-5)
+        assert_allclose(chain.log_likelihood(), marginal, atol=1e-5)
 
 
 def enumerate_subsets(log_likelihood, n_bases, count=150_000):
@@ -120,7 +125,7 @@ def enumerated_regression():
 
 
 def assert_inclusion_matches(model, expected, error):
-    included = model.fits_[0].variables["w_included"]
+    included = model.fits_[0].posterior.variables["w_included"]
     assert np.all(
         np.abs(included.mean(axis=(0, 1)) - expected) < 4 * np.hypot(error, error_of_mean(included))
     )
@@ -140,7 +145,7 @@ def test_random_working_sets_leave_the_posterior_unchanged(monkeypatch):
         model = bk.ARDRegressor(
             prior=prior, inference="mcmc", calibrate=False, draws=2500, thin=1, random_state=0
         )
-        included = model.fit(wide, y).fits_[0].variables["w_included"]
+        included = model.fit(wide, y).fits_[0].posterior.variables["w_included"]
         return np.stack([included.sum(axis=-1), included[..., 0]], axis=-1)
 
     monkeypatch.setattr(spaces, "_LEAST_WORKING_SET", 40)
@@ -168,7 +173,7 @@ def test_bayesian_lasso_penalty_on_diabetes_is_near_the_published_value():
     model = bk.ARDRegressor(
         prior=bk.priors.Lasso(scale=0.2), inference="mcmc", calibrate=False, random_state=0
     ).fit(X, y)
-    penalties = 1 / (model.fits_[0].variables["w_global"] * np.sqrt(len(X)))
+    penalties = 1 / (model.fits_[0].posterior.variables["w_global"] * np.sqrt(len(X)))
     assert_allclose(np.median(penalties), 0.237, rtol=0.12)
 
 
@@ -190,7 +195,10 @@ def test_collapsed_sampler_agrees_with_nuts(estimator, target):
         # A full kernel basis can pass through exact repeats, which gives a second mode at σ = 0.
         is_repeated = (np.arange(25) % 8 == 0) & (not hasattr(estimator, "kernel"))
         estimator.fit(X, target, sample_weight=1 + is_repeated)
-        draws, variables = estimator.predict_draws(X[:4]).values, estimator.fits_[0].variables
+        draws, variables = (
+            estimator.predict_draws(X[:4]).values,
+            estimator.fits_[0].posterior.variables,
+        )
         scales = [
             np.log(variables[name])
             for name in ("sigma", "w_global", "width_factor")

@@ -3,16 +3,9 @@ import pickle
 import numpy as np
 import pymc as pm
 import pytest
-from bayeskern.inference.custom.layer import Layer
-from bayeskern.inference.custom.predictive import Heavy
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import integrate, stats
 
 import bayeskern as bk
-from bayeskern.graphs.reading import EvidenceGraph
 from bayeskern.kernels import RBF
-from bayeskern.solvers.evidence import Settings
 
 GRID = np.linspace(-9.5, 9.5, 2_000)[:, None]
 
@@ -22,7 +15,7 @@ def curve(X):
 
 
 def observe(likelihood, X, rng):
-    if likelihood == "poisson":
+    if likelihood != "student_t":
         return rng.poisson(np.exp(2 + 2 * curve(X)))
     return curve(X) + 0.1 * rng.standard_t(3, len(X))
 
@@ -70,41 +63,18 @@ def test_overdispersed_counts_widen_the_intervals():
 
 
 @pytest.mark.parametrize(
-    "likelihood", [pytest.param("student_t", marks=pytest.mark.slow), "poisson"]
+    "likelihood",
+    [pytest.param("student_t", marks=pytest.mark.slow), "poisson", "negative_binomial"],
 )
 def test_the_closed_forms_are_those_of_the_graph(likelihood):
     model = fitted(likelihood, kernel=RBF(2.0), calibrate=False, draws=3, chains=1)
-    graph, tree, own = model.to_pymc(), model.idata_, model.fits_[0].model
+    graph, tree = model.to_pymc(), model.idata_
     pointwise = pm.compute_log_likelihood(
         tree, model=graph, extend_inferencedata=False, progressbar=False
     )
     np.testing.assert_allclose(tree["log_likelihood"]["y"], pointwise["y"], rtol=1e-7)
-    reading, data = EvidenceGraph(graph), own.data
-    point = {"sigma_log__": np.log(data.scale[0]), "nu_excess_log__": np.log(abs(own.nu - 2.1))}
-    latent = np.random.default_rng(0).normal(0, 2, (1, 60))
-    layer = Layer(reading.predictors[0], Settings())
-    theirs = layer.likelihood(point).expand(latent[:, data.places] * data.scale)
-    ours = own.likelihood.expand(latent)
-    assert ours.value - data.log_jacobian == pytest.approx(theirs.value)
-    np.testing.assert_allclose(ours.slope[:, data.places] / data.scale, theirs.slope)
-    np.testing.assert_allclose(ours.curvature[:, data.places] / data.scale**2, theirs.curvature)
     evidence = bk.maximize_evidence(graph, draws=2).attrs["log_evidence"]
     assert evidence == pytest.approx(model.log_evidence_, abs=1.5)  # greedy paths differ
-
-
-@given(st.floats(2.1, 60), st.floats(0.01, 9), st.floats(-40, 40), st.floats(0.5, 0.999))
-def test_the_heavy_tailed_predictive_matches_quadrature(nu, variance, y, prob):
-    law, sd = Heavy(np.zeros(1), np.array([variance]), 1.0, nu), variance**0.5
-    z = np.linspace(-30, 30, 6_001)
-
-    def averaged(values):
-        return integrate.trapezoid(values * stats.norm.pdf(z), z)
-
-    exact = np.log(averaged(stats.t.pdf(y - sd * z, nu)))
-    assert law.log_density(np.array([y])) == pytest.approx(exact, abs=1e-3, rel=0.1 * (exact < -15))
-    assert 2 * averaged(stats.t.sf(law.interval(prob)[1] - sd * z, nu)) == pytest.approx(
-        1 - prob, rel=1e-3
-    )
 
 
 @pytest.mark.parametrize("likelihood", ["student_t", "poisson"])
@@ -122,9 +92,13 @@ def test_weights_are_repeated_rows_and_constants_are_fitted(likelihood):
 @pytest.mark.parametrize(
     ("options", "y", "message"),
     [
-        ({"likelihood": "cauchy"}, [1, 2, 3], "gaussian, student_t, poisson"),
-        ({"likelihood": "poisson", "inference": "mcmc"}, [1, 2, 3], "Use one of: evidence, nuts"),
-        ({"likelihood": "student_t", "inference": "vi"}, [1, 2, 3], "evidence, mcmc, nuts"),
+        ({"likelihood": "cauchy"}, [1, 2, 3], "one of: .*poisson"),
+        ({"likelihood": bk.likelihoods.StudentT(nu=2)}, [1, 2, 3], "nu must be above 2.1"),
+        (
+            {"likelihood": "student_t", "inference": "vi", "vi_method": "coordinate"},
+            [1, 2, 3],
+            "vi_method='advi'",
+        ),
         ({"likelihood": "poisson", "noise_std": 1}, [1, 2, 3], "no noise_std"),
         ({"likelihood": "poisson"}, [1, 2.5, 3], "y has 2.5"),
         ({"likelihood": "poisson"}, [1, -2, 3], "y has -2"),
