@@ -28,11 +28,14 @@ class KernelNote(NamedTuple):
     """The row that each basis is centred on, or -1, which guides the type-II search."""
 
     home_rows: np.ndarray
+    order: np.ndarray | None  # in which that greedy search should meet the bases
 
 
-def as_kernel_basis(values: Tensor, home_rows: np.ndarray) -> Tensor:
+def as_kernel_basis(
+    values: Tensor, home_rows: np.ndarray, order: np.ndarray | None = None
+) -> Tensor:
     """Return a matrix of rows × bases, marked as kernel functions."""
-    return _noted_product(values, 1.0, KernelNote(home_rows))
+    return _noted_product(values, 1.0, KernelNote(home_rows, order))
 
 
 def _noted_product(left: Tensor, right: Tensor, note: Any) -> Tensor:

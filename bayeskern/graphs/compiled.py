@@ -56,6 +56,8 @@ class GraphModel(LatentModel):
         self.basis_inputs = tuple(dict.fromkeys(n for p in predictors for n in p.basis_inputs))
         graph = predictors[0].model
         self._untransformed = {rv.name for rv in graph.free_RVs if not graph.rvs_to_transforms[rv]}
+        # The graph's own number for each basis of a design. Only type-II ML reorders them.
+        self.orders = [np.arange(p.spans[-1].stop) for p in predictors]
         self._designs: dict[int, list[tuple[np.ndarray, np.ndarray, Design]]] = {}
 
     def start(self) -> Point:
@@ -105,7 +107,8 @@ class GraphModel(LatentModel):
             if old_bases is bases and np.allclose(old_relative, relative, 1e-12, 0):
                 kept.append(kept.pop(place))
                 return kept[-1][2]
-        design = Design.of(bases * sizes[:, None], self.predictors[index].home_rows, rescale=False)
+        order, home_rows = self.orders[index], self.predictors[index].note.home_rows
+        design = Design.of((bases * sizes[:, None])[order], home_rows[order], rescale=False)
         kept[:] = [*kept[-1:], (bases, relative, design)]
         return design
 

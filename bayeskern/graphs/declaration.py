@@ -42,7 +42,8 @@ def _declare(model: SparseModel, remainder: Remainder | None, X: Tensor, prefix:
     likelihood = _declare_parameters(model, scale)
     values, means, sizes = _declare_basis(model, X)
     if model.home_rows[0] >= 0:
-        values = as_kernel_basis(values, model.basis.indices)
+        terms = [] if model.basis.terms is None else [model.basis.terms]
+        values = as_kernel_basis(values, model.basis.indices, np.lexsort([model.home_rows, *terms]))
     w = sparse_weights(
         "w",
         model.prior,

@@ -85,10 +85,14 @@ class Parts(NamedTuple):
     nu: np.ndarray = np.zeros(0)
 
     @property
+    def counted(self) -> np.ndarray | slice:
+        """The rows that are not known to be held out."""
+        return slice(None) if self.counts.all() else self.counts > 0
+
+    @property
     def reaches_data(self) -> np.ndarray:
         """Whether each coefficient does. The others keep their prior."""
-        counted = self.fixed[:, self.counts > 0] if len(self.counts) else self.fixed
-        return counted.any(axis=1) & self.sds.all(axis=0)
+        return self.fixed[:, self.counted].any(axis=1) & self.sds.all(axis=0)
 
 
 def is_proportional(values: np.ndarray, units: np.ndarray) -> bool:
@@ -121,7 +125,11 @@ class NumericPredictor:
             predictor = replace(predictor, normals=fitting)
         self._build(predictor)
         if self.lead and self._flaw() and predictor.normals:
-            self._build(replace(predictor, normals=[]))  # they become ordinary parameters
+            sound = []  # the others become ordinary parameters
+            for rv in predictor.normals:
+                self._build(replace(predictor, normals=[rv]))
+                sound += [] if self._flaw() else [rv]
+            self._build(replace(predictor, normals=sound))
         if self.lead and (flaw := self._flaw()):
             raise UnsupportedGraphError(flaw)
 
@@ -169,16 +177,20 @@ class NumericPredictor:
 
         normals = predictor.normals
         bases = joined([columns(block.weights) for block in self.blocks], 0, self.n_rows)
+        offset = constant_part(latent, [block.weights for block in self.blocks])
+        fixed = joined([columns(rv) for rv in normals], 0, self.n_rows)
         terms = [
-            constant_part(latent, [block.weights for block in self.blocks]),
             joined([by_function(b.scale, b.weights) for b in self.blocks], 1, n_functions),
-            joined([columns(rv) for rv in normals], 0, self.n_rows),
             *(
                 joined([by_function(_normal_params(rv)[i], rv) for rv in normals], 1, n_functions)
                 for i in (0, 1)
             ),
         ]
         self._bases = PointFunction(model, self._of_values([bases]))
+        # Apart, since these are costly and seldom change with the noise.
+        self._columns = PointFunction(model, self._of_values([offset, fixed]))
+        if not self._columns.inputs:
+            self._columns.mode = "FAST_COMPILE"  # it runs once
         self._parts = PointFunction(model, self._of_values([*terms, *known]))
         self.noise = unwrapped(known[2]) if self.family == "normal" else None
 
@@ -205,7 +217,7 @@ class NumericPredictor:
     @property
     def inputs(self) -> list[str]:
         """The value variables that the bases or the terms depend on."""
-        return list(dict.fromkeys(self._bases.names + self._parts.names))
+        return list(dict.fromkeys(self._bases.names + self._columns.names + self._parts.names))
 
     @cached_property
     def _kernel_notes(self) -> list[KernelNote]:
@@ -219,20 +231,17 @@ class NumericPredictor:
         return bool(self._kernel_notes)
 
     @cached_property
-    def home_rows(self) -> np.ndarray:
-        """The row that each basis is centred on, where that is plain to see; otherwise -1."""
+    def note(self) -> KernelNote:
+        """That of the bases, if they are plainly one kernel's; otherwise one that knows nothing."""
         count, notes = self.spans[-1].stop, self._kernel_notes
-        if (
-            len(notes) == 1
-            and len(rows := notes[0].home_rows) == count
-            and rows.max() < self.n_rows
-        ):
-            return rows
-        return np.full(count, -1)
+        rows = notes[0].home_rows if len(notes) == 1 else np.zeros(0)
+        if len(rows) == count and rows.max() < self.n_rows:
+            return notes[0]
+        return KernelNote(np.full(count, -1), None)
 
     def forget(self) -> None:
         """Drop remembered results: they are large, and ``pm.Data`` may change."""
-        self._bases.recent, self._parts.recent = {}, {}
+        self._bases.recent, self._columns.recent, self._parts.recent = {}, {}, {}
 
     def bases(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
         """Return the sparse weights' bases, P × N, and the root mean square of each."""
@@ -241,14 +250,15 @@ class NumericPredictor:
         )
 
     def parts(self, point: Point) -> Parts:
-        return self._parts(point, self._arranged)
+        offset, fixed = self._columns(point, lambda found: (self.by_function(found[0]), found[1]))
+        return self._parts(point, self._arranged)._replace(offset=offset, fixed=fixed)
 
     def _arranged(self, outputs: list[np.ndarray]) -> Parts:
-        offset, scales, fixed, means, sds = (np.asarray(v, dtype=float) for v in outputs[:5])
-        terms = Parts(self.by_function(offset), scales, fixed, means, sds)
+        scales, means, sds = (np.asarray(v, dtype=float) for v in outputs[:3])
+        terms = Parts(np.zeros(0), scales, np.zeros(0), means, sds)
         if not self.family:
             return terms
-        observed, counts, *others = outputs[5:]
+        observed, counts, *others = outputs[3:]
         if self.family == "softmax":
             return terms._replace(observed=observed[None], counts=counts * np.ones(self.n_rows))
         observed, counts, *others = map(self.by_function, (observed, counts, *others))
@@ -268,7 +278,8 @@ class NumericPredictor:
         actual = PointFunction(self.model, graph, mode="FAST_COMPILE")(point)[0].T
         weights = np.hstack([values.reshape(self.n_functions, -1) for values in drawn.values()])
         expected = weights @ np.vstack([terms.fixed, self.bases(point)[0]])
-        if not np.allclose(actual, expected, rtol=0, atol=1e-8 * np.abs(actual).max()):
+        errors = (actual - expected)[:, terms.counted]
+        if not np.allclose(errors, 0, atol=1e-8 * np.abs(actual).max()):
             return f"Each row of {self.label} must feed its own function, on the same bases."
         if not self.shared:
             return ""

@@ -74,6 +74,7 @@ class Selection(NamedTuple):
     precisions: np.ndarray
     noise: float | None = None  # what they are relative to, unless that is the noise of the day
     latent: np.ndarray | None = None  # the functions at its mode
+    unit: float | None = None  # the prior's unit at the time, if the precisions must follow it
 
 
 class Problem:
@@ -110,10 +111,12 @@ class Problem:
         return replace(design, rescale=True) if is_free and not design.rescale else design
 
     def start(self, selection: Selection) -> Start:
-        bases, latents, precisions, noise, latent = selection
+        bases, latents, precisions, noise, latent, unit = selection
         if latent is not None:
             latent = (latent - self.terms.offset) / self.units[0]
         factor = 1.0 if noise is None else self.units[0] ** 2 / noise
+        if unit is not None:
+            factor *= (unit / self.terms.units.max()) ** 2
         return Start(bases, latents, precisions * factor, latent)
 
     def condition(self, selection: Selection | None) -> Solution:
@@ -134,7 +137,10 @@ class Problem:
         is_relative = self.terms.learns_noise or len(self.units) > 1
         noise = None if is_relative else self.units[0] ** 2
         latent = self.terms.offset + self.units[:, None] * solution.mode.latent
-        return Selection(*solution[:3], noise, latent)
+        # A penalty or a bound on the variances stays constant only if they move with their unit.
+        settings = self.prior.penalized(Settings())
+        follows = not is_relative and (settings.lasso or settings.max_variance < np.inf)
+        return Selection(*solution[:3], noise, latent, self.terms.units.max() if follows else None)
 
 
 class Ascent:

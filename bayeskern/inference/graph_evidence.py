@@ -97,6 +97,9 @@ class _Start(Ascent):
     def __init__(self, graph: EvidenceGraph, model: GraphModel, settings: Settings) -> None:
         super().__init__(model, settings)
         self.graph = graph
+        for index, predictor in enumerate(model.predictors):
+            if predictor.note.order is not None:
+                model.orders[index] = predictor.note.order
 
     def optimize(self) -> list[Optimum]:
         model, point = self.model, self.template
@@ -114,7 +117,8 @@ class _Start(Ascent):
                     f"{quoted(predictor.predictor.terms)} is not smooth, or not finite. For binary "
                     "data, give logit_p in place of p."
                 )
-        return optima
+        pairs = zip(optima, model.orders, strict=True)
+        return [optimum._replace(bases=order[optimum.bases]) for optimum, order in pairs]
 
     def _places(self, names: Any) -> np.ndarray:
         """Return which entries of the vector belong to these hyperparameters."""

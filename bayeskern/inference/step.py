@@ -82,10 +82,16 @@ class CollapsedStep(BlockedStep):
         if not self.updates:
             self.updates = [_chain(model, group, start) for group in group_blocks(model, blocks)]
         # Only the prior holds a level that all classes share, which sweeps would move slowly.
-        predictors = [update.predictor for update in self.updates]
-        for_nuts = [rv for p in predictors if p.family == "softmax" for rv in p.predictor.normals]
+        for_nuts = [
+            name
+            for p in (update.predictor for update in self.updates)
+            for name, reaches in p.split_coefficients(
+                np.tile(p.parts(start).reaches_data, (p.n_functions, 1))
+            ).items()
+            if p.family == "softmax" and reaches.any()
+        ]
         own = dict.fromkeys(v for update in self.updates for v in update.variables)
-        self.vars = [model.rvs_to_values[v] for v in own if v not in for_nuts]
+        self.vars = [model.rvs_to_values[v] for v in own if v.name not in for_nuts]
         self.var_names = [value.name for value in self.vars]
         self.setup_chain(get_random_generator(rng), 0, 0)
 

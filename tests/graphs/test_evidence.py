@@ -47,7 +47,7 @@ def test_graphs_by_hand_match_the_estimators_and_predict_new_rows(is_logistic):
         tree, model, var_names=["f", "y"], progressbar=False, random_seed=0
     )
     draws = new["posterior_predictive"]["f"].values.reshape(-1, len(NEW))
-    mean, variance = (part[:, 0] for part in estimator.fits_[0].posterior.latent_moments(NEW))
+    mean, variance = (part[0] for part in estimator.fits_[0].posterior.latent_moments(NEW))
     assert np.all(np.abs(draws.mean(0) - mean) < 0.3 * variance**0.5)
     np.testing.assert_allclose(draws.std(0), variance**0.5, rtol=0.2)
 
@@ -67,6 +67,28 @@ def test_an_estimators_own_graph_has_its_evidence(estimator, y, weights):
     estimator.set_params(calibrate=False).fit(X, y, weights)
     tree = bk.maximize_evidence(estimator.to_pymc(), draws=2)
     assert tree.attrs["log_evidence"] == pytest.approx(np.sum(estimator.log_evidence_), abs=0.02)
+
+
+THREE = np.digitize(X[:, 0] + RNG.normal(0, 3, 60), [-3, 3])
+HELD_OUT = np.arange(60) % 3 * (X[:, 0] < 6)  # the remainder is not zero at some of these rows
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y", "weights"),
+    [
+        (bk.RVR(), Y, None),
+        (bk.RVR(KERNEL), TWO, None),
+        (bk.RVR(KERNEL, multi_output="shared"), TWO, HELD_OUT),
+        (bk.RVC(KERNEL), THREE, HELD_OUT),
+    ],
+)
+def test_a_default_fits_graph_has_its_evidence_and_a_remainder_at_its_prior(estimator, y, weights):
+    model = estimator.fit(X, y, weights).to_pymc()
+    tree = bk.maximize_evidence(model, random_seed=0)
+    assert tree.attrs["log_evidence"] == pytest.approx(np.sum(estimator.log_evidence_), abs=0.05)
+    names = [rv.name for rv in model.free_RVs if rv.name.endswith("remainder_z")]
+    assert tree["posterior"][names[0]].values.std() == pytest.approx(1, abs=0.02)
+    assert set(names) <= set(bk.CollapsedStep(model=model).var_names)
 
 
 def test_coefficients_offsets_and_uneven_noise_give_the_dense_evidence_at_a_maximum():

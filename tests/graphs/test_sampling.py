@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy import stats
+from scipy.special import expit
 
 import bayeskern as bk
 from bayeskern.kernels import RBF
@@ -16,6 +17,7 @@ PHI = RBF(1.0)(X, [-1.5, 0.0, 1.5])
 F = PHI @ [1.0, 0.0, -1.5]
 Y = F + 0.4 * RNG.normal(size=30)
 COUNTS = np.arange(30) % 3
+EVENTS = np.array([4, 3, 2, 1, 0, 0])
 
 
 def run_step(model, count):
@@ -40,6 +42,10 @@ def declare(family, prior):
             rv = pm.Normal("y", f, sigma, observed=y)
         elif family == "student_t":
             rv = pm.StudentT("y", nu=1 / sigma, mu=f, sigma=sigma, observed=y)
+        elif family == "counts":
+            rv = pm.NegativeBinomial("y", mu=pm.math.exp(f), alpha=1 / sigma, observed=EVENTS)
+        elif family == "censored":
+            rv = pm.Censored("y", pm.Normal.dist(f, sigma), -0.5, None, observed=y.clip(-0.5))
         else:
             rv = pm.Bernoulli("y", logit_p=f, observed=y > 0)
         bk.row_weights("repeats", rv, COUNTS[:6])
@@ -62,10 +68,16 @@ def by_importance(family, prior, count=400_000):
     terms = {
         "normal": lambda: stats.norm.logpdf(y, f, sigma),
         "student_t": lambda: stats.t.logpdf(y, 1 / sigma, f, sigma),
+        "counts": lambda: stats.nbinom.logpmf(EVENTS, 1 / sigma, expit(-f - np.log(sigma))),
+        "censored": lambda: np.where(
+            y > -0.5, stats.norm.logpdf(y, f, sigma), stats.norm.logcdf(-0.5, f, sigma)
+        ),
         "logistic": lambda: -np.logaddexp(0, np.where(y > 0, -f, f)),
     }[family]()
     values = np.column_stack([np.log(sigma), level, z * (spread > 0)])
-    return np.average(values, axis=0, weights=np.exp(terms @ COUNTS[:6]))
+    return np.average(
+        values, axis=0, weights=np.exp(np.nan_to_num(terms, nan=-1e3).clip(-1e3) @ COUNTS[:6])
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,6 +85,8 @@ def by_importance(family, prior, count=400_000):
     [
         ("normal", bk.priors.ARD()),
         pytest.param("student_t", bk.priors.Horseshoe(slab_scale=2.0), marks=pytest.mark.slow),
+        pytest.param("counts", bk.priors.ARD(), marks=pytest.mark.slow),
+        pytest.param("censored", bk.priors.Horseshoe(slab_scale=2.0), marks=pytest.mark.slow),
         pytest.param("logistic", bk.priors.ARD(), marks=pytest.mark.slow),
     ],
 )
@@ -125,13 +139,13 @@ def test_several_functions_agree_with_the_estimators_sampler(estimator, y):
         assert np.all(np.abs(ours.mean(0) - exact.mean(0)) < 4 * error + 0.02)
 
 
-def test_the_step_takes_a_mean_and_leaves_a_sparse_noise_to_others():
+def test_the_step_takes_a_mean_and_a_sparse_noise_in_turn():
     with pm.Model() as model:
         w, v = (bk.sparse_weights(name, "ridge", shape=3) for name in "wv")
         pm.Normal("y", PHI @ w, pm.math.exp(PHI @ v), observed=Y)
-    assert bk.CollapsedStep(model=model).var_names == ["w_z", "w_global_log__"]
-    with pytest.raises(bk.UnsupportedGraphError, match="'y' is not conditionally Gaussian in 'v'"):
-        bk.CollapsedStep([v], model=model)
+    names = ["w_z", "w_global_log__", "v_z", "v_global_log__"]
+    assert bk.CollapsedStep(model=model).var_names == names
+    assert bk.CollapsedStep([v], model=model).var_names == names[2:]
 
 
 @pytest.mark.slow
