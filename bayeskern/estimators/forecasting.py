@@ -178,11 +178,11 @@ class Forecaster(BaseEstimator):
     ) -> np.ndarray:
         """Draw one step of every path from the estimator's own predictive distribution."""
         estimator, fresh = self.estimator_, self._normals(rng)
-        if not hasattr(estimator, "predict_variance"):
+        if not hasattr(estimator, "fits_"):
             mean, sd = estimator.predict(X, return_std=True)
             return mean + sd * fresh
-        distribution, parts = estimator.predict_distribution(X), estimator.predict_variance(X)
-        share = np.minimum((parts.weights + parts.held_out) / distribution.variance, 1)
+        distribution = estimator.predict_distribution(X)
+        (share,) = estimator.fits_[0].lasting_share(X)
         return distribution.draw(np.sqrt(share) * lasting + np.sqrt(1 - share) * fresh, rng)
 
     def _normals(self, rng: np.random.Generator) -> np.ndarray:

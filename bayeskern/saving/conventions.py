@@ -8,12 +8,11 @@ import numpy as np
 
 from bayeskern.batching import by_blocks
 from bayeskern.inference.posterior import LatentAt
+from bayeskern.likelihoods import Likelihood, Predictive
 from bayeskern.likelihoods.counts import rate_of
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.model.familiarity import Cover, Extent
-from bayeskern.model.remainder import Remainder
 from bayeskern.saving.tree import Record
-from bayeskern.tuning.fitted import Fit
+from bayeskern.tuning.fitted import Fit, VarianceParts
 
 
 class _Thinned(LatentAt):
@@ -28,45 +27,95 @@ class _Thinned(LatentAt):
         return posterior.latent_draws(self.X[rows], kept)
 
 
+def _excess(cover: Record, X: np.ndarray) -> np.ndarray:
+    """Return the share of a process's variance that its landmarks leave, beyond the usual one."""
+    explained = np.sum((cover["kernel"].matrix(X, cover["landmarks"]) @ cover["whitener"]) ** 2, 1)
+    return np.clip(1 - explained / (1 - cover["usual"]), 0.0, 1.0)
+
+
 @dataclass(frozen=True)
 class ConvertedFit(Fit):
-    """Each entry of ``conventions`` replaces one of today's ways. See docs/saving.md."""
+    """It has no remainder: ``conventions`` say what happens far from the data. See docs/saving.md.
+
+    The formulas here are part of the format, and do not follow those of new fits.
+    """
 
     conventions: Record = field(kw_only=True)
 
     @cached_property
-    def cover(self) -> Cover:
-        if (own := self.conventions.get("familiarity")) is None:
-            return super().cover
-        return Cover(own["kernel"], own["landmarks"], own["whitener"], own["usual"])
+    def remainder(self) -> None:
+        return None
 
-    @cached_property
-    def extent(self) -> Extent:
-        if (own := self.conventions.get("familiarity")) is None:
-            return super().extent
-        # With no axes and a precision of zero, only each column's range counts.
-        width = len(own["columns"])
-        no_axes = np.zeros(width), np.zeros((width, 0)), np.zeros(1)
-        return Extent(own["columns"], own["middles"], own["half_ranges"], *no_axes)
+    def unfamiliarity(self, X: np.ndarray) -> np.ndarray:
+        own = self.conventions["familiarity"]
 
-    @cached_property
-    def remainder(self) -> Remainder | None:
-        return None if "familiarity" in self.conventions else super().remainder
+        def block(rows: np.ndarray) -> np.ndarray:
+            offsets = np.abs(rows[:, own["columns"]] - own["middles"]) / own["half_ranges"]
+            beyond = np.interp(offsets.max(axis=1, initial=0.0), [3.0, 5.0], [0.0, 1.0])
+            share = np.maximum(_excess(own["coarse"], rows), beyond) ** 2
+            if (fine := own["fine"]) is None:
+                return share
+            return np.clip(fine["amplitude"] * _excess(fine, rows), share, 1.0)
 
-    def latent(self, X: np.ndarray) -> Any:
-        latent = super().latent(X)
-        if "thin" in self.conventions:
-            latent = _Thinned(self.posterior, X, self._added, self._beyond_bases)
-            latent.thin = self.conventions["thin"]
-        return _as_gamma(latent) if self.conventions.get("gamma_rate") else latent
+        return by_blocks(block, X, X.shape[1] + len(own["coarse"]["landmarks"]))
 
+    def latent(self, X: np.ndarray) -> LatentAt:
+        def beyond_bases(rows: np.ndarray) -> np.ndarray | float:
+            return self.unfamiliarity(rows) if self.conventions["is_local"] else 0.0
 
-def _as_gamma(latent: LatentAt) -> Latent:
-    """Return what counts read as a gamma rate with the draws' moments, whose mean stays put."""
+        if self.conventions["thin"] is None:
+            return LatentAt(self.posterior, X, unfamiliarity=beyond_bases)
+        latent = _Thinned(self.posterior, X, unfamiliarity=beyond_bases)
+        latent.thin = self.conventions["thin"]
+        return latent
 
-    def moments(rows: np.ndarray) -> np.ndarray:
-        rates = rate_of(latent.draws(rows))
-        return np.array([rates.mean(axis=0), rates.var(axis=0)])
+    def _regression(self, X: np.ndarray) -> tuple[Likelihood, Latent, VarianceParts]:
+        """Every engine's posterior is read as a normal function, or as a gamma rate."""
+        far, scatter = self.conventions["far"], self.corrected.scatter
+        fitted: Any = self.corrected.likelihood.typical()
+        mean, weights = (
+            self._rate_moments(X) if far["is_rate"] else self.posterior.latent_moments(X)
+        )
+        unfamiliar = 0 * mean
+        if self.tuning.calibration is not None:
+            drift = self.conventions["is_local"] * (mean - far["centre"]) ** 2
+            share = self.unfamiliarity(X)
+            unfamiliar = share * far["sd"] ** 2 + share ** far["drift_power"] * drift
+        if far["is_rate"]:
+            parts = VarianceParts(mean, weights, mean**2 * np.expm1(scatter), unfamiliar)
+            return fitted, Latent(np.log(mean), sum(parts[1:]) / mean**2), parts
+        latent = Latent(mean, weights + unfamiliar)
+        widened = fitted.with_noise(np.sqrt(fitted.sigma**2 + scatter))
+        noise = fitted.noise(latent)
+        parts = VarianceParts(
+            noise, weights, np.maximum(widened.noise(latent) - noise, 0), unfamiliar
+        )
+        return widened, latent, parts
 
-    mean, variance = by_blocks(moments, np.arange(latent.shape[1]), latent.n_draws, -1)
-    return Latent(np.log(mean), variance / mean**2).with_added(latent.added)
+    def _rate_moments(self, X: np.ndarray) -> np.ndarray:
+        latent = self.latent(X)
+        if latent.is_normal:
+            return np.array([rate_of(latent.mean), rate_of(latent.mean) ** 2 * latent.variance])
+
+        def moments(rows: np.ndarray) -> np.ndarray:
+            rates = rate_of(latent.draws(rows))
+            return np.array([rates.mean(axis=0), rates.var(axis=0)])
+
+        return by_blocks(moments, np.arange(len(X)), latent.n_draws, -1)
+
+    def predictive(self, X: np.ndarray) -> Predictive:
+        if self.conventions["far"] is None:
+            return super().predictive(X)
+        likelihood, latent, _ = self._regression(X)
+        return likelihood.predictive(latent)
+
+    def variance_parts(self, X: np.ndarray) -> VarianceParts:
+        return self._regression(X)[2]
+
+    def lasting_share(self, X: np.ndarray) -> np.ndarray:
+        """Only the weights' uncertainty lasts, out of what a draw's normal score stands for."""
+        likelihood, latent, parts = self._regression(X)
+        scored = latent.variance
+        if likelihood.is_conjugate or self.conventions["far"]["is_rate"]:
+            scored = sum(parts[1:], parts.noise * likelihood.is_conjugate)
+        return np.minimum(parts.weights / (scored + 1e-300), 1)

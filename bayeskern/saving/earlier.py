@@ -34,6 +34,10 @@ _INTERNAL = (
     *("Calibration", "Posterior", "Solution", "Mode", "Quadratic"),
     *("Spectrum", "Coder", "OneVsOneClassifier"),
 )
+_NO_PARAMETERS = {
+    "PredefinedSplit": ("unique_folds",),
+    "TimeSeriesSplit": ("shuffle", "random_state"),
+}
 _RENAMED = {
     "_centre_square": "centre_square_norm",
     "_codes": "labels",
@@ -75,7 +79,8 @@ def converted(content: Any, version: int, build: Build) -> Any:
         if node.name not in _PREFIX_OF:
             raise ValueError(f"it names the class {node.name!r}, which is not allowed")
         if prefix := _PREFIX_OF[node.name]:
-            given = {k: v for k, v in fields.items() if k[0] != "_" and k != "unique_folds"}
+            derived = _NO_PARAMETERS.get(node.name, ())
+            given = {k: v for k, v in fields.items() if k[0] != "_" and k not in derived}
             return Named(prefix + node.name, given)
         parameters = {key: fields.pop(key) for key in _PARAMETERS.split() if key in fields}
         if "fits_" in fields:
@@ -216,37 +221,63 @@ def _correction(fit: Record) -> Record:
         return result | {"likelihood": Named("likelihoods.Categorical", tempered)}
     if model["family"] != "poisson":
         fitted = fit["posterior"]["noise"]
-        widening = _widening(max(calibration["n_held_out"] - 1, 1))
-        held_out = np.maximum(fitted, held_out) * widening - fitted
-    if model["family"] == "student_t":  # the normal term that widens a 95% interval as much
-        held_out = held_out * _widening(model["nu"])
+        widening = stdtrit(max(calibration["n_held_out"] - 1, 1), 0.975) / ndtri(0.975)
+        held_out = np.maximum(fitted, held_out) * widening**2 - fitted
     return result | {"scatter_variance": held_out[:, None]}
 
 
-def _widening(degrees_of_freedom: float) -> float:
-    return float((stdtrit(degrees_of_freedom, 0.975) / ndtri(0.975)) ** 2)
-
-
-def _conventions(fit: Record, build: Build) -> Record | None:
-    model, variables = fit["model"], fit["variables"]
+def _conventions(fit: Record, build: Build) -> Record:
+    model, variables, basis = fit["model"], fit["variables"], fit["posterior"]["basis"]
+    local = _local_part(build(basis["kernel"])) if "kernel" in basis else None
+    result: Record = {"is_local": local is not None, "thin": None, "far": None}
+    result["familiarity"] = _familiarity(fit, local, build)
     if not model["data"]["n_classes"]:
-        is_sampled_rate = model["family"] == "poisson" and variables is not None
-        return {"gamma_rate": True} if is_sampled_rate else None
-    result: Record = {"familiarity": _familiarity(fit, build)}
-    if variables is not None:
+        result["far"] = _far(fit)
+    elif variables is not None:
         count = 0 if model["width_sd"] else int(np.prod(variables["w"].shape[:2]))
         result["thin"] = count // _MOST_CLASS_DRAWS + 1
     return result
 
 
-def _familiarity(fit: Record, build: Build) -> Record:
-    """Return what drew a classifier to the base rates: ranges, and a process's landmarks."""
+def _local_part(kernel: Any) -> Any:
+    """Return the stationary terms of a sum. Unlike today, none was sought within a product."""
+    kind = type(kernel).__name__
+    if kind == "Projected":
+        part = _local_part(kernel.kernel)
+        return part and kernel.replace(kernel=part)
+    if kind != "Sum":
+        return kernel if kernel.is_stationary else None
+    left, right = _local_part(kernel.left), _local_part(kernel.right)
+    if left and right:
+        return kernel.replace(left=left, right=right)
+    return left or (right if right is None or kernel.balance is None else right * kernel.balance)
+
+
+def _far(fit: Record) -> Record:
+    """Return the centre and the sd of y, which set a regressor's variance far from the data."""
+    data, family = fit["model"]["data"], fit["model"]["family"]
+    y, weights = data["given_y"][data["rows"], 0], data["weights"]
+    centre, sd = data["location"], data["scale"]
+    if family == "poisson":
+        centre, sd = np.average(y, weights=weights), y.std()
+    elif family == "student_t":
+        centre = np.quantile(y, 0.5, weights=weights, method="inverted_cdf")
+        sd = np.quantile(abs(y - centre), 0.8, weights=weights, method="inverted_cdf") / 1.2816
+        sd = sd or np.average(abs(y - centre), weights=weights)
+    return {
+        "centre": np.reshape(centre, (-1, 1)),
+        "sd": np.reshape(sd, (-1, 1)),
+        "drift_power": 2 if family == "gaussian" else 1,
+        "is_rate": family == "poisson",
+    }
+
+
+def _familiarity(fit: Record, local: Any, build: Build) -> Record:
+    """Return what judged distance: the columns' ranges, and one or two processes at landmarks."""
     data, basis = fit["model"]["data"], fit["posterior"]["basis"]
     X = data["X"][np.unique(data["groups"], return_index=True)[1]]
-    local, columns = None, np.arange(X.shape[1])
-    if "kernel" in basis:
-        local = build(basis["kernel"]).stationary_part
-    else:  # a precomputed kernel's values have no usual range
+    columns = np.arange(X.shape[1])
+    if "kernel" not in basis:  # a precomputed kernel's values have no usual range
         columns = basis["indices"] if fit["options"]["kernel"] is None else columns[:0]
     lowest, halves, sds = X.min(axis=0), np.ptp(X, axis=0) / 2, (X - X[:1]).std(axis=0)
     columns, sds = columns[halves[columns] > 0], np.where(sds > 0, sds, np.maximum(abs(X[0]), 1.0))
@@ -254,29 +285,46 @@ def _familiarity(fit: Record, build: Build) -> Record:
     if len(X) > _MOST_ROWS:
         spaced = np.linspace(0, len(X) - 1, _MOST_ROWS).astype(int)
         X = X[np.unique(np.concatenate([spaced, X.argmin(axis=0), X.argmax(axis=0)]))]
+    fine = None
     if local is not None and local.is_mercer:
-        kernel = kernel * (local * (1 / float(local.diag(X[:1])[0])))
+        height = float(local.diag(X[:1])[0])
+        kernel = kernel * (local * (1 / height))
+        if (amplitude := 0.5 * _energy(fit, local) * height) > 1:
+            noise = np.mean(fit["posterior"]["noise"] / data["scale"] ** 2)
+            nugget = float(np.clip(noise / amplitude, 1e-10, _NUGGET))
+            fine = _cover(X, local * (1 / height), nugget) | {"amplitude": amplitude}
     for _ in range(8):
-        cover = _cover(X, kernel)
-        if cover["usual"] <= _HIGHEST_USUAL_SHARE:
+        coarse = _cover(X, kernel, _NUGGET)
+        if coarse["usual"] <= _HIGHEST_USUAL_SHARE:
             break
         kernel = kernel.widened(2.0)
     ranges = {"middles": (lowest + halves)[columns], "half_ranges": halves[columns]}
-    return cover | {"columns": columns} | ranges
+    return {"columns": columns, **ranges, "coarse": coarse, "fine": fine}
 
 
-def _cover(X: np.ndarray, kernel: Any) -> Record:
+def _energy(fit: Record, local: Any) -> float:
+    """Return the function's squared norm for each basis, relative to the variance of y."""
+    data, posterior = fit["model"]["data"], fit["posterior"]
+    if not len(posterior["noise"]) or posterior["basis"]["terms"] is not None:
+        return 0.0
+    weights = posterior["mean"][:, 1:] / data["scale"][:, None]
+    centres = data["given_X"][posterior["basis"]["indices"]]
+    norms = np.sum(weights @ local.matrix(centres, centres) * weights, axis=1)
+    return float(norms.mean()) / max(len(fit["solution"]["bases"]), 1)
+
+
+def _cover(X: np.ndarray, kernel: Any, nugget: float) -> Record:
     """Choose landmarks by a pivoted Cholesky factorisation."""
     factor, left = np.empty((0, len(X))), np.ones(len(X))
     chosen: list[int] = []
-    while len(chosen) < min(len(X), _MOST_LANDMARKS) and left.max() > _NUGGET:
+    while len(chosen) < min(len(X), _MOST_LANDMARKS) and left.max() > nugget:
         chosen.append(pivot := int(np.argmax(np.round(left / left.max(), 3))))
         row = kernel.matrix(X[pivot : pivot + 1], X)[0] - factor[:, pivot] @ factor
-        factor = np.vstack([factor, row / np.sqrt(left[pivot] + _NUGGET)])
+        factor = np.vstack([factor, row / np.sqrt(left[pivot] + nugget)])
         left -= factor[-1] ** 2
     landmarks, identity = X[chosen], np.eye(len(chosen))
-    cholesky = np.linalg.cholesky(kernel.matrix(landmarks, landmarks) + _NUGGET * identity)
+    cholesky = np.linalg.cholesky(kernel.matrix(landmarks, landmarks) + nugget * identity)
     whitener = solve_triangular(cholesky, identity, lower=True).T
-    left[chosen] = 1 / np.sum(whitener**2, axis=1) - _NUGGET  # judged by the other landmarks
-    usual = min(float(np.quantile(left, 0.95)), 0.99) if len(X) > 1 else _NUGGET
+    left[chosen] = 1 / np.sum(whitener**2, axis=1) - nugget  # judged by the other landmarks
+    usual = min(float(np.quantile(left, 0.95)), 0.99) if len(X) > 1 else nugget
     return {"kernel": kernel, "landmarks": landmarks, "whitener": whitener, "usual": usual}

@@ -115,6 +115,11 @@ class Fit:
         noise = np.minimum(likelihood.noise(latent), totals[0])
         return VarianceParts(*np.maximum(np.diff([noise, *totals], axis=0, prepend=0), 0))
 
+    def lasting_share(self, X: np.ndarray) -> np.ndarray:
+        """Return the share of the variance that stays with a forecast's path from step to step."""
+        parts = self.variance_parts(X)
+        return (parts.weights + parts.held_out) / sum(parts)
+
     @property
     def _shape(self) -> tuple[int, int]:
         return self.options.engine.chains, self.options.engine.draws

@@ -19,7 +19,9 @@ from sklearn.model_selection import KFold
 import bayeskern as bk
 from bayeskern import kernels as k
 from bayeskern.saving import registry
+from bayeskern.saving.content import content_of
 from bayeskern.saving.files import FORMAT_VERSION
+from bayeskern.saving.tree import Named, mapped
 
 FOLDER = Path(__file__).parent / "saved"
 
@@ -30,6 +32,7 @@ TWO = np.where(Y > 0, "high", "low")
 THREE = np.digitize(Y, [-0.5, 0.5])
 FRAME = pd.DataFrame(X, columns=["温度", "a/b", "c"])
 OUTPUTS = pd.DataFrame({"u": Y, "v": X[:, 2] - Y})
+OPEN_RECORDS = {"draws", "sample_stats", "diagnostics", "diagnostics_", "trials", "log_parameters"}
 FEW = {"draws": 12, "chains": 2, "tune": 20, "random_state": 0}
 
 # Name: the estimator and the arguments of its fit.
@@ -42,6 +45,11 @@ QUICK = {
     "rvr_vi": (bk.RVR(k.RBF(2.0), prior="student_t", inference="vi", **FEW), X, Y),
     "rvr_student": (bk.RVR(k.RBF(2.0), likelihood="student_t"), X, Y),
     "rvr_poisson": (bk.RVR(k.RBF(2.0), likelihood="poisson"), X, np.round(np.exp(Y + 1))),
+    "rvr_overdispersed": (
+        bk.RVR(k.RBF(2.0), likelihood="negative_binomial", inference="mcmc", **FEW),
+        X,
+        np.round(np.exp(Y + 1)),
+    ),
     "rvc": (bk.RVC(k.Laplacian() * k.Polynomial()), X, TWO),
     "rvc_projected": (bk.RVC(k.Projected(k.RBF(), by="scatter")), X, THREE),
     "rvc_mcmc": (bk.RVC(k.RBF(2.0), inference="mcmc", **FEW), X, THREE),
@@ -90,24 +98,26 @@ def outputs(model):
 
 
 def saved_fields(models):
-    """The fields of each allowed class: those it declares, and those that these models hold."""
-    found = {}
-    for name in registry.CLASSES.keys() - registry.BORROWED.keys():
-        cls = registry.class_named(name)
-        if is_dataclass(cls):
-            found[name] = {field.name for field in fields(cls)}
-        else:
-            found[name] = set(getattr(cls, "_fields", ()))
-            found[name] |= set(cls._get_param_names() if hasattr(cls, "get_params") else ())
+    """The names that the format holds: each class's parameters, and the records of these models."""
+    found = {
+        name: set(inspect.signature(registry.class_named(name)).parameters)
+        for name in registry.classes()
+        if not name.startswith("sklearn.")
+    }
+
+    def paths(record, prefix=""):
+        for key, value in record.items():
+            yield prefix + key
+            for inner in value if key == "fits" else [value]:
+                if isinstance(inner, dict) and key not in OPEN_RECORDS:
+                    yield from paths(inner, f"{prefix}{key}.")
 
     def visit(node):
-        if isinstance(node, dict) and node.get("is") == "object" and node["class"] in found:
-            found[node["class"]] |= node["of"].keys()
-        if isinstance(node, dict | list):
-            for child in node.values() if isinstance(node, dict) else node:
-                visit(child)
+        if isinstance(node, Named) and node.fitted is not None:
+            found[node.name] |= set(paths(node.fitted))
+            mapped(node.fitted, visit)
 
-    visit([Flattener().tree(model, "model") for model in models])
+    mapped(content_of(list(models)), visit)
     return {name: " ".join(sorted(found[name])) for name in sorted(found)}
 
 

@@ -1,5 +1,10 @@
+import copy
 import json
+import re
 import runpy
+import warnings
+from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 import h5py
@@ -7,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from bayeskern.saving.state import Flattener, digest, rebuild
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -15,14 +19,17 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process.kernels import RBF as ScikitRBF
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import KFold
 
 import bayeskern as bk
 from bayeskern.io import Field, ModelFileError, Schema, load_with_schema
 from bayeskern.saving import files, registry
+from bayeskern.saving.content import content_of
+from bayeskern.saving.tree import Flattener, digest, unflatten
 
 zoo = runpy.run_path(str(Path(__file__).with_name("saved_models.py")))
 X, Y, FOLDER, outputs = zoo["X"], zoo["Y"], zoo["FOLDER"], zoo["outputs"]
-VERSIONS = range(1, registry.FORMAT_VERSION + 1)
+VERSIONS = range(1, files.FORMAT_VERSION + 1)
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +68,7 @@ def test_predictions_after_loading_are_identical(models, name, path):
     expected = outputs(models[name])  # first, so that cached properties are filled
     loaded = reloaded(models[name], path)
     assert repr(loaded) == repr(models[name])
+    assert vars(loaded).keys() == vars(models[name]).keys()
     np.testing.assert_equal(outputs(loaded), expected)
 
 
@@ -91,32 +99,87 @@ def test_files_of_every_version_still_predict_the_same(version):
 
 def test_a_search_saved_in_version_1_says_whether_weights_were_capped():
     many, two = (bk.load(FOLDER / "v1" / f"{name}.nc") for name in ("rvc_mcmc", "rvc"))
-    assert many.fits_[0].tuning.capped
+    assert many.fits_[0].tuning.sparsity.capped
     assert many.search_["capped"].all()
     assert not two.search_["capped"].any()
 
 
-def test_saved_fields_change_only_with_a_new_version_and_a_migration(models):
-    recorded = json.loads((FOLDER / f"v{registry.FORMAT_VERSION}" / "fields.json").read_text())
-    assert zoo["saved_fields"](models.values()) == recorded, (
-        "The saved fields changed. In bayeskern/saving/registry.py raise FORMAT_VERSION and add a "
-        "migration, then run tests/saving/saved_models.py."
+def test_saved_names_change_only_with_a_new_version(models):
+    recorded = json.loads((FOLDER / f"v{files.FORMAT_VERSION}" / "fields.json").read_text())
+    found = zoo["saved_fields"](models.values())
+    assert {name: found.get(name) for name in recorded} == recorded, (
+        'The saved names changed. Follow "Changing the format" in docs/saving.md.'
     )
-    assert set(registry.MIGRATIONS) == set(VERSIONS[:-1])
 
 
-def test_a_migration_carries_old_fields_forward(saved, models, monkeypatch):
-    def renamed(manifest):
-        fields = manifest["estimator"]["of"]
-        fields["old_fits"] = fields.pop("fits_")
+def test_the_manual_lists_every_record(models):
+    manual = (Path(__file__).parents[2] / "docs" / "saving.md").read_text(encoding="utf-8")
+    for name, paths in zoo["saved_fields"](models.values()).items():
+        if name in registry.ESTIMATORS:
+            parameters = registry.class_named(name)._get_param_names()
+            keys = {path.split(".")[-1] for path in paths.split() if "_." not in path}
+            keys = {key for key in keys - set(parameters) if not key.endswith("_")}
+            assert {key for key in keys if f"`{key}`" not in manual} == set(), name
 
-    def migration(name, fields):
-        return name, {key.replace("old_fits", "fits_"): value for key, value in fields.items()}
 
-    rewrite(saved, renamed)
-    monkeypatch.setattr("bayeskern.saving.state.FORMAT_VERSION", registry.FORMAT_VERSION + 1)
-    monkeypatch.setitem(registry.MIGRATIONS, registry.FORMAT_VERSION, migration)
-    np.testing.assert_array_equal(bk.load(saved).predict(X), models["rvr"].predict(X))
+def test_a_file_names_only_public_classes(models):
+    text = json.dumps(Flattener().tree(content_of(list(models.values())), ""))
+    names = set(re.findall(r'"class": "([\w.]+)"', text)) - {"sklearn.KFold"}
+    assert {"RVR", "priors.StudentT", "likelihoods.StudentT"} <= names
+    assert all(isinstance(attrgetter(name)(bk), type) for name in names)
+    assert not re.search(r'"_\w+":', text)
+
+
+@pytest.mark.parametrize("inference", ["evidence", "mcmc"])
+@pytest.mark.parametrize("likelihood", bk.likelihoods.NAMED_LIKELIHOODS)
+def test_every_likelihood_survives(likelihood, inference, path):
+    model = bk.RVR(bk.kernels.RBF(2.0), likelihood=likelihood, inference=inference, **zoo["FEW"])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # so few draws never converge
+        model.fit(X, np.round(np.exp(Y + 1)))
+    loaded, rows = reloaded(model, path), np.vstack([X[:3], 4 * X[:3]])
+    assert loaded.likelihood_ == model.likelihood_
+    for method in ("predict_interval", "predict_variance", "predict_draws"):
+        np.testing.assert_array_equal(getattr(loaded, method)(rows), getattr(model, method)(rows))
+
+
+def test_a_likelihood_is_refused_by_name_until_the_package_exports_it(path, monkeypatch):
+    @dataclass(frozen=True)
+    class Heavy(bk.likelihoods.StudentT):
+        pass
+
+    model = bk.ARDRegressor(likelihood=Heavy(nu=3.0)).fit(X, Y)
+    with pytest.raises(ModelFileError, match="likelihood is a Heavy"):
+        bk.save(model, path)
+    monkeypatch.setattr(bk.likelihoods, "Heavy", Heavy, raising=False)
+    loaded = reloaded(model, path)
+    assert loaded.likelihood == Heavy(nu=3.0)
+    np.testing.assert_equal(outputs(loaded), outputs(model))
+
+
+@pytest.mark.parametrize("estimator", [bk.RVR("rbf"), bk.KernelRidge()])
+def test_a_model_of_dates_reads_them_after_loading(estimator, path):
+    frame = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=len(Y)), "x": X[:, 0]})
+    model = clone(estimator).fit(frame, Y)
+    loaded = reloaded(model, path)
+    assert loaded.time_kinds_ == model.time_kinds_
+    np.testing.assert_array_equal(loaded.predict(frame), model.predict(frame))
+
+
+def test_weights_and_groups_are_kept_as_given(path):
+    weights, groups = np.linspace(0, 0.5, len(Y)), np.arange(len(Y)) // 2
+    model = bk.RVR("rbf", random_state=0).fit(X[:12], Y[:12], weights[:12], groups[:12])
+    loaded = reloaded(model.partial_fit(X[12:14], Y[12:14]), path)
+    for each in (model, loaded):  # so many more rows that the search runs again
+        each.partial_fit(X[14:], Y[14:], weights[14:], groups[14:] % 9)
+    np.testing.assert_equal(outputs(loaded), outputs(model))
+
+
+def test_parameters_set_after_the_fit_leave_it_alone(models, path):
+    model = copy.deepcopy(models["rvr"]).set_params(kernel="linear", calibrate=False, draws=3)
+    loaded = reloaded(model, path)
+    assert loaded.kernel == "linear"
+    np.testing.assert_array_equal(loaded.predict_draws(3 * X), models["rvr"].predict_draws(3 * X))
 
 
 def test_every_public_estimator_kernel_and_prior_is_allowed(models):
@@ -142,7 +205,7 @@ def test_every_public_estimator_kernel_and_prior_is_allowed(models):
 def test_any_array_keeps_its_values_and_order(array, transposed):
     array, flattener = array.T if transposed else array, Flattener()
     tree = json.loads(json.dumps(flattener.tree({"a": array}, "x"), allow_nan=False))
-    copy = rebuild(tree, flattener.arrays, registry.FORMAT_VERSION)["a"]
+    copy = unflatten(tree, flattener.arrays)["a"]
     np.testing.assert_array_equal(copy, array)
     assert copy.dtype.kind == array.dtype.kind
     assert copy.flags.f_contiguous == array.flags.f_contiguous
@@ -170,7 +233,8 @@ def test_the_schema_travels_with_the_model(models, path):
 
 def test_the_file_is_ordinary_netcdf(saved, models):
     with xr.open_dataset(saved, engine="h5netcdf") as file:
-        assert file.attrs["format_version"] == registry.FORMAT_VERSION
+        assert file.attrs["format_version"] == files.FORMAT_VERSION
+        np.testing.assert_array_equal(file["X"], X)
         np.testing.assert_array_equal(file["RVR.fits_.0.model.data.given_X"], X)
 
 
@@ -189,6 +253,14 @@ def test_what_cannot_be_saved_is_named(models, path):
 
     with pytest.raises(ModelFileError, match="kernel is a Mine"):
         bk.save(bk.RVR(Mine(1.0)).fit(X, Y), path)
+
+    class Own(bk.priors.ARD):
+        pass
+
+    with pytest.raises(ModelFileError, match="prior is a Own"):
+        bk.save(bk.ARDRegressor(prior=Own()).fit(X, Y), path)
+    with pytest.raises(ModelFileError, match=r"set_params\(cv=None\)"):
+        bk.save(bk.ARDRegressor(cv=KFold(3).split(X)).fit(X, Y), path)
     with pytest.raises(ModelFileError, match="not a Ridge"):
         bk.save(Ridge().fit(X, Y), path)
     with pytest.raises(NotFittedError):
@@ -224,7 +296,7 @@ def test_other_files_are_refused(path):
 
 def test_a_newer_file_asks_for_an_upgrade(saved):
     with h5py.File(saved, "r+") as file:
-        file.attrs["format_version"] = registry.FORMAT_VERSION + 1
+        file.attrs["format_version"] = files.FORMAT_VERSION + 1
     with pytest.raises(ModelFileError, match="Upgrade"):
         bk.load(saved)
 
@@ -247,9 +319,13 @@ def test_damage_is_reported_or_harmless(saved, models):
     ("change", "message"),
     [
         (lambda tree: tree.update({"class": "collections:Counter"}), "not allowed"),
-        (lambda tree: tree["of"].update(predict=1), "cannot have a field"),
-        (lambda tree: tree.update({"class": "RBF"}), "no estimator"),
-        (lambda tree: tree["of"]["fits_"][0]["of"].pop("posterior"), "posterior"),
+        (lambda tree: tree.update({"class": "Fit"}), "not allowed"),
+        (lambda tree: tree["fitted"].update(predict=1), "cannot have a field"),
+        (lambda tree: tree["fitted"].update(__class__=1), "cannot have a field"),
+        (lambda tree: tree["of"].update(predict=1), "unexpected keyword"),
+        (lambda tree: tree.update({"class": "kernels.RBF", "of": {}}), "no estimator"),
+        (lambda tree: tree.pop("fitted"), "no estimator"),
+        (lambda tree: tree["fitted"]["fits"][0]["of"].pop("optimum"), "optimum"),
     ],
 )
 def test_only_allowed_classes_and_fields_are_built(saved, change, message):
@@ -259,10 +335,25 @@ def test_only_allowed_classes_and_fields_are_built(saved, change, message):
 
 
 def test_arrays_in_other_files_are_not_followed(saved):
-    other, name = saved.with_name("other.nc"), "RVR.fits_.0.model.data.given_X"
+    other, name = saved.with_name("other.nc"), "X"
     other.write_bytes(saved.read_bytes())
     with h5py.File(saved, "r+") as file:
         del file[name]
         file[name] = h5py.ExternalLink(str(other), name)
     with pytest.raises(ModelFileError, match="is missing"):
         bk.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda tree: tree.update({"class": "collections:Counter"}), "not allowed"),
+        (lambda tree: tree["of"].update(predict=1), "cannot have a field"),
+        (lambda tree: tree["of"]["fits_"][0]["of"].pop("solution"), "solution"),
+    ],
+)
+def test_an_earlier_format_is_held_to_the_same_rules(path, change, message):
+    path.write_bytes((FOLDER / "v2" / "rvr.nc").read_bytes())
+    rewrite(path, lambda manifest: change(manifest["estimator"]))
+    with pytest.raises(ModelFileError, match=message):
+        bk.load(path)
