@@ -59,7 +59,7 @@ def _declare(model: SparseModel, remainder: Remainder | None, X: Tensor, prefix:
     if remainder is not None:
         pm.modelcontext(None).add_coord(f"{prefix}wave", range(N_WAVES))
         z = pm.Normal("remainder_z", dims=(*lead, f"{prefix}wave"))
-        sd = pt.sqrt(remainder.share(X, pt).T * remainder.far_variance)
+        sd = pt.sqrt(remainder.symbolic_variance(X).T)
         latent += (sd if lead else sd[:, 0]) * (remainder.waves(X, pt) @ z.T)
     dims, shape = ("row", "output")[: observed.ndim], (latent.shape[0], *observed.shape[1:])
     y = likelihood.declare("y", latent, observed=observed, dims=dims, shape=shape)

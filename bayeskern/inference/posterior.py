@@ -15,6 +15,7 @@ from bayeskern.likelihoods import Likelihood
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.model.basis import Basis
 from bayeskern.model.priors import ARD
+from bayeskern.model.remainder import MeanFunction
 from bayeskern.model.sparse import WIDTH, SparseModel
 
 _NORMAL_DRAWS = 256  # for averages that have no closed form
@@ -128,13 +129,14 @@ class Posterior:
         np.subtract(self.basis.values(X), self.offsets, out=result[:, 1:])
         return result
 
+    @cached_property
+    def mean_function(self) -> MeanFunction:
+        level = self.mean[:, :1] - (self.weights @ self.offsets)[:, None]
+        return MeanFunction(level, self.weights, self.basis)
+
     def latent_mean(self, X: np.ndarray) -> np.ndarray:
         """Return the functions' means, K × rows."""
-        weights, basis = self.weights, self.basis
-        level = self.mean[:, :1] - (weights @ self.offsets)[:, None]
-        return by_blocks(
-            lambda rows: weights @ basis.values(rows).T + level, X, weights.shape[1], 1
-        )
+        return by_blocks(self.mean_function.at, X, len(self.offsets), 1)
 
     def _moments(self, X: np.ndarray) -> np.ndarray:
         features = self.features(X)

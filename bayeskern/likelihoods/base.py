@@ -88,7 +88,7 @@ class Likelihood:
 
     @property
     def latent_noise(self) -> Any:
-        """The variance of `link` that it puts down to noise, where that is the same at every row."""
+        """The variance of `link` that it puts down to noise, if that is the same at every row."""
         return 0.0
 
     def free_priors(self, scale: np.ndarray) -> dict[str, Hyperprior]:
@@ -168,12 +168,17 @@ class Likelihood:
         """Return rows × functions of values that a Gaussian process can be trusted on."""
         return self.link(y).T
 
-    def far_variance(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return the variance of f's error where the data say nothing.
+    def moments(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and the variance of each output, as `far_variance` reads them."""
+        location, scale = self.locate(y, weights, True)
+        return location[:, None], scale[:, None] ** 2
 
-        There f and its prediction are like two independent draws of the values seen.
+    def far_variance(self, f: Tensor, mean: Any, variance: Any, xp: Any = np) -> Tensor:
+        """Return the mean square error of a prediction f where the data say nothing.
+
+        There the truth is like a new draw of the values seen, and f is no better than another.
         """
-        return 2 * self.locate(y, weights, True)[1] ** 2
+        return variance + xp.maximum(variance, (f - mean) ** 2)
 
     def expand(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> Quadratic:
         """Return the weighted log likelihood near f. A row of weight 0 may have any f at all."""

@@ -67,8 +67,12 @@ class Categorical(Likelihood):
     ) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(1), np.ones(1)
 
-    def far_variance(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return np.full(self.n_functions, _LOGITS_PER_PROBABILITY**2)
+    def moments(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ones = np.ones((self.n_functions, 1))
+        return 0 * ones, _LOGITS_PER_PROBABILITY**2 * ones
+
+    def far_variance(self, f: Tensor, mean: Any, variance: Any, xp: Any = np) -> Tensor:
+        return variance + 0 * f
 
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         return log_softmax(f)[..., y, np.arange(y.shape[1])]

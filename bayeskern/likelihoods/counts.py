@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import gammaincinv, gammaln, ndtr
 
 from bayeskern.batching import by_blocks
+from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.compound import Compound
 from bayeskern.likelihoods.latent import Latent
@@ -15,6 +16,7 @@ from bayeskern.likelihoods.predictive import Predictive
 
 # SciPy's count distributions need a rate above zero whose counts fit an integer.
 _LOG_RATES = -27.0, 36.0
+_MOST_RELATIVE = 400.0  # a rate's variance over its square; with more, all its mass lies near 0
 _LEAST_EXCESS = 1e-9  # of the variance over a Poisson's, below which SciPy's formulas fail
 
 
@@ -45,10 +47,14 @@ class Counts(Likelihood):
     ) -> tuple[np.ndarray, np.ndarray]:
         return np.log((y @ weights + 0.5) / weights.sum()) * center, np.ones(1)
 
-    def far_variance(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """As much as makes a typical count's sd that of all the counts."""
-        variance = np.cov(y[0], aweights=weights, ddof=0)
-        return np.log1p(variance / np.exp(2 * self.link(y) @ weights / weights.sum()))
+    def moments(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean = np.average(y, axis=1, weights=weights, keepdims=True)
+        return mean, np.average((y - mean) ** 2, axis=1, weights=weights, keepdims=True)
+
+    def far_variance(self, f: Tensor, mean: Any, variance: Any, xp: Any = np) -> Tensor:
+        """As much as gives the rate exp(f) its mean square error against the counts seen."""
+        rate = xp.exp(xp.clip(f, *_LOG_RATES))
+        return xp.log1p(xp.minimum((variance + (mean - rate) ** 2) / rate**2, _MOST_RELATIVE))
 
     def predictive(self, latent: Latent) -> Predictive:
         if latent.is_normal:

@@ -21,6 +21,7 @@ _HIGHEST_USUAL_SHARE = 0.4
 """A kernel that leaves more than this unexplained at typical rows is too narrow to judge by."""
 _STRANGE = 3.0, 5.0
 """Multiples of the farthest training row's distance at which a row starts to be strange, and is."""
+_NEAR_COPY = 0.99  # a correlation
 _ROWS_PER_AXIS = 4  # with fewer, an axis's variance is underrated and new rows look far
 _LEAST_VARIANCE = 1e-8  # of an axis of standardised columns: above single precision's rounding
 
@@ -109,6 +110,17 @@ class Extent:
         """Return 0 within reach of the training rows, rising to 1."""
         start, end = _STRANGE
         return xp.clip((xp.maximum(*self._distances(X, xp)) - start) / (end - start), 0.0, 1.0) ** 2
+
+
+def with_near_copies(X: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Add the columns that nearly repeat one of these: they show noise in it that is new."""
+    rows = _spread_over(X)
+    rows = rows - rows.mean(axis=0)
+    rows /= np.linalg.norm(rows, axis=0) + 1e-300
+    closest = by_blocks(
+        lambda own: np.abs(own @ rows[:, columns]).max(axis=1, initial=0), rows.T, len(columns)
+    )
+    return np.union1d(columns, np.flatnonzero(closest > _NEAR_COPY))
 
 
 def unit_height(kernel: Kernel | None, X: np.ndarray) -> Kernel | None:

@@ -6,7 +6,7 @@ every training row. It leaves the likelihood alone, and costs a fit nothing.
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from bayeskern.batching import by_blocks
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.base import Tensor
 from bayeskern.kernels.leaf import column_spread
+from bayeskern.likelihoods import Likelihood
+from bayeskern.model.basis import Basis
 from bayeskern.model.familiarity import Cover, Extent, unit_height
 from bayeskern.model.sparse import SparseModel
 from bayeskern.solvers.gaussian_process import fit_ridge
@@ -26,54 +28,85 @@ _LEAST_NUGGET, _MOST_NUGGET = 1e-9, 0.5  # above rounding; and so that landmarks
 _PROBES = 2.0 ** np.arange(-12, 0.1, 0.25)
 
 
+class MeanFunction(NamedTuple):
+    """A fit's mean of each latent function, level + weights · bases."""
+
+    level: np.ndarray  # K × 1
+    weights: np.ndarray
+    basis: Basis
+
+    def at(self, X: Tensor, xp: Any = np) -> Tensor:
+        if not self.weights.size:
+            return self.level + xp.zeros(X.shape[0])
+        values = self.basis.values(X) if xp is np else self.basis.symbolic(X)
+        return self.level + self.weights @ values.T
+
+
 @dataclass(frozen=True)
 class Remainder:
     """g(x) = sd(x) · waves(x) · z, with z standard normal and the waves of unit length.
 
     The variance is what the kernel's own process leaves at x, beyond what it leaves at any training
-    row and what the fit counts as noise. Outside the rows' extent it rises to ``far_variance``,
-    whatever the kernel.
+    row and what the fit counts as noise. It is at most the likelihood's ``far_variance`` for the
+    fit's mean at x, and outside the rows' extent it rises to that, whatever the kernel.
     """
 
+    likelihood: Likelihood
+    moments: tuple[np.ndarray, np.ndarray]
+    mean: MeanFunction
     extent: Extent
     cover: Cover | None  # only a kernel's local part has one; a trend's uncertainty is its weight's
-    amplitude: np.ndarray  # K × 1: of that process, relative to far_variance
-    floor: np.ndarray  # K × 1: the share of its variance that does not count
-    far_variance: np.ndarray
+    amplitude: np.ndarray  # K × 1: that process's variance
+    floor: np.ndarray  # K × 1: the share of it that does not count
     origin: np.ndarray
     frequencies: np.ndarray  # columns × waves / 2
 
     @classmethod
-    def of(cls, model: SparseModel, extent: Extent, noise: Any) -> Self:
+    def of(cls, model: SparseModel, mean: MeanFunction, extent: Extent, noise: Any) -> Self:
         """``noise`` is the variance that predictions have at every row, on the scale of f."""
         data, kernel = model.data, model.basis.kernel
-        X, far = data.X[data.centre_rows], model.likelihood.far_variance(data.y, data.weights)
+        X, moments = data.X[data.centre_rows], model.likelihood.moments(data.y, data.weights)
+        if kernel is not None and not kernel.is_symmetric:  # a Python function has no graph
+            mean = mean._replace(weights=mean.weights[:, :0])
         local = None if kernel is None else unit_height(kernel.stationary_part, X)
-        cover, amplitude, floor = None, 0 * far[:, None], 0 * far[:, None]
+        cover, amplitude, floor = None, 0 * mean.level, 0 * mean.level
         if local is not None and local.is_symmetric and len(X) > 2:
             nugget, amplitude = _process_of(model)
             cover = Cover.of(X, local, float(np.clip(nugget, _LEAST_NUGGET, _MOST_NUGGET)))
             # The margin makes g exactly zero at those rows in PyTensor's arithmetic too.
             largest = 1.001 * by_blocks(cover.unexplained, X, len(cover.landmarks)).max() + 1e-9
             floor = np.clip(noise / (amplitude + 1e-300) - nugget, largest, 2.0)
-            amplitude = amplitude / np.where(far > 0, far, 1.0)[:, None]
         directions = np.random.default_rng(0).standard_normal((X.shape[1], N_WAVES // 2))
         frequencies = directions / _widths(local, X)[:, None]
-        return cls(extent, cover, amplitude, floor, far, X[0], frequencies)
+        parts = extent, cover, amplitude, floor, X[0], frequencies
+        return cls(model.likelihood, moments, mean, *parts)
 
-    def share(self, X: Tensor, xp: Any = np) -> Tensor:
-        """Return g's variance as a share of that far away: functions × rows."""
-        share = self.extent.excess(X, xp)[None, :] * np.ones((len(self.far_variance), 1))
-        if self.cover is None:
-            return share
-        return xp.clip(self.amplitude * (self.cover.unexplained(X, xp) - self.floor), share, 1.0)
+    def _variance(self, X: Tensor, xp: Any) -> tuple[Tensor, Tensor]:
+        """Return g's variance and the most that it could be: each functions × rows."""
+        most = self.likelihood.far_variance(self.mean.at(X, xp), *self.moments, xp)
+        variance = self.extent.excess(X, xp) * most
+        if self.cover is not None:
+            left = self.amplitude * (self.cover.unexplained(X, xp) - self.floor)
+            variance = xp.clip(left, variance, most)
+        return variance, most
 
-    def share_by_blocks(self, X: np.ndarray) -> np.ndarray:
-        width = X.shape[1] + (0 if self.cover is None else len(self.cover.landmarks))
-        return by_blocks(self.share, X, width, axis=1)
+    def symbolic_variance(self, X: Tensor) -> Tensor:
+        import pytensor.tensor as pt
+
+        return self._variance(X, pt)[0]
+
+    def _by_blocks(self, X: np.ndarray) -> np.ndarray:
+        width = X.shape[1] + self.mean.weights.shape[1]
+        width += 0 if self.cover is None else len(self.cover.landmarks)
+        return by_blocks(lambda rows: np.array(self._variance(rows, np)), X, width, axis=-1)
 
     def variance(self, X: np.ndarray) -> np.ndarray:
-        return self.far_variance[:, None] * self.share_by_blocks(X)
+        return self._by_blocks(X)[0]
+
+    def share(self, X: np.ndarray) -> np.ndarray:
+        """Return the variance as a share of the most that it could be."""
+        variance, most = self._by_blocks(X)
+        return variance / np.where(most > 0, most, 1.0)
 
     def waves(self, X: Tensor, xp: Any = np) -> Tensor:
         """Return rows × `N_WAVES`: random Fourier features, of unit length at every row."""

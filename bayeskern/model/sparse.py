@@ -14,6 +14,7 @@ from bayeskern.model.latent import Block, LatentModel, Point, Terms
 from bayeskern.model.priors import Prior
 from bayeskern.solvers.design import Design, Standardized
 from bayeskern.solvers.evidence import LEAST_WORKING_SET, WORKING_ENTRIES
+from bayeskern.solvers.factor import LEAST_NOISE
 
 MOST_STORED_ENTRIES = 2**25
 """Up to this many rows × centres, type-II ML may rank every centre in every round."""
@@ -129,8 +130,11 @@ class SparseModel(LatentModel):
         """Return the likelihood with its parameters set. ``noise`` is Gaussian noise's variance."""
         if self.likelihood.is_conjugate and self.parameter_priors:
             return self.likelihood.with_noise(np.sqrt(noise)[..., None])
-        priors = self.parameter_priors
-        values = {name: prior.least + np.exp(point[name]) for name, prior in priors.items()}
+        # An exact fit would send a noise level to zero. It stops where Gaussian noise does.
+        values: dict[str, Any] = {
+            name: prior.least + np.maximum(np.exp(point[name]), LEAST_NOISE**0.5 * prior.start)
+            for name, prior in self.parameter_priors.items()
+        }
         return replace(self.likelihood, **values) if values else self.likelihood
 
     def at(self, point: Point) -> list[Terms]:

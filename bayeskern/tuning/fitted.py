@@ -11,7 +11,7 @@ from bayeskern.inference.posterior import LatentAt, Posterior, SampledPosterior
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods import Predictive
 from bayeskern.likelihoods.calibration import Corrected
-from bayeskern.model.familiarity import Cover, Extent, cover_by_distance
+from bayeskern.model.familiarity import Cover, Extent, cover_by_distance, with_near_copies
 from bayeskern.model.remainder import N_WAVES, Remainder
 from bayeskern.model.sparse import SparseModel
 from bayeskern.tuning.options import Options
@@ -53,9 +53,11 @@ class Fit:
 
     @cached_property
     def extent(self) -> Extent:
-        """That of the columns which the fit reads."""
+        """That of the columns which the fit reads, and of those that move with them."""
         basis, X = self.posterior.basis, self.model.data.X
-        columns = basis.indices if basis.kernel is None else np.arange(X.shape[1])
+        columns = np.arange(X.shape[1])
+        if basis.kernel is None:
+            columns = with_near_copies(X, basis.indices)
         # A narrow kernel's values have no usual range.
         return Extent.of(X, columns[:0] if self.options.is_precomputed else columns)
 
@@ -71,7 +73,7 @@ class Fit:
             return None
         likelihood, function, scatter = self.corrected
         noise = likelihood.typical().latent_noise + function + scatter
-        return Remainder.of(self.model, self.extent, noise)
+        return Remainder.of(self.model, self.posterior.mean_function, self.extent, noise)
 
     def _distance(self, X: np.ndarray) -> np.ndarray:
         def block(rows: np.ndarray) -> np.ndarray:
@@ -84,7 +86,7 @@ class Fit:
         if self.remainder is None:
             return self._distance(X)
         # A wide kernel's weights cancel on the data and nowhere else, so a small step can matter.
-        return np.maximum(self._distance(X), self.remainder.share_by_blocks(X).max(axis=0))
+        return np.maximum(self._distance(X), self.remainder.share(X).max(axis=0))
 
     def _beyond_bases(self, X: np.ndarray) -> np.ndarray | float:
         return 0.0 if self.local_kernel is None else self._distance(X)
@@ -116,9 +118,11 @@ class Fit:
         return VarianceParts(*np.maximum(np.diff([noise, *totals], axis=0, prepend=0), 0))
 
     def lasting_share(self, X: np.ndarray) -> np.ndarray:
-        """Return the share of the variance that stays with a forecast's path from step to step."""
+        """Return the share of what `Predictive.draw` scores that stays with a forecast's path."""
         parts = self.variance_parts(X)
-        return (parts.weights + parts.held_out) / sum(parts)
+        is_normal = self.posterior.is_normal and self.model.likelihood.is_conjugate
+        scored = sum(parts) if is_normal else sum(parts[1:])  # else the noise is drawn apart
+        return (parts.weights + parts.held_out) / np.where(scored > 0, scored, 1.0)
 
     @property
     def _shape(self) -> tuple[int, int]:

@@ -79,17 +79,17 @@ def assert_agree(first, second):
 @pytest.mark.parametrize("kind", [bk.RVR, bk.ARDRegressor])
 def test_type_ii_fits_every_likelihood_in_both_regressors(kind, likelihood):
     rng = np.random.default_rng(1)
-    rows = rng.normal(size=(1_150, 2))
+    rows = rng.normal(size=(2_400, 2))
     parameters = {"sigma": 0.5, "nu": 4.0, "dispersion": 0.3, "shape": 4.0}
     given = bk.likelihoods.as_likelihood(likelihood)
     truth = type(given)(**{name: parameters[name] for name in given.priors(1.0)})
     y = truth.distribution(2 + 0.6 * rows[:, 0]).rvs(random_state=rng)
     model = kind(likelihood=likelihood, **{"kernel": "linear"} if kind is bk.RVR else {})
-    predicted = model.fit(rows[:150], y[:150]).predict_distribution(rows[150:])
+    predicted = model.fit(rows[:400], y[:400]).predict_distribution(rows[400:])
     assert_allclose(model.coef_, [0.6, 0], atol=0.15)
-    assert 0.92 < bk.metrics.coverage(y[150:], *predicted.interval(0.95)) < 0.985
-    best = truth.log_density(y[150:], 2 + 0.6 * rows[150:, 0]).mean()
-    assert predicted.log_density(y[150:]).mean() == pytest.approx(best, abs=0.05)
+    assert 0.92 < bk.metrics.coverage(y[400:], *predicted.interval(0.95)) < 0.985
+    best = truth.log_density(y[400:], 2 + 0.6 * rows[400:, 0]).mean()
+    assert predicted.log_density(y[400:]).mean() == pytest.approx(best, abs=0.05)
     assert model.likelihood_.name == given.name
 
 
