@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.inputs import in_days
 from bayeskern.kernels import Kernel, Precomputed, as_kernel
 from bayeskern.kernels.base import Tensor, as_rows, is_symbolic
@@ -92,6 +93,8 @@ def sparse_weights(
     import pytensor.tensor as pt
 
     prior, model = as_prior(prior), pm.modelcontext(None)
+    for given in (basis, scale):
+        refuse_named_dims(given, f"An argument of '{name}'")
     if basis is not None:
         sizes, n_columns = _column_sizes(model, name, basis)
         if dims is None and shape is None:
@@ -167,8 +170,18 @@ def _column_sizes(model: Any, name: str, basis: Any) -> tuple[Tensor, int]:
     return np.sqrt(squares + (squares == 0)), len(squares)
 
 
+def refuse_named_dims(value: Any, label: str) -> None:
+    """Raise an error if the value is a tensor of ``pymc.dims``."""
+    if hasattr(getattr(value, "type", None), "dims"):
+        raise UnsupportedGraphError(
+            f"{label} is built with pymc.dims, whose labelled tensors bayeskern cannot read. Use "
+            "pm.Data, pm.Normal and so on, with dims=."
+        )
+
+
 def _present(value: Any) -> np.ndarray:
     """Return the numbers that a tensor, an array or a frame holds now."""
+    refuse_named_dims(value, "An argument")
     if hasattr(value, "get_value"):
         return value.get_value()
     if is_symbolic(value):
@@ -285,18 +298,14 @@ def row_weights(name: str, observed: Tensor, weights: Any) -> Tensor:
     import pymc as pm
     import pytensor.tensor as pt
 
-    from bayeskern.graphs.linear import parameters_of, substitute
+    from bayeskern.graphs.linear import evaluated
 
     model = pm.modelcontext(None)
     if observed not in model.observed_RVs:
         raise ValueError(f"'{name}' must be given an observed variable of the model.")
     if not np.all(np.isfinite(_present(weights)) & (_present(weights) >= 0)):
         raise ValueError(f"The weights of '{name}' must be finite, and 0 or more.")
-    # pm.logp may copy the graph behind a variable, and the copies would belong to no model.
-    data = model.rvs_to_values[observed]
-    parents = {v: v.type() for v in parameters_of(observed, model.basic_RVs)}
-    density = pm.logp(substitute([observed], parents)[0], data, warn_rvs=False)
-    (density,) = substitute([density], {new: old for old, new in parents.items()})
+    density = evaluated(pm.logp, observed, model.rvs_to_values[observed], model.basic_RVs)
     extra = pt.as_tensor(weights if is_symbolic(weights) else _present(weights)) - 1.0
     extra = pt.shape_padright(extra, density.ndim - extra.ndim)
     return pm.Potential(name, _noted_product(extra, density, observed.name))

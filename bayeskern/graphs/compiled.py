@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayeskern.graphs.effects import FLAT_SD, NORMALS
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.numeric import NumericPredictor, Parts, PointFunction
 from bayeskern.graphs.structure import quoted
@@ -43,7 +44,7 @@ class Layout(NamedTuple):
     terms: Terms
     sizes: np.ndarray  # what the design has multiplied each basis by
     fixed: np.ndarray  # the coefficients that reach the data
-    fixed_sizes: np.ndarray  # what their columns have been divided by
+    fixed_sizes: np.ndarray  # K × those: what their columns have been divided by
 
 
 class GraphModel(LatentModel):
@@ -58,6 +59,8 @@ class GraphModel(LatentModel):
         self._untransformed = {rv.name for rv in graph.free_RVs if not graph.rvs_to_transforms[rv]}
         # The graph's own number for each basis of a design. Only type-II ML reorders them.
         self.orders = [np.arange(p.spans[-1].stop) for p in predictors]
+        self.anchors: Point = {}  # where priors that are not normal are approximated
+        self._layouts: dict[tuple[int, bytes], Layout] = {}
         self._designs: dict[int, list[tuple[np.ndarray, np.ndarray, Design]]] = {}
 
     def start(self) -> Point:
@@ -74,6 +77,15 @@ class GraphModel(LatentModel):
         return [self.layout(index, point).terms for index in range(len(self.predictors))]
 
     def layout(self, index: int, point: Point) -> Layout:
+        """Return a predictor at a point. A chain asks for each of its points several times."""
+        predictor, point = self.predictors[index], point | self.anchors
+        names = predictor.inputs + ([] if predictor.family else predictor.derivatives.names)
+        key = index, b"".join(np.asarray(point[name]).tobytes() for name in names)
+        result = self._layouts.pop(key, None) or self._lay_out(index, point)
+        self._layouts = {**dict(list(self._layouts.items())[-1:]), key: result}
+        return result
+
+    def _lay_out(self, index: int, point: Point) -> Layout:
         predictor = self.predictors[index]
         parts, (bases, spreads) = predictor.parts(point), predictor.bases(point)
         units = np.max(np.abs(parts.scales) * spreads, axis=1) + 1e-150
@@ -81,19 +93,20 @@ class GraphModel(LatentModel):
         sizes = relative[np.abs(relative).argmax(axis=0), np.arange(len(bases))]
         ratios = np.divide(relative, sizes, out=np.ones(relative.shape), where=sizes != 0)
         fixed = np.flatnonzero(parts.reaches_data)
-        fixed_sizes = np.sqrt(np.mean(parts.fixed[fixed] ** 2, axis=1))
+        norms = np.sqrt(np.mean(parts.fixed[fixed] ** 2, axis=1))
+        fixed_sizes = norms * parts.gains[:, fixed]
         terms = Terms(
             *_likelihood(predictor, parts, point),
             parts.offset,
-            parts.fixed[fixed] / fixed_sizes[:, None],
-            np.abs(parts.sds[:, fixed]) * fixed_sizes,
+            parts.fixed[fixed] / norms[:, None],
+            np.abs(parts.sds[:, fixed] * fixed_sizes),
             self._design(index, bases, relative, sizes),
             tuple(
                 Block(span, b.prior)
                 for span, b in zip(predictor.spans, predictor.blocks, strict=True)
             ),
             units,
-            None if np.allclose(ratios, 1, 1e-9, 0) else ratios,
+            None if np.abs(ratios - 1).max() < 1e-9 else ratios,
             predictor.shared,
         )
         return Layout(parts, terms, sizes, fixed, fixed_sizes)
@@ -104,7 +117,7 @@ class GraphModel(LatentModel):
         """Return the same object while nothing has changed, so that the sweeps keep their work."""
         kept = self._designs.setdefault(index, [])
         for place, (old_bases, old_relative, _) in enumerate(kept):
-            if old_bases is bases and np.allclose(old_relative, relative, 1e-12, 0):
+            if old_bases is bases and np.all(abs(old_relative - relative) <= 1e-12 * abs(relative)):
                 kept.append(kept.pop(place))
                 return kept[-1][2]
         order, home_rows = self.orders[index], self.predictors[index].note.home_rows
@@ -114,7 +127,7 @@ class GraphModel(LatentModel):
 
     def forget(self) -> None:
         """Drop remembered results: they are large, and ``pm.Data`` may change."""
-        self._designs, self.density.recent = {}, {}
+        self._layouts, self._designs, self.density.recent = {}, {}, {}
         for predictor in self.predictors:
             predictor.forget()
 
@@ -159,20 +172,38 @@ def check_likelihood(predictor: NumericPredictor, terms: Terms) -> None:
     if not isinstance(likelihood, Declared):
         return
     _, gradient, curvature = likelihood.run(terms.offset)
+    # Moving half of the rows must leave the gradient at the others as it was.
+    rng: Any = np.random.default_rng(0)
+    size = max(np.abs(curvature).max() ** 0.5, np.abs(gradient).mean()) or 1.0
+    for _ in range(8):
+        moved = rng.random(terms.offset.shape) < 0.5
+        step = 0.01 * moved * rng.standard_normal(moved.shape) / size
+        change = predictor.by_function(likelihood.run(terms.offset + step)[1] - gradient)
+        if np.any(np.abs(change[~moved]) > 1e-6 * np.abs(change).max()):
+            raise UnsupportedGraphError(
+                f"The log density of {names} is not a sum of one term for each value of a "
+                "linear predictor, such as basis @ weights: its rows interact, as in a "
+                f"multivariate normal or a Cox partial likelihood, or {predictor.label} is not "
+                "used linearly, or feeds more than one predictor."
+            )
     if not curvature.any():
         raise UnsupportedGraphError(
             f"The log density of {names} has no curvature in the predictor of "
             f"{predictor.label}, so Laplace's approximation does not exist."
         )
-    # Moving half of the rows must leave the gradient at the others as it was.
-    rng: Any = np.random.default_rng(0)
-    for _ in range(8):
-        moved = rng.random(terms.offset.shape) < 0.5
-        step = 0.01 * moved * rng.standard_normal(moved.shape) / np.abs(curvature).max() ** 0.5
-        change = predictor.by_function(likelihood.run(terms.offset + step)[1] - gradient)
-        if np.any(np.abs(change[~moved]) > 1e-6 * np.abs(change).max()):
-            raise UnsupportedGraphError(
-                f"The log density of {names} is not a sum of one term for each value of a "
-                f"linear predictor, such as basis @ weights: its rows interact, or "
-                f"{predictor.label} is not used linearly, or feeds more than one predictor."
-            )
+
+
+def flat_constant(predictor: NumericPredictor, parts: Parts) -> float:
+    """Return what flat priors add to the log evidence of their wide normals."""
+    is_flat = parts.sds == FLAT_SD
+    sizes = np.linalg.norm(columns := parts.fixed[:, parts.counted], axis=1, keepdims=True)
+    columns = columns / np.where(sizes, sizes, 1.0)
+    is_free = any(own.any() and np.linalg.matrix_rank(columns[own]) < own.sum() for own in is_flat)
+    if is_free or (predictor.family == "softmax" and is_flat.all(axis=0).any()):
+        by_name = predictor.split_coefficients(is_flat).items()
+        names = sorted(name.removesuffix(NORMALS) for name, own in by_name if own.any())
+        raise UnsupportedGraphError(
+            f"The data do not determine {quoted(names)}, so a flat prior leaves no posterior. "
+            "Give a proper one."
+        )
+    return float(is_flat.sum() * np.log(FLAT_SD * np.sqrt(2 * np.pi)))

@@ -1,7 +1,7 @@
 """Following values through a PyTensor graph, and telling where it is linear in them."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import pytensor.scalar as ps
 import pytensor.tensor as pt
@@ -41,7 +41,7 @@ def substitute(outputs: Sequence[Tensor], mapping: dict[Tensor, Tensor]) -> list
     return [rebuilt.get(output, output) for output in outputs]
 
 
-def _operation(node: Apply) -> object:
+def operation_of(node: Apply) -> object:
     """The operation without its broadcasting. A sum has a scalar operation too, but is itself."""
     if isinstance(node.op, pt.elemwise.Elemwise):
         return node.op.scalar_op
@@ -52,7 +52,7 @@ def _value_inputs(node: Apply) -> list[Tensor]:
     """The inputs whose values matter, not their shapes alone."""
     if isinstance(node.op, Shape | Shape_i):
         return []
-    return node.inputs[1:] if isinstance(_operation(node), ps.Second) else node.inputs
+    return node.inputs[1:] if isinstance(operation_of(node), ps.Second) else node.inputs
 
 
 def sources(outputs: Iterable[Tensor], blockers: Collection[Tensor] = ()) -> set[Tensor]:
@@ -76,6 +76,18 @@ def parameters_of(rv: Tensor, named: Collection[Tensor]) -> list[Tensor]:
     return found
 
 
+def evaluated(
+    function: Callable[..., Tensor], rv: Tensor, value: Tensor, named: Collection[Tensor]
+) -> Tensor:
+    """Return ``pm.logp`` or ``pm.icdf`` of a distribution, in terms of the model's own variables.
+
+    They may copy the graph behind a variable, and the copies would belong to no model.
+    """
+    parents = {v: v.type() for v in parameters_of(rv, named)}
+    result = function(substitute([rv], parents)[0], given := value.type(), warn_rvs=False)
+    return substitute([result], {new: old for old, new in parents.items()} | {given: value})[0]
+
+
 def note_of(variable: Tensor) -> object:
     """Return what one of the building blocks noted on the operation that made a variable."""
     owner = unwrapped(variable).owner
@@ -91,7 +103,7 @@ def unwrapped(variable: Tensor) -> Tensor:
 
 def _linear_places(node: Apply, varying: list[int]) -> Sequence[int]:
     """Return inputs that the node is jointly linear in, holding its other inputs fixed."""
-    operation = _operation(node)
+    operation = operation_of(node)
     if isinstance(operation, ps.Add | ps.Sub | ps.Neg | ps.Identity | basic.MakeVector):
         return range(len(node.inputs))
     if isinstance(operation, basic.Join):
@@ -144,7 +156,7 @@ def constant_part(output: Tensor, leaves: Sequence[Tensor]) -> Tensor:
     products = [
         node.outputs[0]
         for node in toposort([output], blockers=leaves)
-        if isinstance(_operation(node), Dot) and any(unwrapped(v) in views for v in node.inputs)
+        if isinstance(operation_of(node), Dot) and any(unwrapped(v) in views for v in node.inputs)
     ]
     return substitute([output], {v: pt.zeros(v.shape, v.dtype) for v in products})[0]
 
@@ -162,7 +174,7 @@ def columns_of(output: Tensor, leaf: Tensor, leaf_shape: tuple[int, ...], count:
         units = units.reshape((count, *leaf_shape))
     # The usual case, basis @ weights, needs no product with an identity matrix.
     for node in toposort([output], blockers=[leaf]):
-        if not isinstance(_operation(node), Dot) or node.outputs[0].type.ndim != 2:
+        if not isinstance(operation_of(node), Dot) or node.outputs[0].type.ndim != 2:
             continue
         left, right = node.inputs
         on_right = unwrapped(right) is unwrapped(leaf)

@@ -27,7 +27,14 @@ from bayeskern.graphs.linear import (
     substitute,
     unwrapped,
 )
-from bayeskern.graphs.structure import Block, Predictor, family_of, find_predictor, quoted
+from bayeskern.graphs.structure import (
+    Block,
+    Predictor,
+    family_of,
+    find_predictor,
+    quoted,
+    shapes_of,
+)
 from bayeskern.kernels.base import Tensor
 from bayeskern.model.latent import Point
 
@@ -77,6 +84,7 @@ class Parts(NamedTuple):
     offset: np.ndarray  # K × N: the predictor with no weights, and coefficients at their means
     scales: np.ndarray  # K × P: the ``scale`` of each sparse weight
     fixed: np.ndarray  # F × N: the coefficients' columns
+    gains: np.ndarray  # K × F: what each function multiplies those by
     means: np.ndarray  # K × F: their priors
     sds: np.ndarray
     observed: np.ndarray = np.zeros(0)  # K × N, or 1 × N labels; the rest is for known families
@@ -106,7 +114,7 @@ class NumericPredictor:
 
     def __init__(self, model: Any, blocks: list[Block], start: Point) -> None:
         self.model, self.blocks, self.start = model, blocks, start
-        self.shapes = {rv.name: start[model.rvs_to_values[rv].name].shape for rv in model.free_RVs}
+        self.shapes = shapes_of(model, start)
         self.shapes |= {block.name: self.shapes[block.variables["z"].name] for block in blocks}
         predictor = find_predictor(model, blocks, self.shapes)
         self.label, self.shared = predictor.label, blocks[0].shared
@@ -166,25 +174,21 @@ class NumericPredictor:
             shape = self.shapes[leaf.name]
             count = math.prod(shape) // n_functions
             response = columns_of(latent, leaf, shape, count)
-            return response[:, :, 0] if self.lead else response.reshape((count, -1))
+            return response if self.lead else response.reshape((count, -1))[:, :, None]
 
         def by_function(value: Tensor, leaf: Tensor) -> Tensor:
             return pt.broadcast_to(value, self.shapes[leaf.name]).reshape((n_functions, -1))
 
-        def joined(parts: list[Tensor], axis: int, length: int) -> Tensor:
-            empty = pt.zeros((length, 0) if axis else (0, length))
-            return pt.concatenate(parts or [empty], axis=axis)
+        def joined(parts: list[Tensor]) -> Tensor:
+            return pt.concatenate(parts or [pt.zeros((n_functions, 0))], axis=1)
 
         normals = predictor.normals
-        bases = joined([columns(block.weights) for block in self.blocks], 0, self.n_rows)
+        bases = pt.concatenate([columns(block.weights)[:, :, 0] for block in self.blocks])
         offset = constant_part(latent, [block.weights for block in self.blocks])
-        fixed = joined([columns(rv) for rv in normals], 0, self.n_rows)
+        fixed = pt.concatenate([*map(columns, normals), pt.zeros((0, self.n_rows, n_functions))])
         terms = [
-            joined([by_function(b.scale, b.weights) for b in self.blocks], 1, n_functions),
-            *(
-                joined([by_function(_normal_params(rv)[i], rv) for rv in normals], 1, n_functions)
-                for i in (0, 1)
-            ),
+            joined([by_function(b.scale, b.weights) for b in self.blocks]),
+            *(joined([by_function(_normal_params(rv)[i], rv) for rv in normals]) for i in (0, 1)),
         ]
         self._bases = PointFunction(model, self._of_values([bases]))
         # Apart, since these are costly and seldom change with the noise.
@@ -210,11 +214,15 @@ class NumericPredictor:
         return {name: v.reshape((*v.shape[:-2], *shape)) for (name, shape), v in parts}
 
     @property
+    def n_coefficients(self) -> int:
+        return sum(math.prod(self.shapes[rv.name]) for rv in self.predictor.normals)
+
+    @property
     def basis_inputs(self) -> list[str]:
         """The value variables that the bases depend on."""
         return self._bases.names
 
-    @property
+    @cached_property
     def inputs(self) -> list[str]:
         """The value variables that the bases or the terms depend on."""
         return list(dict.fromkeys(self._bases.names + self._columns.names + self._parts.names))
@@ -250,19 +258,26 @@ class NumericPredictor:
         )
 
     def parts(self, point: Point) -> Parts:
-        offset, fixed = self._columns(point, lambda found: (self.by_function(found[0]), found[1]))
-        return self._parts(point, self._arranged)._replace(offset=offset, fixed=fixed)
+        return self._parts(point, self._arranged)._replace(**self._columns(point, self._factored))
+
+    def _factored(self, outputs: list[np.ndarray]) -> Point:
+        """Write each function's columns as multiples of the first's. `_flaw` checks that."""
+        offset, responses = outputs
+        fixed = np.ascontiguousarray(responses[:, :, 0], dtype=float)
+        products = np.einsum("fn,fnk->kf", fixed, responses)
+        gains = np.divide(products, products[0], out=np.ones(products.shape), where=products != 0)
+        return {"offset": self.by_function(offset), "fixed": fixed, "gains": gains}
 
     def _arranged(self, outputs: list[np.ndarray]) -> Parts:
         scales, means, sds = (np.asarray(v, dtype=float) for v in outputs[:3])
-        terms = Parts(np.zeros(0), scales, np.zeros(0), means, sds)
+        terms = Parts(np.zeros(0), scales, np.zeros(0), np.zeros(0), means, sds)
         if not self.family:
             return terms
         observed, counts, *others = outputs[3:]
         if self.family == "softmax":
             return terms._replace(observed=observed[None], counts=counts * np.ones(self.n_rows))
         observed, counts, *others = map(self.by_function, (observed, counts, *others))
-        return Parts(*terms[:5], observed, counts[0], *others)
+        return Parts(*terms[:6], observed, counts[0], *others)
 
     def _flaw(self) -> str:
         """Check at a random point that several functions fit the solvers' layout."""
@@ -277,6 +292,7 @@ class NumericPredictor:
         graph = self._of_values([parts[self.predictor.latent]])
         actual = PointFunction(self.model, graph, mode="FAST_COMPILE")(point)[0].T
         weights = np.hstack([values.reshape(self.n_functions, -1) for values in drawn.values()])
+        weights[:, : len(terms.fixed)] *= terms.gains
         expected = weights @ np.vstack([terms.fixed, self.bases(point)[0]])
         errors = (actual - expected)[:, terms.counted]
         if not np.allclose(errors, 0, atol=1e-8 * np.abs(actual).max()):
@@ -285,7 +301,8 @@ class NumericPredictor:
             return ""
         if self.family != "normal":
             return f"With shared=True, {self.label} must be the mean of a normal variable."
-        spreads = np.hstack([terms.scales, terms.sds[:, terms.reaches_data], terms.sigma])
+        sds = np.abs(terms.sds * terms.gains)[:, terms.reaches_data]
+        spreads = np.hstack([terms.scales, sds, terms.sigma])
         if not is_proportional(spreads, terms.sigma[:, 0]):
             return (
                 f"With shared=True, the scale of {self.label} must be proportional to each "

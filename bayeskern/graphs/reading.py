@@ -1,5 +1,6 @@
 """A PyMC model read once for an engine: its predictors, its other parameters, their density."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +12,18 @@ from pymc.logprob.transforms import LogTransform
 from pytensor.graph.replace import vectorize_graph
 
 from bayeskern.graphs.compiled import GraphModel
+from bayeskern.graphs.effects import ANCHOR, FURTHEST_ANCHOR, NORMALS, with_normal_effects
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.linear import sources, substitute
 from bayeskern.graphs.numeric import NumericPredictor, PointFunction
-from bayeskern.graphs.structure import find_blocks, group_blocks
+from bayeskern.graphs.refusals import (
+    check_integrated,
+    check_plain_tensors,
+    check_priors,
+    check_scales,
+    check_whole_data,
+)
+from bayeskern.graphs.structure import find_blocks, group_blocks, shapes_of
 
 MOST_PARAMETERS = 100
 """The most numbers that are optimised beside the precisions."""
@@ -40,46 +49,37 @@ def density_of(model: Any, terms: list[Any], jacobian: bool) -> Any:
     return model.logp(terms, jacobian=jacobian) if terms else pt.zeros((), "float64")
 
 
-def _check_priors(predictor: NumericPredictor) -> None:
-    """Refuse priors that have no type-II optimum that the optimiser can find."""
-    priors = [block.prior for block in predictor.blocks]
-    is_many = len(priors) > 1 or (
-        predictor.lead and not predictor.shared and predictor.family != "softmax"
-    )
-    for block, prior in zip(predictor.blocks, priors, strict=True):
-        if prior.method is None:
-            raise UnsupportedGraphError(
-                f"Type-II ML cannot fit the {prior.name} prior of '{block.name}'. It fits "
-                "'ard', 'lasso' and 'ridge'; bayeskern.sample fits every prior."
-            )
-        is_alike = (prior.penalty, prior.max_variance) == (
-            priors[0].penalty,
-            priors[0].max_variance,
-        )
-        if is_many and not (prior.name == "ard" and is_alike):
-            raise UnsupportedGraphError(
-                f"'{block.name}' has the {prior.name} prior, but type-II ML fits several sets of "
-                "weights in one predictor under 'ard' alone, with one penalty and one bound."
-            )
-
-
 class EvidenceGraph:
     """All that type-II ML needs of a model. Its functions compile on first use."""
 
     def __init__(self, model: Any) -> None:
-        blocks = find_blocks(model)
-        if not blocks:
+        check_whole_data(model)
+        check_plain_tensors(model)
+        if not find_blocks(model):
             raise UnsupportedGraphError(
                 "The model has no sparse weights to optimise. Declare them with "
                 "bayeskern.sparse_weights."
             )
-        self.model, self._initial = model, make_initial_point_fn(model=model)
+        self.declared, self._initial = model, make_initial_point_fn(model=model)
         start = self._initial(0)
-        self.predictors = [NumericPredictor(model, g, start) for g in group_blocks(model, blocks)]
-        for predictor in self.predictors:
-            _check_priors(predictor)
+        shapes = shapes_of(model, start)
+        model, start = with_normal_effects(model, start, shapes)
+        self.model, groups = model, group_blocks(model, find_blocks(model))
+        self.predictors = [NumericPredictor(model, group, start) for group in groups]
+        self.anchors = {name: value for name, value in start.items() if name.endswith(ANCHOR)}
         taken = [variable for predictor in self.predictors for variable in owned(predictor)]
-        self.parameters = [rv for rv in model.free_RVs if rv not in taken]
+        self.parameters = [
+            rv for rv in model.free_RVs if rv not in taken and rv.name not in self.anchors
+        ]
+        for predictor in self.predictors:
+            check_priors(predictor)
+            check_integrated(predictor, self.parameters)
+        check_scales(
+            self.declared,
+            [self.declared[rv.name] for rv in self.parameters],
+            {name: math.prod(shape) for name, shape in shapes.items()},
+            [name for predictor in self.predictors for name in predictor.basis_inputs],
+        )
         self.shapes = {
             (name := model.rvs_to_values[rv].name): start[name].shape for rv in self.parameters
         }
@@ -116,9 +116,8 @@ class EvidenceGraph:
                 )
             if total > MOST_PARAMETERS:
                 raise UnsupportedGraphError(
-                    f"'{rv.name}' brings the parameters that are neither sparse weights nor normal "
-                    f"terms of a linear predictor to {total}; the limit is {MOST_PARAMETERS}. Use "
-                    "bayeskern.sample."
+                    f"'{rv.name}' brings the parameters that cannot be integrated out to "
+                    f"{total}; the limit is {MOST_PARAMETERS}. Use bayeskern.sample."
                 )
 
     def compiled(self) -> GraphModel:
@@ -127,8 +126,9 @@ class EvidenceGraph:
         model = GraphModel(
             self.predictors, {name: point[name] for name in self.shapes}, self.densities
         )
+        model.anchors = self.anchors
         if not np.isfinite(model.log_prior(point, False)):
-            self.model.check_start_vals(point)  # PyMC's error names the variable
+            self.declared.check_start_vals(point)  # PyMC's error names the variable
             raise UnsupportedGraphError("The model's log density is not finite at its start.")
         return model
 
@@ -159,6 +159,9 @@ class EvidenceGraph:
         shapes = {name: shape for p in self.predictors for name, shape in p.shapes.items()}
         unused = {v: pt.zeros(shapes[v.name], v.dtype) for v in (*weights, *own)}
         mapping = {rv: rv for rv in model.basic_RVs} | unused | stand_ins
+        for name in self.anchors:  # each draw goes through the quantile function, not its tangent
+            normals = stand_ins[model[name.removesuffix(ANCHOR) + NORMALS]]
+            mapping[model[name]] = pt.clip(normals, -FURTHEST_ANCHOR, FURTHEST_ANCHOR)
         outputs = model.replace_rvs_by_values(substitute(wanted, mapping))
         batches = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in leaves]
         if leaves:

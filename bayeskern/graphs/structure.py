@@ -38,7 +38,8 @@ class Predictor:
 
     latent: Tensor
     blocks: list[Block]
-    normals: list[Tensor]  # ordinary normal variables that enter it linearly too
+    effects: list[Tensor]  # the other variables that it is linear in, and is the only route of
+    normals: list[Tensor]  # those of them that are independent normals, to be integrated out
     terms: list[Tensor]  # the observed variables and potentials that it feeds
 
     @property
@@ -114,29 +115,65 @@ def find_predictor(model: Any, blocks: list[Block], shapes: dict[str, tuple]) ->
 
     parts = linear_parts(terms, {w: w for w in weights})
     affine = [v for v, part in parts.items() if part is not None and v.type.ndim and v not in terms]
-    latent = next((v for v in reversed(affine) if is_only_route(v, weights)), None)
+    routes = [v for v in reversed(affine) if is_only_route(v, weights)]
+    # A likelihood may spread each row's value along an axis of its own, as over cutpoints.
+    axes = [v.ndim - v.owner.op.ndim_supp for v in terms if v in model.observed_RVs]
+    most = max(axes, default=np.inf) + weights[0].ndim - 1
+    fitting = [v for v in routes if v.ndim <= most and unwrapped(v) not in map(unwrapped, weights)]
+    latent = next(iter(fitting + routes), None)
     if latent is None:
         raise UnsupportedGraphError(
             f"{label} must reach {quoted(terms)} through one linear predictor, such as "
             "basis @ weights + offset. Here they pass through a nonlinear step first, or feed "
             "more than one predictor."
         )
-    normals: list[Tensor] = []
-    room, standard = MOST_INTEGRATED, [block.variables["z"] for block in find_blocks(model)]
+    taken = {v for block in find_blocks(model) for v in block.variables.values()}
+    taken |= sources([block.scale for block in blocks])
+    reached = sources([latent], [*model.basic_RVs, *weights]) - taken
+    candidates = [rv for rv in model.free_RVs if rv in reached and rv.dtype.startswith("float")]
+    # Of two variables that multiply each other, the one that comes later here is the scale.
+    candidates.sort(
+        key=lambda rv: (is_signed(model, rv), np.prod(shapes[rv.name]), _is_plain(model, rv)),
+        reverse=True,
+    )
+    effects: list[Tensor] = []
+    normals, room = [], MOST_INTEGRATED
+    for rv in candidates:
+        leaves = {leaf: leaf for leaf in (*weights, *effects, rv)}
+        if is_only_route(latent, [rv]) and linear_parts([latent], leaves)[latent] is not None:
+            effects.append(rv)
+            if _is_plain(model, rv) and np.prod(shapes[rv.name]) <= room:
+                normals.append(rv)
+                room -= np.prod(shapes[rv.name])
+    # The sampler sweeps the first of them with the weights, which suits an intercept.
+    normals.sort(key=lambda rv: np.prod(shapes[rv.name]))
+    return Predictor(latent, blocks, effects, normals, terms)
+
+
+def _is_plain(model: Any, rv: Tensor) -> bool:
+    return isinstance(rv.owner.op, pm.Normal) and model.rvs_to_transforms[rv] is None
+
+
+def is_signed(model: Any, rv: Tensor) -> bool:
+    """Whether a free variable takes either sign, as an effect does and a scale does not."""
+    return model.rvs_to_transforms[rv] is None or isinstance(rv.owner.op, pm.ZeroSumNormal)
+
+
+def shapes_of(model: Any, start: dict[str, np.ndarray]) -> dict[str, tuple]:
+    """Return the shape of each free variable, which a transform may not keep."""
+    shapes = {rv.name: start[model.rvs_to_values[rv].name].shape for rv in model.free_RVs}
     for rv in model.free_RVs:
-        is_plain = isinstance(rv.owner.op, pm.Normal) and model.rvs_to_transforms[rv] is None
-        if not is_plain or rv in standard or np.prod(shapes[rv.name]) > room:
-            continue
-        leaves = {leaf: leaf for leaf in (*weights, *normals, rv)}
-        if (
-            rv in sources([latent], [*model.basic_RVs, *weights])
-            and rv not in sources([block.scale for block in blocks])
-            and is_only_route(latent, [rv])
-            and linear_parts([latent], leaves)[latent] is not None
-        ):
-            normals.append(rv)
-            room -= np.prod(shapes[rv.name])
-    return Predictor(latent, blocks, normals, terms)
+        if model.rvs_to_transforms[rv] is not None and rv.owner.op.ndim_supp:
+            given = {v: pt.constant(start[v.name]) for v in model.value_vars}
+            (value,) = substitute(model.replace_rvs_by_values([rv]), given)
+            shapes[rv.name] = value.eval(mode="FAST_COMPILE").shape
+    return shapes
+
+
+def row_counts(potentials: Sequence[Tensor], rv: Tensor) -> Tensor:
+    """Return how many times `row_weights` makes each row of an observed variable count."""
+    extras = (unwrapped(p).owner.inputs[0] for p in potentials if note_of(p) == rv.name)
+    return 1.0 + sum(extras, pt.zeros(()))
 
 
 def _check_isolated(model: Any, blocks: list[Block], others: list[Tensor]) -> None:
@@ -160,8 +197,7 @@ def family_of(model: Any, predictor: Predictor) -> tuple[str, list[Tensor]]:
     latent, (rv, *extras) = predictor.latent, predictor.terms
     if rv in model.potentials or any(note_of(p) != rv.name for p in extras):
         return "", []
-    counts = 1.0 + sum((unwrapped(p).owner.inputs[0] for p in extras), pt.zeros(()))
-    data, op = [model.rvs_to_values[rv], counts], rv.owner.op
+    data, op = [model.rvs_to_values[rv], row_counts(extras, rv)], rv.owner.op
     if isinstance(op, pm.Normal | pm.StudentT):
         *nu, mu, sigma = op.dist_params(rv.owner)
         if mu is latent and latent not in sources([sigma, *nu]):

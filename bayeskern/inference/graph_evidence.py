@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from bayeskern.conventions import warn
-from bayeskern.graphs.compiled import GraphModel, check_likelihood, check_numbers
+from bayeskern.graphs.compiled import GraphModel, check_likelihood, check_numbers, flat_constant
+from bayeskern.graphs.effects import ANCHOR, FURTHEST_ANCHOR, NORMALS
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.reading import EvidenceGraph, as_model
 from bayeskern.graphs.structure import quoted
@@ -23,6 +24,7 @@ _DENSE_BASES = 150
 _WIDTH_SCAN = np.log(2.5) * np.array([0, 1, -1, -2, -3, -4])
 _ROUGH_TOL = 0.1
 _MOST_ROUGH_ROUNDS = 12
+_ANCHOR_TOL, _MOST_ANCHOR_STEPS = 3e-6, 50  # tight enough that the evidence can be differenced
 
 
 def maximize_evidence(
@@ -36,8 +38,8 @@ def maximize_evidence(
 ) -> Any:
     """Fit a PyMC model that holds `sparse_weights` by type-II maximum likelihood.
 
-    The sparse weights, and normal variables that enter their predictor linearly, are integrated
-    out: exactly under a normal likelihood, and otherwise by Laplace's method. Their precisions
+    The sparse weights, and the variables that enter their predictor linearly, are integrated out:
+    exactly where all is normal, and otherwise by Laplace's method. The weights' precisions
     maximise the evidence. Every other variable maximises the evidence times its own prior.
 
     Parameters
@@ -76,10 +78,7 @@ def maximize_evidence(
     settings = Settings(max_iter=max_iter, tol=tol, overshoot=has_kernel)
     try:
         with one_blas_thread(), np.errstate(all="ignore"):
-            optima = _Start(graph, compiled, settings).optimize()
-            log_evidence = (
-                sum(own.log_evidence for own in optima) + graph.densities(optima[0].point)[1]
-            )
+            optima, log_evidence = _GraphAscent(graph, compiled, settings).optimize()
             attrs = {"log_evidence": float(log_evidence), "converged": int(optima[0].converged)}
             tree = optimum_tree(graph, compiled, optima, (chains, draws), attrs, rng)
     finally:
@@ -89,7 +88,7 @@ def maximize_evidence(
     return tree
 
 
-class _Start(Ascent):
+class _GraphAscent(Ascent):
     """Finds a sound start first, since a graph's own may be far from its data."""
 
     model: GraphModel
@@ -101,12 +100,14 @@ class _Start(Ascent):
             if predictor.note.order is not None:
                 model.orders[index] = predictor.note.order
 
-    def optimize(self) -> list[Optimum]:
-        model, point = self.model, self.template
-        for predictor in model.predictors:
-            check_numbers(predictor, point)
-        for predictor, terms in zip(model.predictors, model.at(point), strict=True):
-            check_likelihood(predictor, terms)
+    def optimize(self) -> tuple[list[Optimum], float]:
+        """Return each predictor's optimum, and the log density of all the data there."""
+        model, point, constant = self.model, self.template, 0.0
+        for index, predictor in enumerate(model.predictors):
+            check_numbers(predictor, point | model.anchors)
+            layout = model.layout(index, point)
+            check_likelihood(predictor, layout.terms)
+            constant += flat_constant(predictor, layout.parts)
         if model.basis_inputs:
             point = self._shape_bases(self._roughly(point, model.basis_inputs))
         optima = self.run(self._first_selection(point))
@@ -118,7 +119,58 @@ class _Start(Ascent):
                     "data, give logit_p in place of p."
                 )
         pairs = zip(optima, model.orders, strict=True)
-        return [optimum._replace(bases=order[optimum.bases]) for optimum, order in pairs]
+        optima = [optimum._replace(bases=order[optimum.bases]) for optimum, order in pairs]
+        constant += self.graph.densities(optima[0].point)[1]
+        return optima, constant + sum(optimum.log_evidence for optimum in optima)
+
+    def select(self, point: Point) -> bool:
+        if self.model.anchors:  # the bases and the mode each move the other
+            self._anchor_at_mode(point)
+            super().select(point)
+            self._anchor_at_mode(point)
+        return super().select(point)
+
+    def objective(self, point: Point) -> float:
+        kept = self.model.anchors
+        try:
+            if kept:
+                self._anchor_at_mode(point)
+            return super().objective(point)
+        except np.linalg.LinAlgError:
+            return -np.inf
+        finally:
+            self.model.anchors = kept  # so that one trial does not affect the next
+
+    def _anchor_at_mode(self, point: Point) -> None:
+        """Move the anchors by Gauss-Newton steps, at Barzilai and Borwein's rate."""
+        model, rate, earlier = self.model, 1.0, None
+        anchors = np.concatenate([value.ravel() for value in model.anchors.values()])
+        edges = np.cumsum([value.size for value in model.anchors.values()])
+        for _ in range(_MOST_ANCHOR_STEPS):
+            modes = self._coefficients(point)
+            own = [modes[name.removesuffix(ANCHOR) + NORMALS].ravel() for name in model.anchors]
+            gap = np.clip(np.concatenate(own), -FURTHEST_ANCHOR, FURTHEST_ANCHOR) - anchors
+            if not np.abs(gap).max() > _ANCHOR_TOL:
+                return
+            if earlier is not None:
+                moved, change = anchors - earlier[0], earlier[1] - gap
+                rate = min(abs(moved @ change) / (change @ change + 1e-300), 3.0)
+            earlier, step = (anchors, gap), np.clip(rate * gap, -1.0, 1.0)
+            anchors = np.clip(anchors + step, -FURTHEST_ANCHOR, FURTHEST_ANCHOR)
+            pairs = zip(model.anchors.items(), np.split(anchors, edges), strict=False)
+            model.anchors = {name: new.reshape(old.shape) for (name, old), new in pairs}
+
+    def _coefficients(self, point: Point) -> Point:
+        """Return the mode of each normal variable less its prior mean."""
+        modes: Point = {}
+        for index, predictor in enumerate(self.model.predictors):
+            layout = self.model.layout(index, point)
+            problem, values = Problem(layout.terms), np.zeros(layout.parts.sds.shape)
+            weights = problem.condition(self.selections.get(index)).mode.means
+            weights = weights[:, : len(problem.fixed.latents)] * problem.units[:, None]
+            values[:, layout.fixed] = weights.reshape(len(values), -1) / layout.fixed_sizes
+            modes |= predictor.split_coefficients(values)
+        return modes
 
     def _places(self, names: Any) -> np.ndarray:
         """Return which entries of the vector belong to these hyperparameters."""

@@ -30,14 +30,15 @@ def _draw_predictor(
     # From weights of the optimiser's standardised columns to those of the graph's own.
     factors = np.concatenate(
         [
-            np.resize(1 / layout.fixed_sizes, normals.shape[-1] - len(optimum.bases)),
+            np.ones(normals.shape[-1] - len(optimum.bases)),
             layout.sizes[optimum.bases] / optimum.scales,
         ]
     )
     values = (optimum.weights + sds * (normals @ optimum.root.T)) * factors
     placed = optimum.placed(values, *parts.scales.shape)
     coefficients = parts.means + parts.sds * standard
-    coefficients[..., layout.fixed] = parts.means[:, layout.fixed] + placed[..., :n_fixed]
+    deviations = placed[..., :n_fixed] / layout.fixed_sizes
+    coefficients[..., layout.fixed] = parts.means[:, layout.fixed] + deviations
     prior_sds = (
         sds * np.pad(optimum.precisions**-0.5, (len(factors) - len(optimum.bases), 0)) * factors
     )
@@ -72,7 +73,7 @@ def optimum_tree(
     rng: np.random.Generator,
 ) -> xr.DataTree:
     """Return the DataTree of `maximize_evidence`, with chains × draws of this shape."""
-    model, count, point = graph.model, shape[0] * shape[1], optima[0].point
+    model, count, point = graph.declared, shape[0] * shape[1], optima[0].point | compiled.anchors
     n_weights = sum(predictor.parts(point).scales.size for predictor in graph.predictors)
     require_memory(3.0 * count * n_weights, f"Draws of {n_weights:,} weights", "Lower draws.")
     drawn: Variables = {}
@@ -88,6 +89,7 @@ def optimum_tree(
     outputs = function.run(*batches, *function.arguments(point)) if names else []
     for name, is_drawn, values in zip(names, varies, outputs, strict=True):
         (drawn if is_drawn else constant)[name] = np.asarray(values)
+    drawn = {name: values for name, values in drawn.items() if name in model.named_vars}
     posterior = {name: v[1:].reshape(*shape, *v.shape[1:]) for name, v in drawn.items()}
     posterior |= {name: np.broadcast_to(v, (*shape, *v.shape)) for name, v in constant.items()}
     optimum = {name: values[0] for name, values in drawn.items()} | constant

@@ -5,15 +5,20 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import xarray as xr
+from pymc.initial_point import make_initial_point_fn
 from pymc.model.transform.optimization import freeze_dims_and_data
 
+from bayeskern.conventions import warn
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.reading import as_model
-from bayeskern.graphs.structure import find_blocks
+from bayeskern.graphs.refusals import check_whole_data
+from bayeskern.graphs.structure import find_blocks, row_counts
 from bayeskern.inference.datatree import MOST_POINTWISE_ENTRIES
-from bayeskern.inference.diagnostics import convergence, warn_unless_converged
+from bayeskern.inference.diagnostics import SamplingWarning, convergence, warn_unless_converged
 from bayeskern.inference.progress import is_watched
 from bayeskern.inference.step import CollapsedStep
+from bayeskern.kernels.base import is_symbolic
 
 _MONITORED = 12
 
@@ -44,8 +49,9 @@ def sample(
     Returns
     -------
     xarray.DataTree
-        As from ``pm.sample``, with ``log_likelihood`` unless that would pass 270 MB. Its ``attrs``
-        hold the ``sampler`` that ran, ``r_hat``, ``ess`` and ``divergences``.
+        As from ``pm.sample``, with ``log_likelihood`` unless that would pass 270 MB. It is times
+        any `row_weights`, and leaves out rows of weight 0. The ``attrs`` hold the ``sampler`` that
+        ran, ``r_hat``, ``ess`` and ``divergences``.
 
     Warns
     -----
@@ -53,16 +59,15 @@ def sample(
         If the chains disagree on the other variables or on the fit to a dozen rows. Single weights
         are not watched: near-duplicate bases trade theirs without changing the fit.
     """
-    tree, diagnostics = run_chains(
-        as_model(model),
-        np.random.default_rng(random_seed),
-        draws=draws,
-        tune=tune,
-        chains=chains,
-        **settings,
-    )
+    model, rng = as_model(model), np.random.default_rng(random_seed)
+    tree, frozen = _draw(model, rng, draws=draws, tune=tune, chains=chains, **settings)
+    try:
+        diagnostics = _diagnose(tree, frozen)
+    except (Exception, KeyboardInterrupt) as error:  # the draws may have taken hours
+        warn(f"The draws were kept, but their checks stopped at {error!r}.", SamplingWarning)
+        return tree
     advice = "Raise tune and draws."
-    if "collapsed" not in tree.attrs["sampler"] and (atoms := _atoms(as_model(model))):
+    if "collapsed" not in tree.attrs["sampler"] and (atoms := _atoms(model)):
         advice = (
             f"NUTS cannot move '{atoms[0]}': give its weights prior='horseshoe' in place of 'ard'."
         )
@@ -85,12 +90,58 @@ def run_chains(
     model: Any, rng: np.random.Generator, **settings: Any
 ) -> tuple[Any, dict[str, float]]:
     """Return the draws of `sample` and their diagnostics, without warning of them."""
+    tree, frozen = _draw(model, rng, **settings)
+    return tree, _diagnose(tree, frozen)
+
+
+def frozen_copy(model: Any) -> Any:
+    """Return the model with its data as constants, so that a kernel matrix is computed once."""
+    given = dict(model.rvs_to_initial_values)
+    try:
+        if symbolic := [rv for rv, value in given.items() if is_symbolic(value)]:
+            start = make_initial_point_fn(model=model, return_transformed=False)(0)
+            model.rvs_to_initial_values.update({rv: start[rv.name] for rv in symbolic})
+        return freeze_dims_and_data(model)  # it copies only initial values that are numbers
+    finally:
+        model.rvs_to_initial_values.update(given)
+
+
+def log_likelihood(tree: Any, model: Any) -> xr.Dataset:
+    """Return the log density of each observation at each draw, whatever its row's weight."""
+    copy = frozen_copy(model)
+    copy.rvs_to_initial_values.update(dict.fromkeys(copy.free_RVs))  # PyMC refuses any here
+    return pm.compute_log_likelihood(
+        tree, model=copy, extend_inferencedata=False, progressbar=False
+    )
+
+
+def _weighted(pointwise: xr.Dataset, model: Any) -> xr.Dataset:
+    """Multiply by the rows' weights, and leave out those that are held out."""
+    arrays = {}
+    for rv in model.observed_RVs:
+        values = pointwise[rv.name]
+        counts = row_counts(model.potentials, rv).eval(mode="FAST_COMPILE")
+        counts = np.broadcast_to(counts, values.shape[2:])
+        values = values.where(np.broadcast_to(counts > 0, values.shape), 0.0) * counts
+        if counts.ndim and not counts.all():
+            rows = values.dims[2]
+            values = values.isel({rows: counts.reshape(len(counts), -1).any(axis=1)})
+            if sum(rows in other.dims for other in pointwise.values()) > 1:
+                values = values.rename({rows: f"{rv.name}_{rows}"})  # the others keep theirs
+        arrays[rv.name] = values
+    return xr.Dataset(arrays, attrs=pointwise.attrs)
+
+
+def _draw(model: Any, rng: np.random.Generator, **settings: Any) -> tuple[Any, Any]:
+    """Return what ``pm.sample`` gives, and the copy of the model that it sampled."""
+    if not settings.get("return_inferencedata", True):
+        raise TypeError("sample always returns a DataTree; drop return_inferencedata.")
     if "step" in settings:
         raise TypeError(
             "sample chooses the step methods. To choose them, pass CollapsedStep to pm.sample."
         )
-    # With the data as constants, a kernel matrix is computed once and not in every gradient.
-    frozen = freeze_dims_and_data(model)
+    check_whole_data(model)
+    frozen = frozen_copy(model)
     with suppress(UnsupportedGraphError):
         settings["step"] = CollapsedStep(model=frozen)
     rest = [v for v in frozen.value_vars if v not in getattr(settings.get("step"), "vars", ())]
@@ -106,11 +157,15 @@ def run_chains(
         settings["progressbar"] = is_watched()
     settings.setdefault("quiet", not settings["progressbar"])
     settings.setdefault("compute_convergence_checks", False)
+    # The log likelihood is added later, where its failure cannot lose the draws.
+    settings["idata_kwargs"] = dict(settings.get("idata_kwargs") or {})
+    settings["idata_kwargs"].pop("log_likelihood", None)
     tree = pm.sample(model=frozen, random_seed=rng, **settings)
-    return tree, _diagnose(tree, frozen, sampler)
+    tree.attrs["sampler"] = sampler
+    return tree, frozen
 
 
-def _diagnose(tree: Any, model: Any, sampler: str) -> dict[str, float]:
+def _diagnose(tree: Any, model: Any) -> dict[str, float]:
     posterior, hidden = tree["posterior"].to_dataset(), _block_names(model)
     shape = posterior.sizes["chain"], posterior.sizes["draw"]
     names = [rv.name for rv in model.free_RVs if rv.name in posterior]
@@ -119,9 +174,7 @@ def _diagnose(tree: Any, model: Any, sampler: str) -> dict[str, float]:
         n_observed = sum(values.size for values in tree["observed_data"].data_vars.values())
         step = -(-shape[0] * shape[1] * n_observed // MOST_POINTWISE_ENTRIES)
         thinned = tree.isel(draw=slice(None, None, step), missing_dims="ignore")
-        pointwise = pm.compute_log_likelihood(
-            thinned, model=model, extend_inferencedata=False, progressbar=False
-        )
+        pointwise = _weighted(log_likelihood(thinned, model), model)
         if step == 1:
             tree["log_likelihood"] = pointwise
         watched = [values[:, ::step] for values in watched]
@@ -137,5 +190,5 @@ def _diagnose(tree: Any, model: Any, sampler: str) -> dict[str, float]:
     diagnostics["divergences"] = (
         float(statistics["diverging"].sum()) if "diverging" in statistics else 0.0
     )
-    tree.attrs |= {"sampler": sampler, **diagnostics}
+    tree.attrs |= diagnostics
     return diagnostics

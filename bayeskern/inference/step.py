@@ -10,6 +10,7 @@ from pymc.util import get_random_generator
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.numeric import NumericPredictor
 from bayeskern.graphs.reading import as_model
+from bayeskern.graphs.refusals import check_plain_tensors, check_whole_data
 from bayeskern.graphs.structure import Block, find_blocks, group_blocks, quoted
 from bayeskern.inference.graph_chain import GraphChain
 from bayeskern.model.latent import Point
@@ -68,6 +69,8 @@ class CollapsedStep(BlockedStep):
         rng: Any = None,
     ) -> None:
         model = as_model(model)
+        check_whole_data(model)
+        check_plain_tensors(model)
         start, blocks = initial_point or model.initial_point(0), find_blocks(model)
         self.updates = [] if vars is not None else _possible_chains(model, start)
         if vars is not None:

@@ -176,6 +176,47 @@ def test_check_evidence_catches_a_graph_that_interpolates():
     assert len(check.plot()) == 2
 
 
+BRIEF = {"draws": 20, "tune": 5, "chains": 2, "cores": 1, "random_seed": 0}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_initial_values_and_row_weights_reach_the_log_likelihood():
+    with pm.Model():
+        sigma = pm.HalfNormal("first", initval=1.0) + pm.HalfNormal(
+            "second", initval=pm.Data("s", 2.0)
+        )
+        sigma = pm.Deterministic("sigma", sigma)
+        w = bk.sparse_weights("w", shape=3)
+        bk.row_weights("repeats", pm.Normal("y", PHI @ w, sigma, observed=Y), COUNTS)
+        tree = bk.sample(**BRIEF, idata_kwargs={"log_likelihood": True}, nuts={"max_treedepth": 2})
+    draws = tree["posterior"]
+    terms = stats.norm.logpdf(Y, draws["w"].values @ PHI.T, draws["sigma"].values[..., None])
+    np.testing.assert_allclose(tree["log_likelihood"]["y"], (terms * COUNTS)[..., COUNTS > 0])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
+def test_leaving_one_out_agrees_with_the_estimator_under_row_weights():
+    estimator = bk.ARDRegressor(inference="mcmc", random_state=0, n_jobs=1).fit(PHI, Y, COUNTS)
+    tree = bk.sample(estimator.to_pymc(), tune=200, chains=2, cores=1, random_seed=0)
+    ours, theirs = (az.loo(own, pointwise=True).elpd_i for own in (tree, estimator.idata_))
+    np.testing.assert_array_equal(ours["row"], theirs["row"])
+    assert float(ours.sum()) == pytest.approx(float(theirs.sum()), abs=1.5)
+
+
+@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+def test_a_failure_after_sampling_keeps_the_draws(error, monkeypatch):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(pm, "compute_log_likelihood", fail)
+    with pm.Model() as model:
+        pm.Normal("y", PHI @ bk.sparse_weights("w", shape=3), 0.4, observed=Y)
+    with pytest.warns(bk.SamplingWarning, match=error.__name__):
+        tree = bk.sample(model, **BRIEF)
+    assert tree["posterior"]["w"].shape == (2, 20, 3)
+
+
 def test_check_evidence_refuses_rows_that_it_cannot_hold_out():
     with pm.Model() as model:
         f = PHI @ bk.sparse_weights("w", shape=3)
