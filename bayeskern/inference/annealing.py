@@ -16,6 +16,7 @@ from scipy.special import log_expit, logsumexp, softmax
 from bayeskern.inference.chain import Chain
 from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.target import Target
+from bayeskern.likelihoods.base import PseudoData
 from bayeskern.model.sparse import SparseModel
 
 WIDEST_GAP = 4.0
@@ -28,6 +29,7 @@ _LEAST_WARM_UP, _LEAST_RUNGS = 50, 50
 _FIRST_PAIRS, _LEAST_PAIRS = 4, 16
 # The priors' tails are so heavy that even a millionth of one row cuts off a share of them.
 _FIRST_ROWS = 1e-6
+_FIRST_DRAWS = 8
 
 type Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
@@ -42,20 +44,83 @@ class Estimate(NamedTuple):
     sweeps: int = 0
 
 
-def _started(target: Target, start: Optimum | None, sweeps: int, rng: Any) -> Chain:
-    """Return a draw from the prior or, given an optimum, a chain warmed up at the posterior."""
-    model = target.model
-    assert isinstance(model, SparseModel)
-    if target.point:
-        target = Target(
-            model, model.draw(rng) if start is None else target.point | start.point, target
+class _Annealer:
+    """Runs over a ladder of powers. Each is given whether it goes down, and its generator."""
+
+    def __init__(self, target: Target, start: Optimum, rng: np.random.Generator) -> None:
+        self.target, self.start, terms = target, start, target.terms
+        # A move may not depend on where its run began, so all share one surrogate.
+        chain, latent = Chain(target, rng), terms.offset + np.zeros(len(terms.weights))
+        if not (target.rows or terms.likelihood.is_separable):
+            n_bases = chain.weights.shape[1] - target.first
+            weights = start.placed(start.weights, len(terms.units), n_bases)
+            latent = target.latent(weights / terms.units[:, None])
+        self.surrogate = chain.expansion(latent)
+        self.needs_surrogate = (
+            terms.likelihood.augment(terms.y, latent, terms.weights, 0, rng) is None
         )
-    chain = Chain(target, rng)
-    if start is not None:
-        chain.start_near(start)
-        for _ in range(sweeps):
-            chain.step()
-    return chain
+
+    def _chain(self, is_posterior: bool, rng: np.random.Generator) -> Chain:
+        """Return a chain near the type-II optimum, or at a draw from the prior."""
+        target, model = self.target, self.target.model
+        assert isinstance(model, SparseModel)
+        if target.point and not is_posterior:
+            target = Target(model, model.draw(rng), target)
+        chain = Chain(target, rng)
+        chain.surrogate = self.surrogate
+        if is_posterior:
+            chain.start_near(self.start)
+        return chain
+
+    def _step(self, chain: Chain, power: float) -> None:
+        chain.step(power)
+        if self.needs_surrogate:
+            # The surrogate's tails are lighter than a tempered likelihood's, and would trap the
+            # chain there. A slice move around the prior brings it back.
+            chain.surrogate = PseudoData(*(0 * field for field in self.surrogate))
+            with np.errstate(all="ignore"):
+                latent = chain.target.latent(chain.weights)
+                for group in range(len(latent)):
+                    chain.slice_weights(group, latent)
+            chain.surrogate = self.surrogate
+
+    def _walk(self, chain: Chain, powers: np.ndarray, sweeps: int, is_down: bool) -> np.ndarray:
+        """Pass over the rungs once, and return gains across each: rungs × sweeps, lowest first."""
+        n_rungs = len(powers) - 1
+        for _ in range(_warm_up(n_rungs) * is_down):
+            self._step(chain, 1.0)
+        gains = np.empty((n_rungs, sweeps))
+        for rung in reversed(range(n_rungs)) if is_down else range(n_rungs):
+            for sweep in range(sweeps):
+                self._step(chain, powers[rung + is_down])
+                gains[rung, sweep] = _gain(chain, powers[rung], powers[rung + 1])
+        return gains
+
+    def _first_rung(self, chains: list[Chain], power: float, rng: Any) -> tuple[Chain, float]:
+        """Fill up with draws from the prior; return one chosen by its weight, and the mean weight.
+
+        Under a log link one draw in several is hopeless, and alone would waste a whole run.
+        """
+        chains = chains + [self._chain(False, rng) for _ in range(_FIRST_DRAWS - len(chains))]
+        gains = np.maximum([_gain(chain, 0.0, power) for chain in chains], -1e12)
+        chosen = chains[rng.choice(len(chains), p=softmax(gains))]
+        return chosen, float(logsumexp(gains) - np.log(len(chains)))
+
+    def gains(self, powers: np.ndarray, job: tuple[bool, Any]) -> np.ndarray:
+        is_down, rng = job
+        chain = self._chain(True, rng) if is_down else self._first_rung([], powers[0], rng)[0]
+        return self._walk(chain, powers, _PILOT_SWEEPS, is_down)
+
+    def log_weight(self, powers: np.ndarray, job: tuple[bool, Any]) -> float:
+        is_down, rng = job
+        chain, first = (
+            (self._chain(True, rng), 0.0) if is_down else self._first_rung([], powers[0], rng)
+        )
+        rest = self._walk(chain, powers, 1, is_down).sum()
+        if is_down:
+            self._step(chain, powers[0])
+            first = self._first_rung([chain], powers[0], rng)[1]
+        return float(first + rest)
 
 
 def _gain(chain: Chain, lower: float, upper: float) -> float:
@@ -65,40 +130,21 @@ def _gain(chain: Chain, lower: float, upper: float) -> float:
     return chain.log_likelihood(upper) - (chain.log_likelihood(lower) if lower else 0.0)
 
 
-def _walk(
-    target: Target, powers: np.ndarray, sweeps: int, job: tuple[Optimum | None, Any]
-) -> np.ndarray:
-    """Pass over the rungs once, and return gains across each: rungs × sweeps, lowest first."""
-    (start, rng), n_rungs = job, len(powers) - 1
-    chain = _started(target, start, _warm_up(n_rungs), rng)
-    gains = np.empty((n_rungs, sweeps))
-    for rung in range(n_rungs) if start is None else reversed(range(n_rungs)):
-        power = powers[rung + (start is not None)]
-        for sweep in range(sweeps):
-            if power:
-                chain.step(power)
-            gains[rung, sweep] = _gain(chain, powers[rung], powers[rung + 1])
-    return gains
-
-
-def _log_weight(target: Target, powers: np.ndarray, job: tuple[Optimum | None, Any]) -> float:
-    return float(_walk(target, powers, 1, job).sum())
-
-
 def _warm_up(n_rungs: int) -> int:
     return max(_LEAST_WARM_UP, n_rungs // 5)
 
 
 def _survey(
-    target: Target, start: Optimum, rng: np.random.Generator, run: Mapper
+    annealer: _Annealer, rng: np.random.Generator, run: Mapper
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return log powers, and the thermodynamic length up to each, from a short run each way."""
+    target = annealer.target
     precision = sum(float(np.sum(rows.totals)) for rows in target.rows)
     lowest = _FIRST_ROWS / max(target.terms.weights.sum(), precision)
     # Little happens at the lowest powers, so the grid is coarser there.
     log_powers = np.log(lowest) * np.linspace(1, 0, _PILOT_RUNGS + 1) ** 1.5
-    jobs = list(zip((None, start), rng.spawn(2), strict=True))
-    gains = np.hstack(run(partial(_walk, target, np.exp(log_powers), _PILOT_SWEEPS), jobs))
+    jobs = list(zip((False, True), rng.spawn(2), strict=True))
+    gains = np.hstack(run(partial(annealer.gains, np.exp(log_powers)), jobs))
     # Both runs are pooled, so that a stretch where they lag behind counts as long.
     lengths = np.convolve(np.pad(gains.std(axis=1), 1, "edge"), [0.25, 0.5, 0.25], "valid")
     lengths += 0.1 * lengths.mean() + 1e-9
@@ -137,7 +183,8 @@ def anneal(
 
     ``start`` is a type-II optimum, and ``run(task, items)`` maps a task over independent items.
     """
-    log_powers, length = _survey(target, start, rng, run)
+    annealer = _Annealer(target, start, rng)
+    log_powers, length = _survey(annealer, rng, run)
     spent = 2 * _PILOT_RUNGS * _PILOT_SWEEPS + _LEAST_WARM_UP
 
     def cost(n_rungs: int) -> int:
@@ -153,9 +200,9 @@ def anneal(
     n_rungs, n_pairs, weights = max(n_rungs, _LEAST_RUNGS), _FIRST_PAIRS, np.empty((0, 2))
     while True:
         places = np.linspace(0, length[-1], n_rungs)
-        powers = np.concatenate([[0.0], np.exp(np.interp(places, length, log_powers))])
-        jobs = list(zip((None, start) * n_pairs, rng.spawn(2 * n_pairs), strict=True))
-        found = run(partial(_log_weight, target, powers), jobs)
+        powers = np.exp(np.interp(places, length, log_powers))
+        jobs = list(zip((False, True) * n_pairs, rng.spawn(2 * n_pairs), strict=True))
+        found = run(partial(annealer.log_weight, powers), jobs)
         weights = np.vstack([weights, np.reshape(found, (-1, 2))])
         spent += n_pairs * cost(n_rungs)
         estimate, left = bridge(*weights.T)._replace(sweeps=spent), max_sweeps - spent

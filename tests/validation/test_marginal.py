@@ -214,7 +214,6 @@ def test_the_bridge_recovers_gaussian_work(log_z, sd):
     [
         (Ridge(), {}, "needs an RVR"),
         (bk.RVR(), {"method": "ais"}, "method must be"),
-        (bk.RVR(likelihood="student_t"), {}, "covers Gaussian"),
         (bk.RVR(), {"tolerance": 0}, "tolerance"),
         (bk.RVR(), {"max_sweeps": 5}, "max_sweeps"),
         (bk.ARDRegressor(), {"width_prior": 1.0}, "length scale"),
@@ -223,3 +222,80 @@ def test_the_bridge_recovers_gaussian_work(log_z, sd):
 def test_refusals(tiny, estimator, settings, message):
     with pytest.raises((ValueError, TypeError), match=message):
         bk.marginal_likelihood(estimator, *tiny[:2], **settings)
+
+
+def one_basis_log_z(x, prior, log_likelihood, weights, unit=1.0):
+    """For f = w·x with no intercept. ``log_likelihood`` takes f as weights × rows."""
+    masses = variance_masses(prior, 1) @ weight_cells(VARIANCES * unit**2, weights)
+    return logsumexp(log_likelihood(np.outer(weights, standardized(x, False))), b=masses)
+
+
+def quantiles(distribution, count):
+    return distribution.ppf((np.arange(count) + 0.5) / count)
+
+
+def counts_log_z(x, y, prior, dispersions):
+    """The level has prior N(log of the mean count, 10²), and a dispersion of 0 is Poisson."""
+    centre, grid = np.log((y.sum() + 0.5) / len(y)), np.linspace(-3, 3, 121)
+    rates = np.exp(centre + grid[:, None, None] + np.outer(grid, standardized(x)))
+    masses = variance_masses(prior, 1) @ weight_cells(VARIANCES, grid)
+    masses = np.outer(stats.norm(0, 10).pdf(grid) * 0.05, masses)
+    counts = (
+        stats.nbinom(1 / d, 1 / (1 + d * rates)) if d else stats.poisson(rates) for d in dispersions
+    )
+    each = [logsumexp(own.logpmf(y).sum(axis=-1), b=masses) for own in counts]
+    return logsumexp(each) - np.log(len(each))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prior", ["ard", "horseshoe"])
+@pytest.mark.parametrize("likelihood", ["poisson", "negative_binomial"])
+def test_counts_match_quadrature(tiny, likelihood, prior):
+    x = tiny[0][:, 0]
+    y = np.random.default_rng(0).negative_binomial(3, 3 / (3 + np.exp(1.5 + 0.8 * x)))
+    dispersions = [0.0] if likelihood == "poisson" else quantiles(stats.expon, 100)
+    model = bk.ARDRegressor(likelihood=likelihood, prior=prior)
+    found = bk.marginal_likelihood(model, x[:, None], y, tolerance=0.18)
+    assert_close(found, counts_log_z(x, y, prior, dispersions))
+
+
+@pytest.mark.slow
+def test_student_t_noise_matches_quadrature(tiny):
+    x = tiny[0][:, 0]
+    y = 7 * (1.2 * x + np.random.default_rng(0).standard_t(3, len(x)))
+    model = bk.ARDRegressor(likelihood="student_t", fit_intercept=False).fit(x[:, None], y)
+    scale, weights = model.fits_[0].model.scale[0], np.linspace(-30, 30, 301)
+    nus = 2.1 + quantiles(stats.gamma(2, scale=10), 30)[:, None, None]
+
+    def given(sigma):
+        def log_likelihood(f):
+            return logsumexp(stats.t.logpdf(y, nus, f, sigma).sum(axis=-1), axis=0, b=1 / 30)
+
+        return one_basis_log_z(x, "ard", log_likelihood, weights, sigma)
+
+    exact = logsumexp([given(sigma) for sigma in quantiles(stats.halfcauchy(0, scale), 60)])
+    assert_close(bk.marginal_likelihood(model, x[:, None], y, tolerance=0.18), exact - np.log(60))
+
+
+@pytest.mark.slow
+def test_the_width_is_integrated_out_for_three_classes():
+    """With two distinct inputs, each class's two values of f are normal given the variances."""
+    X, counts = np.repeat([[0.0], [1.0]], 12, axis=0), np.array([[10, 1, 1], [1, 9, 2]])
+    labels = np.repeat(np.tile([0, 1, 2], 2), counts.ravel())
+    rng, size = np.random.default_rng(0), (2_000_000, 3, 2)
+    included = rng.random(size) < rng.random((*size[:2], 1))
+    w = included * rng.standard_t(4, size) * np.abs(rng.standard_cauchy((*size[:2], 1)))
+
+    def log_z(widths):
+        near = np.exp(-0.5 / widths**2)
+        f = (w + near * w[..., ::-1]) / np.sqrt((1 + near**2) / 2)
+        logs = np.sum((f - logsumexp(f, axis=1, keepdims=True)) * counts.T, axis=(1, 2))
+        return logsumexp(logs) - np.log(len(logs))
+
+    exact, model = (
+        log_z(3.0 * rng.lognormal(size=(size[0], 1, 1))),
+        bk.RVC(RBF(3.0), fit_intercept=False),
+    )
+    found = bk.marginal_likelihood(model, X, labels, width_prior=1.0, tolerance=0.18)
+    assert_close(found, exact)
+    assert abs(exact - log_z(3.0)) > 6 * found.se  # holding the width would have failed
