@@ -1,6 +1,7 @@
 """What each command does, prints and writes."""
 
 import os
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from bayeskern.cli.predicting import predict
 from bayeskern.cli.printing import Section, print_json, print_sections
 from bayeskern.cli.study import Study
 from bayeskern.cli.tables import source_path, training_data
+from bayeskern.inputs import WildCellWarning
 from bayeskern.io import save
 
 _TABLE_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".pq"}
@@ -26,6 +28,8 @@ def run(args: Namespace) -> None:
         predict(args)
         return
     study = Study(args, training_data(args))
+    # The table's own wild cells have been named, and a fold would count rows in its own way.
+    warnings.simplefilter("ignore", WildCellWarning)
     schema = study.data.schema
     result = {
         "task": schema.task,

@@ -14,6 +14,7 @@ from bayeskern.cli.tables import column_names, read
 from bayeskern.estimators.base import SparseEstimator
 from bayeskern.io import Encoded, Field, Schema, Table, TableError, load_with_schema, write_csv
 from bayeskern.tables.errors import at_rows, counted, listed
+from bayeskern.tables.times import as_timestamps
 
 _LEAST_UNFAMILIARITY = 0.25
 
@@ -52,13 +53,17 @@ def predict(args: Namespace) -> None:
 
 
 def _schema_from_names(model: Any) -> Schema:
-    """Describe a model that was fitted in Python to a DataFrame of numbers."""
+    """Describe a model that was fitted in Python to a DataFrame of numbers and times."""
     if not hasattr(model, "feature_names_in_"):
         raise ValueError(
             "This model was saved without column names, so a table cannot be matched to it. Fit "
             "it to a DataFrame, or with `bayeskern fit`."
         )
-    features = tuple(Field(name, "number") for name in model.feature_names_in_)
+    kinds = getattr(model, "time_kinds_", ["number"] * model.n_features_in_)
+    features = tuple(
+        Field(name, "number" if kind == "number" else "time")
+        for name, kind in zip(model.feature_names_in_, kinds, strict=True)
+    )
     if is_classifier(model):
         return Schema(features, (Field("y", "category", tuple(map(str, model.classes_))),))
     names = model.output_names_
@@ -67,11 +72,20 @@ def _schema_from_names(model: Any) -> Schema:
     return Schema(features, tuple(Field(str(name), "number") for name in names))
 
 
+def _as_fitted(model: Any, X: np.ndarray) -> Any:
+    """Give the rows the names and the kinds of time that the model was fitted to."""
+    frame = pd.DataFrame(X, columns=getattr(model, "feature_names_in_", None))
+    for j, kind in enumerate(getattr(model, "time_kinds_", ())):
+        if kind == "date":  # tables count days from another origin than the estimators do
+            frame.isetitem(j, as_timestamps(X[:, j]))
+        elif kind == "duration":
+            frame.isetitem(j, pd.to_timedelta(X[:, j], unit="D"))
+    return frame
+
+
 def _predictions(model: Any, data: Encoded, prob: float, with_surprise: bool) -> pd.DataFrame:
     """Return the results of the usable rows, indexed by their place among all rows."""
-    X, targets = data.X[data.ok], data.schema.target_names
-    if hasattr(model, "feature_names_in_"):
-        X = pd.DataFrame(X, columns=model.feature_names_in_)
+    X, targets = _as_fitted(model, data.X[data.ok]), data.schema.target_names
     distribution = model.predict_distribution(X)
     surprise = _surprise(distribution, data) if with_surprise else None
     columns: dict[str, Any] = {}

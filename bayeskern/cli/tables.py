@@ -1,7 +1,7 @@
 """From the flags to the table that they name, and to X and y."""
 
 from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ import pandas as pd
 
 from bayeskern.cli.console import tell, with_flags
 from bayeskern.datasets.examples import EXAMPLES
-from bayeskern.io import Schema, Table, TableError, prepare, read_table
+from bayeskern.inputs import wild_cells
+from bayeskern.io import Encoded, Schema, Table, TableError, prepare, read_table
 from bayeskern.tables.errors import at_rows, counted, listed, quoted
 
 
@@ -76,6 +77,8 @@ def training_data(args: Namespace) -> Dataset:
         categorical=column_names(table, args.categorical),
         task=args.task,
     )
+    if not args.no_calibrate:
+        data = _without_wild_rows(table, data)
     schema, name = data.schema, source_path(args).name
     groups = None if not args.group else _groups(table, args.group, data.rows)
     features = [field.name for field in schema.features]
@@ -85,6 +88,25 @@ def training_data(args: Namespace) -> Dataset:
     y = pd.DataFrame(data.y, columns=schema.target_names).squeeze(axis="columns")
     X = pd.DataFrame(data.X, columns=schema.feature_names)
     return Dataset(table, name, schema, X, y, data.rows, groups, list(map(with_flags, data.notes)))
+
+
+def _without_wild_rows(table: Table, data: Encoded) -> Encoded:
+    """Leave out what the estimators would, so that no fold scores it, and name the rows."""
+    assert data.y is not None
+    wild = wild_cells(data.X)
+    names = [field.name for field in data.schema.features for _ in field.encoded_names]
+    notes, kept = list(data.notes), ~wild.any(axis=1)
+    for column in np.flatnonzero(wild.any(axis=0)):
+        rows = data.rows[wild[:, column]]
+        cell = table.text(names[column])[np.searchsorted(table.rows, rows[0])]
+        notes.append(
+            f"Left out {at_rows(rows)}, where column {quoted(names[column])} lies far beyond its "
+            f"other values and is taken for a mistake ({quoted(cell)} in row {rows[0]})."
+        )
+    if kept.all():
+        return data
+    parts = {name: getattr(data, name)[kept] for name in ("X", "y", "rows", "problems")}
+    return _without_wild_rows(table, replace(data, notes=notes, **parts))
 
 
 def _groups(table: Table, name: str, rows: np.ndarray) -> np.ndarray:

@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.conventions import drafting
+from bayeskern.conventions import drafting, warn
 from bayeskern.estimators.ard import ARDRegressor
+from bayeskern.estimators.base import SparseEstimator
+from bayeskern.inputs import WildCellWarning, in_days, wild_cells
 from bayeskern.likelihoods.empirical import Empirical
 from bayeskern.likelihoods.predictive import Outputs
 from bayeskern.parameters import (
@@ -118,9 +120,26 @@ class Forecaster(BaseEstimator):
             f"{wave} {k}" for wave in ("cos", "sin") for k in self._orders(wave)
         ]
         estimator = ARDRegressor() if self.estimator is None else self.estimator
-        self.estimator_ = clone(estimator).fit(X, series[reach:])
+        kept = np.ones(len(X), dtype=bool)
+        if isinstance(estimator, SparseEstimator) and estimator.calibrate:
+            kept = self._screened(X, series, reach)
+        self.estimator_ = clone(estimator).fit(X[kept], series[reach:][kept])
         self._series = series
         self._seed = int(np.random.default_rng(deepcopy(self.random_state)).integers(2**63))
+
+    def _screened(self, X: np.ndarray, series: np.ndarray, reach: int) -> np.ndarray:
+        """Return the rows that the regressor would keep, and name its wild cells in the series."""
+        wild = wild_cells(X)[:, : len(self.lags_)]
+        rows, columns = np.nonzero(wild)
+        if len(rows):
+            places = np.unique(rows + reach - self.lags_[columns])
+            values = ", ".join(f"{series[place]:g} at position {place}" for place in places)
+            warn(
+                f"y has values far beyond the rest: {values}. The {len(np.unique(rows))} steps "
+                "with one as a lag are left out of the fit. Replace any that is a mistake.",
+                WildCellWarning,
+            )
+        return ~wild.any(axis=1)
 
     def _chosen_lags(self, length: int) -> np.ndarray:
         if self.lags is None:
@@ -205,10 +224,24 @@ class Forecaster(BaseEstimator):
 
 
 def as_series(y: Any) -> np.ndarray:
-    """Return a copy of a series as floats, if it has no gaps and its dates run evenly forwards."""
+    """Return a copy of a series as floats, if it has no gaps and its dates run evenly forwards.
+
+    The dates are its index, or a column beside it. Values that are times count in days.
+    """
     import pandas as pd
 
-    values = np.array(y, dtype=np.float64)
+    values, kinds = in_days(y)
+    if kinds.count("date") == 1 and len(kinds) == 2:
+        frame, at = (
+            pd.DataFrame(y.to_pandas() if hasattr(y, "to_pandas") else y),
+            kinds.index("date"),
+        )
+        dates = pd.Index(frame.iloc[:, at])
+        is_typed = isinstance(dates, pd.DatetimeIndex | pd.PeriodIndex)
+        return as_series(
+            frame.iloc[:, 1 - at].set_axis(dates if is_typed else pd.to_datetime(dates))
+        )
+    values = np.array(values, dtype=np.float64)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:

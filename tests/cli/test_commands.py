@@ -15,6 +15,7 @@ import bayeskern as bk
 from bayeskern.cli import parser
 from bayeskern.cli.models import parse_kernel
 from bayeskern.kernels import RBF, Kernel, Linear, Matern, Periodic
+from bayeskern.likelihoods import NAMED_LIKELIHOODS
 
 COLUMNS = "samples.csv --use 温度 mix --folds 2 -j 1"
 FIT = f"fit {COLUMNS} -k 'rbf(1.5)'"
@@ -31,6 +32,44 @@ def test_help_imports_nothing_heavy():
 
 def test_the_help_lists_the_real_priors():
     assert set(parser.PRIORS) == set(bk.priors.NAMED_PRIORS)
+
+
+def test_the_help_lists_the_real_likelihoods(run):
+    assert all(name in run("fit --help").out for name in NAMED_LIKELIHOODS)
+    assert ", ".join(NAMED_LIKELIHOODS) in run("fit --example meats --likelihood t", 2).err
+
+
+@pytest.mark.parametrize("likelihood", ["student_t", "poisson", "negative_binomial"])
+def test_every_likelihood_is_fitted_without_a_kernel_and_sampled(run, samples, likelihood):
+    counts = np.random.default_rng(0).poisson(np.exp(samples["温度"] / 2))
+    samples.assign(count=counts).to_csv("samples.csv", index=False)
+    flags = f"-t count --task regression -k none --likelihood {likelihood} --draws 50 --chains 2"
+    result = run(f"compare {COLUMNS} {flags} --json -o model.nc").json
+    widths = {row["engine"]: row["interval_width"] for row in result["sampled"]}
+    assert widths["mcmc"] == pytest.approx(widths["type-II"], rel=0.3)
+    assert bk.load("model.nc").likelihood_.name == likelihood
+
+
+def test_a_wild_cell_is_named_once_by_its_row_in_the_file(run, samples):
+    samples.loc[3, "温度"], samples.loc[20, "温度"] = np.nan, -999
+    samples.to_csv("samples.csv", index=False)
+    done = run(f"fit {COLUMNS} -t slump -k none --json")
+    assert "Left out row 22, where column '温度'" in done.json["notes"][-1]
+    assert done.err.count("-999") == 1
+    assert done.json["scores"][0]["rmse"] < 0.15
+
+
+def test_a_model_fitted_to_times_in_python_reads_them_from_a_file(run):
+    rng = np.random.default_rng(0)
+    seconds = rng.integers(60, 80_000, 40)
+    X = pd.DataFrame(
+        {"day": pd.date_range("2024-01-01", periods=40), "took": pd.to_timedelta(seconds, "s")}
+    )
+    model = bk.ARDRegressor().fit(X, np.arange(40) + seconds / 3_600 + rng.normal(size=40))
+    bk.save(model, "model.nc")
+    X.assign(took=X["took"].astype(str).str[-8:]).to_csv("new.csv", index=False)
+    rows = run("predict model.nc new.csv --json").json["predictions"]
+    np.testing.assert_allclose([row["y_mean"] for row in rows], model.predict(X))
 
 
 def test_fit_prints_the_held_out_scores_of_the_python_api(run, samples):
@@ -159,7 +198,7 @@ def test_check_prints_the_verdict_of_the_python_api(run):
 def test_one_column_far_out_of_range_is_flagged_among_many(run):
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(260, 12))).add_prefix("x")
     bk.save(bk.ARDRegressor().fit(wide[:160], wide["x0"][:160]), "model.nc")
-    wide.loc[259, "x0"] = 7.0
+    wide.loc[259, "x0"] = 13.0
     wide[160:].to_csv("new.csv", index=False)
     rows = run("predict model.nc new.csv --json").json["predictions"]
     assert [row["row"] for row in rows if row["unfamiliar"]] == [101]

@@ -133,3 +133,24 @@ def test_weights_are_not_dropped_in_silence():
         bk.check_evidence(model, X, y)
     check = bk.check_evidence(model, X, y, sample_weight=weights, **QUICK)
     assert check.table.loc["maximised log evidence", "type-II"] == model.log_evidence_
+
+
+@pytest.mark.parametrize("likelihood", ["student_t", "poisson", "negative_binomial"])
+def test_every_likelihood_is_checked_with_the_prior_and_draws_given(likelihood):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 3))
+    settings = {"prior": "horseshoe", "draws": 37, "chains": 2, "tune": 30}
+    model = bk.ARDRegressor(likelihood=likelihood, **settings)
+    check = bk.check_evidence(model, X, rng.poisson(np.exp(1 + X[:, 0] / 2)), **QUICK)
+    sampled = check.models["MCMC"]
+    assert (sampled.prior_.name, sampled.likelihood_.name) == ("horseshoe", likelihood)
+    assert sampled.idata_.posterior["w"].shape == (2, 37, 3)
+    assert check.table.loc["distance from MCMC", "type-II"] < 0.2
+    assert ("dispersion" in check.table.index) == (likelihood == "negative_binomial")
+
+
+def test_sampling_does_not_borrow_what_the_search_tuned_for_type_ii():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    model = bk.RVC(RBF(1.0), draws=10, chains=2, tune=10)
+    models = bk.check_evidence(model, X, X[:, 0] > 0, **QUICK).models
+    assert models["type-II"].prior_ != bk.priors.ARD() == models["MCMC"].prior_

@@ -44,8 +44,8 @@ def exact(model, X, y, what):
     if model.likelihood == "poisson":
         own = stats.nbinom(mean**2 / (sum(parts) - mean), mean / sum(parts))
         return own.cdf(y) if what == "cdf" else own.pmf(y)
-    scale = np.sqrt((parts.noise + parts.held_out) * (model.nu_ - 2) / model.nu_)
-    noise, sd = stats.t(model.nu_, mean, scale), np.sqrt(parts.weights + parts.unfamiliar)
+    noise = stats.t(model.nu_, mean, model.noise_std_)
+    sd = np.sqrt(parts.weights + parts.held_out + parts.unfamiliar)
     z = np.linspace(-8, 8, 801)[:, None]
     values = (noise.cdf if what == "cdf" else noise.pdf)(y - sd * z)
     return integrate.trapezoid(values * stats.norm.pdf(z), z, axis=0)
@@ -125,6 +125,62 @@ def test_an_impossible_count_scores_very_badly_but_finitely():
 def test_simulated_counts_have_whole_ends_that_are_never_negative():
     draws = np.random.default_rng(0).poisson([0.5, 4.0], (20_000, 2))
     assert_array_equal(Empirical(draws).interval(0.9), stats.poisson([0.5, 4.0]).interval(0.9))
+
+
+@pytest.mark.parametrize("exact", [stats.gamma(3), stats.poisson(1.5), stats.poisson(900)])
+def test_draws_give_a_density_near_the_true_one(exact):
+    found = Empirical(exact.rvs((2_000, 1), random_state=0))
+    y = exact.rvs((1_000, 1), random_state=1)
+    right = (exact.logpmf if found.is_discrete else exact.logpdf)(y)
+    assert abs(np.mean([found.log_density(value) for value in y]) - right.mean()) < 0.02
+    assert -30 < found.log_density(exact.ppf(0.5) + 1_000) < -10
+
+
+def test_kernel_ridge_predicts_students_distribution():
+    X, y = rows("student_t", 12, 0)
+    Y = np.column_stack([y, 3 * y])
+    model = bk.KernelRidge(RBF(2.0)).fit(X, Y)
+    found, (mean, sd) = model.predict_distribution(X), model.predict(X, return_std=True)
+    right = stats.t(11, mean, sd)  # the intercept takes one degree of freedom
+    assert_allclose([found.mean, found.std], [mean, sd])
+    assert_allclose(found.interval(0.9), right.interval(0.9))
+    assert_allclose([found.cdf(Y), found.log_density(Y)], [right.cdf(Y), right.logpdf(Y)])
+    assert_allclose(bk.metrics.report(model, X, Y)["log_score"], right.logpdf(Y).mean(axis=0))
+    assert stats.kstest(right.cdf(found.sample(100, 0)).ravel(), "uniform").pvalue > 0.01
+
+
+def test_every_classifier_with_probabilities_has_a_distribution():
+    X, y = rows("student_t", 60, 0)
+    labels = np.where(X[:, 0] + 30 * y > 5, "high", "low")
+    result = bk.compare(
+        [bk.ARDClassifier(), bk.SparseDiscriminantAnalysis(l1=0.01)], X, labels, cv=2
+    )
+    for model in [*result.models.values(), result.average()]:
+        own = model.predict_proba(X)[labels[:, None] == model.classes_]
+        assert_allclose(model.predict_distribution(X).log_density(labels), np.log(own))
+
+
+@pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
+@pytest.mark.parametrize("likelihood", ["student_t", "negative_binomial"])
+def test_psis_loo_predicts_as_a_refit_without_the_row(likelihood):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (30, 1))
+    y = (
+        X[:, 0] + rng.standard_t(5, 30)
+        if likelihood == "student_t"
+        else rng.poisson(np.exp(2 + X[:, 0]))
+    )
+    model = bk.ARDRegressor(
+        likelihood=likelihood, inference="mcmc", chains=2, thin=1, random_state=0
+    )
+    found = bk.compare({"own": model}, X, y, method="loo").held_out["own"]
+    row = found.log_density.argmin()
+    refit = model.fit(np.delete(X, row, 0), np.delete(y, row)).predict_distribution(X[[row]])
+    # Two runs of 1,000 draws give these to a few hundredths of an sd.
+    assert found.predicted[row, 0] == pytest.approx(refit.mean[0], abs=0.1 * refit.std[0])
+    assert found.log_density[row, 0] == pytest.approx(refit.log_density(y[[row]])[0], abs=0.3)
+    ends = np.array(found.interval(0.8))[:, row]
+    assert_allclose(ends, refit.interval(0.8), atol=max(0.15 * refit.std[0], refit.is_discrete))
 
 
 @both

@@ -28,6 +28,13 @@ def test_the_collapsed_sampler_passes(prior):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("prior", ["ard", "horseshoe"])
+@pytest.mark.parametrize("likelihood", ["student_t", "poisson", "negative_binomial"])
+def test_every_likelihood_passes(likelihood, prior):
+    assert_passes(bk.sbc(bk.RVR(RBF(1.0), likelihood=likelihood, prior=prior, **SHORT), X, 60))
+
+
+@pytest.mark.slow
 def test_the_random_working_set_passes():
     columns = np.random.default_rng(0).normal(size=(15, 250))
     assert_passes(bk.sbc(bk.ARDRegressor(prior=ARD(scale=0.3), **SHORT), columns, 80))
