@@ -28,6 +28,7 @@ nav:
       - Estimators: estimators.md
       - Kernels: kernels.md
       - Engines and priors: engines.md
+      - Likelihoods: likelihoods.md
       - What the defaults do: defaults.md
       - Custom models: custom-models.md
       - Classical kernel methods: classical.md

@@ -123,7 +123,7 @@ def with_near_copies(X: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.union1d(columns, np.flatnonzero(closest > _NEAR_COPY))
 
 
-def unit_height(kernel: Kernel | None, X: np.ndarray) -> Kernel | None:
+def as_correlation(kernel: Kernel | None, X: np.ndarray) -> Kernel | None:
     """Return a stationary kernel as a correlation, or None if it defines no process."""
     if kernel is None or not kernel.is_mercer:
         return None
@@ -133,7 +133,7 @@ def unit_height(kernel: Kernel | None, X: np.ndarray) -> Kernel | None:
 def cover_by_distance(X: np.ndarray, local: Kernel | None) -> Cover:
     """Return the cover by which rows are judged familiar, in the geometry of a local kernel."""
     kernel: Kernel = RBF(_REACH * np.sqrt(X.shape[1]) * column_spread(X))
-    if (local := unit_height(local, X)) is not None:
+    if (local := as_correlation(local, X)) is not None:
         kernel = kernel * local
     for _ in range(8):
         cover = Cover.of(X, kernel, _NUGGET)

@@ -16,7 +16,7 @@ from bayeskern.kernels.base import Tensor
 from bayeskern.kernels.leaf import column_spread
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis
-from bayeskern.model.familiarity import Cover, Extent, unit_height
+from bayeskern.model.familiarity import Cover, Extent, as_correlation
 from bayeskern.model.sparse import SparseModel
 from bayeskern.solvers.gaussian_process import fit_ridge
 
@@ -68,7 +68,7 @@ class Remainder:
         X, moments = data.X[data.centre_rows], model.likelihood.moments(data.y, data.weights)
         if kernel is not None and not kernel.is_symmetric:  # a Python function has no graph
             mean = mean._replace(weights=mean.weights[:, :0])
-        local = None if kernel is None else unit_height(kernel.stationary_part, X)
+        local = None if kernel is None else as_correlation(kernel.stationary_part, X)
         cover, amplitude, floor = None, 0 * mean.level, 0 * mean.level
         if local is not None and local.is_symmetric and len(X) > 2:
             nugget, amplitude = _process_of(model)
@@ -120,11 +120,11 @@ def _process_of(model: SparseModel) -> tuple[float, np.ndarray]:
     assert kernel is not None
     local = kernel.stationary_part
     assert local is not None
-    weights, height = np.ones(len(data.X)), float(local.diag(data.X[:1])[0])
+    weights, variance = np.ones(len(data.X)), float(local.diag(data.X[:1])[0])
     targets = model.likelihood.pilot_targets(data.X, data.y, weights)
     whole = kernel if kernel.is_mercer else local
     ridge, amplitude = fit_ridge(whole.matrix(data.X, data.X), targets, weights)
-    return ridge / height, amplitude[:, None] * height
+    return ridge / variance, amplitude[:, None] * variance
 
 
 def _widths(local: Kernel | None, X: np.ndarray) -> np.ndarray:

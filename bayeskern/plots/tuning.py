@@ -118,6 +118,6 @@ def _own_search(estimator: Any, output: Any) -> xr.Dataset:
     trials = _of_output(estimator, "search_", output)
     if trials is None or trials["width_factor"].nunique() < 2:
         raise ValueError("This fit searched no widths; bayeskern.width_curve makes such a curve.")
-    restraints = trials.groupby(["cost", "capped"])
-    trials = restraints.get_group(restraints.size().idxmax()).drop(columns="capped")
+    by_penalty = trials.groupby(["cost", "capped"])
+    trials = by_penalty.get_group(by_penalty.size().idxmax()).drop(columns="capped")
     return trials.rename(columns={"n_vectors": "vectors"}).set_index("width_factor").to_xarray()
