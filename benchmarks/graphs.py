@@ -62,7 +62,7 @@ def speed():
             tree, draws = bk.maximize_evidence(model), estimator.fit(X, y).predict_draws(X)
             best, basis = tree["optimum"], kernel(X)
             latent = float(best["level"]) + (basis - basis.mean(axis=0)) @ best["w"].values
-            mean = estimator.fits_[0].posterior.latent_mean(X)[:, 0]
+            mean = estimator.fits_[0].posterior.latent_mean(X)[0]
             apart = np.sqrt(np.mean((latent - mean) ** 2 / draws.var(["chain", "draw"]).values))
             graph = seconds(lambda model=model: bk.maximize_evidence(model))
             fit = seconds(lambda e=estimator, X=X, y=y: e.fit(X, y))

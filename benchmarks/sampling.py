@@ -25,16 +25,16 @@ def hand_written(estimator: Any) -> pm.Model:
     model = estimator.fits_[0].model
     data, (columns, _, _) = model.data, model.standardized()
     with pm.Model() as graph:
-        sigma = 1.0 if data.n_classes else pm.HalfCauchy("sigma", 1.0)
+        sigma = 1.0 if is_classifier(estimator) else pm.HalfCauchy("sigma", 1.0)
         spread = pm.HalfCauchy("tau", len(columns) ** -0.5) * pm.HalfCauchy(
             "local", 1.0, shape=len(columns)
         )
         w = pm.Deterministic("w", sigma * spread * pm.Normal("z", shape=len(columns)))
-        latent = pm.Normal("level", 0.0, sigma / model.level_precision**0.5) + w @ columns
-        if data.n_classes:
+        latent = pm.Normal("level", 0.0, 10.0 if is_classifier(estimator) else sigma) + w @ columns
+        if is_classifier(estimator):
             pm.Bernoulli("y", logit_p=latent, observed=data.y[0])
         else:
-            pm.Normal("y", latent, sigma, observed=data.y[0])
+            pm.Normal("y", latent, sigma, observed=(data.y[0] - model.location) / model.scale)
     return graph
 
 
@@ -49,8 +49,8 @@ def with_nutpie(estimator: Any, X_test: np.ndarray, draws: int) -> tuple[float, 
         posterior["level"].values[..., None]
         + posterior["w"].values @ ((model.basis.values(X_test) - means) / scales).T
     )
-    sigma = None if model.data.n_classes else posterior["sigma"].values * model.data.scale
-    values = watched(model.data.location + model.data.scale * latent, sigma)
+    sigma = None if is_classifier(estimator) else posterior["sigma"].values * model.scale
+    values = watched(model.location + model.scale * latent, sigma)
     return seconds, values, float(trace.sample_stats["diverging"].mean())
 
 
@@ -67,7 +67,7 @@ def race(
     )
     estimator.set_params(draws=10).fit(X, y)  # loads the compiled code
     seconds = timed(lambda: estimator.set_params(draws=draws).fit(X, y))
-    sigma = None if is_classifier(estimator) else estimator.fits_[0].variables["sigma"]
+    sigma = None if is_classifier(estimator) else estimator.fits_[0].posterior.variables["sigma"]
     ours = watched(estimator.predict_draws(X_test[:TEST_ROWS]).values, sigma)
     their_seconds, theirs, diverged = with_nutpie(estimator, X_test[:TEST_ROWS], draws)
     rates = array_stats.ess(ours).min() / seconds, array_stats.ess(theirs).min() / their_seconds
