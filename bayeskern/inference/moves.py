@@ -215,6 +215,8 @@ class Moves(State):
                 for prior, scales in zip(priors, blocks, strict=True):
                     scales.shared[: 2 if prior.slab_scale else 1] += 2 * log_factor
                     total += shared_log_density(prior, *scales.shared)
+                if not any(prior.least_precision for prior in priors):
+                    continue  # the variances stretch exactly as the weights do
                 spread = self.variances(group)[n_held:] * np.exp(-2 * log_factor)
                 weights, spread = self.weights[group, n_held:][spread > 0], spread[spread > 0]
                 total -= 0.5 * np.sum(weights**2 / spread + np.log(spread))

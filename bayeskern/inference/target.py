@@ -95,7 +95,7 @@ class Target:
 
     def latent(self, weights: np.ndarray) -> np.ndarray:
         """Return the K functions at the rows."""
-        used = np.flatnonzero(weights.any(axis=0))
+        (used,) = weights.any(axis=0).nonzero()
         kept = used if len(used) < weights.shape[1] else slice(None)
         if self.terms.ratios is None:
             values = weights[:, kept] @ self.columns(0)[kept]

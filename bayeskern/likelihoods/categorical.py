@@ -92,7 +92,11 @@ class Categorical(Likelihood):
         return Quadratic(value, (indicators - shares) * weights, shares * weights, shares)
 
     def total(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> float:
-        return float(self.log_density(y, f)[0] @ weights)
+        if self.n_classes == 2:
+            return -float(np.logaddexp(0.0, np.where(y[0], -f[0], f[0])) @ weights)
+        shifted = f - f.max(axis=0)
+        own = shifted[y[0], np.arange(len(weights))]
+        return float((own - np.log(np.exp(shifted).sum(axis=0))) @ weights)
 
     def _as_logistic(
         self, y: np.ndarray, f: np.ndarray, function: int

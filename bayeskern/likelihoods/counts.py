@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaincinv, gammaln, ndtr
+from scipy.special import betaln, gammaincinv, gammaln, ndtr
 
 from bayeskern.batching import by_blocks
 from bayeskern.kernels.base import Tensor
@@ -26,6 +26,12 @@ def rate_of(f: np.ndarray) -> np.ndarray:
 
 def poisson_log_density(y: np.ndarray, f: np.ndarray) -> np.ndarray:
     return y * f - np.exp(f) - gammaln(y + 1)
+
+
+def negative_binomial_log_density(y: np.ndarray, f: np.ndarray, dispersion: Any) -> np.ndarray:
+    size, logit = 1 / dispersion, f + np.log(dispersion)
+    ways = -betaln(size, y + 1) - np.log(size + y)
+    return ways + y * logit - (y + size) * np.logaddexp(0, logit)
 
 
 @dataclass(frozen=True)
@@ -93,10 +99,11 @@ class _GammaPoisson(Predictive):
         return nbinom(self.mean / self.excess, 1 / (1 + self.excess))
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
+        counts, f = np.abs(y), np.log(self.mean)
+        spread = negative_binomial_log_density(counts, f, self.excess / self.mean)
         # Near the Poisson limit the negative binomial's own formula cancels.
-        is_poisson = (self.excess < 1e-6) & (y >= 0) & (y == np.round(y))
-        plain = poisson_log_density(np.abs(y), np.log(self.mean))
-        return np.where(is_poisson, plain, self._distribution.logpmf(y))
+        values = np.where(self.excess < 1e-6, poisson_log_density(counts, f), spread)
+        return np.where(y == np.round(counts), values, -np.inf)
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         return self._distribution.cdf(y)

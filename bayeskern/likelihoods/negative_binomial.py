@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import betaln, expit
+from scipy.special import expit
 
 from bayeskern.kernels.base import Tensor
-from bayeskern.likelihoods.counts import Counts, rate_of
+from bayeskern.likelihoods.counts import Counts, negative_binomial_log_density, rate_of
 from bayeskern.likelihoods.parameters import Gamma, Hyperprior
 
 
@@ -37,9 +37,7 @@ class NegativeBinomial(Counts):
         return pm.NegativeBinomial(name, mu=pm.math.exp(f), alpha=1 / self.dispersion, **observed)
 
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
-        size, logit = 1 / self.dispersion, f + np.log(self.dispersion)
-        ways = -betaln(size, y + 1) - np.log(size + y)
-        return ways + y * logit - (y + size) * np.logaddexp(0, logit)
+        return negative_binomial_log_density(y, f, self.dispersion)
 
     def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         trials, logit = y + 1 / self.dispersion, f + np.log(self.dispersion)

@@ -55,9 +55,18 @@ def ascend(
         drop = level - objective(start + units * scaled)
         return drop if drop < 1e3 else 1e3 * (1 + np.log(np.fmin(drop / 1e3, 1e30)))
 
-    options = {"eps": _DIFFERENCE, "gtol": 0.3 * tol**0.5, "maxiter": _MOST_ITERATIONS}
+    def loss_and_gradient(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        if not scaled.any():
+            return 0.0, -gradients
+        value = loss(scaled)
+        steps = _DIFFERENCE * np.where(scaled > 0, -1.0, 1.0)  # inwards from the bounds
+        return value, (np.array([loss(scaled + step) for step in np.diag(steps)]) - value) / steps
+
+    options = {"gtol": 0.3 * tol**0.5, "maxiter": _MOST_ITERATIONS}
     bounds = np.column_stack([-reach / units, reach / units])
-    best = minimize(loss, 0 * start, method="L-BFGS-B", bounds=bounds, options=options)
+    best = minimize(
+        loss_and_gradient, 0 * start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
     return start + units * best.x if best.fun < -tol else None
 
 

@@ -36,6 +36,7 @@ _OVERSHOOT_NOISE, _OVERSHOOT_TOL, _FEWEST_TO_OVERSHOOT = 0.2, 0.3, 12
 _MOST_ROWS_TO_OVERSHOOT = 10_000
 _LAPLACE_PATIENCE = 4
 _MOST_ROUNDS = 300
+_MODE_SHARE = 1e-2  # of the tolerance, for a mode between rounds
 _MODE_TOL = 1e-11  # tight enough that the evidence can be differenced
 
 
@@ -123,7 +124,8 @@ def condition(
     design: Design, likelihood: LeastSquares | LocalLikelihood, fixed: Fixed, start: Start | None
 ) -> Solution:
     """Return the posterior and the evidence at the start's own precisions."""
-    return _Optimizer(design, likelihood, Settings(), fixed, start).solution(True)
+    settings = Settings(tol=_MODE_TOL / _MODE_SHARE)
+    return _Optimizer(design, likelihood, settings, fixed, start).solution(True)
 
 
 class _Optimizer:
@@ -181,7 +183,7 @@ class _Optimizer:
         start = np.zeros(len(active.latents))
         if data is not None:
             start = np.linalg.solve(data.gram + np.diag(active.precisions), data.projections[0])
-        tol = 1e-2 * self.settings.tol
+        tol = _MODE_SHARE * self.settings.tol
         return laplace_mode(
             self.likelihood, active.columns, active.latents, active.precisions, start, tol
         )
@@ -386,7 +388,7 @@ class _Optimizer:
 
     def solution(self, converged: bool) -> Solution:
         active, mode = self.active, self.mode
-        if not isinstance(self.likelihood, LeastSquares):
+        if not isinstance(self.likelihood, LeastSquares) and mode.decrement >= _MODE_TOL:
             problem = self.likelihood, active.columns, active.latents, active.precisions
             mode = laplace_mode(*problem, mode.means[0], _MODE_TOL)
         candidates, *rest = (field[self.n_fixed :] for field in active[:-1])
