@@ -232,14 +232,14 @@ def as_series(y: Any) -> np.ndarray:
 
     values, kinds = in_days(y)
     if kinds.count("date") == 1 and len(kinds) == 2:
-        frame, at = (
+        frame, column = (
             pd.DataFrame(y.to_pandas() if hasattr(y, "to_pandas") else y),
             kinds.index("date"),
         )
-        dates = pd.Index(frame.iloc[:, at])
+        dates = pd.Index(frame.iloc[:, column])
         is_typed = isinstance(dates, pd.DatetimeIndex | pd.PeriodIndex)
         return as_series(
-            frame.iloc[:, 1 - at].set_axis(dates if is_typed else pd.to_datetime(dates))
+            frame.iloc[:, 1 - column].set_axis(dates if is_typed else pd.to_datetime(dates))
         )
     values = np.array(values, dtype=np.float64)
     if values.ndim == 2 and values.shape[1] == 1:

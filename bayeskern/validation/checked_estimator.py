@@ -67,7 +67,8 @@ class CheckedEstimator:
         }
 
     def fit(self) -> dict[str, Any]:
-        fits, runs = self._approximations(np.arange(len(self.problem.y)), self.vi), [{}]  # type: ignore[var-annotated]
+        fits = self._approximations(np.arange(len(self.problem.y)), self.vi)
+        runs: list[dict[str, Any]] = [{}]
         if self.is_large and self.mcmc.thin is None:  # only for as long as a verdict needs
             tune = _SHORT_TUNE if self.mcmc.tune is None else self.mcmc.tune
             runs = [
