@@ -83,7 +83,9 @@ def evaluated(
 
     They may copy the graph behind a variable, and the copies would belong to no model.
     """
-    parents = {v: v.type() for v in parameters_of(rv, named)}
+    # Sizes stay as they are, or a distribution within another would lose its static shape.
+    held = [v for v in parameters_of(rv, named) if v.dtype.startswith("float")]
+    parents = {v: v.type() for v in (*held, *named) if v is not rv}
     result = function(substitute([rv], parents)[0], given := value.type(), warn_rvs=False)
     return substitute([result], {new: old for old, new in parents.items()} | {given: value})[0]
 

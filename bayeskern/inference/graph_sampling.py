@@ -149,10 +149,10 @@ def _draw(model: Any, rng: np.random.Generator, **settings: Any) -> tuple[Any, A
     sampler = " + ".join(["collapsed"] * ("step" in settings) + sorted(kinds, reverse=True))
     if "step" in settings and settings.get("tune") is None:
         settings["tune"] = CollapsedStep.default_tune_steps
-    if "nuts" in kinds:
-        usual = 0.9 if "step" in settings else 0.95  # NUTS on shrinkage priors needs small steps
-        nuts = {"target_accept": settings.pop("target_accept", usual)}
-        settings["nuts"] = nuts | settings.get("nuts", {})
+    usual = 0.9 if "step" in settings else 0.95  # NUTS on shrinkage priors needs small steps
+    nuts = {"target_accept": settings.pop("target_accept", usual)} | settings.pop("nuts", {})
+    if "nuts" in kinds:  # otherwise PyMC refuses its settings
+        settings["nuts"] = nuts
     if settings.get("progressbar") is None:
         settings["progressbar"] = is_watched()
     settings.setdefault("quiet", not settings["progressbar"])
