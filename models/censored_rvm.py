@@ -16,7 +16,7 @@ def load():
 
 
 def build(X, y, censored, prior="ard"):
-    """A censored y is only a lower limit. For NUTS, give ``prior="student_t"``."""
+    """A censored y is only a lower limit."""
     with pm.Model() as model:
         rows = pm.Data("X", X, dims=("row", "feature"))
         basis = bk.kernel_basis(RBF(2.5 * X.std(axis=0)), rows, centres=40, center=True)

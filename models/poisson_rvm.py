@@ -14,7 +14,7 @@ def load():
 
 
 def build(X, y, prior="ard"):
-    """The log rate is sparse. For NUTS, give a continuous prior such as ``"student_t"``."""
+    """The log rate is sparse."""
     with pm.Model() as model:
         rows = pm.Data("X", X, dims=("row", "feature"))
         basis = bk.kernel_basis(RBF(15.0), rows, centres=30, center=True)

@@ -175,7 +175,7 @@ def columns_of(output: Tensor, leaf: Tensor, leaf_shape: tuple[int, ...], count:
         units = pt.broadcast_to(units[:, None], (count, leaf_shape[0], count))
         units = units.reshape((count, *leaf_shape))
     # The usual case, basis @ weights, needs no product with an identity matrix.
-    for node in toposort([output], blockers=[leaf]):
+    for node in toposort([output], blockers=[leaf]) if leaf_shape[-1:] == (count,) else ():
         if not isinstance(operation_of(node), Dot) or node.outputs[0].type.ndim != 2:
             continue
         left, right = node.inputs

@@ -151,6 +151,20 @@ def test_centred_and_non_centred_forms_agree_when_the_scale_has_another_use(prio
     assert evidence(True) == pytest.approx(evidence(False), abs=1e-3)
 
 
+def test_correlated_slopes_and_intercepts_agree_in_both_forms():
+    def evidence(is_centred):
+        with pm.Model():
+            root = pm.HalfNormal("tau") * np.array([[1.0, 0.0], [0.3, 0.4]])
+            if is_centred:
+                u = pm.MvNormal("u", np.zeros(2), chol=root, shape=(G, 2))
+            else:
+                u = pm.Normal("z", shape=(G, 2)) @ root.T
+            observe(u[GROUPS, 0] + u[GROUPS, 1] * X[:, 1])
+            return bk.maximize_evidence(draws=2).attrs["log_evidence"]
+
+    assert evidence(True) == pytest.approx(evidence(False), abs=1e-6)
+
+
 def test_a_normal_scale_is_not_taken_for_the_effect():
     with pm.Model():
         u = pm.Normal("tau", 0, 10, initval=1.0) * pm.Normal("z", shape=G)

@@ -137,8 +137,8 @@ def test_laplaces_evidence_is_near_quadrature(name):
     elif name == "student_t":
         terms = stats.t.logpdf(y, 3, grid * x, sigma)
     else:
-        law = stats.norm(grid * x, sigma)
-        terms = np.where(y < 1, law.logpdf(y), law.logsf(1))
+        noise = stats.norm(grid * x, sigma)
+        terms = np.where(y < 1, noise.logpdf(y), noise.logsf(1))
     prior = stats.norm.logpdf(grid[:, 0], 0, tree["optimum"]["w_precision"].item() ** -0.5)
     exact = logsumexp(terms.sum(axis=1) + prior) + np.log(0.002)
     assert tree.attrs["log_evidence"] == pytest.approx(exact, abs=0.15)

@@ -48,9 +48,7 @@ def test_each_script_runs_and_each_engine_does_as_listed(name, capsys, monkeypat
     assert printed
     assert " nan " not in printed.split("mean")[0]
     evidence, sampler = TABLE[name]
-    model = script["build"](
-        *script["load"](), **({"prior": "student_t"} if sampler == "NUTS" else {})
-    )
+    model = script["build"](*script["load"]())
     draws = script.get("draws") or sample(model)
     assert draws.attrs["sampler"].startswith(sampler.lower())
     assert np.isfinite(draws["log_likelihood"]["y"]).all()
