@@ -83,7 +83,9 @@ def evaluated(
 
     They may copy the graph behind a variable, and the copies would belong to no model.
     """
-    parents = {v: v.type() for v in parameters_of(rv, named)}
+    # Sizes stay as they are, or a distribution within another would lose its static shape.
+    held = [v for v in parameters_of(rv, named) if v.dtype.startswith("float")]
+    parents = {v: v.type() for v in (*held, *named) if v is not rv}
     result = function(substitute([rv], parents)[0], given := value.type(), warn_rvs=False)
     return substitute([result], {new: old for old, new in parents.items()} | {given: value})[0]
 
@@ -173,7 +175,7 @@ def columns_of(output: Tensor, leaf: Tensor, leaf_shape: tuple[int, ...], count:
         units = pt.broadcast_to(units[:, None], (count, leaf_shape[0], count))
         units = units.reshape((count, *leaf_shape))
     # The usual case, basis @ weights, needs no product with an identity matrix.
-    for node in toposort([output], blockers=[leaf]):
+    for node in toposort([output], blockers=[leaf]) if leaf_shape[-1:] == (count,) else ():
         if not isinstance(operation_of(node), Dot) or node.outputs[0].type.ndim != 2:
             continue
         left, right = node.inputs
