@@ -12,11 +12,13 @@ from bayeskern.cli.console import tell
 from bayeskern.cli.printing import print_json
 from bayeskern.cli.tables import column_names, read
 from bayeskern.estimators.base import SparseEstimator
+from bayeskern.inputs import in_days
 from bayeskern.io import Encoded, Field, Schema, Table, TableError, load_with_schema, write_csv
 from bayeskern.tables.errors import at_rows, counted, listed
 from bayeskern.tables.times import as_timestamps
 
 _LEAST_UNFAMILIARITY = 0.25
+_SDS_OUT_OF_RANGE = 2.0
 
 
 def predict(args: Namespace) -> None:
@@ -104,8 +106,16 @@ def _predictions(model: Any, data: Encoded, prob: float, with_surprise: bool) ->
             ):
                 if value is not None:
                     columns[f"{target}_{suffix}"] = value.reshape(len(X), -1)[:, place]
-    columns["unfamiliar"] = model.unfamiliarity(X) >= _LEAST_UNFAMILIARITY
+    columns["unfamiliar"] = _is_unfamiliar(model, X)
     return pd.DataFrame(columns, index=np.flatnonzero(data.ok))
+
+
+def _is_unfamiliar(model: Any, X: Any) -> np.ndarray:
+    """A value well out of its column's range deserves a look before the model's score rises."""
+    known, rows = model.fits_[0].model.data.X, np.asarray(in_days(X)[0], dtype=np.float64)
+    excess = np.maximum(known.min(axis=0) - rows, rows - known.max(axis=0))
+    is_outside = np.any(excess > _SDS_OUT_OF_RANGE * known.std(axis=0), axis=1)
+    return is_outside | (model.unfamiliarity(X) >= _LEAST_UNFAMILIARITY)
 
 
 def _surprise(distribution: Any, data: Encoded) -> np.ndarray:

@@ -16,7 +16,6 @@ from scipy.special import log_expit, logsumexp, softmax
 from bayeskern.inference.chain import Chain
 from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.target import Target
-from bayeskern.likelihoods.base import PseudoData
 from bayeskern.model.sparse import SparseModel
 
 WIDEST_GAP = 4.0
@@ -56,9 +55,6 @@ class _Annealer:
             weights = start.placed(start.weights, len(terms.units), n_bases)
             latent = target.latent(weights / terms.units[:, None])
         self.surrogate = chain.expansion(latent)
-        self.needs_surrogate = (
-            terms.likelihood.augment(terms.y, latent, terms.weights, 0, rng) is None
-        )
 
     def _chain(self, is_posterior: bool, rng: np.random.Generator) -> Chain:
         """Return a chain near the type-II optimum, or at a draw from the prior."""
@@ -72,27 +68,15 @@ class _Annealer:
             chain.start_near(self.start)
         return chain
 
-    def _step(self, chain: Chain, power: float) -> None:
-        chain.step(power)
-        if self.needs_surrogate:
-            # The surrogate's tails are lighter than a tempered likelihood's, and would trap the
-            # chain there. A slice move around the prior brings it back.
-            chain.surrogate = PseudoData(*(0 * field for field in self.surrogate))
-            with np.errstate(all="ignore"):
-                latent = chain.target.latent(chain.weights)
-                for group in range(len(latent)):
-                    chain.slice_weights(group, latent)
-            chain.surrogate = self.surrogate
-
     def _walk(self, chain: Chain, powers: np.ndarray, sweeps: int, is_down: bool) -> np.ndarray:
         """Pass over the rungs once, and return gains across each: rungs × sweeps, lowest first."""
         n_rungs = len(powers) - 1
         for _ in range(_warm_up(n_rungs) * is_down):
-            self._step(chain, 1.0)
+            chain.step(1.0)
         gains = np.empty((n_rungs, sweeps))
         for rung in reversed(range(n_rungs)) if is_down else range(n_rungs):
             for sweep in range(sweeps):
-                self._step(chain, powers[rung + is_down])
+                chain.step(powers[rung + is_down])
                 gains[rung, sweep] = _gain(chain, powers[rung], powers[rung + 1])
         return gains
 
@@ -118,7 +102,7 @@ class _Annealer:
         )
         rest = self._walk(chain, powers, 1, is_down).sum()
         if is_down:
-            self._step(chain, powers[0])
+            chain.step(powers[0])
             first = self._first_rung([chain], powers[0], rng)[1]
         return float(first + rest)
 

@@ -37,7 +37,9 @@ class Chain(Moves):
             if pseudo is None:
                 for block in range(len(terms.blocks)):
                     self.propose_scales(group, block, latent)
-                self.slice_weights(group, latent)
+                # A surrogate's tails can be lighter than the likelihood's, and would trap a chain.
+                for power in (self.power, 0.0):
+                    self.slice_weights(group, latent, power)
                 continue
             self._sweep(group, target.rows_of(pseudo, group), 1.0)
             if terms.likelihood.is_separable:

@@ -140,10 +140,13 @@ class Moves(State):
             attempt(walk, scales._replace(shared=shared), True, log_odds)
         self.scales[group][block] = scales
 
-    def slice_weights(self, group: int, latent: np.ndarray) -> None:
-        """Elliptical slice sampling (Murray and others, 2010) around the surrogate's posterior."""
+    def slice_weights(self, group: int, latent: np.ndarray, power: float) -> None:
+        """Elliptical slice sampling (Murray and others, 2010) around a surrogate's posterior.
+
+        ``power`` is the surrogate's, so that 0 goes around the prior.
+        """
         target, rng = self.target, self.rng
-        posterior = self.conditional(group, self.surrogate_rows(group, self.power))
+        posterior = self.conditional(group, self.surrogate_rows(group, power))
         factors = posterior.factorize()
         mean, drawn = (posterior.draw(factors, np.full(1, size), rng)[0] for size in (0.0, 1.0))
         axes = np.array([mean, self.weights[group] - mean, drawn - mean])

@@ -198,7 +198,7 @@ def test_check_prints_the_verdict_of_the_python_api(run):
 def test_one_column_far_out_of_range_is_flagged_among_many(run):
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(260, 12))).add_prefix("x")
     bk.save(bk.ARDRegressor().fit(wide[:160], wide["x0"][:160]), "model.nc")
-    wide.loc[259, "x0"] = 13.0
+    wide.loc[259, "x0"] = 7.0
     wide[160:].to_csv("new.csv", index=False)
     rows = run("predict model.nc new.csv --json").json["predictions"]
     assert [row["row"] for row in rows if row["unfamiliar"]] == [101]
