@@ -10,15 +10,14 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 from joblib import effective_n_jobs
-from pymc.model.transform.optimization import freeze_dims_and_data
 from scipy.special import logsumexp, ndtri
 
 from bayeskern.graphs.blocks import row_weights
 from bayeskern.graphs.errors import UnsupportedGraphError
-from bayeskern.graphs.linear import note_of, unwrapped
-from bayeskern.graphs.structure import find_blocks, inputs_of, quoted
+from bayeskern.graphs.linear import note_of
+from bayeskern.graphs.structure import find_blocks, inputs_of, quoted, row_counts
 from bayeskern.inference.graph_evidence import maximize_evidence
-from bayeskern.inference.graph_sampling import run_chains
+from bayeskern.inference.graph_sampling import frozen_copy, log_likelihood, run_chains
 from bayeskern.likelihoods.empirical import Empirical
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.problem import Problem, Split
@@ -78,7 +77,7 @@ def _predictions(model: Any, tree: Any, rows: np.ndarray, rng: np.random.Generat
         )
 
     draws = at_rows(simulated["posterior_predictive"][rv.name])
-    pointwise = at_rows(pm.compute_log_likelihood(tree, **quiet)[rv.name])
+    pointwise = at_rows(log_likelihood(tree, model)[rv.name])
     log_density = logsumexp(pointwise, axis=0) - np.log(len(pointwise))
     everything = tree["observed_data"][rv.name]
     observed = everything.values[rows].reshape(len(rows), -1)
@@ -124,9 +123,8 @@ class CheckedGraph:
             )
         self.problem = Problem.of(np.arange(len(y))[:, None], y, _is_label(rv), groups, None)
         # A held-out row stays in the graph with a weight of 0, so that no shape changes.
-        given = [unwrapped(p).owner.inputs[0] for p in model.potentials if note_of(p) == rv.name]
-        self.counts = 1 + sum(extra.eval(mode="FAST_COMPILE").ravel() for extra in given)
-        with freeze_dims_and_data(model) as self.held:
+        self.counts = row_counts(model.potentials, rv).eval(mode="FAST_COMPILE").ravel()
+        with frozen_copy(model) as self.held:
             row_weights(f"{_KEPT}_rows", self.held[rv.name], pm.Data(_KEPT, np.ones(len(y))))
 
     def fit(self) -> dict[str, Any]:

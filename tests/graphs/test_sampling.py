@@ -167,7 +167,7 @@ def test_check_evidence_catches_a_graph_that_interpolates():
     rows = np.random.default_rng(0).normal(size=(30, 150))
     y = 2 * rows[:, 0] + np.random.default_rng(1).normal(size=30)
     with pm.Model() as model:
-        sigma = pm.HalfNormal("sigma", 3)
+        sigma = pm.HalfNormal("sigma", 3, initval=3.0)
         pm.Normal("y", rows @ bk.sparse_weights("w", basis=rows, scale=sigma), sigma, observed=y)
     check = bk.check_evidence(model, cv=2)
     assert check.verdict == "overconfident"
