@@ -9,8 +9,10 @@ from bayeskern.model.data import TrainingData
 
 DEFAULT_FOLDS = 5
 
-_ENOUGH_HELD_OUT = 1_000
-_MOST_LEVELS = 32
+_ENOUGH_HELD_OUT = 1_000  # rows, which give the noise's sd to 2%
+_FEW_OF_A_CLASS = 200  # with no more than these, a score needs them all
+# So few distinct inputs, with so many rows each, are the levels of a design.
+_MOST_LEVELS, _LEAST_REPLICATES = 32, 4
 
 
 class Fold(NamedTuple):
@@ -52,11 +54,18 @@ def usable(
     return kept
 
 
+def has_rare_class(data: TrainingData) -> bool:
+    """Whether some label is too rare for any fold to be spared."""
+    return bool(data.n_classes and data.base_rates.min() * len(data.X) <= _FEW_OF_A_CLASS)
+
+
 def _is_replicated(data: TrainingData) -> bool:
     """Whether X is a few levels, each measured many times, so that new rows will repeat them."""
     n_levels = data.inputs.max() + 1
     disagree = len(data.inputs) > n_levels or (data.n_classes and n_levels <= 2 * data.n_classes)
-    return bool(disagree and n_levels <= _MOST_LEVELS and data.weights.sum() >= 4 * n_levels)
+    return bool(
+        disagree and n_levels <= _MOST_LEVELS and data.weights.sum() >= _LEAST_REPLICATES * n_levels
+    )
 
 
 def _split_inputs(data: TrainingData, count: int) -> list[np.ndarray]:

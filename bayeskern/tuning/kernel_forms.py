@@ -14,7 +14,7 @@ from bayeskern.tuning.kernel_learning import MOST_ROWS, Learnt, learn_both_ways
 from bayeskern.tuning.options import Options
 from bayeskern.tuning.trials import Candidate
 
-_ROWS_PER_WIDTH, _FEW_ROWS = 10, 100
+_ROWS_PER_WIDTH = 10  # with fewer, free widths may fit the noise by more than their optimism
 _MOST_GUESSING_ROWS = 2_000  # enough for a first guess, such as a periodogram's peak
 
 
@@ -26,32 +26,34 @@ def candidates(
         return [Candidate(None, [None], [])]
     trained = [part.take(np.flatnonzero(fold.train)) for fold in folds]
     forms = partial(_forms, options, data=data, trained=trained)
-    own = forms(options.kernel)
     if not (options.rivals and folds):
-        return own
+        return forms(options.kernel, with_pooled=True)
     rivals = list(options.rivals)
     local = options.kernel.stationary_part
     if len(part.X) < len(data.X) and local is not None and local is not options.kernel:
         # A trend that suits the few rows it was learnt on can hold back a fit to very many.
         rivals.append(local)
     # Rivals take the place of the form with pooled widths.
-    return [*(forms(rival)[-1] for rival in rivals), own[-1]]
+    return [forms(kernel, with_pooled=False)[0] for kernel in [*rivals, options.kernel]]
 
 
 def _forms(
-    options: Options, kernel: Kernel, data: TrainingData, trained: list[TrainingData]
+    options: Options,
+    kernel: Kernel,
+    data: TrainingData,
+    trained: list[TrainingData],
+    with_pooled: bool,
 ) -> list[Candidate]:
     """Return a kernel with its widths pooled, or free for each column, or both."""
     likelihood, n_jobs = options.likelihood, options.engine.n_jobs
     learnt, paths = _learn(likelihood, kernel, data), kernel.free_parameters()
     widths = [path for path in kernel.widths() if path in paths]
     n_freed = min(learnt.n_freed, data.X.shape[1])
-    if trained and paths and len(data.X) < max(_ROWS_PER_WIDTH * n_freed, _FEW_ROWS):
-        # The kernel may have fitted the noise, which held-out rows must be able to show.
+    if trained and len(data.X) < _ROWS_PER_WIDTH * n_freed:
         refits = run_all(partial(_learn, likelihood, kernel), trained, n_jobs)
         pooled = Candidate(learnt.pooled, [refit.pooled for refit in refits], widths)
         free = Candidate(learnt.free, [refit.free for refit in refits], widths)
-        return [pooled, free] if n_freed else [pooled]
+        return [pooled, free] if with_pooled else [free]
 
     def candidate(finished: Kernel, optimism: float = 0.0) -> Candidate:
         if not (trained and kernel.awaits_data):
@@ -61,12 +63,11 @@ def _forms(
         each = run_all(partial(_initialized, likelihood, partly), trained, n_jobs)
         return Candidate(finished, [*each], widths, optimism)
 
-    if not n_freed or learnt.gain < n_freed / 2:
+    if not n_freed or learnt.gain < n_freed / 2:  # what useless widths gain by chance
         return [candidate(learnt.pooled)]
     # Each width learnt on the held-out rows raises their total score by about a nat.
     free = candidate(learnt.free, n_freed / len(data.X))
-    is_clear = learnt.gain > 3 * n_freed and not likelihood.is_separable
-    return [free] if is_clear else [candidate(learnt.pooled), free]
+    return [candidate(learnt.pooled), free] if with_pooled else [free]
 
 
 def _learn(likelihood: Likelihood, kernel: Kernel, data: TrainingData) -> Learnt:

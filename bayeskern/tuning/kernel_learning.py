@@ -4,6 +4,7 @@ The RVM's own maximised evidence cannot do this: with a precision to tune for ev
 favours narrow kernels that interpolate the noise.
 """
 
+from functools import cached_property
 from itertools import accumulate, product
 from typing import NamedTuple
 
@@ -14,9 +15,10 @@ from bayeskern.kernels import Kernel, Projected
 from bayeskern.kernels.leaf import log_derivative, standard_targets
 from bayeskern.solvers.gaussian_process import Cholesky
 
-MOST_ROWS = 400
+MOST_ROWS = 400  # the cost is cubic in them
 
 _FEW_ROWS = 200  # enough unless there are periods, or widths for each column
+# Factors on the first guess of the widths, and signal-to-noise ratios, that a descent starts from.
 _WIDTH_SCAN = 3.0 ** np.arange(-4, 2)
 _SIGNAL_SCAN = np.log([1.0, 100.0])
 # Weak priors on log parameters: the columns of one parameter stay together, near the guess.
@@ -25,10 +27,11 @@ _SPREAD_SD, _LEVEL_SD, _SIGNAL_SD = 1.5, 3.0, 8.0
 # the kernel by this share, so that the bounds keep it within a quarter of a cycle over all rows.
 _PERIOD_STEP = 0.025
 _RIVAL_LEAD = 5.0  # nats: the first guess of a period saw more rows, and knows of aliases
-_MOST_ITERATIONS = 40
+_MOST_ITERATIONS = 40  # held-out trials refine the widths anyway
 # Bounds on the log signal-to-noise ratio. Class labels are steps, which no smooth kernel should
 # be tuned to fit exactly.
 _MOST_SIGNAL, _MOST_LABEL_SIGNAL = 18.0, 3.0
+_WILDNESS = 3.0  # at 2, a kernel that misses a few true rows badly goes unpunished
 
 
 class Learnt(NamedTuple):
@@ -70,16 +73,30 @@ def learn_both_ways(
     is_demanding = any(np.size(guess.lookup(path)) > 1 or "period" in path for path in paths)
     limit = MOST_ROWS if is_demanding else _FEW_ROWS
     rows = np.random.default_rng(0).permutation(len(X))[:limit]
-    targets = standard_targets(Y.reshape(len(X), -1)[rows])
-    if not targets.size:
-        return Learnt(guess, guess)
-    noise = np.ones(len(rows)) if weights is None else np.mean(weights[rows]) / weights[rows]
+    Y, weights = Y.reshape(len(X), -1), np.ones(len(X)) if weights is None else weights
+
+    def objective(start: Kernel, rows: np.ndarray) -> _Objective:
+        noise = np.mean(weights[rows]) / weights[rows]
+        return _Objective(start, paths, X[rows], standard_targets(Y[rows]), noise)
+
     most_signal = _MOST_LABEL_SIGNAL if are_labels else _MOST_SIGNAL
-    starts = [guess, *_rival_periods(guess, paths, X, Y)]
-    objectives = [_Objective(start, paths, X[rows], targets, noise) for start in starts]
     with np.errstate(over="ignore", invalid="ignore"):  # a trial that overflows just loses
-        losses, results = zip(*(each.learn(most_signal) for each in objectives), strict=True)
+        first = objective(guess, rows)
+        if first.Y.size and not are_labels and (is_wild := first.wild_rows()).any():
+            first = objective(guess, rows := rows[~is_wild])
+        if not first.Y.size:
+            return Learnt(guess, guess)
+        rivals = [objective(start, rows) for start in _rival_periods(guess, paths, X, Y)]
+        losses, results = zip(*(each.learn(most_signal) for each in [first, *rivals]), strict=True)
     return results[np.argmin([losses[0] - _RIVAL_LEAD, *losses[1:]])]
+
+
+def wild_nats(n_rows: int) -> float:
+    """Return how far below the usual a row's log density must lie for the row to be wild.
+
+    The worst of N normal rows lies about log N below.
+    """
+    return _WILDNESS * float(np.log(n_rows + 1))
 
 
 def _rival_periods(guess: Kernel, paths: list[str], X: np.ndarray, Y: np.ndarray) -> list[Kernel]:
@@ -141,7 +158,8 @@ class _Objective:
         gradient[-1] = np.vdot(by_covariance, covariance) + point[-1] / _SIGNAL_SD**2
         return loss + 0.5 * (point[-1] / _SIGNAL_SD) ** 2, gradient
 
-    def _scan(self) -> np.ndarray:
+    @cached_property
+    def _start(self) -> np.ndarray:
         """Find the right basin: too wide a start explains everything as noise, and stays."""
         X, Y, noise = self.X[:_FEW_ROWS], self.Y[:_FEW_ROWS], self.noise[:_FEW_ROWS]
         points = [np.log(factor) * self.is_width for factor in _WIDTH_SCAN]
@@ -165,6 +183,18 @@ class _Objective:
 
         return _PERIOD_STEP / max(log_derivative(matrix, matrix(1.0)).std(), 1.0)
 
+    def wild_rows(self) -> np.ndarray:
+        """Return which rows the others miss by many times their own spread, as if mistyped."""
+        n_rows, signal = len(self.Y), np.exp(self._start[-1]) / self.size
+        others = (n_rows - self.Y**2 * n_rows / (n_rows - 1)) / (n_rows - 2)  # their variance
+        most = 2 * wild_nats(n_rows) * others
+        if not np.any(most < self.Y**2):
+            return np.zeros(n_rows, dtype=bool)
+        covariance = signal * self.kernel_at(self._start).matrix(self.X, self.X) + 1.0
+        precision = np.linalg.inv(covariance + np.diag(self.noise))
+        residuals = precision @ self.Y / precision.diagonal()[:, None]  # each row left out
+        return np.any(most < np.minimum(residuals**2, self.Y**2), axis=1)
+
     def _descend(
         self, start: np.ndarray, ties: np.ndarray, most_signal: float
     ) -> tuple[np.ndarray, float]:
@@ -187,7 +217,7 @@ class _Objective:
 
     def learn(self, most_signal: float) -> tuple[float, Learnt]:
         """Return a loss by which starts can be compared, and the kernels."""
-        start, is_first = self._scan(), np.ones(len(self.steps), dtype=bool)
+        start, is_first = self._start, np.ones(len(self.steps), dtype=bool)
         for path, span in self.spans.items():
             if path.endswith("period"):
                 self.steps[span] = [self._period_step(start, i) for i in np.r_[span]]

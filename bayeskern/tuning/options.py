@@ -7,6 +7,7 @@ import numpy as np
 
 from bayeskern.inference.engine import Engine
 from bayeskern.inference.evidence import Ascent
+from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.kernels import Kernel, Precomputed
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
@@ -16,9 +17,9 @@ from bayeskern.model.sparse import MOST_STORED_ENTRIES, SparseModel
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.evidence import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
 
-_USUAL_WORKING_SET = 1_500
+_USUAL_WORKING_SET = 1_500  # bases, for the estimate of memory
+# More rows can show a sharper boundary. Under a fixed cap, they take up to three times the vectors.
 _ROWS_PER_LOGIT_VARIANCE = 200
-_MOST_ACTIVE_SHARE = 0.6
 
 
 class Sparsity(NamedTuple):
@@ -108,15 +109,19 @@ class Options:
             cap = max(n_rows / _ROWS_PER_LOGIT_VARIANCE, 1.0) if sparsity.capped else None
             penalty = max(prior.penalty, sparsity.penalty)
             prior = replace(prior, penalty=penalty, max_variance=prior.max_variance or cap)
-        could_interpolate = self.kernel is not None or model.n_bases > n_rows - 2
-        if self.calibrate and could_interpolate:
-            most = max(int(_MOST_ACTIVE_SHARE * n_rows), 1) * model.likelihood.n_functions
-            changes["most_active"] = most
         changes.setdefault("overshoot", self.kernel is not None and not self.calibrate)
         optimized = replace(model, prior=prior, width_sd=0.0)
         if "design" in vars(model):
             vars(optimized)["design"] = model.design
         return Ascent(optimized, replace(settings, **changes))  # type: ignore[arg-type]
+
+    def posterior(
+        self, data: TrainingData, kernel: Kernel | None, sparsity: Sparsity, **changes: object
+    ) -> NormalPosterior:
+        """Return the type-II fit to all the rows."""
+        model = self.model(data, kernel)
+        ascent = self.ascent(model, sparsity, **changes)
+        return NormalPosterior(model, *ascent.run(ascent.template))
 
 
 def _require_room(model: SparseModel, settings: Settings) -> None:

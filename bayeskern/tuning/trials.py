@@ -14,8 +14,11 @@ from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import run_all
 from bayeskern.solvers.evidence import Settings
 from bayeskern.tuning.folds import Fold
+from bayeskern.tuning.kernel_learning import wild_nats
 from bayeskern.tuning.options import Options, Sparsity
+from bayeskern.tuning.probes import Probes
 
+# Labels say less about a width, so their scores change more slowly with it.
 _WIDTH_STEP, _CLASS_WIDTH_STEP = 2**0.5, 2.0
 # A fold is scored only to a nat or so, and need not settle further.
 ROUGH = {"tol": 0.02, "whole_set": 96, "overshoot": False, "max_iter": Settings.max_iter}
@@ -53,6 +56,8 @@ class Trial(NamedTuple):
     n_vectors: float
     correction: np.ndarray  # the likelihood's own
     variance: np.ndarray  # of each function at a held-out row, on average
+    straying: float  # see `Probes.straying`
+    dispersion: float  # the held-out residuals' variance over the likelihood's, or 1 if less
 
     def lead_over(self, other: "Trial") -> Scores:
         return self.score._replace(pointwise=self.score.pointwise - other.score.pointwise)
@@ -65,6 +70,8 @@ class _Outcome(NamedTuple):
     likelihood: Likelihood
     n_vectors: float
     variance: np.ndarray
+    straying: float
+    dispersion: float
 
 
 @dataclass
@@ -75,6 +82,7 @@ class Trials:
     data: TrainingData
     folds: list[Fold]
     candidate: Candidate
+    probes: Probes | None = None
     done: dict[tuple[int, Sparsity], Trial] = field(default_factory=dict)
 
     def _factor(self, step: int) -> float:
@@ -89,7 +97,7 @@ class Trials:
             kernels = (self.widened(kernel, step) for kernel in self.candidate.fold_kernels)
             models = [self.options.model(self.data, kernel) for kernel in kernels]
             tasks = [(models[i % len(models)], fold) for i, fold in enumerate(self.folds)]
-            hold_out = partial(_hold_out, self.options, sparsity)
+            hold_out = partial(_hold_out, self.options, sparsity, self.probes)
             outcomes = run_all(hold_out, tasks, self.options.engine.n_jobs)
             self.done[step, sparsity] = self._score(outcomes, models[0].scale)
         return self.done[step, sparsity]
@@ -102,7 +110,7 @@ class Trials:
         return self.data.y[:, rows], weights * _trimmed(self.data.weights)[rows]
 
     def _score(self, outcomes: list[_Outcome], scale: np.ndarray) -> Trial:
-        (y, weights), (summaries, likelihoods, sizes, variances) = (
+        (y, weights), (summaries, likelihoods, sizes, variances, strayings, dispersions) = (
             self._held_out,
             zip(*outcomes, strict=True),
         )
@@ -111,9 +119,16 @@ class Trials:
             name: np.median([getattr(own, name) for own in likelihoods], axis=0) for name in names
         }
         likelihood = replace(self.options.likelihood, **typical)
-        score = likelihood.score(np.concatenate(summaries, axis=-1), y, weights, scale)
-        scores, variance = Scores(score.pointwise, weights), np.median(variances, axis=0)
-        return Trial(scores, float(np.mean(sizes)), score.correction, variance)
+        score = partial(likelihood.score, np.concatenate(summaries, axis=-1), y, scale=scale)
+        (pointwise, correction), most = score(weights), wild_nats(len(weights))
+        # A wild row must not decide, by its own score or by the noise that it gives the others.
+        if (is_wild := pointwise < np.median(pointwise) - most).any():
+            pointwise = score(weights * ~is_wild).pointwise
+            pointwise = np.maximum(pointwise, np.median(pointwise) - most)
+        scores, variance = Scores(pointwise, weights), np.median(variances, axis=0)
+        size, straying = float(np.mean(sizes)), float(np.mean(strayings))
+        dispersion = max(float(np.median(dispersions)), 1.0)
+        return Trial(scores, size, correction, variance, straying, dispersion)
 
     def curve(self) -> dict[str, np.ndarray]:
         """Return a column for each thing that is known of the trials."""
@@ -135,7 +150,9 @@ def _trimmed(weights: np.ndarray) -> np.ndarray:
     return np.minimum(ordered[totals >= count * ordered][-1] / weights, 1.0)
 
 
-def _hold_out(options: Options, sparsity: Sparsity, task: tuple[SparseModel, Fold]) -> _Outcome:
+def _hold_out(
+    options: Options, sparsity: Sparsity, probes: Probes | None, task: tuple[SparseModel, Fold]
+) -> _Outcome:
     whole, (train, test) = task
     model, data = whole.for_fold(train), whole.data
     ascent = options.ascent(model, sparsity, **ROUGH)
@@ -144,4 +161,10 @@ def _hold_out(options: Options, sparsity: Sparsity, task: tuple[SparseModel, Fol
     summary = likelihood.summarize(latent)
     # Labels have no noise to tell the function's error from.
     variance = np.zeros(1) if likelihood.is_separable else np.median(latent.variance, axis=1)
-    return _Outcome(summary, likelihood, posterior.n_vectors, variance)
+    straying = probes.straying(posterior.latent_mean(probes.beyond)) if probes else 0.0
+    dispersion = 1.0
+    if not (likelihood.is_additive or likelihood.is_separable):  # its mean sets its variance
+        weights = test[test > 0]
+        _, gradient, curvature, _ = likelihood.expand(data.y[:, test > 0], latent.mean, weights)
+        dispersion = float(np.sum(gradient**2 / weights) / (curvature.sum() or np.inf))
+    return _Outcome(summary, likelihood, posterior.n_vectors, variance, straying, dispersion)
