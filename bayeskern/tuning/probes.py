@@ -9,7 +9,6 @@ import numpy as np
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.leaf import column_spread
 from bayeskern.model.data import TrainingData
-from bayeskern.model.familiarity import unit_height
 from bayeskern.tuning.kernel_learning import MOST_ROWS
 
 _N_PROBES = 256
@@ -42,10 +41,11 @@ class Probes:
 
     def in_gaps(self, kernel: Kernel) -> np.ndarray:
         """Return the probes that lie between rows and near none."""
-        local = unit_height(kernel.stationary_part, self.data.X)
-        if local is None:
+        local, X = kernel.stationary_part, self.data.X
+        if local is None or not local.is_mercer:
             return self.between[:0]
-        return self.between[local.matrix(self.between, self.data.X).max(axis=1) < _GAP_CORRELATION]
+        nearest = local.matrix(self.between, X).max(axis=1)
+        return self.between[nearest < _GAP_CORRELATION * local.diag(X[:1])]
 
     def are_in_range(self, means: np.ndarray) -> bool:
         return _excess(means, self.data.y) <= _RANGE_SLACK
