@@ -14,7 +14,9 @@ from bayeskern.tuning.kernel_learning import MOST_ROWS, Learnt, learn_both_ways
 from bayeskern.tuning.options import Options
 from bayeskern.tuning.trials import Candidate
 
-_ROWS_PER_WIDTH = 10  # with fewer, free widths may fit the noise by more than their optimism
+# With fewer rows for each, widths are learnt again in every fold. A penalty for their optimism
+# would swamp a true signal.
+_ROWS_PER_WIDTH = 10
 _MOST_GUESSING_ROWS = 2_000  # enough for a first guess, such as a periodogram's peak
 
 

@@ -22,15 +22,14 @@ _FEW_ROWS = 200  # enough unless there are periods, or widths for each column
 _WIDTH_SCAN = 3.0 ** np.arange(-4, 2)
 _SIGNAL_SCAN = np.log([1.0, 100.0])
 # Weak priors on log parameters: the columns of one parameter stay together, near the guess.
+# Without the last, or the scan's higher ratio, errors on smooth functions grow by a tenth.
 _SPREAD_SD, _LEVEL_SD, _SIGNAL_SD = 1.5, 3.0, 8.0
 # The likelihood is the sharper in a period the more cycles there are. A unit step in one changes
 # the kernel by this share, so that the bounds keep it within a quarter of a cycle over all rows.
 _PERIOD_STEP = 0.025
 _RIVAL_LEAD = 5.0  # nats: the first guess of a period saw more rows, and knows of aliases
-_MOST_ITERATIONS = 40  # held-out trials refine the widths anyway
-# Bounds on the log signal-to-noise ratio. Class labels are steps, which no smooth kernel should
-# be tuned to fit exactly.
-_MOST_SIGNAL, _MOST_LABEL_SIGNAL = 18.0, 3.0
+# Bounds on logarithms, which keep the covariance well enough conditioned to factorise.
+_FACTOR_BOUNDS, _SIGNAL_BOUNDS = (-9.0, 9.0), (-7.0, 18.0)
 _WILDNESS = 3.0  # at 2, a kernel that misses a few true rows badly goes unpunished
 
 
@@ -79,7 +78,6 @@ def learn_both_ways(
         noise = np.mean(weights[rows]) / weights[rows]
         return _Objective(start, paths, X[rows], standard_targets(Y[rows]), noise)
 
-    most_signal = _MOST_LABEL_SIGNAL if are_labels else _MOST_SIGNAL
     with np.errstate(over="ignore", invalid="ignore"):  # a trial that overflows just loses
         first = objective(guess, rows)
         if first.Y.size and not are_labels and (is_wild := first.wild_rows()).any():
@@ -87,7 +85,7 @@ def learn_both_ways(
         if not first.Y.size:
             return Learnt(guess, guess)
         rivals = [objective(start, rows) for start in _rival_periods(guess, paths, X, Y)]
-        losses, results = zip(*(each.learn(most_signal) for each in [first, *rivals]), strict=True)
+        losses, results = zip(*(each.learn() for each in [first, *rivals]), strict=True)
     return results[np.argmin([losses[0] - _RIVAL_LEAD, *losses[1:]])]
 
 
@@ -195,11 +193,9 @@ class _Objective:
         residuals = precision @ self.Y / precision.diagonal()[:, None]  # each row left out
         return np.any(most < np.minimum(residuals**2, self.Y**2), axis=1)
 
-    def _descend(
-        self, start: np.ndarray, ties: np.ndarray, most_signal: float
-    ) -> tuple[np.ndarray, float]:
+    def _descend(self, start: np.ndarray, ties: np.ndarray) -> tuple[np.ndarray, float]:
         """Minimise the loss over points in which entries with equal ``ties`` are equal."""
-        bounds = [*[(-9.0, 9.0)] * ties[-1], (-7.0, most_signal)]
+        bounds = [*[_FACTOR_BOUNDS] * ties[-1], _SIGNAL_BOUNDS]
         bases: list[float] = []
 
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -209,13 +205,13 @@ class _Objective:
             return loss - bases[0], np.bincount(ties, gradient)
 
         first = np.bincount(ties, start) / np.bincount(ties)
-        options = {"maxiter": _MOST_ITERATIONS, "ftol": 5e-6}
+        options = {"ftol": 5e-6}
         best = minimize(
             objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         )
         return best.x[ties], best.fun + bases[0]
 
-    def learn(self, most_signal: float) -> tuple[float, Learnt]:
+    def learn(self) -> tuple[float, Learnt]:
         """Return a loss by which starts can be compared, and the kernels."""
         start, is_first = self._start, np.ones(len(self.steps), dtype=bool)
         for path, span in self.spans.items():
@@ -223,10 +219,10 @@ class _Objective:
                 self.steps[span] = [self._period_step(start, i) for i in np.r_[span]]
             else:
                 is_first[span.start + 1 : span.stop] = False
-        pooled, pooled_loss = self._descend(start, np.cumsum(is_first) - 1, most_signal)
+        pooled, pooled_loss = self._descend(start, np.cumsum(is_first) - 1)
         free, free_loss = pooled, pooled_loss
         if not is_first.all():
-            free, free_loss = self._descend(pooled, np.arange(len(pooled)), most_signal)
+            free, free_loss = self._descend(pooled, np.arange(len(pooled)))
         kernels = self.kernel_at(pooled), self.kernel_at(free)
         learnt = Learnt(*kernels, pooled_loss - free_loss, int(np.sum(~is_first)))
         # Occam's factor: the finer a period must be tuned, the less likely it was beforehand.
