@@ -4,6 +4,7 @@ The RVM's own maximised evidence cannot do this: with a precision to tune for ev
 favours narrow kernels that interpolate the noise.
 """
 
+from functools import cached_property
 from itertools import accumulate, product
 from typing import NamedTuple
 
@@ -14,21 +15,22 @@ from bayeskern.kernels import Kernel, Projected
 from bayeskern.kernels.leaf import log_derivative, standard_targets
 from bayeskern.solvers.gaussian_process import Cholesky
 
-MOST_ROWS = 400
+MOST_ROWS = 400  # the cost is cubic in them
 
 _FEW_ROWS = 200  # enough unless there are periods, or widths for each column
+# Factors on the first guess of the widths, and signal-to-noise ratios, that a descent starts from.
 _WIDTH_SCAN = 3.0 ** np.arange(-4, 2)
 _SIGNAL_SCAN = np.log([1.0, 100.0])
 # Weak priors on log parameters: the columns of one parameter stay together, near the guess.
+# Without the last, or the scan's higher ratio, errors on smooth functions grow by a tenth.
 _SPREAD_SD, _LEVEL_SD, _SIGNAL_SD = 1.5, 3.0, 8.0
 # The likelihood is the sharper in a period the more cycles there are. A unit step in one changes
 # the kernel by this share, so that the bounds keep it within a quarter of a cycle over all rows.
 _PERIOD_STEP = 0.025
 _RIVAL_LEAD = 5.0  # nats: the first guess of a period saw more rows, and knows of aliases
-_MOST_ITERATIONS = 40
-# Bounds on the log signal-to-noise ratio. Class labels are steps, which no smooth kernel should
-# be tuned to fit exactly.
-_MOST_SIGNAL, _MOST_LABEL_SIGNAL = 18.0, 3.0
+# Bounds on logarithms, which keep the covariance well enough conditioned to factorise.
+_FACTOR_BOUNDS, _SIGNAL_BOUNDS = (-9.0, 9.0), (-7.0, 18.0)
+_WILDNESS = 3.0  # at 2, a kernel that misses a few true rows badly goes unpunished
 
 
 class Learnt(NamedTuple):
@@ -70,16 +72,29 @@ def learn_both_ways(
     is_demanding = any(np.size(guess.lookup(path)) > 1 or "period" in path for path in paths)
     limit = MOST_ROWS if is_demanding else _FEW_ROWS
     rows = np.random.default_rng(0).permutation(len(X))[:limit]
-    targets = standard_targets(Y.reshape(len(X), -1)[rows])
-    if not targets.size:
-        return Learnt(guess, guess)
-    noise = np.ones(len(rows)) if weights is None else np.mean(weights[rows]) / weights[rows]
-    most_signal = _MOST_LABEL_SIGNAL if are_labels else _MOST_SIGNAL
-    starts = [guess, *_rival_periods(guess, paths, X, Y)]
-    objectives = [_Objective(start, paths, X[rows], targets, noise) for start in starts]
+    Y, weights = Y.reshape(len(X), -1), np.ones(len(X)) if weights is None else weights
+
+    def objective(start: Kernel, rows: np.ndarray) -> _Objective:
+        noise = np.mean(weights[rows]) / weights[rows]
+        return _Objective(start, paths, X[rows], standard_targets(Y[rows]), noise)
+
     with np.errstate(over="ignore", invalid="ignore"):  # a trial that overflows just loses
-        losses, results = zip(*(each.learn(most_signal) for each in objectives), strict=True)
+        first = objective(guess, rows)
+        if first.Y.size and not are_labels and (is_wild := first.wild_rows()).any():
+            first = objective(guess, rows := rows[~is_wild])
+        if not first.Y.size:
+            return Learnt(guess, guess)
+        rivals = [objective(start, rows) for start in _rival_periods(guess, paths, X, Y)]
+        losses, results = zip(*(each.learn() for each in [first, *rivals]), strict=True)
     return results[np.argmin([losses[0] - _RIVAL_LEAD, *losses[1:]])]
+
+
+def wild_nats(n_rows: int) -> float:
+    """Return how far below the usual a row's log density must lie for the row to be wild.
+
+    The worst of N normal rows lies about log N below.
+    """
+    return _WILDNESS * float(np.log(n_rows + 1))
 
 
 def _rival_periods(guess: Kernel, paths: list[str], X: np.ndarray, Y: np.ndarray) -> list[Kernel]:
@@ -141,7 +156,8 @@ class _Objective:
         gradient[-1] = np.vdot(by_covariance, covariance) + point[-1] / _SIGNAL_SD**2
         return loss + 0.5 * (point[-1] / _SIGNAL_SD) ** 2, gradient
 
-    def _scan(self) -> np.ndarray:
+    @cached_property
+    def _start(self) -> np.ndarray:
         """Find the right basin: too wide a start explains everything as noise, and stays."""
         X, Y, noise = self.X[:_FEW_ROWS], self.Y[:_FEW_ROWS], self.noise[:_FEW_ROWS]
         points = [np.log(factor) * self.is_width for factor in _WIDTH_SCAN]
@@ -165,11 +181,21 @@ class _Objective:
 
         return _PERIOD_STEP / max(log_derivative(matrix, matrix(1.0)).std(), 1.0)
 
-    def _descend(
-        self, start: np.ndarray, ties: np.ndarray, most_signal: float
-    ) -> tuple[np.ndarray, float]:
+    def wild_rows(self) -> np.ndarray:
+        """Return which rows the others miss by many times their own spread, as if mistyped."""
+        n_rows, signal = len(self.Y), np.exp(self._start[-1]) / self.size
+        others = (n_rows - self.Y**2 * n_rows / (n_rows - 1)) / (n_rows - 2)  # their variance
+        most = 2 * wild_nats(n_rows) * others
+        if not np.any(most < self.Y**2):
+            return np.zeros(n_rows, dtype=bool)
+        covariance = signal * self.kernel_at(self._start).matrix(self.X, self.X) + 1.0
+        precision = np.linalg.inv(covariance + np.diag(self.noise))
+        residuals = precision @ self.Y / precision.diagonal()[:, None]  # each row left out
+        return np.any(most < np.minimum(residuals**2, self.Y**2), axis=1)
+
+    def _descend(self, start: np.ndarray, ties: np.ndarray) -> tuple[np.ndarray, float]:
         """Minimise the loss over points in which entries with equal ``ties`` are equal."""
-        bounds = [*[(-9.0, 9.0)] * ties[-1], (-7.0, most_signal)]
+        bounds = [*[_FACTOR_BOUNDS] * ties[-1], _SIGNAL_BOUNDS]
         bases: list[float] = []
 
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -179,24 +205,24 @@ class _Objective:
             return loss - bases[0], np.bincount(ties, gradient)
 
         first = np.bincount(ties, start) / np.bincount(ties)
-        options = {"maxiter": _MOST_ITERATIONS, "ftol": 5e-6}
+        options = {"ftol": 5e-6}
         best = minimize(
             objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         )
         return best.x[ties], best.fun + bases[0]
 
-    def learn(self, most_signal: float) -> tuple[float, Learnt]:
+    def learn(self) -> tuple[float, Learnt]:
         """Return a loss by which starts can be compared, and the kernels."""
-        start, is_first = self._scan(), np.ones(len(self.steps), dtype=bool)
+        start, is_first = self._start, np.ones(len(self.steps), dtype=bool)
         for path, span in self.spans.items():
             if path.endswith("period"):
                 self.steps[span] = [self._period_step(start, i) for i in np.r_[span]]
             else:
                 is_first[span.start + 1 : span.stop] = False
-        pooled, pooled_loss = self._descend(start, np.cumsum(is_first) - 1, most_signal)
+        pooled, pooled_loss = self._descend(start, np.cumsum(is_first) - 1)
         free, free_loss = pooled, pooled_loss
         if not is_first.all():
-            free, free_loss = self._descend(pooled, np.arange(len(pooled)), most_signal)
+            free, free_loss = self._descend(pooled, np.arange(len(pooled)))
         kernels = self.kernel_at(pooled), self.kernel_at(free)
         learnt = Learnt(*kernels, pooled_loss - free_loss, int(np.sum(~is_first)))
         # Occam's factor: the finer a period must be tuned, the less likely it was beforehand.
