@@ -75,7 +75,9 @@ class Remainder:
             cover = Cover.of(X, local, float(np.clip(nugget, _LEAST_NUGGET, _MOST_NUGGET)))
             # The margin makes g exactly zero at those rows in PyTensor's arithmetic too.
             largest = 1.001 * by_blocks(cover.unexplained, X, len(cover.landmarks)).max() + 1e-9
-            floor = np.clip(noise / (amplitude + 1e-300) - nugget, largest, 2.0)
+            is_small = noise < 2 * amplitude  # else the process has nothing to add
+            share = np.divide(noise, amplitude, out=np.full(is_small.shape, 2.0), where=is_small)
+            floor = np.maximum(share - nugget, largest)
         directions = np.random.default_rng(0).standard_normal((X.shape[1], N_WAVES // 2))
         frequencies = directions / _widths(local, X)[:, None]
         parts = extent, cover, amplitude, floor, X[0], frequencies

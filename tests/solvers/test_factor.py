@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from bayeskern.solvers import factor as updates
-from bayeskern.solvers.quadratic import Gaussian
+from bayeskern.solvers.quadratic import LeastSquares
 
 N_BASES, N_ROWS = 7, 12
 
@@ -20,7 +20,7 @@ def test_any_sequence_of_updates_matches_dense_algebra(seed, n_targets, moves):
     rng = np.random.default_rng(seed)
     columns, targets = rng.normal(size=(N_BASES, N_ROWS)), rng.normal(size=(n_targets, N_ROWS))
     noise, precisions = rng.uniform(0.5, 2, n_targets), np.zeros(N_BASES)
-    data = Gaussian(targets, np.ones(N_ROWS), noise).products(columns)
+    data = LeastSquares(targets, np.ones(N_ROWS), noise).products(columns)
     factor = updates.factorize(data, precisions, N_BASES)
     for basis, precision in moves:
         if precision and precisions[basis]:
