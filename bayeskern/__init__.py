@@ -53,6 +53,7 @@ _EXPORTS = {
         "width_curve",
         "backtest",
     ],
+    "inputs": ["WildCellWarning"],
     "io": ["save", "load", "read_table"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

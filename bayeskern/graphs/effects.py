@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import _default_transform
+from pymc.util import UNSET
 from pytensor.compile.ops import view_op
 from pytensor.gradient import jacobian
 from pytensor.graph.traversal import ancestors
@@ -93,13 +93,20 @@ class _Standardizer:
         return ((root @ gradient + z.ravel()) @ root).reshape(shape)
 
 
+def _default_transform(rv: Tensor) -> Any:
+    """Return the transform that PyMC gives a variable unless it is told otherwise."""
+    scratch = pm.Model(model=None)
+    scratch.create_value_var(rv, default_transform=UNSET, transform=UNSET)
+    return scratch.rvs_to_transforms[rv]
+
+
 def _standardized(model: Any, rv: Tensor, shape: tuple[int, ...], lead: tuple[int, ...]) -> Any:
     """Return the model with a variable made a deterministic of normals, or None if it cannot be.
 
     ``lead`` holds the number of functions, if there are several. The new model shares the data.
     """
     op, transform = rv.owner.op, model.rvs_to_transforms[rv]
-    is_usual = transform is None or type(transform) is type(_default_transform(op, rv))
+    is_usual = transform is None or type(transform) is type(_default_transform(rv))
     is_by_rows = shape[: len(lead)] == lead
     if not (is_usual and (is_by_rows or shape[-1:] == lead)) or np.prod(shape) > MOST_INTEGRATED:
         return None

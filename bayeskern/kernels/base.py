@@ -97,6 +97,11 @@ class Kernel(BaseEstimator):
         return all(child.is_mercer for child in self._children().values())
 
     @property
+    def is_rough(self) -> bool:
+        """Whether its functions have a corner at their centre."""
+        return any(child.is_rough for child in self._children().values())
+
+    @property
     def is_symmetric(self) -> bool:
         """Whether κ(x, y) is known to equal κ(y, x)."""
         return all(child.is_symmetric for child in self._children().values())

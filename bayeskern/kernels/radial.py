@@ -120,6 +120,10 @@ class Matern(Radial):
         super().__init__(lengthscale, columns=columns, per_feature=per_feature)
         self.nu = nu
 
+    @property
+    def is_rough(self) -> bool:
+        return self.nu == 0.5
+
     def validate(self, n_features: int) -> None:
         if self.nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"Matern's nu must be 0.5, 1.5 or 2.5 (or use RBF); got {self.nu!r}.")

@@ -60,6 +60,10 @@ class Separable(Leaf):
 class Laplacian(Separable):
     """exp(−Σ |x − y| / lengthscale). For the Euclidean distance, use ``Matern(nu=0.5)``."""
 
+    @property
+    def is_rough(self) -> bool:
+        return True
+
     def _term(self, x: Tensor, y: Tensor, xp: Any, lengthscale: Tensor) -> Tensor:
         return abs(x - y) * (-1 / lengthscale)
 

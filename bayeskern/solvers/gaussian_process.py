@@ -138,6 +138,13 @@ class Profile(NamedTuple):
         log_determinant = logs.sum(axis=-1) + (self.n_rows - len(self.values)) * logs[..., -1]
         return _loss(log_determinant, self.amplitudes(ridges), self.n_rows)
 
+    def most_noise(self, nats: float) -> np.ndarray:
+        """Return each output's largest noise variance whose loss is within so much of the least."""
+        ridges = self.trace * _RIDGE_SHARES
+        losses = self.losses(ridges)
+        largest = ridges[np.argmax(losses <= losses.min() + nats)]
+        return largest * self.amplitudes(largest)
+
     def best_ridge(self) -> float:
         """Return the ridge of least loss, which the outputs share."""
         if not self.squares.any():

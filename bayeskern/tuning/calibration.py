@@ -4,12 +4,16 @@ import numpy as np
 
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods.calibration import Calibration
+from bayeskern.model.sparse import SparseModel
+from bayeskern.solvers.gaussian_process import Spectrum
 from bayeskern.tuning.options import Sparsity
 from bayeskern.tuning.trials import ROUGH, Trial, Trials
 
 _NOISE_PENALTY = 0.8
 """Nats that keep out the bases which only fit noise. On real tables, the noise that is then left
 lies inside the full posterior's 95% interval 19 times in 20, with rough kernels too."""
+# For a process's bound on the noise variance, which needs only a digit.
+_MOST_ROWS, _PLAUSIBLE_NATS, _NOISE_MARGIN = 200, 5.0, 4.0
 _MOST_SHARE = 0.99  # so that some noise remains
 
 
@@ -24,9 +28,21 @@ def calibrate(
         ascent = options.ascent(model, strict, **ROUGH)
         (optimum,) = ascent.run(ascent.template)
         noise = model.likelihood_at(optimum.point, optimum.noise).latent_noise
-        share = 1 - np.ravel(noise) / correction
+        share = 1 - np.minimum(np.ravel(noise), _most_noise(model)) / correction
     # Choosing each basis spends about as many degrees of freedom as fitting its weight, and that
     # is all that the weights' variance counts.
     choices = judge.variance * judge.n_vectors / (judge.n_vectors + 1)
     share = np.minimum(np.maximum(share, choices / judge.correction), _MOST_SHARE)
     return Calibration(judge.correction, share, len(judge.score.weights))
+
+
+def _most_noise(model: SparseModel) -> np.ndarray | float:
+    """Bound the noise variance by a smooth dense process's.
+
+    What few bases miss of a simulator passes for noise, but such a process fits it exactly.
+    """
+    kernel, data = model.basis.kernel, model.data.take(model.data.sample(_MOST_ROWS))
+    if kernel is None or kernel.is_rough or not kernel.is_mercer or len(data.X) < 3:
+        return np.inf
+    process = Spectrum(kernel.matrix(data.X, data.X), has_intercept=True)
+    return _NOISE_MARGIN * process.profile((data.y - data.y[:, :1]).T).most_noise(_PLAUSIBLE_NATS)

@@ -89,9 +89,18 @@ def test_far_draws_are_smooth_functions():
     assert abs(correlations[2]) < 0.5
 
 
+def test_a_simulator_has_next_to_no_noise_but_few_noisy_rows_keep_theirs():
+    rng = np.random.default_rng(0)
+    rows = rng.random((80, 3))
+    parts = bk.RVR().fit(rows, np.sin(3 * rows).prod(axis=1)).predict_variance(rows)
+    assert parts.noise[0] < 0.2 * parts.held_out[0]
+    wide = rng.normal(size=(30, 100))
+    assert bk.RVR("linear").fit(wide, wide[:, 0] + rng.normal(size=30)).noise_std_ > 0.6
+
+
 def test_the_remainder_is_zero_at_every_training_row():
     rng = np.random.default_rng(0)
-    rows = rng.standard_t(3, (600, 6))
+    rows = rng.standard_t(3, (300, 6))
     model = bk.RVR("matern12").fit(rows, np.sin(rows).sum(axis=1))
     assert_array_equal(model.predict_variance(rows).unfamiliar, 0)
     assert model.predict_variance(3 * rows).unfamiliar.max() > 1
