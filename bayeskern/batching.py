@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bayeskern.runtime.progress import Progress
+
 _BLOCK_ENTRIES = 2**18
 
 
@@ -17,5 +19,9 @@ def by_blocks(
     step = max(_BLOCK_ENTRIES // max(width, 1), 32)
     if len(rows) <= step:
         return function(rows)
-    starts = range(0, len(rows), step)
-    return np.concatenate([function(rows[start : start + step]) for start in starts], axis)
+    parts = []
+    with Progress("Rows", len(rows)) as progress:
+        for start in range(0, len(rows), step):
+            parts.append(function(rows[start : start + step]))
+            progress.advance(step)
+    return np.concatenate(parts, axis)

@@ -16,6 +16,7 @@ from bayeskern.classical.gram import Gram, expansion, finite
 from bayeskern.conventions import check_several_classes, drafting
 from bayeskern.inputs import usable_rows, validated, without_rounding
 from bayeskern.kernels import Kernel, Linear, Precomputed, Scaled, as_kernel
+from bayeskern.runtime.progress import Reporting
 
 # Inner products of columns this many spreads from zero keep too few digits of their differences.
 _FAR_FROM_ORIGIN = 100.0
@@ -47,7 +48,7 @@ def _near_origin(kernel: Kernel, X: np.ndarray) -> Kernel:
     return kernel
 
 
-class KernelMethod(BaseEstimator):
+class KernelMethod(Reporting, BaseEstimator):
     """An estimator whose pattern function is a sum of kernel functions at training rows."""
 
     kernel: Any

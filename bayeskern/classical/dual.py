@@ -25,6 +25,7 @@ _LEAST_NEW_ROWS = 96
 _MOST_WORKING_ROWS = 4_000
 _MOST_ROUNDS = 2_000
 _MOST_SWEEPS = 30
+_ENTRIES_PER_CALL = 50_000_000  # of Q, read in compiled code before Ctrl-C gets a turn
 
 
 def weight_cap(C: float | None, nu: float | None, n_rows: int) -> float:
@@ -153,7 +154,9 @@ class Dual:
         for _ in range(_MOST_SWEEPS):
             # Spend about as long on pair steps as the factorisation in a Newton step takes.
             budget = 4 * len(rows) + int(self._is_free(weights).sum()) ** 3 // (100 * len(rows))
-            if pair_steps(Q, gradient, weights, edges, self.cap, tol, budget):
+            most = _ENTRIES_PER_CALL // len(rows)
+            pieces = (min(most, left) for left in range(budget, 0, -most))
+            if any(pair_steps(Q, gradient, weights, edges, self.cap, tol, n) for n in pieces):
                 break
             self._newton(Q, gradient, weights, signs)
         change = np.zeros(len(self.gram))
@@ -181,7 +184,9 @@ class Dual:
             return
         slopes, moved = gradient[free], weights[free]
         slopes -= (groups @ slopes / groups.sum(axis=1)) @ groups
-        newton_steps(lower.T, slopes, moved, groups, self.cap)
+        is_free, most = np.ones(len(free), dtype=bool), _ENTRIES_PER_CALL // hessian.size + 1
+        while not newton_steps(lower.T, slopes, moved, groups, self.cap, is_free, most):
+            pass
         change = np.zeros(len(weights))
         change[free] = moved - weights[free]
         pull = change @ Q

@@ -12,6 +12,7 @@ from bayeskern.kernels import (
     Precomputed,
     is_positive_semidefinite,
 )
+from bayeskern.runtime.progress import counted
 
 _BLOCK_ROWS = 512
 _CHECKED_ROWS = 1_000
@@ -37,7 +38,7 @@ def expansion(
         first = kernel.matrix(X[:1], centres) @ coefficients
         return finite(first + (X - X[:1]) @ kernel.slopes(centres, coefficients.T).T)
     result = np.zeros((len(X), *coefficients.shape[1:]))
-    for j in range(0, len(centres), _BLOCK_ROWS):
+    for j in counted(range(0, len(centres), _BLOCK_ROWS), "Kernel sums"):
         part, weights = centres[j : j + _BLOCK_ROWS], coefficients[j : j + _BLOCK_ROWS]
         step = _BLOCK_ROWS**2 // len(part)
         for i in range(0, len(X), step):

@@ -16,6 +16,7 @@ from bayeskern.classical.gram import Gram, cross, finite
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods.predictive import Normal, Outputs
 from bayeskern.runtime import require_memory
+from bayeskern.runtime.interrupts import interruptible
 from bayeskern.solvers.gaussian_process import Spectrum
 from bayeskern.tuning.kernel_learning import learn_kernel
 
@@ -114,7 +115,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         self._is_flat = targets.ndim == 1
         Y = np.asarray_chkfinite(targets, dtype=np.float64).reshape(len(rows), -1)
         gram = self._gram(rows, Y, movable=self.fit_intercept)
-        self._spectrum = Spectrum(gram.block(np.arange(len(gram))), self.fit_intercept)
+        self._spectrum = interruptible(
+            5 * len(gram) ** 3,
+            lambda: Spectrum(gram.block(np.arange(len(gram))), self.fit_intercept),
+        )
         self._solve(gram, Y)
         self.missing_variance_ = self._shaped(self._missing_variance(gram, Y))
 

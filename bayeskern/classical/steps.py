@@ -55,20 +55,26 @@ def pair_steps(
 
 @compiled
 def newton_steps(
-    upper: np.ndarray, gradient: np.ndarray, weights: np.ndarray, groups: np.ndarray, cap: float
-) -> None:
+    upper: np.ndarray,
+    gradient: np.ndarray,
+    weights: np.ndarray,
+    groups: np.ndarray,
+    cap: float,
+    free: np.ndarray,
+    max_steps: int,
+) -> bool:
     """Go to the optimum over rows that start inside their bounds, fixing those that hit one.
 
     ``upper`` is the Cholesky factor U of their Hessian UᵀU, and ``groups`` holds a row of
-    indicators for each group. Only ``weights`` is meaningful afterwards.
+    indicators for each group. ``free`` marks the rows not yet fixed. Returns whether it got there;
+    if not, another call goes on from the same arrays.
     """
-    free = np.ones(len(weights), dtype=np.bool_)
-    while True:
+    for _ in range(max_steps):
         direction = -_solve(upper, gradient, free)
         members = groups * free
         members = members[members.sum(axis=1) > 0]
         if free.sum() <= len(members):
-            return
+            return True
         pulls = np.empty_like(members)
         for k in range(len(members)):
             pulls[k] = _solve(upper, members[k], free)
@@ -82,11 +88,12 @@ def newton_steps(
                 step, blocked = reach, int(t)
         weights[:] = np.clip(weights + step * direction, 0.0, cap)
         if blocked < 0:
-            return
+            return True
         weights[blocked] = cap if direction[blocked] > 0 else 0.0
         gradient *= 1 - step  # true up to a constant in each group, which moves nothing
         free[blocked] = False
         _drop(upper, blocked, free)
+    return False
 
 
 @compiled

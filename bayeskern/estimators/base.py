@@ -31,6 +31,7 @@ from bayeskern.parameters import (
     one_of,
 )
 from bayeskern.runtime import require_memory
+from bayeskern.runtime.progress import reported_method
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.options import Options
 
@@ -239,6 +240,7 @@ class SparseEstimator(Suggestion, BaseEstimator):
         return to_pymc({name: fit.graph_parts for name, fit in self._named_fits().items()})
 
     @property
+    @reported_method
     def idata_(self) -> Any:
         """The draws of that graph's variables as an ``xarray.DataTree``, built on first use."""
         fits = self._named_fits()

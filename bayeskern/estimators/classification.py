@@ -15,6 +15,7 @@ from bayeskern.inputs import validated
 from bayeskern.likelihoods import Categorical
 from bayeskern.likelihoods.categorical import Classes
 from bayeskern.model.data import TrainingData
+from bayeskern.runtime.progress import reported_method
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.fitting import fit
 from bayeskern.tuning.options import Options
@@ -24,6 +25,7 @@ MOST_CLASSES = 200
 
 class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
     @available_if(is_type_ii)
+    @reported_method
     def partial_fit(
         self,
         X: ArrayLike,

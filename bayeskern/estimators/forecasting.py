@@ -1,6 +1,7 @@
 """Forecasting one evenly spaced series, from its own past and from a trend and a season."""
 
-from copy import deepcopy
+from copy import copy, deepcopy
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -25,13 +26,15 @@ from bayeskern.parameters import (
     with_methods,
 )
 from bayeskern.runtime import require_memory
+from bayeskern.runtime.progress import Reporting, counted
+from bayeskern.tuning.fitted import Fit
 
 _MOST_DEFAULT_LAGS = 12
 _MOST_HARMONICS = 12
 _LEAST_ROWS = 8
 
 
-class Forecaster(BaseEstimator):
+class Forecaster(Reporting, BaseEstimator):
     """Forecasts a series several steps ahead, with intervals from simulated futures.
 
     A regressor learns the next value from earlier ones, the time and the season. Each simulated
@@ -185,7 +188,7 @@ class Forecaster(BaseEstimator):
         rng = np.random.default_rng(self._seed)
         # An error in the weights stays with its path, where noise is new at each step.
         lasting = self._normals(rng)
-        for step in range(horizon):
+        for step in counted(range(horizon), "Steps"):
             lagged = paths[:, reach + step - self.lags_] - self._season(now + step - self.lags_)
             calendar = self._calendar(np.array([now + step])).repeat(self.n_paths, axis=0)
             X = np.hstack([lagged, calendar])
@@ -197,12 +200,12 @@ class Forecaster(BaseEstimator):
     ) -> np.ndarray:
         """Draw one step of every path from the estimator's own predictive distribution."""
         estimator, fresh = self.estimator_, self._normals(rng)
-        if not hasattr(estimator, "fits_"):
+        if not isinstance(estimator, SparseEstimator):
             mean, sd = estimator.predict(X, return_std=True)
             return mean + sd * fresh
-        distribution = estimator.predict_distribution(X)
-        (share,) = estimator.fits_[0].lasting_share(X)
-        return distribution.draw(np.sqrt(share) * lasting + np.sqrt(1 - share) * fresh, rng)
+        fit = _anchored(estimator.fits_[0], estimator._check_X(X))
+        share = fit.lasting_share(X)
+        return fit.predictive(X).draw(np.sqrt(share) * lasting + np.sqrt(1 - share) * fresh, rng)[0]
 
     def _normals(self, rng: np.random.Generator) -> np.ndarray:
         """Normal draws in opposite pairs, which spares the mean most of its Monte Carlo error."""
@@ -221,6 +224,21 @@ class Forecaster(BaseEstimator):
     def predict_interval(self, horizon: int, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Return the lower and upper ends of the central interval for each step."""
         return self.predict_distribution(horizon).interval(prob)
+
+
+def _anchored(fit: Fit, X: np.ndarray) -> Fit:
+    """Return the fit with its remainder sized by the median path's prediction, for every path.
+
+    Far from the data, the remainder's sd grows with the prediction. Were that each path's own, a
+    stray value would widen its next step, and the paths would grow exponentially.
+    """
+    if (remainder := fit.remainder) is None:
+        return fit
+    mean, anchored = remainder.mean, copy(fit)
+    median = np.median(mean.at(X), axis=1, keepdims=True)
+    constant = mean._replace(level=median, weights=mean.weights[:, :0])
+    vars(anchored)["remainder"] = replace(remainder, mean=constant)
+    return anchored
 
 
 def as_series(y: Any) -> np.ndarray:

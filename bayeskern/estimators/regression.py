@@ -17,7 +17,8 @@ from bayeskern.inputs import validated
 from bayeskern.likelihoods import Likelihood, as_likelihood
 from bayeskern.likelihoods.predictive import Outputs, by_row
 from bayeskern.model.data import TrainingData
-from bayeskern.runtime import run_all
+from bayeskern.runtime.jobs import run_jobs
+from bayeskern.runtime.progress import reported_method
 from bayeskern.tuning.fitted import Fit, VarianceParts
 from bayeskern.tuning.fitting import fit
 from bayeskern.tuning.options import Options
@@ -41,6 +42,7 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
     nu_.__doc__ = "The degrees of freedom of Student-t noise."
 
     @available_if(is_type_ii)
+    @reported_method
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
     ) -> Self:
@@ -105,7 +107,9 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
             )
             for index, part in enumerate(parts)
         ]
-        return run_all(operator.call, jobs, engine.n_jobs if is_parallel else 1)
+        if len(jobs) == 1:
+            return [jobs[0]()]
+        return run_jobs(operator.call, jobs, "Outputs", engine.n_jobs if is_parallel else 1, None)
 
     def _function_names(self) -> np.ndarray:
         return self.output_names_

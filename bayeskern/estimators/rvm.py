@@ -132,7 +132,7 @@ class RVR(_KernelMachine, SparseRegressor):
     n_jobs : int, optional
         Workers for folds, outputs and chains. By default, chains alone use all cores.
     progressbar : bool, optional
-        By default a bar appears in terminals and notebooks once sampling takes two seconds.
+        By default a bar appears in terminals and notebooks once a call takes two seconds.
 
     Attributes
     ----------

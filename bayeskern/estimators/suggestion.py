@@ -10,6 +10,7 @@ from bayeskern.batching import by_blocks
 from bayeskern.kernels import Kernel, Linear
 from bayeskern.kernels.leaf import column_spread
 from bayeskern.runtime import one_blas_thread, require_memory
+from bayeskern.runtime.progress import Reporting
 from bayeskern.solvers.gaussian_process import LowRank, choose_landmarks
 from bayeskern.tuning.fitted import Fit
 
@@ -20,7 +21,7 @@ _RIDGES = np.logspace(-0.5, -7, 27)  # some signal is assumed, or no label would
 _LOGIT_VARIANCE = 16.0  # lets probabilities reach from 2% to 98% within one standard deviation
 
 
-class Suggestion:
+class Suggestion(Reporting):
     """A mixin for the sparse estimators."""
 
     def suggest(self: Any, candidates: ArrayLike, n: int = 1) -> np.ndarray:

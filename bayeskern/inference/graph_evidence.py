@@ -17,6 +17,7 @@ from bayeskern.inference.evidence import Ascent, Optimum, Problem, Selection
 from bayeskern.inference.graph_results import optimum_tree
 from bayeskern.model.latent import Point, Terms
 from bayeskern.runtime import one_blas_thread
+from bayeskern.runtime.progress import reported
 from bayeskern.solvers.ascent import ascend
 from bayeskern.solvers.evidence import Settings
 
@@ -27,6 +28,7 @@ _MOST_ROUGH_ROUNDS = 12
 _ANCHOR_TOL, _MOST_ANCHOR_STEPS = 3e-6, 50  # tight enough that the evidence can be differenced
 
 
+@reported
 def maximize_evidence(
     model: Any = None,
     *,

@@ -16,13 +16,15 @@ from bayeskern.graphs.refusals import check_whole_data
 from bayeskern.graphs.structure import find_blocks, row_counts
 from bayeskern.inference.datatree import MOST_POINTWISE_ENTRIES
 from bayeskern.inference.diagnostics import SamplingWarning, convergence, warn_unless_converged
-from bayeskern.inference.progress import is_watched
+from bayeskern.inference.nuts import sample_with_progress
 from bayeskern.inference.step import CollapsedStep
 from bayeskern.kernels.base import is_symbolic
+from bayeskern.runtime.progress import reported
 
 _MONITORED = 12
 
 
+@reported
 def sample(
     model: Any = None,
     *,
@@ -153,14 +155,14 @@ def _draw(model: Any, rng: np.random.Generator, **settings: Any) -> tuple[Any, A
     nuts = {"target_accept": settings.pop("target_accept", usual)} | settings.pop("nuts", {})
     if "nuts" in kinds:  # otherwise PyMC refuses its settings
         settings["nuts"] = nuts
-    if settings.get("progressbar") is None:
-        settings["progressbar"] = is_watched()
-    settings.setdefault("quiet", not settings["progressbar"])
+    if "step" in settings:
+        steps = settings["tune"] + settings.get("draws", 1000)
+        settings["total"] = settings.get("chains", 4) * steps
     settings.setdefault("compute_convergence_checks", False)
     # The log likelihood is added later, where its failure cannot lose the draws.
     settings["idata_kwargs"] = dict(settings.get("idata_kwargs") or {})
     settings["idata_kwargs"].pop("log_likelihood", None)
-    tree = pm.sample(model=frozen, random_seed=rng, **settings)
+    tree = sample_with_progress(model=frozen, random_seed=rng, **settings)
     tree.attrs["sampler"] = sampler
     return tree, frozen
 

@@ -19,20 +19,20 @@ from bayeskern.inference.diagnostics import (
 from bayeskern.inference.engine import Engine
 from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.posterior import SampledPosterior
-from bayeskern.inference.progress import Progress
 from bayeskern.inference.state import Draw
 from bayeskern.inference.target import Target
 from bayeskern.inference.variables import graph_variables
 from bayeskern.model.sparse import WIDTH, SparseModel
 from bayeskern.runtime import leaves_process, require_memory, run_all
+from bayeskern.runtime.progress import Progress, may_end_early
 
 DEFAULT_TUNE = 200
 MOST_THINNING = 16
+LEAST_DRAWS_TO_KEEP = 10
 
 _MONITORED_ROWS = 12
 _SECONDS_PER_BATCH = 0.5
 _SECONDS_PER_REMOTE_BATCH = 10.0  # each one carries the chains there and back
-_LEAST_DRAWS_TO_KEEP = 10
 
 
 def _predictions(posterior: SampledPosterior, rows: np.ndarray) -> np.ndarray:
@@ -76,7 +76,7 @@ def _sample(thin: int, done: int, count: int, chain: Chain) -> tuple[Chain, Draw
 
 
 class _Run:
-    """Chains advanced together in short batches, between which Ctrl-C and the bar get a turn."""
+    """Chains advanced together in short batches, so that Ctrl-C loses few draws."""
 
     def __init__(self, chains: list[Chain], n_jobs: int, progress: Progress) -> None:
         self.chains, self.n_jobs, self.progress = chains, n_jobs, progress
@@ -163,7 +163,7 @@ class Collapsed(Engine):
                     result = finish()
             except KeyboardInterrupt:
                 n_kept = sum(batch.noise.shape[1] for batch in run.batches)
-                if n_kept < _LEAST_DRAWS_TO_KEEP:
+                if n_kept < LEAST_DRAWS_TO_KEEP or not may_end_early():
                     raise
                 message = f"Sampling was interrupted; keeping {n_kept} draws from each chain."
                 warn(message, SamplingWarning)

@@ -10,26 +10,38 @@ from bayeskern.graphs.declaration import to_pymc
 from bayeskern.inference.diagnostics import convergence, warn_unless_converged
 from bayeskern.inference.engine import Engine
 from bayeskern.inference.evidence import Optimum
-from bayeskern.inference.mcmc import monitored
+from bayeskern.inference.mcmc import LEAST_DRAWS_TO_KEEP, monitored
 from bayeskern.inference.posterior import SampledPosterior
-from bayeskern.inference.progress import is_watched
 from bayeskern.inference.variables import Variables
 from bayeskern.model.sparse import SparseModel
+from bayeskern.runtime.progress import Progress, lending_screen, may_end_early
 
 DEFAULT_TUNE = 600
 
 
-def run_nuts(graph: Any, rng: np.random.Generator, **settings: Any) -> Any:
-    """Return ``pm.sample``'s DataTree. Callers check convergence, since nutpie runs do not."""
+def sample_with_progress(progressbar: Any = None, total: int = 0, **settings: Any) -> Any:
+    """Call ``pm.sample``. A ``total`` of steps has them counted, which rules out nutpie."""
     import pymc as pm
 
-    defaults = {
-        "progressbar": False,
-        "quiet": not settings.get("progressbar"),
-        "target_accept": 0.95,
-    }
+    with lending_screen(progressbar) as is_shown, Progress("Sampling", total) as progress:
+        defaults: dict[str, Any] = {"quiet": not is_shown}
+        if total:
+            defaults["callback"] = lambda **_: progress.advance()
+        tree = pm.sample(progressbar=is_shown, **defaults | settings)
+        # PyMC answers Ctrl-C with the draws that it has, however few.
+        sizes = tree["posterior"].sizes if "posterior" in tree else {}
+        chains, draws = sizes.get("chain", 0), sizes.get("draw", 0)
+        is_cut = draws < settings.get("draws", 0) or chains < (settings.get("chains") or 0)
+        if is_cut and (draws < LEAST_DRAWS_TO_KEEP or not may_end_early()):
+            raise KeyboardInterrupt
+    return tree
+
+
+def run_nuts(graph: Any, rng: np.random.Generator, **settings: Any) -> Any:
+    """Return ``pm.sample``'s DataTree. Callers check convergence, since nutpie runs do not."""
+    defaults: dict[str, Any] = {"progressbar": False, "target_accept": 0.95}
     seed = int(rng.integers(2**31))
-    return pm.sample(
+    return sample_with_progress(
         model=graph, random_seed=seed, compute_convergence_checks=False, **defaults | settings
     )
 
@@ -60,7 +72,7 @@ class NUTS(Engine):
             tune=DEFAULT_TUNE if self.tune is None else self.tune,
             chains=self.chains,
             cores=effective_n_jobs(-1 if self.n_jobs is None else self.n_jobs),
-            progressbar=is_watched() if self.progressbar is None else self.progressbar,
+            progressbar=self.progressbar,
         )
         statistics = arrays_of(tree.sample_stats)
         posterior = SampledPosterior(

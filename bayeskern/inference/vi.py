@@ -15,6 +15,7 @@ from bayeskern.inference.posterior import SampledPosterior
 from bayeskern.inference.target import Target
 from bayeskern.inference.variables import graph_variables, with_constant_scales
 from bayeskern.model.sparse import SparseModel
+from bayeskern.runtime.progress import Progress
 from bayeskern.solvers.evidence import Settings, Start
 from bayeskern.solvers.spaces import DenseSpace
 from bayeskern.solvers.variational import Problem, ascend, draw
@@ -94,14 +95,19 @@ class Variational(Engine):
         import pymc as pm
 
         graph, seed = to_pymc({"": (model, None)}), int(rng.integers(2**31))
-        fitted = pm.fit(
-            min(self.max_iter, _MOST_ADVI_STEPS),
-            method="fullrank_advi" if self.vi_method == "fullrank_advi" else "advi",
-            model=graph,
-            random_seed=seed,
-            obj_optimizer=pm.adam(learning_rate=3e-3),
-            progressbar=bool(self.progressbar),
-        )
+        steps = min(self.max_iter, _MOST_ADVI_STEPS)
+        with Progress("ADVI", steps, self.progressbar) as progress:
+            fitted = pm.fit(
+                steps,
+                method="fullrank_advi" if self.vi_method == "fullrank_advi" else "advi",
+                model=graph,
+                random_seed=seed,
+                obj_optimizer=pm.adam(learning_rate=3e-3),
+                progressbar=False,
+                callbacks=[lambda *_: progress.advance()],
+            )
+        if len(fitted.hist) < steps:  # PyMC takes Ctrl-C as the end of the fit
+            raise KeyboardInterrupt
         with graph:
             tree = fitted.sample(self.chains * self.draws, random_seed=seed)
         variables = {

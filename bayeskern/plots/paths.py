@@ -16,6 +16,7 @@ from bayeskern.inputs import in_days
 from bayeskern.plots.loadings import feature_labels
 from bayeskern.reduction.elastic_net import tie_breakers
 from bayeskern.reduction.projection import centre, principal_axes, unit_columns
+from bayeskern.runtime.progress import reported
 
 _MOST_NAMED = 10
 _X_LABELS = {
@@ -25,6 +26,7 @@ _X_LABELS = {
 }
 
 
+@reported
 def plot_path(
     X: ArrayLike,
     y: ArrayLike,

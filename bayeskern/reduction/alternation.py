@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from bayeskern.reduction.elastic_net import ElasticNets, tie_breakers
-from bayeskern.reduction.projection import leading_signs, principal_axes, unit_columns
+from bayeskern.reduction.projection import svd, unit_columns
 
 type Limit = Literal["l1", "n_nonzero", "l1_bound", "share"]
 
@@ -93,7 +93,7 @@ def alternate(
         previous, loadings = loadings, unit_columns(coef)
         if np.abs(loadings - previous).max() < search.tol:
             return Loadings(loadings, n_iter, True)
-        left, _, right = np.linalg.svd(pull.T @ coef, full_matrices=False)
+        left, _, right = svd(pull.T @ coef)
         rotation = left @ right
     return Loadings(loadings, search.max_iter, False)
 
@@ -104,42 +104,3 @@ def _keep_largest(targets: np.ndarray, counts: np.ndarray, positive: bool) -> np
     sizes = np.sort(np.maximum(targets, 0.0) if positive else np.abs(targets), axis=0)
     first_out = sizes[len(sizes) - 1 - counts, np.arange(len(counts))]
     return soft_threshold(targets, np.where(counts < len(sizes), first_out, 0.0), positive)
-
-
-def refit(spectrum: Spectrum, start: Loadings, search: Search) -> Loadings:
-    """Raise each component's adjusted variance in turn, keeping its number of non-zeros.
-
-    A penalty that removes small loadings also shrinks the rest, which costs variance. This is a
-    power iteration that keeps the largest entries, on what the earlier scores leave unexplained.
-    """
-    residual = spectrum.root()
-    columns = start.columns.copy()
-    converged = True
-    for loading in columns.T:
-        count = np.count_nonzero(loading)
-        if not count:
-            continue
-        kept = np.flatnonzero(loading)
-        for _ in range(search.max_iter):
-            target = (residual[:, kept] @ loading[kept]) @ residual
-            if search.positive:
-                target = np.maximum(target, 0.0)
-            if not target.any():
-                break
-            kept = np.argpartition(np.abs(target), -count)[-count:]
-            previous = loading.copy()
-            loading[:] = 0.0
-            loading[kept] = target[kept] / np.linalg.norm(target[kept])
-            if np.abs(loading - previous).max() < search.tol:
-                break
-        else:
-            converged = False
-        if not residual[:, kept].any():
-            continue
-        best = principal_axes(residual[:, kept])[1][:, :1]
-        best *= leading_signs(best)
-        if not search.positive or (best >= 0).all():
-            loading[kept] = best[:, 0]
-        score = unit_columns(residual @ loading[:, None])
-        residual -= score @ (score.T @ residual)
-    return Loadings(columns, start.n_iter, converged)

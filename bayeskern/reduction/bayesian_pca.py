@@ -38,8 +38,10 @@ class BayesianSparsePCA(LinearProjection):
     inference : {"evidence", "nuts"}
         "evidence" maximises a variational bound on the evidence, and gives exact zeros. "nuts"
         then samples that many components, with Student-t loadings since it cannot cross an atom.
-    draws, tune, chains, n_jobs, progressbar, random_state
+    draws, tune, chains, n_jobs, random_state
         For NUTS. `n_jobs=None` uses every core.
+    progressbar : bool, optional
+        By default a bar appears in terminals and notebooks after two seconds.
     max_iter : int
         The most sweeps of one ascent of the bound.
     tol : float
@@ -69,7 +71,7 @@ class BayesianSparsePCA(LinearProjection):
         "n_components": COUNT | None,
         "inference": one_of("evidence", "nuts"),
         "n_jobs": INTEGER | None,
-        "progressbar": BOOLEAN,
+        "progressbar": BOOLEAN | None,
         "random_state": SEED,
         "tol": POSITIVE,
     }
@@ -83,7 +85,7 @@ class BayesianSparsePCA(LinearProjection):
         tune: int = 600,
         chains: int = 4,
         n_jobs: int | None = None,
-        progressbar: bool = False,
+        progressbar: bool | None = None,
         random_state: Any = None,
         max_iter: int = 5000,
         tol: float = 1e-4,

@@ -4,14 +4,17 @@ import warnings
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg, optimize, sparse
+from scipy import optimize, sparse
 from sklearn.linear_model import orthogonal_mp
 from sklearn.utils.validation import check_array
 
 from bayeskern.inputs import in_days
 from bayeskern.parameters import COUNT, NON_NEGATIVE, POSITIVE, check_values, one_of
-from bayeskern.reduction.elastic_net import lasso_knots, tie_breakers
-from bayeskern.reduction.projection import column_norms, unit_columns
+from bayeskern.reduction.elastic_net import tie_breakers
+from bayeskern.reduction.homotopy import lasso_until
+from bayeskern.reduction.projection import column_norms, svd, unit_columns
+from bayeskern.runtime.interrupts import interruptible
+from bayeskern.runtime.progress import counted, reported
 
 CODER_RULES = {
     "method": one_of("basis_pursuit", "denoising", "robust", "omp", "bayesian"),
@@ -24,6 +27,7 @@ _DEFAULT_MISFIT = 0.05
 _EXACT = 1e-6
 
 
+@reported
 def sparse_code(
     X: ArrayLike,
     dictionary: ArrayLike,
@@ -73,7 +77,8 @@ def sparse_code(
     rows = np.atleast_2d(signals)
     if method in ("basis_pursuit", "denoising"):
         coder.require_reach(rows)
-    return np.array([coder(row) for row in rows]).reshape(*signals.shape[:-1], -1)
+    codes = [coder(row) for row in counted(rows, "Coding rows")]
+    return np.array(codes).reshape(*signals.shape[:-1], -1)
 
 
 def check_options(method: str, **options: float | None) -> None:
@@ -110,7 +115,7 @@ class Coder:
         self.atoms = atoms[:, self.used] / self.scale
         self.span = None
         if method not in ("robust", "bayesian"):
-            span = linalg.orth(unit_columns(self.atoms))
+            span = _span(unit_columns(self.atoms))
             if span.shape[1] < len(span):
                 self.span, self.atoms = span, span.T @ self.atoms
 
@@ -156,35 +161,28 @@ class Coder:
                 return _bayesian(self.atoms, signal)
         if slack < _EXACT**2:
             return least_l1(self.atoms, signal)
-        weighted = self.atoms * tie_breakers(self.atoms.shape[1])
-        _, knots = lasso_knots(
-            weighted,
-            signal,
-            lambda knot: np.sum((signal - weighted @ knot) ** 2) <= slack,
-            expected=min(len(signal) // 2, 64),
-        )
-        residuals = signal[:, None] - weighted @ knots
-        if residuals[:, -1] @ residuals[:, -1] > slack:
+        favour = tie_breakers(self.atoms.shape[1])
+        segment = lasso_until(self.atoms.T * favour[:, None], signal, slack)
+        if not segment.is_within(slack):
             # Nearly dependent atoms end the path short of a fit this close; the exact one serves.
             return least_l1(self.atoms, signal)
-        return cut_path(knots, residuals, slack) * tie_breakers(len(knots))
+        return cut_segment(segment.weights, segment.residuals, slack) * favour
 
 
-def cut_path(knots: np.ndarray, residuals: np.ndarray, slack: float) -> np.ndarray:
-    """Return the first point of a piecewise linear path whose squared residual is `slack`.
+def _span(atoms: np.ndarray) -> np.ndarray:
+    """Return an orthonormal basis of the columns."""
+    left, sizes, _ = svd(atoms)
+    return left[:, sizes > sizes[0] * max(atoms.shape) * np.finfo(float).eps]
 
-    If the path never gets there, the slack is counted from the least residual that it reaches.
-    """
-    squares = column_norms(residuals) ** 2
-    if squares.min() > slack:
-        slack += squares.min()
-    after = int(np.argmax(squares <= slack))
-    if after == 0:
-        return knots[:, 0]
-    start, step = residuals[:, after - 1], residuals[:, after] - residuals[:, after - 1]
-    excess, slope = squares[after - 1] - slack, -(start @ step)
+
+def cut_segment(knots: np.ndarray, residuals: np.ndarray, slack: float) -> np.ndarray:
+    """Return the first point between two knots, the rows, whose squared residual is `slack`."""
+    start, step = residuals[0], residuals[-1] - residuals[0]
+    excess, slope = start @ start - slack, -(start @ step)
+    if excess <= 0 or slope <= 0:
+        return knots[0]
     fraction = excess / (slope + np.sqrt(max(slope**2 - excess * (step @ step), 0.0)))
-    return knots[:, after - 1] + fraction * (knots[:, after] - knots[:, after - 1])
+    return knots[0] + min(fraction, 1.0) * (knots[-1] - knots[0])
 
 
 def least_l1(
@@ -202,7 +200,9 @@ def least_l1(
     if sum_to_one:
         matrix = sparse.vstack([matrix, (np.arange(len(costs)) < n_atoms)[None].astype(float)])
         signal = np.append(signal, 1.0)
-    result = optimize.linprog(
+    result = interruptible(
+        30 * n_features * matrix.nnz,
+        optimize.linprog,
         np.tile(costs, 2),
         A_eq=sparse.hstack([matrix, -matrix]),
         b_eq=signal,

@@ -25,12 +25,14 @@ from bayeskern.reduction.projection import (
     guarded_fit,
 )
 from bayeskern.reduction.scoring import Discriminant, OptimalScoring
+from bayeskern.runtime.progress import counted
 
 type Splits = list[tuple[np.ndarray, np.ndarray]]
 
 # Shares of the penalty at which the first feature enters.
 _GRID = np.geomspace(1, 1e-3, 22)
 _PATIENCE = 4
+_MANY_COLUMNS = 100
 
 
 class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
@@ -189,7 +191,7 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
         emptying = 1.001 * max(largest, *(fold[0].largest_l1() for fold in folds))
         penalties = np.append(emptying, largest * _GRID[1:])
         losses = []
-        for l1 in penalties:
+        for l1 in counted(penalties, "Cross-validating"):
             losses.append(
                 np.concatenate(
                     [
@@ -199,8 +201,8 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
                 )
             )
             means = np.mean(losses, axis=1)
-            # Past its best a wide problem only overfits, and at ever greater cost.
-            if X.shape[1] > len(X) and len(means) - means.argmin() > _PATIENCE:
+            # Past its best, a problem of many columns only overfits, and at ever greater cost.
+            if X.shape[1] > min(len(X), _MANY_COLUMNS) and len(means) - means.argmin() > _PATIENCE:
                 break
         errors = np.std(losses - losses[means.argmin()], axis=1) / np.sqrt(len(losses[0]))
         penalties = penalties[: len(means)]

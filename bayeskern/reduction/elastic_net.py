@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import enet_path, lars_path, lars_path_gram
+from sklearn.linear_model import enet_path, lars_path_gram
 
 from bayeskern.conventions import warn
 
@@ -33,27 +33,25 @@ def tie_breakers(size: int) -> np.ndarray:
     return 1 - 1e-8 * np.linspace(0, 1, size)
 
 
-def lasso_knots(
-    design: np.ndarray,
+def _lasso_knots(
+    gram: np.ndarray,
     target: np.ndarray,
     far_enough: Callable[[np.ndarray], bool],
     *,
-    gram: bool = False,
-    positive: bool = False,
+    positive: bool,
     expected: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Follow the lasso path until its last knot is `far_enough`, or to its end.
 
-    `design` and `target` are X and y, or with `gram` XᵀX and Xᵀy; columns have norms near 1.
+    `gram` and `target` are XᵀX and Xᵀy, for columns with norms near 1.
     LARS cannot resume, so it is first given the steps that `expected` non-zeros usually take.
     Returns the penalty at each knot, and the coefficients with one column per knot.
     """
-    largest = np.abs(target if gram else target @ design).max()
+    largest = np.abs(target).max()
     if largest == 0:
-        return np.zeros(1), np.zeros((design.shape[1], 1))
+        return np.zeros(1), np.zeros((len(gram), 1))
     # LARS stops at an absolute penalty, which this scale makes about 1e-7 of the first.
-    rows = 1 if gram else len(design)
-    scale = rows / largest
+    scale = 1 / largest
     steps = 3 * expected // 2 + 10
     while True:
         options = {"method": "lasso", "positive": positive, "max_iter": steps}
@@ -61,10 +59,7 @@ def lasso_knots(
             # It warns of each column that it passes over for lying in the span of those in use,
             # and of rounding at the very end of the path. Only an early end matters: see below.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            if gram:
-                path = lars_path_gram(target * scale, design, n_samples=1, **options)
-            else:
-                path = lars_path(design, target * scale, **options)
+            path = lars_path_gram(target * scale, gram, n_samples=1, **options)
         knots = path[2] / scale
         # A coefficient that leaves the path keeps a trace of rounding error.
         knots[np.abs(knots) < 1e-13 * np.abs(knots).max(axis=0)] = 0.0
@@ -126,11 +121,10 @@ class ElasticNets:
         while True:
             gram = self._block(working) / np.outer(weights[working], weights[working])
             size = gram.diagonal().max()
-            penalties, knots = lasso_knots(
+            penalties, knots = _lasso_knots(
                 gram / size,
                 target[working] / weights[working],
                 lambda knot: int(np.count_nonzero(knot)) > count,
-                gram=True,
                 positive=self.positive,
                 expected=count,
             )

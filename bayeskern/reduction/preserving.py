@@ -10,8 +10,9 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import COUNT, POSITIVE, Rules, one_of
-from bayeskern.reduction.coding import CODER_RULES, check_options, cut_path, least_l1
-from bayeskern.reduction.elastic_net import lasso_knots, tie_breakers
+from bayeskern.reduction.coding import CODER_RULES, check_options, cut_segment, least_l1
+from bayeskern.reduction.elastic_net import tie_breakers
+from bayeskern.reduction.homotopy import lasso_until
 from bayeskern.reduction.projection import (
     LinearProjection,
     centre,
@@ -21,6 +22,7 @@ from bayeskern.reduction.projection import (
     leading_signs,
     principal_axes,
 )
+from bayeskern.runtime.progress import counted
 
 _MOST_ROWS = 20_000
 
@@ -141,17 +143,22 @@ class SparsityPreservingProjection(LinearProjection):
 
     def _code(self, rows: np.ndarray, groups: np.ndarray) -> sparse.csr_array:
         rows = rows * (np.sqrt(len(rows)) / np.linalg.norm(rows))
-        codes = sparse.lil_array((len(rows), len(rows)))
-        for i, (row, group) in enumerate(zip(rows, groups, strict=True)):
-            allowed = (groups == group) | (groups == -1) | (group == -1)
+        columns, weights = [], []
+        for i in counted(range(len(rows)), "Coding rows"):
+            allowed = (groups == groups[i]) | (groups == -1) | (groups[i] == -1)
             allowed[i] = False
-            others = np.flatnonzero(allowed)
+            others, row = np.flatnonzero(allowed), rows[i]
+            atoms = rows.take(others, axis=0)
             if self.method == "robust":
-                code = least_l1(rows[others].T, row, self.error_weight or 1.0, sum_to_one=True)
+                code = least_l1(atoms.T, row, self.error_weight or 1.0, sum_to_one=True)
             else:
-                code = affine_code((rows[others] - row).T, self.epsilon or 0.05)
-            codes[i, others[code != 0]] = code[code != 0]
-        return codes.tocsr()
+                atoms -= row
+                code = affine_code(atoms.T, self.epsilon or 0.05)
+            columns.append(others[code != 0])
+            weights.append(code[code != 0])
+        starts = np.cumsum([0, *map(len, columns)])
+        entries = np.concatenate(weights), np.concatenate(columns), starts
+        return sparse.csr_array(entries, shape=(len(rows), len(rows)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -171,14 +178,16 @@ def affine_code(offsets: np.ndarray, epsilon: float) -> np.ndarray:
     if distances.min() <= 1e-7:
         return np.eye(1, len(distances), distances.argmin())[0]
     # All convex weights have ‖s‖₁ = 1. Of those that fit, favour the nearest atoms.
-    weights = (1 - 1e-6 * (distances / distances.max()) ** 2) * tie_breakers(len(distances)) ** 0.01
-    design = np.vstack([offsets, np.ones(len(distances))]) * weights
-    _, knots = lasso_knots(
-        design,
-        np.eye(1, len(design), len(offsets))[0],
-        lambda knot: bool(np.linalg.norm(design[:-1] @ knot) <= epsilon * (design[-1] @ knot)),
-        expected=min(len(offsets), 64),
-    )
-    knots = knots[:, knots.any(axis=0)] * weights[:, None]
-    knots /= knots.sum(axis=0)
-    return cut_path(knots, offsets @ knots, epsilon**2)
+    weights = 1 - 1e-6 * (distances / distances.max()) ** 2
+    weights *= 1 - (1 - tie_breakers(len(distances))) / 100
+    atoms = np.column_stack([offsets.T, np.ones(len(distances))])
+    atoms *= weights[:, None]
+    signal, slack = np.eye(1, len(offsets) + 1, len(offsets))[0], epsilon**2
+    segment = lasso_until(atoms, signal, slack, is_affine=True)
+    if not segment.is_within(slack, is_affine=True):
+        *least, short = segment.residuals[1]
+        slack += np.sum(np.square(least)) / (1 - short) ** 2
+        segment = lasso_until(atoms, signal, slack, is_affine=True)
+    knots = segment.weights[segment.weights.any(axis=1)] * weights
+    knots /= knots.sum(axis=1, keepdims=True)
+    return cut_segment(knots, knots @ offsets.T, slack)

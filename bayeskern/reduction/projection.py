@@ -15,6 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 from bayeskern.conventions import check_several_classes, drafting
 from bayeskern.inputs import validated
 from bayeskern.parameters import check_parameters
+from bayeskern.runtime.interrupts import interruptible
+from bayeskern.runtime.progress import Reporting
+
+_BLOCK = 64
 
 
 def guarded_fit(fit: Callable) -> Callable:
@@ -80,9 +84,15 @@ def leading_signs(columns: np.ndarray) -> np.ndarray:
     return np.where(largest < 0, -1.0, 1.0)
 
 
+def svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the thin singular value decomposition."""
+    operations = 10 * matrix.size * min(matrix.shape)
+    return interruptible(operations, np.linalg.svd, matrix, full_matrices=False)
+
+
 def eigen_axes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the positive eigenvalues of a symmetric matrix, falling, and their vectors."""
-    values, vectors = linalg.eigh(matrix, driver="evd")
+    values, vectors = interruptible(5 * len(matrix) ** 3, np.linalg.eigh, matrix)
     kept = np.flatnonzero(values > 10 * len(values) * np.finfo(float).eps * values[-1])[::-1]
     return values[kept], vectors[:, kept]
 
@@ -90,23 +100,25 @@ def eigen_axes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def principal_axes(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the positive eigenvalues of XᵀX and their vectors, by the smaller Gram matrix."""
     if X.shape[0] >= X.shape[1]:
-        values, axes = eigen_axes(X.T @ X)
+        values, axes = eigen_axes(interruptible(X.size * X.shape[1], np.matmul, X.T, X))
         axes[~X.any(axis=0)] = 0.0
         return values, axes
-    values, left = eigen_axes(X @ X.T)
+    values, left = eigen_axes(interruptible(X.size * len(X), np.matmul, X, X.T))
     return values, X.T @ (left / np.sqrt(values))
 
 
 def adjusted_variance(scores: np.ndarray) -> np.ndarray:
     """Return each column's sum of squares after the earlier columns are regressed out."""
-    basis = np.zeros_like(scores)
-    variances = np.zeros(scores.shape[1])
+    basis, variances = np.zeros(scores.shape[::-1]), np.zeros(scores.shape[1])
     # Not `qr`: after an empty or repeated column it would regress out an arbitrary direction.
-    for j, column in enumerate(scores.T):
-        residual = column - basis @ (column @ basis)
-        if residual @ residual > 1e-16 * (column @ column):
-            variances[j] = residual @ residual
-            basis[:, j] = residual / np.sqrt(variances[j])
+    for start in range(0, len(basis), _BLOCK):
+        columns = scores[:, start : start + _BLOCK].T
+        rests = columns - (columns @ basis[:start].T) @ basis[:start]
+        for j, (column, rest) in enumerate(zip(columns, rests, strict=True), start):
+            residual = rest - (basis[start:j] @ rest) @ basis[start:j]
+            if residual @ residual > 1e-16 * (column @ column):
+                variances[j] = residual @ residual
+                basis[j] = residual / np.sqrt(variances[j])
     return variances
 
 
@@ -119,7 +131,7 @@ def count_components(asked: int | None, available: int, reason: str) -> int:
     return available if asked is None else asked
 
 
-class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reporting, BaseEstimator):
     """A transformer that projects centred rows on the rows of `components_`."""
 
     components_: np.ndarray

@@ -12,9 +12,10 @@ from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import Rules
 from bayeskern.reduction.coding import CODER_RULES, Coder
 from bayeskern.reduction.projection import encode_classes, guarded_fit, unit_columns
+from bayeskern.runtime.progress import Reporting, counted
 
 
-class SparseRepresentationClassifier(ClassifierMixin, BaseEstimator):
+class SparseRepresentationClassifier(ClassifierMixin, Reporting, BaseEstimator):
     """Choose the class whose training rows best rebuild a new row (Wright et al., 2009).
 
     Rows are scaled to unit norm, and a new row is coded on all the training rows at once. A
@@ -72,7 +73,7 @@ class SparseRepresentationClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         rows = unit_columns(validated(self, X, reset=False).T).T
         residuals = np.empty((len(rows), len(self.classes_)))
-        for i, row in enumerate(rows):
+        for i, row in enumerate(counted(rows, "Coding rows")):
             code = self._coder(row)
             used = np.flatnonzero(code)
             rebuilt = np.zeros((len(self.classes_), len(row)))

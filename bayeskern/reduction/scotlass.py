@@ -10,6 +10,7 @@ from scipy import optimize
 from bayeskern.reduction.alternation import Limit, Loadings, Search, Spectrum, soft_threshold
 from bayeskern.reduction.elastic_net import tie_breakers
 from bayeskern.reduction.projection import column_norms, principal_axes
+from bayeskern.runtime.progress import counted
 
 _FEATURE_STARTS = 3
 
@@ -23,7 +24,7 @@ def scotlass(spectrum: Spectrum, kind: Limit, limits: np.ndarray, search: Search
     root = spectrum.root()
     columns = np.zeros((root.shape[1], len(limits)))
     n_iter, converged = 0, True
-    for j, limit in enumerate(limits):
+    for j, limit in enumerate(counted(limits, "Components")):
         earlier = columns[:, :j]
         free = root - (root @ earlier) @ earlier.T
         unused = np.where(earlier.any(axis=1), 0.0, column_norms(root))

@@ -4,7 +4,6 @@ from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted
 
@@ -21,7 +20,7 @@ from bayeskern.parameters import (
     number,
     one_of,
 )
-from bayeskern.reduction.alternation import Limit, Loadings, Search, Spectrum, alternate, refit
+from bayeskern.reduction.alternation import Limit, Loadings, Search, Spectrum, alternate
 from bayeskern.reduction.projection import (
     LinearProjection,
     adjusted_variance,
@@ -33,7 +32,9 @@ from bayeskern.reduction.projection import (
     leading_signs,
     principal_axes,
 )
+from bayeskern.reduction.refitting import refit
 from bayeskern.reduction.scotlass import scotlass
+from bayeskern.runtime.interrupts import interruptible
 
 _LIMITS: tuple[Limit, ...] = ("l1", "n_nonzero", "l1_bound")
 
@@ -162,7 +163,8 @@ class SparsePCA(LinearProjection):
         self.n_components_, self.n_iter_ = len(limits), loadings.n_iter
         self.explained_variance_ = adjusted_variance(scores)
         self.explained_variance_ratio_ = self.explained_variance_ / spectrum.variances.sum()
-        self._reconstruction = linalg.pinv(scores) @ root
+        inverse = interruptible(10 * scores.size * len(limits), np.linalg.pinv, scores, rtol=None)
+        self._reconstruction = inverse @ root
         return self
 
     def _limits(self, spectrum: Spectrum) -> tuple[Limit, np.ndarray]:

@@ -75,7 +75,18 @@ def _count_above_noise(variances: np.ndarray, n_rows: int, n_features: int) -> i
     rest = np.append(np.cumsum(variances[::-1])[::-1][1:], 0.0)
     rows, columns = n_rows - 1 - taken, n_features - taken
     edge = (np.sqrt(rows + 1) + np.sqrt(columns + 1)) ** 2
-    return int(taken[variances * rows * columns > edge * rest].max(initial=0))
+    passes = taken[variances * rows * columns > edge * rest]
+    early = int(passes[2 * passes <= max(n_rows, n_features)].max(initial=0))
+
+    def bic(count: int) -> float:
+        left = n_features - count
+        noise = n_rows * variances[count:].sum() / ((n_rows - 1 - count) * left)
+        volume = np.log(variances[:count]).sum() + left * np.log(max(noise, _LEAST_NOISE))
+        return n_rows * volume + np.log(n_rows) * count * (n_features - (count - 1) / 2)
+
+    # The last eigenvalues of nearly square noise lie so far apart that they often pass by chance.
+    late = (int(count) for count in passes[::-1] if count > early)
+    return next((count for count in late if bic(count) < bic(early)), early)
 
 
 def _varimax(loadings: np.ndarray) -> np.ndarray:

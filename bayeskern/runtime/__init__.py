@@ -1,4 +1,4 @@
-"""How the package uses the machine: compiled code, threads and memory."""
+"""How the package uses the machine: compiled code, threads, memory and progress."""
 
 from bayeskern.runtime.compiling import compiled
 from bayeskern.runtime.memory import require_memory

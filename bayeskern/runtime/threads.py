@@ -11,6 +11,8 @@ from joblib.parallel import get_active_backend
 from sklearn import config_context, get_config
 from threadpoolctl import ThreadpoolController
 
+from bayeskern.runtime.interrupts import Crew
+
 
 class _Limit:
     """Holds one BLAS library at one thread, until the last of its holders leaves."""
@@ -78,16 +80,18 @@ _this_thread = threading.local()
 def run_all[T](task: Callable[..., T], items: Iterable[Any], n_jobs: int | None) -> list[T]:
     """Return ``[task(item) for item in items]``, on threads or on the active joblib backend.
 
-    Only the outermost call with several items spreads out, so workers never multiply.
+    Only the outermost call with several items spreads out, so workers never multiply. Ctrl-C or
+    an error stops them all.
     """
     items = list(items)
     with one_blas_thread():
         if len(items) < 2 or _is_serial(n_jobs):  # spares joblib's set-up, which rivals a small fit
             return [task(item) for item in items]
         config = get_config()
-        # Dask would park a large argument on one worker, and lose it if that worker died.
-        jobs = (delayed(partial(_as_worker, task, item, config))() for item in items)
-        return Parallel(n_jobs=n_jobs, prefer="threads")(jobs)
+        with Crew() as crew:
+            # Dask would park a large argument on one worker, and lose it if that worker died.
+            jobs = (partial(crew.run, partial(_as_worker, task, item, config)) for item in items)
+            return Parallel(n_jobs=n_jobs, prefer="threads")(delayed(job)() for job in jobs)
 
 
 def _is_serial(n_jobs: int | None) -> bool:

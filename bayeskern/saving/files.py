@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayeskern import __version__
+from bayeskern.runtime.progress import reported
 from bayeskern.saving.errors import ModelFileError
 from bayeskern.tables.output import replacing
 from bayeskern.tables.schema import Schema
@@ -18,6 +19,7 @@ _COMPRESS_FROM_BYTES = 4096  # below this, the index of the chunks outweighs the
 _OUR_FILTERS = {1, 2}  # deflate and shuffle; any other number would make HDF5 look for a plug-in
 
 
+@reported
 def save(estimator: Any, path: str | os.PathLike[str], *, schema: Schema | None = None) -> None:
     """Write a fitted estimator, with its draws and its training rows, to one netCDF file.
 
@@ -104,6 +106,7 @@ def _netcdf(arrays: dict[str, np.ndarray], estimator: str) -> memoryview:
     return buffer.getbuffer()
 
 
+@reported
 def load(path: str | os.PathLike[str]) -> Any:
     """Return the estimator in a file written by `save`. No code from the file is run.
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from bayeskern.runtime.progress import remark
 from bayeskern.solvers.design import Design
 from bayeskern.solvers.factor import LEAST_PRECISION, Products
 from bayeskern.solvers.greedy import (
@@ -362,6 +363,7 @@ class _Optimizer:
         self.steps += len(log)
         kept = np.flatnonzero(working.precisions)
         self.active = working.take(kept)
+        remark(f"{len(kept) - self.n_fixed} bases")
         self.mode = self._find_mode(self.active, _among(data, kept))
 
     @property

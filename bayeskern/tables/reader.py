@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from bayeskern.runtime.progress import reported
 from bayeskern.tables.delimited import read_delimited
 from bayeskern.tables.errors import TableError, quoted
 from bayeskern.tables.layout import Layout, find_layout
@@ -19,6 +20,7 @@ _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _PARQUET = {".parquet", ".pq"}
 
 
+@reported
 def read_table(
     path: str | os.PathLike[str],
     sheet: str | int | None = None,

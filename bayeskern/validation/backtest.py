@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from bayeskern.estimators.forecasting import as_series
-from bayeskern.runtime import run_all
+from bayeskern.runtime.jobs import run_jobs
+from bayeskern.runtime.progress import reported
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +43,7 @@ class Backtest:
         return table.to_string(float_format="{:.4g}".format)
 
 
+@reported
 def backtest(
     forecaster: Any,
     y: ArrayLike,
@@ -51,6 +53,7 @@ def backtest(
     start: int | None = None,
     prob: float = 0.95,
     n_jobs: int | None = None,
+    progressbar: bool | None = None,
 ) -> Backtest:
     """Refit a forecaster at several origins, tuning included, and score what it forecast.
 
@@ -69,6 +72,8 @@ def backtest(
         The intervals' probability.
     n_jobs : int, optional
         Workers for the origins.
+    progressbar : bool, optional
+        By default a bar appears in terminals and notebooks after two seconds.
     """
     series = as_series(y)
     start = len(series) // 2 if start is None else start
@@ -81,7 +86,8 @@ def backtest(
             f"{horizon} steps. Lower start or horizon."
         )
     origins = np.unique(np.linspace(len(series) - horizon, start, n_origins).round().astype(int))
-    parts = run_all(partial(_forecast, forecaster, series, horizon, prob), origins, n_jobs)
+    forecast = partial(_forecast, forecaster, series, horizon, prob)
+    parts = run_jobs(forecast, list(origins), "Refitting", n_jobs, progressbar)
     return Backtest(pd.concat(parts, ignore_index=True))
 
 

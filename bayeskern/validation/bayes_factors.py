@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from bayeskern.estimators.base import SparseEstimator
-from bayeskern.validation.jobs import run_jobs
+from bayeskern.runtime.jobs import run_jobs
 from bayeskern.validation.marginal import MarginalLikelihood, integrate
 from bayeskern.validation.predictions import final_step
 

@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeskern.runtime.jobs import run_jobs
+from bayeskern.runtime.progress import reported
 from bayeskern.validation import bayes_factors, loo, refitting
 from bayeskern.validation.comparison_table import Comparison
-from bayeskern.validation.jobs import repeatable, run_jobs
+from bayeskern.validation.jobs import repeatable
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.problem import Problem, Split
 from bayeskern.validation.ranking import rank
 from bayeskern.validation.refitting import Outcome, message_of
 
 
+@reported
 def compare(
     models: Any,
     X: Any,

@@ -8,9 +8,10 @@ import pandas as pd
 
 from bayeskern.inference.diagnostics import SamplingWarning
 from bayeskern.runtime import one_blas_thread
+from bayeskern.runtime.jobs import run_jobs
+from bayeskern.runtime.progress import reported
 from bayeskern.validation import agreement
 from bayeskern.validation.checked_estimator import CheckedEstimator
-from bayeskern.validation.jobs import run_jobs
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.problem import Problem, Split
 from bayeskern.validation.verdicts import NOISE, EvidenceCheck, Rows, Summary
@@ -39,6 +40,7 @@ class Checked(Protocol):
         """Describe the fits to all rows."""
 
 
+@reported
 def check_evidence(
     estimator: Any,
     X: Any = None,

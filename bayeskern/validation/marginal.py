@@ -19,10 +19,12 @@ from bayeskern.inference.target import Target
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import one_blas_thread, require_memory
+from bayeskern.runtime.jobs import run_jobs
+from bayeskern.runtime.progress import reported
 from bayeskern.tuning.fitted import Fit
 from bayeskern.validation.display import Displayed
 from bayeskern.validation.engines import as_type_ii, engine_of, own_step, prepared, restated
-from bayeskern.validation.jobs import check_counts, repeatable, run_jobs
+from bayeskern.validation.jobs import check_counts, repeatable
 from bayeskern.validation.refitting import fit_rows
 
 HIGHEST_SE = 1.0
@@ -71,6 +73,7 @@ class MarginalLikelihood(Displayed):
         return sections + ([f"Unreliable: {self.doubt}"] if self.doubt else [])
 
 
+@reported
 def marginal_likelihood(
     estimator: Any,
     X: Any,

@@ -23,9 +23,11 @@ from bayeskern.inputs import validated
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import WIDTH, SparseModel
 from bayeskern.parameters import check_parameters
+from bayeskern.runtime.jobs import run_jobs
+from bayeskern.runtime.progress import reported
 from bayeskern.tuning.fitting import fit
 from bayeskern.tuning.options import Options
-from bayeskern.validation.jobs import check_counts, run_jobs
+from bayeskern.validation.jobs import check_counts
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -37,6 +39,7 @@ _LEAST_SIMULATIONS, _MOST_RANKED_DRAWS, _PROBED_ROWS, _POLYNOMIALS = 20, 99, 3, 
 _LARGEST_COUNT = 1e6
 
 
+@reported
 def sbc(
     estimator: Any,
     X: Any,

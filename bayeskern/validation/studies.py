@@ -9,10 +9,12 @@ import numpy as np
 from sklearn.base import clone
 
 from bayeskern.kernels import RationalQuadratic, as_kernel
+from bayeskern.runtime.jobs import run_jobs
+from bayeskern.runtime.progress import reported
 from bayeskern.validation import metrics, refitting
 from bayeskern.validation.comparison import compare
 from bayeskern.validation.engines import as_type_ii, own_step, prepared
-from bayeskern.validation.jobs import check_counts, repeatable, run_jobs
+from bayeskern.validation.jobs import check_counts, repeatable
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.problem import Problem, Split
 
@@ -25,6 +27,7 @@ _FACTORS = tuple(2.0 ** np.arange(-4, 2.5, 0.5))
 type Measure = Callable[[Predictions], dict[str, Any]]
 
 
+@reported
 def coverage_study(
     models: Any,
     data: Any,
@@ -67,6 +70,7 @@ def coverage_study(
     return study.isel(n_train=0).assign_coords(prob=levels)
 
 
+@reported
 def size_curve(
     models: Any,
     data: Any,
@@ -169,6 +173,7 @@ def _study(
     return xr.Dataset(variables, coords).transpose("model", "n_train", "repeat", ...)
 
 
+@reported
 def width_curve(
     estimator: Any,
     X: Any,

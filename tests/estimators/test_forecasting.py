@@ -134,3 +134,14 @@ def test_a_wild_value_is_named_by_its_place_in_the_series():
     with pytest.warns(WildCellWarning, match="9999 at position 120. The 3 steps") as caught:
         bk.Forecaster(lags=3).fit(series)
     assert len(caught) == 1
+
+
+def test_stray_paths_do_not_feed_on_their_own_uncertainty():
+    time = np.arange(1_300)
+    trend = 0.02 * time + np.sin(2 * np.pi * time / 12)
+    forecaster = bk.Forecaster(period=12, n_paths=400).fit(trend[:300] + 0.2 * AR[:300])
+    mean, sd = forecaster.predict(1_000, return_std=True)
+    # Far out, each step's sd is the trend's distance from the data, 23 at the end. The lags
+    # compound that by 1/√(1 − 0.8²).
+    assert 23 < sd[-1] < 60
+    assert np.abs(mean - trend[300:]).max() < 3

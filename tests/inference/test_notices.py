@@ -1,32 +1,11 @@
-"""Progress bars and warnings, as the user meets them."""
-
-import warnings
+"""Warnings, as the user meets them."""
 
 import numpy as np
 import pytest
 from sklearn.pipeline import make_pipeline
 
 import bayeskern as bk
-from bayeskern.inference import progress
 from bayeskern.kernels import RBF
-
-
-@pytest.mark.parametrize("show", [None, True, False])
-def test_a_notebook_without_widgets_gets_no_warning(show, monkeypatch, capsys):
-    monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
-    monkeypatch.setattr(progress, "find_spec", lambda name: None)
-    monkeypatch.setattr(progress, "_PATIENCE_SECONDS", -1.0)
-    monkeypatch.setenv("FORCE_COLOR", "1")  # as ipykernel does
-    with warnings.catch_warnings(action="error"), progress.Progress("Working", 2, show) as bar:
-        bar.advance(2)
-    assert ("100%" in capsys.readouterr().err) == bool(show)
-    assert not progress.is_watched()
-
-
-def test_a_notebook_with_widgets_is_watched(monkeypatch):
-    monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
-    monkeypatch.setattr(progress, "find_spec", lambda name: object())
-    assert progress.is_watched()
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bayeskern import BayesianSparsePCA, SamplingWarning
 from bayeskern.reduction.alignment import align
+from bayeskern.reduction.variational import _count_above_noise
 
 
 def planted(n_rows, n_features, n_components, noise=0.4, seed=0):
@@ -134,3 +135,11 @@ def test_nuts_draws_are_aligned_and_cover_the_truth():
     assert draws.std(["chain", "draw"]).max() < 0.15
     with pytest.warns(SamplingWarning):
         model.set_params(draws=20, tune=50).fit(1e4 * X)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_square_noise_does_not_start_the_search_at_every_component(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(100, 3)) @ rng.normal(size=(3, 100)) + rng.normal(size=(100, 100))
+    variances = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)[:99] ** 2 / 100
+    assert 3 <= _count_above_noise(variances, 100, 100) <= 6

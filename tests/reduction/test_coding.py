@@ -231,3 +231,27 @@ def test_the_projection_refuses_what_it_cannot_code(labels, message):
         SparsityPreservingProjection(supervision="full").fit(
             np.arange(len(labels))[:, None], labels
         )
+
+
+@pytest.mark.parametrize("offset", [0.0, 0.5])
+def test_a_working_set_of_atoms_finds_the_optimum_among_them_all(offset):
+    offsets = (
+        np.random.default_rng(0).normal(size=(12, 1_500)) + offset * np.arange(12)[:, None] / 3
+    )
+    code, exact = affine_code(offsets, 1e-6), least_l1(offsets, np.zeros(12), sum_to_one=True)
+    assert linalg.norm(offsets @ code) <= 1.01e-6
+    assert np.abs(code).sum() == pytest.approx(np.abs(exact).sum(), rel=1e-5)
+
+
+def test_denoising_among_many_atoms_closes_the_duality_gap():
+    atoms, *signals = np.split(np.random.default_rng(0).normal(size=(2_002, 30)), [2_000, 2_001])
+    for (signal,) in signals:
+        code = sparse_code(signal, atoms, "denoising", epsilon=0.3)
+        dual = (signal - code @ atoms) / np.abs(atoms @ (signal - code @ atoms)).max()
+        assert np.abs(code).sum() == pytest.approx(dual @ signal - 0.3 * linalg.norm(dual), 1e-6)
+
+
+def test_a_row_that_cannot_be_coded_closely_gets_epsilon_beyond_its_least_residual():
+    offsets = np.random.default_rng(0).normal(size=(20, 8))
+    least = 1 / linalg.inv(offsets.T @ offsets).sum()
+    assert np.sum((offsets @ affine_code(offsets, 0.1)) ** 2) == pytest.approx(least + 0.1**2)

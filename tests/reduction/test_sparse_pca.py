@@ -209,3 +209,14 @@ def test_the_default_keeps_most_of_the_variance_of_unscaled_data(load):
     assert found.any(axis=1).all()
     assert model.explained_variance_ratio_.sum() > 0.9
     assert np.mean(found == 0) > 0.5
+
+
+@pytest.mark.parametrize("shape", [(200, 90), (12, 90)])
+def test_each_refitted_loading_is_the_best_on_its_features(shape):
+    X = np.random.default_rng(0).normal(size=shape) * np.linspace(1, 3, shape[1])
+    model, residual = SparsePCA().fit(X), X - X.mean(axis=0)
+    for loading, variance in zip(model.components_, model.explained_variance_, strict=True):
+        best = np.linalg.norm(residual[:, loading != 0], 2) ** 2
+        assert variance * (len(X) - 1) == pytest.approx(best, rel=1e-7)
+        score = residual @ loading
+        residual -= np.outer(score, score @ residual) / (score @ score)
