@@ -69,8 +69,9 @@ def fitting(model: Any, data: Callable[[int], tuple], usual: int) -> Case:
 
 def predicting(model: Any, data: Callable[[int], tuple], method: str, usual: int) -> Case:
     def prepare(size: int) -> Job:
-        predict, X = getattr(model.fit(*data(1_000)), method), data(size)[0]
-        return lambda: predict(X)
+        X, y = data(1_000 + size)
+        predict = getattr(model.fit(X[:1_000], y[:1_000]), method)
+        return lambda: predict(X[1_000:])
 
     return Case(prepare, usual)
 
