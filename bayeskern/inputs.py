@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.utils.validation import check_array, validate_data
 
 from bayeskern.conventions import warn
+from bayeskern.hashing import row_hashes
 
 _TIME_KINDS = {
     **dict.fromkeys(["M", "date", "datetime", "datetime64", "period"], "date"),
@@ -253,7 +254,5 @@ def _is_beyond_tails(bulk: np.ndarray, below: float, above: float) -> bool:
 
 
 def _distinct_rows(X: np.ndarray) -> np.ndarray:
-    """Return the position of one of each set of equal rows; hashing spares a sort of them."""
-    hashes = pd.util.hash_array(X.ravel() + 0.0).reshape(X.shape)
-    keys = hashes @ pd.util.hash_array(np.arange(1, X.shape[1] + 1))
-    return np.flatnonzero(~pd.Index(keys).duplicated())
+    """Return the position of one of each set of equal rows."""
+    return np.flatnonzero(~pd.Index(row_hashes(X)).duplicated())

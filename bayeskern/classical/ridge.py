@@ -110,7 +110,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         way_out = "RVR fits the same kernels to far more rows."
         if len(rows) > _MOST_ROWS:
             raise ValueError(f"KernelRidge takes {_MOST_ROWS:,} rows, not {len(rows):,}. {way_out}")
-        require_memory(4 * len(rows) ** 2, f"KernelRidge on {len(rows):,} rows", way_out)
+        require_memory(6 * len(rows) ** 2, f"KernelRidge on {len(rows):,} rows", way_out)
 
         self._is_flat = targets.ndim == 1
         Y = np.asarray_chkfinite(targets, dtype=np.float64).reshape(len(rows), -1)

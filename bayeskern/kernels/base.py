@@ -51,11 +51,14 @@ class Kernel(BaseEstimator):
 
     def matrix(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
         """Return the kernel matrix of two float matrices, without checks."""
-        if 0 < len(X) * len(Y) <= TILE_ENTRIES:
+        # Each tile scales its rows afresh, which among many columns outweighs the cache.
+        side = 1 + min(X.shape[1] // 64, 3)
+        entries = TILE_ENTRIES * side**2
+        if 0 < len(X) * len(Y) <= entries:
             return self.formula(X, Y, np)
         result = np.empty((len(X), len(Y)))
-        width = max(256, min(len(Y), TILE_ENTRIES // max(len(X), 1)))
-        height = TILE_ENTRIES // max(min(width, len(Y)), 1)
+        width = max(256 * side, min(len(Y), entries // max(len(X), 1)))
+        height = entries // max(min(width, len(Y)), 1)
         for top, left in product(range(0, len(X), height), range(0, len(Y), width)):
             rows, columns = slice(top, top + height), slice(left, left + width)
             result[rows, columns] = self.formula(X[rows], Y[columns], np)

@@ -9,6 +9,7 @@ from bayeskern.kernels.base import Gradient, Tensor
 from bayeskern.kernels.leaf import Columns, Leaf, log_derivative
 from bayeskern.kernels.periodogram import likeliest_period, plausible_periods
 from bayeskern.kernels.radial import decay
+from bayeskern.runtime import compiled
 
 
 class Separable(Leaf):
@@ -57,6 +58,32 @@ class Separable(Leaf):
         return derivative
 
 
+@compiled
+def _negative_distances(X: np.ndarray, Y_columns: np.ndarray) -> np.ndarray:
+    result = np.zeros((X.shape[0], Y_columns.shape[1]))
+    for i in range(X.shape[0]):
+        row = result[i]
+        for d in range(X.shape[1]):
+            x, column = X[i, d], Y_columns[d]
+            for j in range(len(row)):
+                row[j] -= abs(x - column[j])
+    return result
+
+
+@compiled
+def _weighted_distances(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return Σ weights · |x − y| along each column, for symmetric weights."""
+    result = np.zeros(len(columns))
+    for i in range(len(weights)):
+        row = weights[i]
+        for d in range(len(columns)):
+            column, total = columns[d], 0.0
+            for j in range(i):
+                total += row[j] * abs(column[i] - column[j])
+            result[d] += 2 * total
+    return result
+
+
 class Laplacian(Separable):
     """exp(−Σ |x − y| / lengthscale). For the Euclidean distance, use ``Matern(nu=0.5)``."""
 
@@ -66,6 +93,19 @@ class Laplacian(Separable):
 
     def _term(self, x: Tensor, y: Tensor, xp: Any, lengthscale: Tensor) -> Tensor:
         return abs(x - y) * (-1 / lengthscale)
+
+    def _scaled(self, X: np.ndarray, origin: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray((X - origin) / self._value("lengthscale"))
+
+    def _on_columns(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
+        if xp is not np:
+            return super()._on_columns(X, Y, xp)
+        columns = np.ascontiguousarray(self._scaled(Y, Y[:1]).T)
+        return decay(_negative_distances(self._scaled(X, Y[:1]), columns), np)
+
+    def _column_gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
+        columns = np.ascontiguousarray(self._scaled(X, X[:1]).T)
+        return {"lengthscale": _weighted_distances(columns, weights * self._on_columns(X, X, np))}
 
     def _guesses(self, X: np.ndarray, y: np.ndarray | None) -> dict[str, Any]:
         return {"lengthscale": 2 * self._spread(X) * X.shape[1]}

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from bayeskern.hashing import row_hashes
 from bayeskern.runtime import compiled
 
 
@@ -33,8 +34,7 @@ class TrainingData:
         X, y = np.add(X, 0.0, order="C"), np.array(y).reshape(len(X), -1)  # a copy, without −0.0
         weights = np.ones(len(X)) if weights is None else np.array(weights, dtype=np.float64)
         used = np.flatnonzero(weights)
-        records = X.view(f"V{X.shape[1] * 8}")[used, 0]
-        _, firsts, inputs = np.unique(records, return_index=True, return_inverse=True)
+        _, firsts, inputs = np.unique(row_hashes(X)[used], return_index=True, return_inverse=True)
         order = np.lexsort((inputs, *y[used].T, _order_keys(X, used[firsts])[inputs]))
         used, inputs = used[order], inputs[order]
         is_new = np.ones(len(used), dtype=bool)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 import psutil
@@ -32,22 +33,27 @@ def available_memory() -> int:
         limit = process.rlimit(psutil.RLIMIT_AS)[0]
         if limit != psutil.RLIM_INFINITY:
             room.append(limit - process.memory_info().vms)
-    for folder, kind in _cgroups():
+    for folder, kind in _known_cgroups(_PROC):
         with suppress(OSError, ValueError):  # without a limit, the file is absent or holds "max"
             room.append(_room_in(folder, *_CGROUP_NAMES[kind]))
     return max(min(room), 0)
 
 
-def _cgroups() -> Iterator[tuple[Path, str]]:
+@cache
+def _known_cgroups(proc: Path) -> list[tuple[Path, str]]:
+    return list(_cgroups(proc))  # reading every mount takes milliseconds
+
+
+def _cgroups(proc: Path) -> Iterator[tuple[Path, str]]:
     """Yield the folders of this process's control groups and of their parents, which bind too."""
-    if not (_PROC / "cgroup").exists():
+    if not (proc / "cgroup").exists():
         return
     groups = {}
-    for line in (_PROC / "cgroup").read_text(errors="replace").splitlines():
+    for line in (proc / "cgroup").read_text(errors="replace").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
             groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
-    for line in (_PROC / "mountinfo").read_text(errors="replace").splitlines():
+    for line in (proc / "mountinfo").read_text(errors="replace").splitlines():
         root, mount = line.split()[3:5]
         if (kind := line.partition(" - ")[2].split()[0]) in groups:
             # A container mounts its own group, and not the whole tree.
