@@ -51,6 +51,7 @@ _EXPORTS = {
         "coverage_study",
         "size_curve",
         "width_curve",
+        "sparsity_curve",
         "backtest",
     ],
     "inputs": ["WildCellWarning"],

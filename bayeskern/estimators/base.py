@@ -47,6 +47,7 @@ class SparseEstimator(Suggestion, BaseEstimator):
         "union": BOOLEAN,
         "width_prior": number(above=0, at_most=5) | None,
         "max_centres": COUNT | None,
+        "max_vectors": COUNT | None,
         "cv": CV,
         "solver": one_of("sequential", "reestimate"),
         "max_iter": COUNT,

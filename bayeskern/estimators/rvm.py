@@ -11,6 +11,7 @@ from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor
 from bayeskern.kernels import (
     Kernel,
+    Laplacian,
     Linear,
     Precomputed,
     Projected,
@@ -58,10 +59,11 @@ class _KernelMachine:
         # Through a link, a trend would run away beyond the data.
         if self.calibrate and likelihood.is_additive:
             kernel += Linear()
-        if not self.calibrate or self.union or X.shape[1] == 1:
+        if not self.calibrate or self.union:
             return {"kernel": kernel}
         methods = ["slopes", "scatter"] if likelihood.n_functions > 1 else ["slopes"]
-        return {"kernel": kernel, "rivals": tuple(Projected(kernel, by=by) for by in methods)}
+        projected = [Projected(kernel, by=by) for by in methods if X.shape[1] > 1]
+        return {"kernel": kernel, "rivals": (*projected, Laplacian())}
 
     def _given_kernel(self, X: np.ndarray) -> Kernel:
         kernel = as_kernel(self.kernel)
@@ -88,7 +90,7 @@ class RVR(_KernelMachine, SparseRegressor):
     Parameters
     ----------
     kernel : Kernel, str or callable, optional
-        By default ``RationalQuadratic() + Linear()``, `Projected` if held-out rows prefer that.
+        By default ``RationalQuadratic() + Linear()``, that `Projected`, or ``Laplacian()``.
         Parameters that it leaves out are learnt. Names such as ``"rbf"``, ``"linear"``,
         ``"poly"`` and ``"precomputed"``, and scikit-learn's and PyMC's kernels, work too.
     likelihood : {"gaussian", "student_t", "poisson", "negative_binomial"} or Likelihood
@@ -109,6 +111,9 @@ class RVR(_KernelMachine, SparseRegressor):
         Whether each term of a sum of kernels is a dictionary of its own to choose from.
     width_prior : float, optional
         For sampling: the sd of a normal prior on the log of a factor on the kernel's widths.
+    max_vectors : int, optional
+        The most vectors that type-II ML keeps, under ``"ard"`` or ``"lasso"``. By default about
+        600, or with ``calibrate=False`` as many as fit in memory.
     max_centres : int, optional
         The most centres for sampling, the graph and dense fits. By default 2,000 for ``"ard"``
         and 500 for other priors. The relevance vectors of type-II ML are always among them.
@@ -168,6 +173,7 @@ class RVR(_KernelMachine, SparseRegressor):
         multi_output: str = "independent",
         union: bool = False,
         width_prior: float | None = None,
+        max_vectors: int | None = None,
         max_centres: int | None = None,
         cv: Any = None,
         solver: str = "sequential",
@@ -203,6 +209,7 @@ class RVC(_KernelMachine, SparseClassifier):
         fit_intercept: bool = True,
         union: bool = False,
         width_prior: float | None = None,
+        max_vectors: int | None = None,
         max_centres: int | None = None,
         cv: Any = None,
         solver: str = "sequential",

@@ -12,7 +12,7 @@ from bayeskern.inference.posterior import NormalPosterior, Posterior
 from bayeskern.inference.variables import restricted
 from bayeskern.model.priors import ARD, Prior
 from bayeskern.model.sparse import SparseModel
-from bayeskern.solvers.evidence import Settings
+from bayeskern.solvers.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ from bayeskern.model.latent import Point, Terms
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import reported
 from bayeskern.solvers.ascent import ascend
-from bayeskern.solvers.evidence import Settings
+from bayeskern.solvers.settings import Settings
 
 _DENSE_BASES = 150
 _WIDTH_SCAN = np.log(2.5) * np.array([0, 1, -1, -2, -3, -4])

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayeskern.solvers.evidence import Settings
+from bayeskern.solvers.settings import Settings
 from bayeskern.solvers.shrinkage import (
     HORSESHOE,
     LASSO,

@@ -8,7 +8,7 @@ from bayeskern.plots.loadings import plot_loadings
 from bayeskern.plots.paths import plot_path
 from bayeskern.plots.scores import plot_calibration, plot_predictions
 from bayeskern.plots.studies import plot_coverage, plot_ranks, plot_size_curve
-from bayeskern.plots.tuning import plot_history, plot_width_curve
+from bayeskern.plots.tuning import plot_history, plot_sparsity_curve, plot_width_curve
 
 __all__ = [
     "plot_calibration",
@@ -26,5 +26,6 @@ __all__ = [
     "plot_ranks",
     "plot_relevance",
     "plot_size_curve",
+    "plot_sparsity_curve",
     "plot_width_curve",
 ]

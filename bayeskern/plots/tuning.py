@@ -114,6 +114,18 @@ def plot_width_curve(
     return legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 
+def plot_sparsity_curve(
+    curve: xr.Dataset, *, beside: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw held-out log score against the vectors kept, from the result of `sparsity_curve`.
+
+    ``beside`` is as for `plot_width_curve`, and by default the RMSE or the accuracy.
+    """
+    beside = beside or ("rmse" if "rmse" in curve else "accuracy")
+    kept = curve.swap_dims(max_vectors="vectors").sortby("vectors")
+    return plot_width_curve(kept, beside=beside, ax=ax)
+
+
 def _own_search(estimator: Any, output: Any) -> xr.Dataset:
     trials = _of_output(estimator, "search_", output)
     if trials is None or trials["width_factor"].nunique() < 2:

@@ -123,7 +123,9 @@ def _fit(fit: Record, version: int, build: Build) -> Record:
     data, basis = model["data"], model["basis"]
     settings = {key: value for key, value in options.items() if key != "noise_std"}
     return {
-        "settings": {"rivals": ()} | settings | {"likelihood": _likelihood(model)},
+        "settings": {"rivals": (), "max_vectors": None}
+        | settings
+        | {"likelihood": _likelihood(model)},
         "seed": fit["seed"],
         "kernel": basis.get("kernel", fit["tuning"]["kernel"]),
         "prior": model["prior"],
@@ -193,6 +195,7 @@ def _search(fit: Record, version: int) -> Record:
     return {
         "penalty": tuning["cost"],
         "capped": capped,
+        "dense": False,
         "n_rows": tuning["n_rows"],
         "trials": trials,
         "calibration": calibration,

@@ -20,7 +20,7 @@ from bayeskern.tuning.search import Tuning
 
 _SETTINGS = (
     *("likelihood", "prior", "kernel", "rivals"),
-    *("union", "width_prior", "calibrate", "fit_intercept"),
+    *("union", "width_prior", "calibrate", "fit_intercept", "max_vectors"),
 )
 _ENGINE_SETTINGS = (
     *("solver", "max_iter", "tol", "draws", "chains", "tune", "thin"),
@@ -164,6 +164,7 @@ def _write_search(tuning: Tuning) -> Record:
     return {
         "penalty": tuning.sparsity.penalty,
         "capped": tuning.sparsity.capped,
+        "dense": tuning.sparsity.dense,
         "n_rows": tuning.n_rows,
         "trials": tuning.curve,
         "calibration": calibration
@@ -179,7 +180,7 @@ def _read_search(record: Record, kernel: Any) -> Tuning:
     held = record["calibration"]
     return Tuning(
         kernel=kernel,
-        sparsity=Sparsity(record["penalty"], record["capped"]),
+        sparsity=Sparsity(record["penalty"], record["capped"], record["dense"]),
         calibration=held
         and Calibration(held["correction"], held["function_share"], held["n_held_out"]),
         curve=record["trials"],

@@ -1,9 +1,8 @@
 """Type-II maximum likelihood: rounds of steps on a working set that is renewed between them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from bayeskern.solvers.greedy import (
     BASIS,
     GAIN,
     REESTIMATE,
-    STEPS_PER_FACTORIZATION,
+    Bounds,
     Penalty,
     climb,
     reestimate,
@@ -23,6 +22,7 @@ from bayeskern.solvers.greedy import (
 )
 from bayeskern.solvers.mode import Mode, gaussian_mode, laplace_mode, pseudo_data
 from bayeskern.solvers.quadratic import LeastSquares, LocalLikelihood
+from bayeskern.solvers.settings import Settings
 from bayeskern.solvers.working_set import Proposer
 
 WORKING_ENTRIES = 2**26
@@ -37,24 +37,11 @@ _OVERSHOOT_NOISE, _OVERSHOOT_TOL, _FEWEST_TO_OVERSHOOT = 0.2, 0.3, 12
 _MOST_ROWS_TO_OVERSHOOT = 10_000
 _LAPLACE_PATIENCE = 4
 _MOST_ROUNDS = 300
+_LEAST_DETERMINED = 0.1
+_BATCH_PER_VECTOR = 4
+_FIRST_PRECISION, _PRUNING_STEPS = 1e-6, 10  # of a first batch, which hardly restrains it
 _MODE_SHARE = 1e-2  # of the tolerance, for a mode between rounds
 _MODE_TOL = 1e-11  # tight enough that the evidence can be differenced
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What to optimise, and how far."""
-
-    method: Literal["sequential", "reestimate", "shared"] = "sequential"
-    penalty: float = 0.0  # nats for each active basis
-    lasso: bool = False  # an exponential prior on the variances, with the mean of those kept
-    max_variance: float = np.inf  # of a standardised basis's weight, relative to the noise
-    most_active: int = 2**31
-    whole_set: int = 300  # up to this many candidates, a Gaussian fit works on all at once
-    add_blocks: bool = True  # whether to try bases in batches once single steps gain nothing
-    overshoot: bool = False  # whether to seek a higher optimum among more bases
-    max_iter: int = 100_000
-    tol: float = 1e-3  # the least gain, in nats, worth a step
 
 
 class Fixed(NamedTuple):
@@ -191,8 +178,11 @@ class _Optimizer:
 
     def run(self) -> bool:
         """Optimise, and return whether that converged."""
+        is_empty = len(self.active.latents) == self.n_fixed
+        if self.settings.first_batch and self._most_active and is_empty:
+            self._prune_first_batch()
         converged = self._settle()
-        if self.settings.method != "sequential":
+        if self.settings.method != "sequential" or not self.settings.renews:
             return converged
         while converged and self.settings.add_blocks and self._improved_by(self._add_block):
             pass
@@ -202,6 +192,23 @@ class _Optimizer:
         if len(self.proposer.allowed) <= _FEWEST_NEWCOMERS:
             self._share_between_twins()
         return converged
+
+    def _prune_first_batch(self) -> None:
+        """Come down from many bases. From below, a rough kernel stalls at a few dozen.
+
+        Its bases are all much alike, and only their differences fit the detail.
+        """
+        count = min(self.settings.first_batch, _BATCH_PER_VECTOR * self._most_active)
+        working = self._with_newcomers(min(count, self.room - self.n_fixed))
+        (data, noise), free = self._products(working), slice(self.n_fixed, None)
+        precisions = working.precisions.copy()
+        precisions[free] = _FIRST_PRECISION * data.gram.diagonal()[free]
+        bounds = Bounds(self.settings.max_variance, _LEAST_DETERMINED)
+        reestimate(data, precisions, self.n_fixed, noise, _PRUNING_STEPS, 0.0, bounds)
+        added = self.n_fixed + np.flatnonzero(precisions[free])
+        log = np.column_stack(np.broadcast_arrays(ADD, added, 1 + np.arange(len(added)), 0.0))
+        self._adopt(working._replace(precisions=precisions), data, log)
+        log[:, GAIN] = self.mode.log_evidence
 
     def _improved_by(self, disturb: Callable[[], bool]) -> bool:
         """Disturb the optimum and settle again; go back unless the new one is higher."""
@@ -218,7 +225,8 @@ class _Optimizer:
         """Run rounds until one gains little; return whether that happened in the steps allowed."""
         settings, n_rows = self.settings, len(self.likelihood.weights)
         best, stalled, tol = (self.active, self.mode), 0, _FIRST_TOL
-        best_objective = -np.inf if settings.lasso else self._objective()
+        is_too_many = len(self.active.latents) > self.n_fixed + self._most_active
+        best_objective = -np.inf if settings.lasso or is_too_many else self._objective()
         for _ in range(_MOST_ROUNDS):
             if self.steps >= settings.max_iter:
                 break
@@ -227,9 +235,9 @@ class _Optimizer:
             working, is_whole = self._working_set()
             is_final = is_whole and self.is_exact
             tol = settings.tol if is_final else max(tol, settings.tol)
-            gain, n_steps = self._round(working, tol)
+            gain = self._round(working, tol)
             del working
-            is_final &= n_steps < STEPS_PER_FACTORIZATION and not settings.lasso
+            is_final &= not settings.lasso
             objective = self._objective()
             stalled = 0 if objective > best_objective + least_gain else stalled + 1
             # Pseudo-data move with the mode, so their rounds can circle instead of settling.
@@ -267,7 +275,7 @@ class _Optimizer:
     def _working_set(self) -> tuple[_Bases, bool]:
         """Return the active bases and some others, and whether those are all that there are."""
         self.latest = None  # frees its memory
-        if self.settings.method != "sequential":
+        if self.settings.method != "sequential" or not self.settings.renews:
             return self.active, True
         size, n_allowed = len(self.active.latents), len(self.proposer.allowed)
         count = min(
@@ -284,27 +292,26 @@ class _Optimizer:
 
     def _products(self, working: _Bases) -> tuple[Products, np.ndarray]:
         if isinstance(self.likelihood, LeastSquares):
-            return self.likelihood.products(working.columns), self.likelihood.noise
+            return self.likelihood.products(working.columns, self.mode.gram), self.likelihood.noise
         return pseudo_data(
             self.mode.quadratic, self.mode.latent, working.columns, working.latents
         ), np.ones(1)
 
-    def _round(
-        self, working: _Bases, tol: float, noise: np.ndarray | None = None
-    ) -> tuple[float, int]:
-        """Optimise a working set. Return the size of the gain that it promised, and the steps."""
+    def _round(self, working: _Bases, tol: float, noise: np.ndarray | None = None) -> float:
+        """Optimise a working set, and return the size of the gain that it promised."""
         data, usual_noise = self._products(working)
-        self.proposer.review(data.gram)
+        if self.settings.may_rank:
+            self.proposer.review(data.gram)
         precisions, size = working.precisions.copy(), len(self.active.latents)
         log = self._steps(data, precisions, usual_noise if noise is None else noise, tol)
         self.latest = working._replace(precisions=precisions), data
         if not len(log):
-            return 0.0, 0
+            return 0.0
         gain = log[-1, GAIN] - self.settings.penalty * (np.count_nonzero(precisions) - size)
         self._adopt(working._replace(precisions=precisions), data, log)
         if noise is not None:  # the steps' own gains were measured at another noise
             log[:, GAIN] = self.mode.log_evidence
-        return abs(gain), len(log)
+        return abs(gain)
 
     def _add_block(self) -> bool:
         """Add a batch of bases at one shared precision, if together they raise the evidence.
@@ -384,7 +391,7 @@ class _Optimizer:
         free = precisions[n_fixed:size]
         np.maximum(free, LEAST_PRECISION * data.gram.diagonal()[n_fixed:size], out=free)
         rate = len(free) / np.sum(1 / free) if settings.lasso and len(free) else 0.0
-        capacity = max(min(n_fixed + self._most_active, len(precisions)), size)
+        capacity = min(n_fixed + self._most_active, len(precisions))
         penalty = Penalty(float(settings.penalty), float(rate), float(settings.max_variance))
         return climb(data, precisions, n_fixed, noise, penalty, capacity, steps_left, float(tol))
 

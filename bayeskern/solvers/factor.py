@@ -8,6 +8,7 @@ Updating this square root, not Σ, keeps twice the digits on nearly singular bas
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from bayeskern.runtime import compiled
 
@@ -42,11 +43,10 @@ class Factor(NamedTuple):
 
 
 @compiled
-def factorize(data: Products, precisions: np.ndarray, capacity: int) -> Factor:
-    """Return the factor in which the bases with a positive precision are active."""
+def _empty(data: Products, capacity: int) -> Factor:
     n_targets, n_bases = data.projections.shape
     n_columns = n_bases + n_targets + capacity
-    factor = Factor(
+    return Factor(
         np.empty((capacity, n_columns)),
         np.zeros(n_columns),
         np.zeros((n_targets, n_columns)),
@@ -58,9 +58,35 @@ def factorize(data: Products, precisions: np.ndarray, capacity: int) -> Factor:
         np.empty(capacity),
         np.empty(n_columns),
     )
-    for basis in range(n_bases):
+
+
+@compiled
+def factorize(data: Products, precisions: np.ndarray, capacity: int) -> Factor:
+    """Return the factor in which the bases with a positive precision are active."""
+    factor = _empty(data, capacity)
+    for basis in range(len(precisions)):
         if precisions[basis] > 0:
             add(factor, data, basis, precisions[basis])
+    return factor
+
+
+def factorize_many(data: Products, precisions: np.ndarray, capacity: int) -> Factor:
+    """As `factorize`, by LAPACK, which is many times as fast on hundreds of bases."""
+    factor, active = _empty(data, capacity), np.flatnonzero(precisions)
+    (n_targets, n_bases), size, gram = data.projections.shape, len(active), data.gram[active]
+    cholesky = np.linalg.cholesky(gram[:, active] + np.diag(precisions[active]))
+    rows = np.hstack([gram, data.projections[:, active].T, np.eye(size)])
+    rows = blas.dtrsm(1.0, cholesky.T, rows.T, side=1, overwrite_b=1).T
+    used = slice(rows.shape[1])
+    factor.rows[:size, used], factor.norms[used] = rows, np.einsum("ij,ij->j", rows, rows)
+    factor.cross[:, used] = rows[:, n_bases : n_bases + n_targets].T @ rows
+    factor.active[:size], factor.slots[active], factor.precisions[:] = (
+        active,
+        range(size),
+        precisions,
+    )
+    factor.size[0] = size
+    factor.log_det[0] = np.log(cholesky.diagonal() ** 2 / precisions[active]).sum()
     return factor
 
 

@@ -8,9 +8,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, eigh, lapack, solve_triangular
+from scipy.linalg import blas, lapack, solve_triangular
 from scipy.optimize import minimize_scalar
 from scipy.stats import norm
+
+from bayeskern.runtime.interrupts import interruptible
 
 # Ridges to try, as shares of tr(K). Below the last, eigenvalues are mostly rounding error.
 _RIDGE_SHARES = np.logspace(6, -13, 39)
@@ -51,8 +53,20 @@ class Cholesky:
         return gradient
 
 
+def share_amplitudes(processes: list[Cholesky]) -> float:
+    """Give independent blocks of rows one amplitude for each output, and return their loss."""
+    if not all(np.isfinite(process.loss) for process in processes):
+        return np.inf
+    sizes = np.array([len(process.factor) for process in processes])
+    amplitudes = sizes @ np.array([process.amplitudes for process in processes]) / sizes.sum()
+    log_determinant = 2 * np.sum([np.log(own.factor.diagonal()).sum() for own in processes])
+    for process in processes:
+        process.amplitudes = amplitudes
+    return float(_loss(log_determinant, amplitudes, sizes.sum()))
+
+
 class Spectrum:
-    """The process at any ridge, from the eigenvectors of K, which may be overwritten.
+    """The process at any ridge, from the eigenvectors of K.
 
     An intercept b has a flat prior, and is removed by working with the N − 1 contrasts of y.
     """
@@ -64,7 +78,7 @@ class Spectrum:
         if has_intercept:
             K = K - self.row_means[:, None] - self.row_means + self.row_means.mean()
             K -= self.trace / len(K) ** 2  # makes the constant the first eigenvector, to be dropped
-        values, vectors = eigh(K.T, overwrite_a=True, driver="evd")
+        values, vectors = interruptible(float(len(K)) ** 3, np.linalg.eigh, K)
         self.values = np.maximum(values[int(has_intercept) :], 0)
         self.vectors = vectors[:, int(has_intercept) :]
 

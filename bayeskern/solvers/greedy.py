@@ -7,18 +7,20 @@ Each takes precisions λ, with 0 for a basis that is out, and changes them in pl
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import lapack
 
 from bayeskern.runtime import compiled
 from bayeskern.solvers.collapsed import solve_lower
 from bayeskern.solvers.factor import (
     LEAST_NOISE,
     LEAST_PRECISION,
+    Factor,
     Products,
     add,
     contribution,
     delete,
     factorize,
+    factorize_many,
     misfits,
     reweight,
     scores,
@@ -29,9 +31,9 @@ ADD, DELETE, REESTIMATE = range(3)
 ACTION, BASIS, SIZE, GAIN = range(4)
 """The columns of a log of steps. The gain is in log evidence since the call began."""
 
-STEPS_PER_FACTORIZATION = 2_000
-"""`climb` returns after this many steps, before rounding errors can build up."""
-
+_STEPS_PER_FACTORIZATION = 2_000  # before rounding errors can build up
+_ENTRIES_PER_CALL = 10**9  # about a second's work, after which Python can hear Ctrl-C
+_MANY_BASES, _BATCH = 48, 4  # from so many, this many joint re-estimates take turns with steps
 _LEAST_SPARSITY = 1e-12
 _PRUNING_PRECISION = 1e7
 _OFFSETS = np.linspace(-1, 1, 21)
@@ -43,6 +45,17 @@ class Penalty(NamedTuple):
     per_basis: float = 0.0  # the log odds against including it
     rate: float = 0.0  # times its variance 1/λ: the lasso's exponential prior
     max_variance: float = np.inf  # no variance may pass this
+
+
+class Bounds(NamedTuple):
+    """What joint re-estimates may do."""
+
+    max_variance: float = np.inf
+    least_determined: float = 0.0  # a basis that is on its way out leaves once γ is below this
+    is_pruning: bool = True  # if not, all stay, and no iteration may lose evidence
+
+
+_UNBOUNDED = Bounds()
 
 
 @compiled
@@ -96,6 +109,17 @@ def _best_step(
 
 
 @compiled
+def _least_useful(
+    factor: Factor, sparsity: np.ndarray, quality: np.ndarray, n_targets: int, n_fixed: int
+) -> int:
+    worst, least = -1, np.inf
+    for j in factor.active[: factor.size[0]]:
+        gain = contribution(1 / factor.precisions[j], sparsity[j], quality[j], n_targets)
+        if j >= n_fixed and (worst < 0 or gain < least):
+            worst, least = j, gain
+    return worst
+
+
 def climb(
     data: Products,
     precisions: np.ndarray,
@@ -106,10 +130,47 @@ def climb(
     max_steps: int,
     tol: float,
 ) -> np.ndarray:
-    """Take the best addition, deletion or re-estimate until none gains ``tol``; return the log."""
-    n_targets, n_bases = data.projections.shape
-    factor = factorize(data, precisions, capacity)
-    log = np.empty((min(max_steps, STEPS_PER_FACTORIZATION), 4))
+    """Take the best addition, deletion or re-estimate until none gains ``tol``; return the log.
+
+    Each step unsettles the other precisions, so with many bases single re-estimates would take
+    nearly all the time. Once they pile up, all are re-estimated together.
+    """
+    logs, left, gain = [np.empty((0, 4))], max_steps, 0.0
+    while left > 0:
+        size = int(np.count_nonzero(precisions))
+        factor = (factorize if size < _MANY_BASES else factorize_many)(
+            data, precisions, max(capacity, size)
+        )
+        log, is_settled = _single_steps(factor, data, n_fixed, noise, penalty, capacity, left, tol)
+        precisions[:] = factor.precisions
+        if not is_settled and not penalty.rate and (steps := min(left - len(log), _BATCH)):
+            bounds = Bounds(penalty.max_variance, is_pruning=False)
+            batch = reestimate(data, precisions, n_fixed, noise, steps, tol, bounds)
+            batch[:, GAIN] += log[-1, GAIN]
+            log = np.concatenate([log, batch])
+        log[:, GAIN] += gain
+        logs.append(log)
+        if is_settled:
+            break
+        left, gain = left - len(log), log[-1, GAIN]
+    return np.concatenate(logs)
+
+
+@compiled
+def _single_steps(
+    factor: Factor,
+    data: Products,
+    n_fixed: int,
+    noise: np.ndarray,
+    penalty: Penalty,
+    capacity: int,
+    max_steps: int,
+    tol: float,
+) -> tuple[np.ndarray, bool]:
+    """Return the log of some steps, and whether no other is worth taking."""
+    (n_targets, n_bases), n_reestimates = data.projections.shape, 0
+    most_steps = min(_STEPS_PER_FACTORIZATION, _ENTRIES_PER_CALL // max(factor.rows.size, 1) + 50)
+    log = np.empty((min(max_steps, most_steps), 4))
     sparsity, quality, variances = np.empty(n_bases), np.empty(n_bases), np.empty(n_targets)
     misfit = misfits(factor, data)
     start = data_term(misfit, data.n_rows, noise) - 0.5 * n_targets * factor.log_det[0]
@@ -130,8 +191,10 @@ def climb(
             may_add,
             tol,
         )
+        if factor.size[0] > capacity:
+            basis, variance = _least_useful(factor, sparsity, quality, n_targets, n_fixed), 0.0
         if basis < 0:
-            break
+            return log[:steps], True
         if variance == 0:
             log[steps, ACTION] = DELETE
             delete(factor, basis)
@@ -141,13 +204,15 @@ def climb(
         else:
             log[steps, ACTION] = REESTIMATE
             reweight(factor, basis, 1 / variance)
+            n_reestimates += factor.size[0] >= _MANY_BASES and not penalty.rate
         misfit = misfits(factor, data)
         level = data_term(misfit, data.n_rows, noise) - 0.5 * n_targets * factor.log_det[0]
         log[steps, BASIS], log[steps, SIZE] = basis, factor.size[0] - n_fixed
         log[steps, GAIN] = level - start
-        precisions[basis] = factor.precisions[basis]
         steps += 1
-    return log[:steps]
+        if n_reestimates > _MANY_BASES + factor.size[0] // 8:
+            break
+    return log[:steps], False
 
 
 def reestimate(
@@ -157,32 +222,51 @@ def reestimate(
     noise: np.ndarray,
     max_steps: int,
     tol: float,
+    bounds: Bounds = _UNBOUNDED,
 ) -> np.ndarray:
     """Run the classic loop α ← γ/m², γ = 1 − αΣᵢᵢ, on all active bases at once (Tipping, 2001).
 
     Each iteration is one row of the log, with basis -1. Bases only ever leave.
     """
-    norms, levels, sizes = np.diag(data.gram), [], []
+    kept, sizes, is_pruning = np.flatnonzero(precisions), [], bounds.is_pruning
+    levels: list[float] = []
+    gram, projections = data.gram[kept][:, kept], data.projections[:, kept]
+    present = precisions[kept]
     for _ in range(max_steps + 1):
-        kept = np.flatnonzero(precisions)
-        cholesky = cho_factor(data.gram[np.ix_(kept, kept)] + np.diag(precisions[kept]))
-        covariance = cho_solve(cholesky, np.eye(len(kept)))
-        means = cho_solve(cholesky, data.projections[:, kept].T).T
-        misfit = data.totals - np.sum(means * data.projections[:, kept], axis=1)
-        misfit = np.maximum(misfit, LEAST_NOISE * data.n_rows)
-        log_det = 2 * np.log(np.diag(cholesky[0])).sum() - np.log(precisions[kept]).sum()
-        levels.append(data_term(misfit, data.n_rows, noise) - 0.5 * len(noise) * log_det)
-        sizes.append(len(kept) - n_fixed)
-        settled = len(levels) > 1 and abs(levels[-1] - levels[-2]) < 1e-3 * tol
-        if settled or len(levels) > max_steps:
+        cholesky, failed = lapack.dpotrf((gram + np.diag(present)).T, lower=1, overwrite_a=1)
+        if failed:
             break
+        log_det = np.log(cholesky.diagonal() ** 2 / present).sum()
+        means = lapack.dpotrs(cholesky, projections.T, lower=1)[0].T
+        misfit = np.maximum(data.totals - np.vecdot(means, projections), LEAST_NOISE * data.n_rows)
+        level = data_term(misfit, data.n_rows, noise) - 0.5 * len(noise) * log_det
+        gain = level - levels[-1] if levels else np.inf
+        if gain < 0 and not is_pruning:
+            break
+        precisions[:] = 0.0
+        precisions[kept] = present
+        levels.append(level)
+        sizes.append(len(kept) - n_fixed)
+        if abs(gain) < 1e-3 * tol or len(levels) > max_steps:
+            break
+        root, norms = lapack.dtrtri(cholesky, lower=1, overwrite_c=1)[0].T, gram.diagonal()
+        spreads = np.vecdot(root, root)
+        determined = np.maximum(1 - present * spreads, 0.0)
         variances = np.where(noise > 0, noise, misfit / data.n_rows)
-        determined = np.maximum(1 - precisions[kept] * np.diag(covariance), 0.0)
-        squares = np.mean(means**2 / variances[:, None], axis=0)
-        updated = np.maximum(determined / (squares + 1e-300), LEAST_PRECISION * norms[kept])
-        updated[(updated > _PRUNING_PRECISION * norms[kept]) | (determined < 1e-9)] = 0.0
-        precisions[kept[n_fixed:]] = updated[n_fixed:]
-    gains = np.subtract(levels[1:], levels[0])
+        updated = determined / ((1 / variances) @ means**2 / len(means) + 1e-300)
+        least = np.maximum(LEAST_PRECISION * norms, 1 / bounds.max_variance)
+        is_useless = (updated > _PRUNING_PRECISION * norms) | (determined < 1e-9)
+        is_useless |= (determined < bounds.least_determined) & (updated * spreads > 1)
+        updated = np.where(is_useless, present * (not is_pruning), np.maximum(updated, least))
+        present = np.concatenate([present[:n_fixed], updated[n_fixed:]])
+        if not present.all():
+            stay = np.flatnonzero(present)
+            kept, present, projections = kept[stay], present[stay], projections[:, stay]
+            gram = gram[stay][:, stay]
+        if not len(kept):
+            precisions[:] = 0.0
+            break
+    gains = np.subtract(levels[1:], levels[:1])
     return np.column_stack(np.broadcast_arrays(REESTIMATE, -1, sizes[1:], gains))
 
 

@@ -10,6 +10,7 @@ from bayeskern.solvers.greedy import data_term
 from bayeskern.solvers.quadratic import LeastSquares, LocalLikelihood, Quadratic
 
 _NEWTON_STEPS = 100
+_MANY_WEIGHTS, _HESSIAN_REUSES = 64, 6
 
 
 class Mode(NamedTuple):
@@ -21,6 +22,7 @@ class Mode(NamedTuple):
     log_evidence: float
     latent: np.ndarray  # the fitted functions at the rows
     quadratic: Quadratic  # if Gaussian, with a row of gradients for each target, scaled by 1/σ
+    gram: np.ndarray | None = None  # if Gaussian, where it outlasts a change of the precisions
     decrement: float = 0.0  # Newton's, at the last step: about 0 if this is the mode
 
     def solve(self, right: np.ndarray) -> np.ndarray:
@@ -75,7 +77,7 @@ def gaussian_mode(
     log_evidence = data_term(misfit, data.n_rows, noise) - 0.5 * len(noise) * log_det
     gradient = (residuals * likelihood.weights / np.sqrt(noise)[:, None])[:, None]
     quadratic = Quadratic(0.0, gradient, likelihood.weights[None])
-    return Mode(means, cholesky, noise, log_evidence, latent, quadratic)
+    return Mode(means, cholesky, noise, log_evidence, latent, quadratic, data.gram)
 
 
 def laplace_mode(
@@ -95,24 +97,38 @@ def laplace_mode(
 
     weights = start
     latent, quadratic, objective = assess(weights)
+    # With many weights the Hessian costs far more than a gradient, so it serves for several steps.
+    n_reuses = _HESSIAN_REUSES if len(weights) >= _MANY_WEIGHTS else 0
+
+    def gradient_now() -> np.ndarray:
+        return project(quadratic.gradient, columns, latents) - precisions * weights
+
     for _ in range(_NEWTON_STEPS):
         cholesky, log_det = _factorize(quadratic.gram(columns, latents), precisions)
-        gradient = project(quadratic.gradient, columns, latents) - precisions * weights
-        step = _solve(cholesky, gradient)
+        gradient, before = gradient_now(), objective
+        step = direction = _solve(cholesky, gradient)
         if (decrement := float(gradient @ step)) < tol:
             break
-        for _ in range(30):
-            trial = assess(weights + step)
-            if trial[2] > objective:
+        for reuse in range(n_reuses + 1):
+            if reuse:  # conjugate gradients, with that Hessian as the preconditioner
+                earlier, size, gradient = gradient, gradient @ direction, gradient_now()
+                direction = _solve(cholesky, gradient)
+                if gradient @ direction < tol / 4:
+                    break
+                step = direction + max((gradient - earlier) @ direction / size, 0.0) * step
+            for _ in range(3 if reuse else 30):
+                trial = assess(weights + step)
+                if trial[2] > objective:
+                    break
+                step = step / 2
+            else:
                 break
-            step = step / 2
-        else:
+            weights = weights + step
+            latent, quadratic, objective = trial
+        if objective == before:
             break
-        weights = weights + step
-        latent, quadratic, objective = trial
-    return Mode(
-        weights[None], cholesky, np.ones(1), objective - 0.5 * log_det, latent, quadratic, decrement
-    )
+    evidence = objective - 0.5 * log_det
+    return Mode(weights[None], cholesky, np.ones(1), evidence, latent, quadratic, None, decrement)
 
 
 def pseudo_data(

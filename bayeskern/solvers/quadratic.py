@@ -48,21 +48,35 @@ class Quadratic(NamedTuple):
         if self.shares is None and len(self.curvature) == 1:
             return weighted_gram(columns, self.curvature[0])
         result = np.zeros((len(columns), len(columns)))
-        for latent in np.unique(latents):
-            own = np.flatnonzero(latents == latent)
-            result[np.ix_(own, own)] = weighted_gram(columns[own], self.curvature[latent])
         if self.shares is not None:
             result -= weighted_gram(columns * self.shares[latents], self.curvature.sum(axis=0))
+        order = np.argsort(latents, kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(latents[order])) + 1)[: len(order)]:
+            block = columns[own]
+            result[own[:, None], own] += (block * self.curvature[latents[own[0]]]) @ block.T
         return result
 
 
-def weighted_gram(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return columns · diag(weights) · columnsᵀ, without a second copy of large inputs."""
-    step = max(_BLOCK_ENTRIES // max(len(columns), 1), 1)
+def weighted_gram(
+    columns: np.ndarray, weights: np.ndarray, known: np.ndarray | None = None
+) -> np.ndarray:
+    """Return columns · diag(weights) · columnsᵀ, without a second copy of large inputs.
+
+    ``known`` is its leading block, if that is at hand.
+    """
+    size = 0 if known is None else len(known)
+    old, new = columns[:size], columns[size:]
+    step = max(_BLOCK_ENTRIES // max(len(new), 1), 1)
     root, result = np.sqrt(weights), np.zeros((len(columns), len(columns)))
     for start in range(0, len(weights), step):
-        block = columns[:, start : start + step] * root[start : start + step]
-        result += block @ block.T
+        rows = slice(start, start + step)
+        block = new[:, rows] * root[rows]
+        result[size:, size:] += block @ block.T
+        if size:
+            block *= root[rows]
+            result[size:, :size] += block @ old[:, rows].T
+    if size:
+        result[:size, :size], result[:size, size:] = known, result[size:, :size].T
     return result
 
 
@@ -92,10 +106,10 @@ class LeastSquares:
 
     n_latent = 1
 
-    def products(self, columns: np.ndarray) -> Products:
+    def products(self, columns: np.ndarray, known: np.ndarray | None = None) -> Products:
         weighted = self.targets * self.weights
         totals = np.sum(weighted * self.targets, axis=1)
-        gram = weighted_gram(columns, self.weights)
+        gram = weighted_gram(columns, self.weights, known)
         return Products(
             gram, weighted @ columns.T, totals, self.n_rows or float(self.weights.sum())
         )

@@ -26,6 +26,8 @@ def calibrate(
         model = options.model(trials.data, kernel)
         strict = sparsity._replace(penalty=max(sparsity.penalty, _NOISE_PENALTY))
         ascent = options.ascent(model, strict, **ROUGH)
+        if sparsity.dense and not ascent.template:
+            ascent.selections[0] = trial.selection
         (optimum,) = ascent.run(ascent.template)
         noise = model.likelihood_at(optimum.point, optimum.noise).latent_noise
         share = 1 - np.minimum(np.ravel(noise), _most_noise(model)) / correction

@@ -12,7 +12,7 @@ from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import one_blas_thread
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.folds import make_folds
-from bayeskern.tuning.options import Options, Sparsity
+from bayeskern.tuning.options import LARGE, Options, Sparsity
 from bayeskern.tuning.search import Tuning, tune
 
 
@@ -49,6 +49,11 @@ def fit(
         # A likelihood with parameters of its own has to find them again by stages.
         if earlier is not None and not ascent.template:
             ascent.selections[0] = _carried_over(earlier, model)
+        elif earlier is None and tuning.start is not None and not ascent.template:
+            ascent.selections[0] = tuning.start
+            # A random fold of many rows has centres wherever they are needed; a group may not.
+            is_covered = cv is None and groups is None and len(data.X) > LARGE
+            ascent.settings = replace(ascent.settings, renews=not is_covered)
         (optimum,) = ascent.run(ascent.template)
         if options.engine.is_calibrated:
             model = replace(model, prior=ascent.model.prior)  # type: ignore[attr-defined]

@@ -9,8 +9,9 @@ from bayeskern.model.data import TrainingData
 
 DEFAULT_FOLDS = 5
 
-_ENOUGH_HELD_OUT = 1_000  # rows, which give the noise's sd to 2%
+_ENOUGH_HELD_OUT = 900  # rows, which give the noise's sd to 2%
 _FEW_OF_A_CLASS = 200  # with no more than these, a score needs them all
+_RARE_SHARE = 0.2  # of an even share
 # So few distinct inputs, with so many rows each, are the levels of a design.
 _MOST_LEVELS, _LEAST_REPLICATES = 32, 4
 
@@ -56,7 +57,10 @@ def usable(
 
 def has_rare_class(data: TrainingData) -> bool:
     """Whether some label is too rare for any fold to be spared."""
-    return bool(data.n_classes and data.base_rates.min() * len(data.X) <= _FEW_OF_A_CLASS)
+    if not data.n_classes:
+        return False
+    share = data.base_rates.min()
+    return bool(share * len(data.X) <= _FEW_OF_A_CLASS and share * data.n_classes < _RARE_SHARE)
 
 
 def _is_replicated(data: TrainingData) -> bool:

@@ -1,6 +1,8 @@
 """The learnt kernels that go forward to held-out trials."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,46 +12,98 @@ from bayeskern.likelihoods import Likelihood
 from bayeskern.model.data import TrainingData
 from bayeskern.runtime import run_all
 from bayeskern.tuning.folds import Fold
-from bayeskern.tuning.kernel_learning import MOST_ROWS, Learnt, learn_both_ways
-from bayeskern.tuning.options import Options
+from bayeskern.tuning.kernel_learning import MOST_ROWS, Learnt, learn_both_ways, refined
+from bayeskern.tuning.options import LARGE, MANY_ROWS, Options
+from bayeskern.tuning.patches import patches
 from bayeskern.tuning.trials import Candidate
 
 # With fewer rows for each, widths are learnt again in every fold. A penalty for their optimism
 # would swamp a true signal.
 _ROWS_PER_WIDTH = 10
+_HOPELESS_LOSS = 0.4  # nats a row behind the best process
+# On a process's widths. Sums of a rough kernel's bases are smoother than it, but labels are steps,
+# for which it comes out too narrow.
+_ROUGH_FACTOR, _ROUGH_LABEL_FACTOR = 0.6, 3.0
 _MOST_GUESSING_ROWS = 2_000  # enough for a first guess, such as a periodogram's peak
+
+
+class Dense(NamedTuple):
+    """Kernels for a dense start."""
+
+    candidates: list[Candidate]
+    detail: float = 0.0  # nats a row that a process gains by learning from neighbouring rows
+
+
+class Entrants(NamedTuple):
+    """The kernels worth trying, the simplest first, and how to learn any for a dense start."""
+
+    sparse: list[Candidate]
+    dense: Callable[[], Dense] | None = None
 
 
 def candidates(
     options: Options, data: TrainingData, part: TrainingData, folds: list[Fold]
-) -> list[Candidate]:
-    """Return the kernels worth trying on the folds of part of the data, the simplest first."""
-    if options.kernel is None:
-        return [Candidate(None, [None], [])]
+) -> Entrants:
+    """Return the kernels to try on the folds of part of the data."""
+    kernel, likelihood = options.kernel, options.likelihood
+    if kernel is None:
+        return Entrants([Candidate(None, [None], [])])
     trained = [part.take(np.flatnonzero(fold.train)) for fold in folds]
     forms = partial(_forms, options, data=data, trained=trained)
-    if not (options.rivals and folds):
-        return forms(options.kernel, with_pooled=True)
-    rivals = list(options.rivals)
-    local = options.kernel.stationary_part
-    if len(part.X) < len(data.X) and local is not None and local is not options.kernel:
-        # A trend that suits the few rows it was learnt on can hold back a fit to very many.
-        rivals.append(local)
+    learnt = _learn(likelihood, kernel, data)
+    rivals = [rival for rival in options.rivals if folds and not rival.is_rough]
     # Rivals take the place of the form with pooled widths.
-    return [forms(kernel, with_pooled=False)[0] for kernel in [*rivals, options.kernel]]
+    sparse = [forms(rival, _learn(likelihood, rival, data), False)[0] for rival in rivals]
+    sparse += forms(kernel, learnt, not rivals)
+    last, local = sparse[-1], sparse[-1].kernel.stationary_part  # type: ignore[union-attr]
+    if rivals and len(data.X) > LARGE and local is not None and local is not last.kernel:
+        # A trend that suits the few rows it was learnt on can hold back a fit to very many.
+        sparse.insert(-1, Candidate(local, [local], local.widths(), last.optimism))
+    # Among several classes a dense start is pruned to what a sparse one finds, at more expense.
+    is_suited = options.calibrate and options.is_sequential and likelihood.n_functions == 1
+    if not (folds and is_suited and len(data.X) >= MANY_ROWS):
+        return Entrants(sparse)
+    return Entrants(sparse, partial(_dense_candidates, options, data, learnt))
+
+
+def _dense_candidates(options: Options, data: TrainingData, learnt: Learnt) -> Dense:
+    """Learn the kernel and its rough rivals at the data's own density."""
+    kernel, likelihood = options.kernel, options.likelihood
+    assert kernel is not None
+    paths = kernel.free_parameters()
+    if learnt.log_signal is None or kernel.awaits_data or any("period" in p for p in paths):
+        is_rough = kernel.is_rough and not kernel.awaits_data
+        return Dense([Candidate(learnt.free, [learnt.free], [], is_dense=True)] * is_rough)
+    rough = [(rival, _learn(likelihood, rival, data)) for rival in options.rivals if rival.is_rough]
+    pairs = [*rough, (kernel, learnt)]
+    blocks = patches(likelihood, data, pairs[0][1].free)
+    if not blocks[0].Y.size:
+        return Dense([])
+    found = [refined(own, each.free_parameters(), blocks) for each, own in pairs]
+    factor = _ROUGH_LABEL_FACTOR if likelihood.is_separable else _ROUGH_FACTOR
+    least, dense = min(own.loss for own in found), []
+    for (each, _), (finer, loss, _) in zip(pairs, found, strict=True):
+        if loss < least + _HOPELESS_LOSS:
+            finer = finer.widened(factor if each.is_rough else 1.0, _free_widths(each))
+            dense.append(Candidate(finer, [finer], [], data.X.shape[1] / len(data.X), True))
+    return Dense(dense, found[-1].first_loss - least)
+
+
+def _free_widths(kernel: Kernel) -> list[str]:
+    return [path for path in kernel.widths() if path in kernel.free_parameters()]
 
 
 def _forms(
     options: Options,
     kernel: Kernel,
+    learnt: Learnt,
+    with_pooled: bool,
     data: TrainingData,
     trained: list[TrainingData],
-    with_pooled: bool,
 ) -> list[Candidate]:
     """Return a kernel with its widths pooled, or free for each column, or both."""
     likelihood, n_jobs = options.likelihood, options.engine.n_jobs
-    learnt, paths = _learn(likelihood, kernel, data), kernel.free_parameters()
-    widths = [path for path in kernel.widths() if path in paths]
+    paths, widths = kernel.free_parameters(), _free_widths(kernel)
     n_freed = min(learnt.n_freed, data.X.shape[1])
     if trained and len(data.X) < _ROWS_PER_WIDTH * n_freed:
         refits = run_all(partial(_learn, likelihood, kernel), trained, n_jobs)

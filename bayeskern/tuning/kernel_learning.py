@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 
 from bayeskern.kernels import Kernel, Projected
 from bayeskern.kernels.leaf import log_derivative, standard_targets
-from bayeskern.solvers.gaussian_process import Cholesky
+from bayeskern.solvers.gaussian_process import Cholesky, share_amplitudes
 
 MOST_ROWS = 400  # the cost is cubic in them
 
@@ -30,6 +30,7 @@ _PERIOD_STEP = 0.025
 _RIVAL_LEAD = 5.0  # nats: the first guess of a period saw more rows, and knows of aliases
 # Bounds on logarithms, which keep the covariance well enough conditioned to factorise.
 _FACTOR_BOUNDS, _SIGNAL_BOUNDS = (-9.0, 9.0), (-7.0, 18.0)
+_MOST_REFINEMENTS = 12  # evaluations; more gain under 0.005 nats a row
 _WILDNESS = 3.0  # at 2, a kernel that misses a few true rows badly goes unpunished
 
 
@@ -40,6 +41,15 @@ class Learnt(NamedTuple):
     free: Kernel
     gain: float = 0.0  # in log marginal likelihood, from freeing the columns
     n_freed: int = 0
+    log_signal: float | None = None  # of the free one's variance over the noise's, if it was learnt
+
+
+class Block(NamedTuple):
+    """Rows for a dense process, with each one's noise variance relative to the usual."""
+
+    X: np.ndarray
+    Y: np.ndarray
+    noise: np.ndarray
 
 
 def learn_kernel(
@@ -76,7 +86,7 @@ def learn_both_ways(
 
     def objective(start: Kernel, rows: np.ndarray) -> _Objective:
         noise = np.mean(weights[rows]) / weights[rows]
-        return _Objective(start, paths, X[rows], standard_targets(Y[rows]), noise)
+        return _Objective(start, paths, [Block(X[rows], standard_targets(Y[rows]), noise)])
 
     with np.errstate(over="ignore", invalid="ignore"):  # a trial that overflows just loses
         first = objective(guess, rows)
@@ -87,6 +97,24 @@ def learn_both_ways(
         rivals = [objective(start, rows) for start in _rival_periods(guess, paths, X, Y)]
         losses, results = zip(*(each.learn() for each in [first, *rivals]), strict=True)
     return results[np.argmin([losses[0] - _RIVAL_LEAD, *losses[1:]])]
+
+
+class Refined(NamedTuple):
+    """A kernel, with its loss for each value of Y and that of the kernel it started from."""
+
+    kernel: Kernel
+    loss: float
+    first_loss: float
+
+
+def refined(learnt: Learnt, paths: list[str], blocks: list[Block]) -> Refined:
+    """Go on from the free kernel, on several blocks of rows."""
+    objective, size = _Objective(learnt.free, paths, blocks), sum(own.Y.size for own in blocks)
+    start = np.append(np.zeros(len(objective.steps) - 1), learnt.log_signal or 0.0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        first = objective._loss_and_gradient(start)[0]
+        point, loss = objective._descend(start, np.arange(len(start)), _MOST_REFINEMENTS)
+    return Refined(objective.kernel_at(point), loss / size, first / size)
 
 
 def wild_nats(n_rows: int) -> float:
@@ -111,20 +139,20 @@ def _rival_periods(guess: Kernel, paths: list[str], X: np.ndarray, Y: np.ndarray
 class _Objective:
     """Y ~ N(0, σ²(signal · K + diag(noise) + 1)), with σ profiled out for each output.
 
-    A point holds log(parameter / guess) for each parameter, then log signal.
+    A point holds log(parameter / guess) for each parameter, then log signal. The blocks count as
+    independent, and the first is a random sample.
     """
 
-    def __init__(
-        self, guess: Kernel, paths: list[str], X: np.ndarray, Y: np.ndarray, noise: np.ndarray
-    ) -> None:
-        self.guess, self.X, self.Y, self.noise = guess, X, Y, noise
+    def __init__(self, guess: Kernel, paths: list[str], blocks: list[Block]) -> None:
+        self.guess, self.blocks = guess, blocks
+        self.X, self.Y, self.noise = blocks[0]
         self.starts = {path: np.asarray(guess.lookup(path), dtype=float) for path in paths}
         edges = np.cumsum([0, *(start.size for start in self.starts.values())])
         self.spans = {path: slice(*edges[i : i + 2]) for i, path in enumerate(paths)}
         self.steps, self.is_width = np.ones(edges[-1] + 1), np.zeros(edges[-1] + 1)
         for path, span in self.spans.items():
             self.is_width[span] = path in guess.widths()
-        self.size = np.mean(guess.diag(X[:64])) or 1.0
+        self.size = np.mean(guess.diag(self.X[:64])) or 1.0
 
     def kernel_at(self, point: np.ndarray) -> Kernel:
         factors = np.exp(point * self.steps)
@@ -136,16 +164,21 @@ class _Objective:
 
     def _loss_and_gradient(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         kernel, signal = self.kernel_at(point), np.exp(point[-1]) / self.size
-        covariance = kernel.matrix(self.X, self.X)
-        covariance *= signal
-        process = Cholesky(covariance, self.Y, self.noise, constant=1.0)
-        loss, gradient = process.loss, np.zeros(len(point))
+        covariances = [signal * kernel.matrix(block.X, block.X) for block in self.blocks]
+        processes = [
+            Cholesky(covariance, block.Y, block.noise, constant=1.0)
+            for covariance, block in zip(covariances, self.blocks, strict=True)
+        ]
+        loss, gradient = share_amplitudes(processes), np.zeros(len(point))
         if not np.isfinite(loss):
             return 1e6 * self.Y.size, gradient
-        by_covariance = process.gradient()
-        by_path = kernel.gradient(self.X, by_covariance)
+        for block, covariance, process in zip(self.blocks, covariances, processes, strict=True):
+            by_covariance = process.gradient()
+            by_path = kernel.gradient(block.X, by_covariance)
+            gradient[-1] += np.vdot(by_covariance, covariance)
+            for path, span in self.spans.items():
+                gradient[span] += signal * np.ravel(by_path[path]) * self.steps[span]
         for path, span in self.spans.items():
-            gradient[span] = signal * np.ravel(by_path[path]) * self.steps[span]
             if not path.endswith("period"):
                 level = point[span].mean()
                 deviations = point[span] - level
@@ -153,7 +186,7 @@ class _Objective:
                 gradient[span] += deviations / _SPREAD_SD**2 + level / _LEVEL_SD**2 / len(
                     deviations
                 )
-        gradient[-1] = np.vdot(by_covariance, covariance) + point[-1] / _SIGNAL_SD**2
+        gradient[-1] += point[-1] / _SIGNAL_SD**2
         return loss + 0.5 * (point[-1] / _SIGNAL_SD) ** 2, gradient
 
     @cached_property
@@ -193,7 +226,9 @@ class _Objective:
         residuals = precision @ self.Y / precision.diagonal()[:, None]  # each row left out
         return np.any(most < np.minimum(residuals**2, self.Y**2), axis=1)
 
-    def _descend(self, start: np.ndarray, ties: np.ndarray) -> tuple[np.ndarray, float]:
+    def _descend(
+        self, start: np.ndarray, ties: np.ndarray, most_evaluations: int = 15_000
+    ) -> tuple[np.ndarray, float]:
         """Minimise the loss over points in which entries with equal ``ties`` are equal."""
         bounds = [*[_FACTOR_BOUNDS] * ties[-1], _SIGNAL_BOUNDS]
         bases: list[float] = []
@@ -205,7 +240,7 @@ class _Objective:
             return loss - bases[0], np.bincount(ties, gradient)
 
         first = np.bincount(ties, start) / np.bincount(ties)
-        options = {"ftol": 5e-6}
+        options = {"ftol": 5e-6, "maxfun": most_evaluations}
         best = minimize(
             objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         )
@@ -224,6 +259,6 @@ class _Objective:
         if not is_first.all():
             free, free_loss = self._descend(pooled, np.arange(len(pooled)))
         kernels = self.kernel_at(pooled), self.kernel_at(free)
-        learnt = Learnt(*kernels, pooled_loss - free_loss, int(np.sum(~is_first)))
+        learnt = Learnt(*kernels, pooled_loss - free_loss, int(np.sum(~is_first)), free[-1])
         # Occam's factor: the finer a period must be tuned, the less likely it was beforehand.
         return free_loss - np.log(self.steps).sum(), learnt

@@ -15,8 +15,15 @@ from bayeskern.model.data import TrainingData
 from bayeskern.model.priors import Prior
 from bayeskern.model.sparse import MOST_STORED_ENTRIES, SparseModel
 from bayeskern.runtime import require_memory
-from bayeskern.solvers.evidence import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
+from bayeskern.solvers.evidence import LEAST_WORKING_SET, WORKING_ENTRIES
+from bayeskern.solvers.settings import Settings
 
+MANY_ROWS, LARGE = 500, 2_000
+"""From the first, neighbouring rows can show detail that a random sample of them hides. Past the
+second, a fit samples its candidates, and goes on from a fold's optimum."""
+
+_USUAL_MOST_VECTORS = 600  # time grows with their square, and the error hardly falls beyond
+_FIRST_BATCH = 1_000
 _USUAL_WORKING_SET = 1_500  # bases, for the estimate of memory
 # More rows can show a sharper boundary. Under a fixed cap, they take up to three times the vectors.
 _ROWS_PER_LOGIT_VARIANCE = 200
@@ -26,11 +33,13 @@ class Sparsity(NamedTuple):
     """What the search sets in the prior of type-II ML.
 
     Where classes part cleanly, the evidence rests each boundary on a few huge weights, unless
-    their variances are ``capped``.
+    their variances are ``capped``. A ``dense`` start comes down from many bases, where a fit
+    otherwise climbs from none.
     """
 
     penalty: float = 0.0
     capped: bool = False
+    dense: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,7 @@ class Options:
     width_prior: float | None = None
     calibrate: bool = True
     fit_intercept: bool = True
+    max_vectors: int | None = None
 
     def __post_init__(self) -> None:
         kernel = self.kernel
@@ -113,7 +123,21 @@ class Options:
         optimized = replace(model, prior=prior, width_sd=0.0)
         if "design" in vars(model):
             vars(optimized)["design"] = model.design
-        return Ascent(optimized, replace(settings, **changes))  # type: ignore[arg-type]
+        settings = replace(settings, **changes)  # type: ignore[arg-type]
+        return Ascent(optimized, self._bounded(settings, model, sparsity))
+
+    def _bounded(self, settings: Settings, model: SparseModel, sparsity: Sparsity) -> Settings:
+        """A default kernel fit stops where held-out rows would see no more gain."""
+        most = min(self.max_vectors or settings.most_active, settings.most_active)
+        if not self.calibrate or self.kernel is None:
+            return replace(settings, most_active=most)
+        if not self.max_vectors:
+            most = min(most, _USUAL_MOST_VECTORS + 10 * model.likelihood.n_functions)
+        is_large, tol = len(model.data.X) > LARGE, self.engine.tol
+        settings = replace(settings, most_active=most, may_rank=not is_large)
+        if sparsity.dense:
+            return replace(settings, first_batch=_FIRST_BATCH, add_blocks=False, tol=100 * tol)
+        return replace(settings, tol=max(settings.tol, 20 * tol * is_large))
 
     def posterior(
         self, data: TrainingData, kernel: Kernel | None, sparsity: Sparsity, **changes: object

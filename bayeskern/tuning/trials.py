@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayeskern.inference.evidence import Selection
 from bayeskern.inference.posterior import LatentAt, NormalPosterior
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import run_all
-from bayeskern.solvers.evidence import Settings
+from bayeskern.solvers.settings import Settings
 from bayeskern.tuning.folds import Fold
 from bayeskern.tuning.kernel_learning import wild_nats
 from bayeskern.tuning.options import Options, Sparsity
@@ -22,6 +23,7 @@ from bayeskern.tuning.probes import Probes
 _WIDTH_STEP, _CLASS_WIDTH_STEP = 2**0.5, 2.0
 # A fold is scored only to a nat or so, and need not settle further.
 ROUGH = {"tol": 0.02, "whole_set": 96, "overshoot": False, "max_iter": Settings.max_iter}
+_SCREENING_ROWS = 250
 _LEAST_EFFECTIVE_ROWS = 100
 """Weights are trimmed until a score rests on this many rows, or on half of them."""
 
@@ -33,6 +35,7 @@ class Candidate(NamedTuple):
     fold_kernels: list[Kernel | None]
     free_widths: list[str]  # the paths of the length scales that the search may change
     optimism: float = 0.0  # nats a row that held-out rows gain from having shaped the kernel
+    is_dense: bool = False  # whether its fits have a dense start
 
 
 class Scores(NamedTuple):
@@ -58,6 +61,7 @@ class Trial(NamedTuple):
     variance: np.ndarray  # of each function at a held-out row, on average
     straying: float  # see `Probes.straying`
     dispersion: float  # the held-out residuals' variance over the likelihood's, or 1 if less
+    selection: Selection  # of the first fold
 
     def lead_over(self, other: "Trial") -> Scores:
         return self.score._replace(pointwise=self.score.pointwise - other.score.pointwise)
@@ -72,6 +76,7 @@ class _Outcome(NamedTuple):
     variance: np.ndarray
     straying: float
     dispersion: float
+    selection: Selection
 
 
 @dataclass
@@ -84,6 +89,15 @@ class Trials:
     candidate: Candidate
     probes: Probes | None = None
     done: dict[tuple[int, Sparsity], Trial] = field(default_factory=dict)
+    outcomes: dict[tuple[int, Sparsity], list[_Outcome]] = field(default_factory=dict)
+    start: Selection | None = None  # for every fit
+
+    def screening(self) -> "Trials":
+        """Return the trials on as few folds as show a large difference. Their fits serve here."""
+        sizes = np.cumsum([np.count_nonzero(fold.test) for fold in self.folds])
+        return replace(
+            self, folds=self.folds[: np.searchsorted(sizes, _SCREENING_ROWS) + 1], done={}
+        )
 
     def _factor(self, step: int) -> float:
         return (_CLASS_WIDTH_STEP if self.options.likelihood.is_separable else _WIDTH_STEP) ** step
@@ -97,9 +111,10 @@ class Trials:
             kernels = (self.widened(kernel, step) for kernel in self.candidate.fold_kernels)
             models = [self.options.model(self.data, kernel) for kernel in kernels]
             tasks = [(models[i % len(models)], fold) for i, fold in enumerate(self.folds)]
-            hold_out = partial(_hold_out, self.options, sparsity, self.probes)
-            outcomes = run_all(hold_out, tasks, self.options.engine.n_jobs)
-            self.done[step, sparsity] = self._score(outcomes, models[0].scale)
+            hold_out = partial(_hold_out, self.options, sparsity, self.probes, self.start)
+            outcomes = self.outcomes.setdefault((step, sparsity), [])
+            outcomes += run_all(hold_out, tasks[len(outcomes) :], self.options.engine.n_jobs)
+            self.done[step, sparsity] = self._score(outcomes[: len(tasks)], models[0].scale)
         return self.done[step, sparsity]
 
     @cached_property
@@ -110,7 +125,7 @@ class Trials:
         return self.data.y[:, rows], weights * _trimmed(self.data.weights)[rows]
 
     def _score(self, outcomes: list[_Outcome], scale: np.ndarray) -> Trial:
-        (y, weights), (summaries, likelihoods, sizes, variances, strayings, dispersions) = (
+        (y, weights), (summaries, likelihoods, sizes, variances, strayings, dispersions, _) = (
             self._held_out,
             zip(*outcomes, strict=True),
         )
@@ -128,12 +143,14 @@ class Trials:
         scores, variance = Scores(pointwise, weights), np.median(variances, axis=0)
         size, straying = float(np.mean(sizes)), float(np.mean(strayings))
         dispersion = max(float(np.median(dispersions)), 1.0)
-        return Trial(scores, size, correction, variance, straying, dispersion)
+        return Trial(
+            scores, size, correction, variance, straying, dispersion, outcomes[0].selection
+        )
 
     def curve(self) -> dict[str, np.ndarray]:
         """Return a column for each thing that is known of the trials."""
         rows = [
-            (self._factor(step), *sparsity, score.mean, score.se, n_vectors)
+            (self._factor(step), *sparsity[:2], score.mean, score.se, n_vectors)
             for (step, sparsity), (score, n_vectors, *_) in sorted(self.done.items())
         ]
         names = "width_factor", "cost", "capped", "log_score", "se", "n_vectors"
@@ -151,11 +168,19 @@ def _trimmed(weights: np.ndarray) -> np.ndarray:
 
 
 def _hold_out(
-    options: Options, sparsity: Sparsity, probes: Probes | None, task: tuple[SparseModel, Fold]
+    options: Options,
+    sparsity: Sparsity,
+    probes: Probes | None,
+    start: Selection | None,
+    task: tuple[SparseModel, Fold],
 ) -> _Outcome:
     whole, (train, test) = task
     model, data = whole.for_fold(train), whole.data
     ascent = options.ascent(model, sparsity, **ROUGH)
+    if start is not None and not ascent.template:
+        is_seen = train[model.home_rows[start.bases]] > 0
+        bases, latents, precisions = (own[is_seen] for own in start[:3])
+        ascent.selections[0] = start._replace(bases=bases, latents=latents, precisions=precisions)
     posterior = NormalPosterior(model, *ascent.run(ascent.template))
     likelihood, latent = posterior.likelihood, LatentAt(posterior, data.X[test > 0])
     summary = likelihood.summarize(latent)
@@ -167,4 +192,5 @@ def _hold_out(
         weights = test[test > 0]
         _, gradient, curvature, _ = likelihood.expand(data.y[:, test > 0], latent.mean, weights)
         dispersion = float(np.sum(gradient**2 / weights) / (curvature.sum() or np.inf))
-    return _Outcome(summary, likelihood, posterior.n_vectors, variance, straying, dispersion)
+    parts = summary, likelihood, posterior.n_vectors, variance, straying, dispersion
+    return _Outcome(*parts, ascent.selections[0]._replace(latent=None))

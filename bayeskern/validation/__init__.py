@@ -7,7 +7,7 @@ from bayeskern.validation.evidence_check import check_evidence
 from bayeskern.validation.marginal import MarginalLikelihood, marginal_likelihood
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.simulation import sbc
-from bayeskern.validation.studies import coverage_study, size_curve, width_curve
+from bayeskern.validation.studies import coverage_study, size_curve, sparsity_curve, width_curve
 from bayeskern.validation.verdicts import EvidenceCheck
 
 __all__ = [
@@ -23,5 +23,6 @@ __all__ = [
     "marginal_likelihood",
     "sbc",
     "size_curve",
+    "sparsity_curve",
     "width_curve",
 ]

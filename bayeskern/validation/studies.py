@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _PROBS = (0.5, 0.8, 0.9, 0.95, 0.99)
+_LIMITS = 5, 15, 50, 150, 500
 _FACTORS = tuple(2.0 ** np.arange(-4, 2.5, 0.5))
 
 type Measure = Callable[[Predictions], dict[str, Any]]
@@ -226,9 +228,43 @@ def width_curve(
         own_step(model).kernel = (
             kernel.widened(value) if widths is None else kernel.replace(**fixed)
         )
+    return _curve(models, "width_factor" if widths is None else "width", X, y, settings)
+
+
+@reported
+def sparsity_curve(
+    estimator: Any, X: Any, y: Any, max_vectors: Sequence[int] = _LIMITS, **settings: Any
+) -> "xr.Dataset":
+    """Measure the held-out score that more vectors buy.
+
+    Parameters
+    ----------
+    estimator : RVR or RVC, or a pipeline that ends in one
+    X, y : array or DataFrame
+    max_vectors : sequence of int
+        The limits to try.
+    **settings
+        Go to `compare`: ``cv``, ``groups``, ``n_jobs`` and the rest.
+
+    Returns
+    -------
+    xarray.Dataset
+        The columns of `compare`'s table, along ``max_vectors``.
+    """
+    if not (len(max_vectors) and all(isinstance(n, Integral) and n > 0 for n in max_vectors)):
+        raise ValueError(f"max_vectors must hold whole numbers from 1 up; got {max_vectors!r}.")
+    if not hasattr(own_step(estimator), "max_vectors"):
+        raise ValueError("sparsity_curve needs an RVR or RVC.")
+    models = {int(limit): clone(estimator) for limit in max_vectors}
+    for limit, model in models.items():
+        own_step(model).max_vectors = limit
+    return _curve(models, "max_vectors", X, y, settings)
+
+
+def _curve(models: dict[Any, Any], dim: str, X: Any, y: Any, settings: Any) -> "xr.Dataset":
     table = compare(models, X, y, **settings).table.sort_index()
     table = table.assign(error=table["error"].fillna("").astype(object))
-    return table.rename_axis("width_factor" if widths is None else "width").to_xarray()
+    return table.rename_axis(dim).to_xarray()
 
 
 def _typical(kernels: list[Any]) -> Any:

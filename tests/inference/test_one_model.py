@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import bayeskern as bk
 from bayeskern.kernels import RBF
@@ -54,7 +55,8 @@ def test_a_sampled_fit_predicts_as_its_graph_does_near_and_far(options, y):
     theirs, ours = from_graph(model), model.predict_distribution(NEW)
     error = 4 / np.sqrt(len(theirs))
     assert np.all(np.abs(theirs.mean(axis=0) - ours.mean) < error * ours.std)
-    assert_allclose(theirs.std(axis=0), ours.std, rtol=2 * error)
+    tails = np.sqrt(stats.kurtosis(theirs, fisher=False) - 1)  # which set a sample sd's error
+    assert np.all(np.abs(theirs.std(axis=0) / ours.std - 1) < error * tails)
     for level in (0.025, 0.5, 0.975):
         end, slack = ours.quantile(level), error * np.sqrt(level * (1 - level)) + 0.003
         assert np.all(np.mean(theirs <= end, axis=0) > level - slack)

@@ -24,7 +24,7 @@ def test_the_test_of_uniformity_keeps_its_level():
 @pytest.mark.slow
 @pytest.mark.parametrize("prior", NAMED_PRIORS)
 def test_the_collapsed_sampler_passes(prior):
-    assert_passes(bk.sbc(bk.RVR(RBF(1.0), prior=prior, **SHORT), X, 100))
+    assert_passes(bk.sbc(bk.RVR(RBF(1.0), prior=prior, **SHORT), X, 150))
 
 
 @pytest.mark.slow

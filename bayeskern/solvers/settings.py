@@ -1,0 +1,25 @@
+"""The settings of type-II maximum likelihood."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What to optimise, and how far."""
+
+    method: Literal["sequential", "reestimate", "shared"] = "sequential"
+    penalty: float = 0.0  # nats for each active basis
+    lasso: bool = False  # an exponential prior on the variances, with the mean of those kept
+    max_variance: float = np.inf  # of a standardised basis's weight, relative to the noise
+    most_active: int = 2**31
+    whole_set: int = 300  # up to this many candidates, a Gaussian fit works on all at once
+    first_batch: int = 0  # bases that enter together at the start, to be pruned from there
+    renews: bool = True  # whether other bases than the start's may enter
+    may_rank: bool = True  # whether to rank all candidates, if their values can be stored
+    add_blocks: bool = True  # whether to try bases in batches once single steps gain nothing
+    overshoot: bool = False  # whether to seek a higher optimum among more bases
+    max_iter: int = 100_000
+    tol: float = 1e-3  # the least gain, in nats, worth a step
