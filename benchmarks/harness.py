@@ -47,6 +47,15 @@ def geometric_mean(rows: list[Row], *columns: str) -> Row:
     return {next(iter(rows[0])): "geometric mean", **means}
 
 
+def summaries(rows: list[Row], *columns: str, worst: Callable[[Any], Any] = max) -> list[Row]:
+    """Return closing rows with these columns' geometric means, medians and worst cases."""
+    others = [
+        {next(iter(rows[0])): label} | {name: of([row[name] for row in rows]) for name in columns}
+        for label, of in (("median", np.median), ("worst", worst))
+    ]
+    return [geometric_mean(rows, *columns), *others]
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         return value

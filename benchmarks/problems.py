@@ -47,6 +47,11 @@ def diamonds() -> Pair:
     )
 
 
+def flights() -> Pair:
+    """Minutes in the air, of 327,346 flights from New York in 2013."""
+    return from_r("nycflights13", "flights", "air_time", ["month", "day", "hour", "distance"])
+
+
 def meats_fat() -> Pair:
     meats = bk.datasets.load_meats()
     return meats.data, meats.target[:, list(meats.target_names).index("fat")]
@@ -134,14 +139,16 @@ def standardized_split(name: str, n_rows: int) -> tuple[np.ndarray, ...]:
         "Friedman 1": lambda: datasets.make_friedman1(total, noise=1.0, random_state=1),
         "concrete": lambda: sample(bk.datasets.load_concrete(return_X_y=True), total),
         "diabetes": lambda: sample(datasets.load_diabetes(return_X_y=True), total),
+        "quakes": lambda: sample(from_r("datasets", "quakes", "mag"), total),
+        "houses": lambda: sample(from_r("mosaicData", "SaratogaHouses", "price"), total),
+        "computers": lambda: sample(from_r("Ecdat", "Computers", "price"), total),
+        "diamonds": lambda: sample(diamonds(), total),
+        "churn": lambda: sample(from_r("modeldata", "mlc_churn", "churn"), total),
         "two moons": lambda: datasets.make_moons(total, noise=0.3, random_state=1),
         "Ripley": lambda: joined(ripley(), ripley("te")),
         "credit": lambda: sample(from_r("modeldata", "credit_data", "Status"), total),
-        "ten features": lambda: datasets.make_classification(
-            total, 10, n_informative=5, random_state=1
-        ),
     }[name]()
     X = (X - X[:n_rows].mean(axis=0)) / X[:n_rows].std(axis=0)
-    if y.dtype.kind == "f":
+    if len(np.unique(y)) > 2:
         y = (y - y[:n_rows].mean()) / y[:n_rows].std()
     return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]

@@ -34,12 +34,12 @@ def friedman(kind: str, inference: str, n_rows: int) -> dict[str, Any]:
     }
 
 
-def diamonds(n_rows: int) -> dict[str, Any]:
-    X, y = problems.sample(problems.diamonds(), 10**6)
-    model = bk.RVR()
+def real(name: str, n_rows: int) -> dict[str, Any]:
+    X, y = problems.sample(getattr(problems, name)(), 10**6)
+    model = bk.RVR().fit(X[:600], y[:600])  # loads the compiled code
     seconds = timed(lambda: model.fit(X[:n_rows], y[:n_rows]))
     error = root_mean_squared_error(y[-5000:], model.predict(X[-5000:]))
-    row = {"rows": n_rows, "seconds": seconds, "vectors": model.n_vectors_}
+    row = {"table": name, "rows": n_rows, "seconds": seconds, "vectors": model.n_vectors_}
     return row | {"peak GB": peak_gigabytes(), "test RMSE": error}
 
 
@@ -52,9 +52,8 @@ def main() -> None:
     cases = [(kind, "evidence", size) for kind in ("RVR", "RVC") for size in (10_000, 100_000)]
     cases.append(("RVR", "mcmc", 100_000))
     print_table("Friedman 1, ten columns", [alone(friedman, *case) for case in cases])
-    print_table(
-        "Diamonds: log price, 5,000 test rows", [alone(diamonds, size) for size in (5_000, 48_940)]
-    )
+    sizes = ("diamonds", 5_000), ("diamonds", 48_940), ("flights", 10_000), ("flights", 100_000)
+    print_table("Real tables, with 5,000 test rows", [alone(real, *size) for size in sizes])
 
 
 if __name__ == "__main__":

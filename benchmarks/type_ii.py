@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import peers
-from harness import geometric_mean, print_table, timed
+from harness import geometric_mean, print_table, summaries, timed
 from peers import REPEAT_SECONDS, elsewhere
 from problems import standardized_split
 from sklearn.linear_model import ARDRegression
@@ -23,7 +23,11 @@ GAMMAS = {
     "concrete": 0.1,
     "two moons": 0.5,
     "credit": 0.05,
-    "ten features": 0.05,
+    "churn": 0.05,
+    "quakes": 0.25,
+    "houses": 0.1,
+    "computers": 0.15,
+    "diamonds": 0.1,
 }
 
 
@@ -56,7 +60,7 @@ def regression(title: str, sizes: dict[str, tuple[int, ...]]) -> None:
             "RMSE ratio": errors[0] / errors[1],
         }
         rows.append(speeds(name, n_rows, ours, theirs) | quality)
-    print_table(title, [*rows, geometric_mean(rows, "×", "RMSE ratio")])
+    print_table(title, [*rows, *summaries(rows, "×", worst=min)])
 
 
 def classification(title: str, sizes: dict[str, tuple[int, ...]]) -> None:
@@ -68,7 +72,7 @@ def classification(title: str, sizes: dict[str, tuple[int, ...]]) -> None:
         theirs, predicted = elsewhere(peers.classification, X, y, GAMMAS[name], X_test)
         ratio = log_loss(y_test, model.predict_proba(X_test)) / log_loss(y_test, predicted)
         rows.append(speeds(name, n_rows, ours, theirs) | {"log loss ratio": ratio})
-    print_table(title, [*rows, geometric_mean(rows, "×", "log loss ratio")])
+    print_table(title, [*rows, *summaries(rows, "×", worst=min)])
 
 
 def default_fit() -> None:
@@ -134,14 +138,16 @@ def fresh_process() -> None:
 def main() -> None:
     for kind, name in ((bk.RVR, "sinc"), (bk.RVC, "two moons")):  # loads the compiled code
         kind().fit(*standardized_split(name, 500)[:2])
-    large = {
-        "sinc": (500, 1000, 4000, 10_000),
-        "Friedman 1": (500, 1000, 4000),
+    real = {
         "concrete": (500, 900),
+        "quakes": (800,),
+        "houses": (1400,),
+        "computers": (1000, 4000),
+        "diamonds": (1000, 4000),
     }
-    regression("Regression at a fixed kernel beside fastrvm", large)
-    large = dict.fromkeys(("two moons", "credit", "ten features"), (500, 1000, 3000))
-    classification("Classification at a fixed kernel beside fastrvm", large)
+    regression("Regression at a fixed kernel beside fastrvm", real)
+    real = dict.fromkeys(("credit", "churn"), (500, 1000, 2000))
+    classification("Classification at a fixed kernel beside fastrvm", real)
     regression("Small regression", dict.fromkeys(("sinc", "Friedman 1"), (100, 250)))
     classification("Small classification", dict.fromkeys(("two moons", "credit"), (100, 250)))
     default_fit()
