@@ -196,10 +196,10 @@ class NormalPosterior(Posterior):
 
     def coefficient_draws(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
         # Classes share their normal variables; outputs do not.
-        normals = rng.standard_normal(
-            (len(self.optimum.noise), self.spread.shape[-1], np.prod(shape))
-        )
-        draws = self.mean + (self.spread @ normals).transpose(2, 0, 1)
+        root, noise = self.optimum.root, self.optimum.noise
+        normals = rng.standard_normal((len(noise), root.shape[1], np.prod(shape)))
+        deviations = np.sqrt(noise)[:, None, None] * (root @ normals)
+        draws = self.mean + self._placed(deviations.transpose(2, 0, 1))
         return draws.reshape(*shape, *self.mean.shape)
 
     @cached_property

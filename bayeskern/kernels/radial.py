@@ -22,14 +22,15 @@ def decay(exponent: Tensor, xp: Any) -> Tensor:
 
 
 @compiled
-def _direct_distances(X: np.ndarray, Y_columns: np.ndarray) -> np.ndarray:
+def direct_distances(X: np.ndarray, Y_columns: np.ndarray, is_absolute: bool) -> np.ndarray:
+    """Sum the squared or the absolute differences of each pair of rows."""
     result = np.zeros((X.shape[0], Y_columns.shape[1]))
     for i in range(X.shape[0]):
         row = result[i]
         for d in range(X.shape[1]):
             x, column = X[i, d], Y_columns[d]
             for j in range(len(row)):
-                row[j] += (x - column[j]) ** 2
+                row[j] += abs(x - column[j]) if is_absolute else (x - column[j]) ** 2
     return result
 
 
@@ -47,7 +48,7 @@ def _expanded_distances(products: np.ndarray, left: np.ndarray, right: np.ndarra
 def squared_distances(X: Tensor, Y: Tensor, xp: Any) -> Tensor:
     """Return ‖x − y‖² for all pairs of rows, which should lie around the origin."""
     if xp is np and X.shape[1] <= _MOST_DIRECT_COLUMNS:
-        return _direct_distances(np.ascontiguousarray(X), np.ascontiguousarray(Y.T))
+        return direct_distances(np.ascontiguousarray(X), np.ascontiguousarray(Y.T), False)
     if xp is np:
         return _expanded_distances(X @ Y.T, np.vecdot(X, X), np.vecdot(Y, Y))
     norms = xp.sum(X * X, axis=1)[:, None] + xp.sum(Y * Y, axis=1)[None, :]

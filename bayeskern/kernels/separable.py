@@ -8,7 +8,7 @@ import numpy as np
 from bayeskern.kernels.base import Gradient, Tensor
 from bayeskern.kernels.leaf import Columns, Leaf, log_derivative
 from bayeskern.kernels.periodogram import likeliest_period, plausible_periods
-from bayeskern.kernels.radial import decay
+from bayeskern.kernels.radial import decay, direct_distances
 from bayeskern.runtime import compiled
 
 
@@ -59,18 +59,6 @@ class Separable(Leaf):
 
 
 @compiled
-def _negative_distances(X: np.ndarray, Y_columns: np.ndarray) -> np.ndarray:
-    result = np.zeros((X.shape[0], Y_columns.shape[1]))
-    for i in range(X.shape[0]):
-        row = result[i]
-        for d in range(X.shape[1]):
-            x, column = X[i, d], Y_columns[d]
-            for j in range(len(row)):
-                row[j] -= abs(x - column[j])
-    return result
-
-
-@compiled
 def _weighted_distances(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return Σ weights · |x − y| along each column, for symmetric weights."""
     result = np.zeros(len(columns))
@@ -101,7 +89,7 @@ class Laplacian(Separable):
         if xp is not np:
             return super()._on_columns(X, Y, xp)
         columns = np.ascontiguousarray(self._scaled(Y, Y[:1]).T)
-        return decay(_negative_distances(self._scaled(X, Y[:1]), columns), np)
+        return decay(-direct_distances(self._scaled(X, Y[:1]), columns, True), np)
 
     def _column_gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
         columns = np.ascontiguousarray(self._scaled(X, X[:1]).T)

@@ -23,7 +23,7 @@ MANY_ROWS, LARGE = 500, 2_000
 second, a fit samples its candidates, and goes on from a fold's optimum."""
 
 _USUAL_MOST_VECTORS = 600  # time grows with their square, and the error hardly falls beyond
-_FIRST_BATCH = 1_000
+_FIRST_BATCH, _MANY_FUNCTIONS = 1_000, 12
 _USUAL_WORKING_SET = 1_500  # bases, for the estimate of memory
 # More rows can show a sharper boundary. Under a fixed cap, they take up to three times the vectors.
 _ROWS_PER_LOGIT_VARIANCE = 200
@@ -73,6 +73,11 @@ class Options:
     @property
     def needs_search(self) -> bool:
         return self.calibrate or (self.kernel is not None and self.kernel.is_unfinished)
+
+    @property
+    def has_many_functions(self) -> bool:
+        """Whether there are so many classes that ranking every basis for each would rule a fit."""
+        return self.likelihood.n_functions > _MANY_FUNCTIONS
 
     @property
     def is_sequential(self) -> bool:
@@ -134,7 +139,9 @@ class Options:
         if not self.max_vectors:
             most = min(most, _USUAL_MOST_VECTORS + 10 * model.likelihood.n_functions)
         is_large, tol = len(model.data.X) > LARGE, self.engine.tol
-        settings = replace(settings, most_active=most, may_rank=not is_large)
+        settings = replace(
+            settings, most_active=most, may_rank=not (is_large or self.has_many_functions)
+        )
         if sparsity.dense:
             return replace(settings, first_batch=_FIRST_BATCH, add_blocks=False, tol=100 * tol)
         return replace(settings, tol=max(settings.tol, 20 * tol * is_large))
