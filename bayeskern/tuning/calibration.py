@@ -4,6 +4,7 @@ import numpy as np
 
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods.calibration import Calibration
+from bayeskern.model.priors import ARD
 from bayeskern.model.sparse import SparseModel
 from bayeskern.solvers.gaussian_process import Spectrum
 from bayeskern.tuning.options import Sparsity
@@ -24,7 +25,10 @@ def calibrate(
     options, correction, share = trials.options, trial.correction, 0.0
     if options.likelihood.is_additive:
         model = options.model(trials.data, kernel)
-        strict = sparsity._replace(penalty=max(sparsity.penalty, _NOISE_PENALTY))
+        # From a dense start, it takes the sampler's own odds against a basis to keep those out.
+        odds = ARD().constants(model.n_bases).exclusion
+        least = float(np.log(odds)) if sparsity.dense else _NOISE_PENALTY
+        strict = sparsity._replace(penalty=max(sparsity.penalty, least))
         ascent = options.ascent(model, strict, **ROUGH)
         if sparsity.dense and not ascent.template:
             ascent.selections[0] = trial.selection

@@ -1,12 +1,14 @@
 """Choosing among learnt kernels, and a factor on their widths, by held-out score."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from bayeskern.model.data import TrainingData
 from bayeskern.tuning.folds import Fold
-from bayeskern.tuning.kernel_forms import Entrants
+from bayeskern.tuning.kernel_forms import Dense, Entrants
 from bayeskern.tuning.options import LARGE, MANY_ROWS, Options, Sparsity
 from bayeskern.tuning.probes import Probes
 from bayeskern.tuning.trials import Trial, Trials
@@ -48,25 +50,31 @@ def best_kernel(
     screens = [each.screening() for each in sparse]
     if options.has_many_functions:
         screens = [_leader(screens)]
-    if (rival := _dense_rival(options, _leader(screens), entrants)) is not None:
-        lead = _first_trial(rival).lead_over(_first_trial(_leader(screens)))
+    first, dense = _leader(screens), entrants.dense and cache(entrants.dense)
+    if (rival := _dense_rival(options, first, 0, dense)) is not None:
+        lead = _first_trial(rival).lead_over(_first_trial(first))
         if lead.mean > max(_CLEAR_SE * lead.se, _CLEAR_NATS):
             return replace(rival, folds=folds, done={}), 0, probes
-    finalists = [leader := _best_of(_in_reach(screens))[0]]
+    leader, step = _best_of(_in_reach(screens))
+    # A fit that stalled at the first width shows its need of vectors only at a narrower one.
+    rival, finalists = rival or _dense_rival(options, leader, step, dense), [leader]
     if rival is not None and _best_width(rival)[1] > _best_width(leader)[1]:
         finalists.append(rival)
     return *_best_of([replace(each, folds=folds, done={}) for each in finalists]), probes
 
 
-def _dense_rival(options: Options, leader: Trials, entrants: Entrants) -> Trials | None:
+def _dense_rival(
+    options: Options, leader: Trials, step: int, learn: Callable[[], Dense] | None
+) -> Trials | None:
     """Return the best dense start on the leader's folds, if there is reason to try one."""
     kernel = leader.candidate.kernel
-    if entrants.dense is None or kernel is None:
+    if learn is None or kernel is None:
         return None
-    is_needed = kernel.is_rough or _first_trial(leader).n_vectors >= _VECTORS_FOR_DENSE
+    n_vectors = leader.at(step, first_sparsity(leader)).n_vectors
+    is_needed = kernel.is_rough or n_vectors >= _VECTORS_FOR_DENSE
     if not (is_needed or len(leader.data.X) >= LARGE):
         return None
-    dense, detail = entrants.dense()
+    dense, detail = learn()
     if not (dense and (is_needed or detail > _DETAIL_FOR_DENSE)):
         return None
     return _leader([Trials(options, leader.data, leader.folds, each) for each in dense])

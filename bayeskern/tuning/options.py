@@ -23,7 +23,7 @@ MANY_ROWS, LARGE = 500, 2_000
 second, a fit samples its candidates, and goes on from a fold's optimum."""
 
 _USUAL_MOST_VECTORS = 600  # time grows with their square, and the error hardly falls beyond
-_FIRST_BATCH, _MANY_FUNCTIONS = 1_000, 12
+_FIRST_BATCH, _MANY_FUNCTIONS = 1_000, 6
 _USUAL_WORKING_SET = 1_500  # bases, for the estimate of memory
 # More rows can show a sharper boundary. Under a fixed cap, they take up to three times the vectors.
 _ROWS_PER_LOGIT_VARIANCE = 200

@@ -34,6 +34,17 @@ def test_the_default_takes_a_rough_kernel_where_it_is_better_and_stays_honest(ro
     assert 0.91 < bk.metrics.coverage(new[1], *rough.predict_interval(new[0])) < 0.98
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
+def test_on_concrete_the_default_matches_laplacian_and_its_noise_is_the_posteriors():
+    X, y = bk.datasets.load_concrete(return_X_y=True)
+    table = bk.compare({"auto": bk.RVR(), "laplacian": bk.RVR("laplacian")}, X, y).table
+    assert table["difference"]["auto"] > -0.01
+    full = bk.RVR(inference="mcmc", chains=1, draws=150, thin=1, random_state=0).fit(X, y)
+    lower, upper = np.quantile(full.idata_["posterior"]["sigma"], [0.005, 0.995])
+    assert lower < bk.RVR().fit(X, y).noise_std_ < upper
+
+
 def test_a_dense_start_depends_on_neither_units_nor_order(rough):
     (X, y), order = steps(700), np.random.default_rng(0).permutation(700)
     other = bk.RVR().fit((X * [1e3, 1, 1e-3] + 5)[order], 7 * y[order] - 2)
