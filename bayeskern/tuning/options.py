@@ -20,7 +20,7 @@ from bayeskern.solvers.settings import Settings
 
 MANY_ROWS, LARGE = 500, 2_000
 """From the first, neighbouring rows can show detail that a random sample of them hides. Past the
-second, a fit samples its candidates, and goes on from a fold's optimum."""
+second, a fit goes on from a fold's optimum."""
 
 _USUAL_MOST_VECTORS = 600  # time grows with their square, and the error hardly falls beyond
 _FIRST_BATCH, _MANY_FUNCTIONS = 1_000, 6
@@ -138,10 +138,10 @@ class Options:
             return replace(settings, most_active=most)
         if not self.max_vectors:
             most = min(most, _USUAL_MOST_VECTORS + 10 * model.likelihood.n_functions)
+        # Sampled candidates predict as well as ranked ones, which need the whole kernel matrix.
+        may_rank = len(model.data.X) < MANY_ROWS and not self.has_many_functions
         is_large, tol = len(model.data.X) > LARGE, self.engine.tol
-        settings = replace(
-            settings, most_active=most, may_rank=not (is_large or self.has_many_functions)
-        )
+        settings = replace(settings, most_active=most, may_rank=may_rank)
         if sparsity.dense:
             return replace(settings, first_batch=_FIRST_BATCH, add_blocks=False, tol=100 * tol)
         return replace(settings, tol=max(settings.tol, 20 * tol * is_large))
