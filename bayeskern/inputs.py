@@ -4,16 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import validate_data
 
 from bayeskern.conventions import warn
 from bayeskern.hashing import row_hashes
 
-_TIME_KINDS = {
-    **dict.fromkeys(["M", "date", "datetime", "datetime64", "period"], "date"),
-    **dict.fromkeys(["m", "timedelta", "timedelta64"], "duration"),
-}
 _DAYS_TO_YEAR_10000 = 2_932_897
 
 # Rounding leaves a few distinct values, and cancellation magnifies it by up to this many bits.
@@ -44,7 +39,9 @@ def validated(
     if reset:
         vars(estimator).pop("time_kinds_", None)
     elif kinds and not hasattr(estimator, "time_kinds_"):
-        numbers = _storage_counts(X, numbers)
+        from bayeskern.times import storage_counts
+
+        numbers = storage_counts(X, numbers)
     result = validate_data(estimator, numbers, y, reset=reset, **{"dtype": np.float64, **checks})
     if reset and kinds:
         estimator.time_kinds_ = kinds
@@ -58,61 +55,11 @@ def in_days(X: Any) -> tuple[Any, list[str]]:
 
     Also return each column's kind, "date", "duration" or "number"; or none if X holds no times.
     """
-    table = X
-    if not isinstance(X, pd.DataFrame | pd.Series | pd.Index | np.ndarray):
-        if hasattr(X, "to_pandas"):
-            table = X.to_pandas()
-        elif isinstance(X, list | tuple | pd.api.extensions.ExtensionArray):
-            table = np.asarray(X)
-        else:
-            return X, []
-    dtypes = table.dtypes if isinstance(table, pd.DataFrame) else [table.dtype]
-    if all(dtype.kind not in "mMO" for dtype in dtypes) or table.ndim not in (1, 2):
+    if type(X) is np.ndarray and X.dtype.kind not in "mMO":
         return X, []
-    frame = pd.DataFrame(table)
-    columns = [column for _, column in frame.items()]
-    kinds = [_kind(column) for column in columns]
-    if set(kinds) <= {"number"}:
-        return X, []
-    for j, kind in enumerate(kinds):
-        if kind != "number":
-            frame.isetitem(j, _days(columns[j], kind))
-    return frame if isinstance(table, pd.DataFrame) else frame.to_numpy().reshape(
-        table.shape
-    ), kinds
+    from bayeskern.times import read_times  # pandas is slow to import
 
-
-def _kind(column: pd.Series) -> str:
-    if column.dtype.kind != "O":
-        return _TIME_KINDS.get(column.dtype.kind, "number")
-    return _TIME_KINDS.get(pd.api.types.infer_dtype(column.dropna().astype(object)), "number")
-
-
-def _days(column: pd.Series, kind: str) -> np.ndarray:
-    if column.dtype.kind == "O":
-        column = column.astype(object).infer_objects()
-    if isinstance(column.dtype, pd.PeriodDtype):
-        column = column.dt.to_timestamp()
-    if kind == "date":
-        times = pd.DatetimeIndex(pd.to_datetime(column, utc=True)).tz_localize(None).to_numpy()
-    else:
-        times = pd.TimedeltaIndex(column).to_numpy()
-    # Whole seconds and their fraction round alike whatever unit the times are stored in.
-    seconds = times.astype(f"{times.dtype.kind}8[s]")
-    return (seconds.astype(np.int64) + (times - seconds) / np.timedelta64(1, "s")) / 86_400
-
-
-def _storage_counts(X: Any, days: Any) -> np.ndarray:
-    """Read times as release 0.1 did, whose saved models have no ``time_kinds_``."""
-    problem = "X holds dates or durations, but the model was fitted to numbers"
-    try:
-        counts = np.where(
-            pd.isna(days), np.nan, check_array(X, ensure_all_finite=False, dtype=float)
-        )
-    except TypeError:
-        raise ValueError(f"{problem}. Give each column as it was given to fit.") from None
-    warn(f"{problem}. They are read as counts of the unit that they are stored in.")
-    return pd.DataFrame(counts, columns=days.columns) if hasattr(days, "columns") else counts
+    return read_times(X)
 
 
 def _check_kinds(fitted: list[str], given: list[str], X: Any) -> None:
@@ -255,4 +202,4 @@ def _is_beyond_tails(bulk: np.ndarray, below: float, above: float) -> bool:
 
 def _distinct_rows(X: np.ndarray) -> np.ndarray:
     """Return the position of one of each set of equal rows."""
-    return np.flatnonzero(~pd.Index(row_hashes(X)).duplicated())
+    return np.sort(np.unique(row_hashes(X), return_index=True)[1])

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 from scipy.optimize import minimize_scalar
-from scipy.stats import norm
 
 from bayeskern.runtime.interrupts import interruptible
 
@@ -112,6 +111,8 @@ class Spectrum:
 
     def log_evidence(self, y: np.ndarray, ridge: float, amplitude: float) -> float:
         """Return log p(y). To be a density it needs a proper prior on b: N(mean y, var y)."""
+        from scipy.stats import norm  # slow to import
+
         variances = self.values + ridge
         total = norm.logpdf(y @ self.vectors, scale=np.sqrt(amplitude * variances)).sum()
         if not self.has_intercept:

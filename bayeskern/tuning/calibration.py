@@ -38,7 +38,9 @@ def calibrate(
     # Choosing each basis spends about as many degrees of freedom as fitting its weight, and that
     # is all that the weights' variance counts.
     choices = judge.variance * judge.n_vectors / (judge.n_vectors + 1)
-    share = np.minimum(np.maximum(share, choices / judge.correction), _MOST_SHARE)
+    # Each learnt width spends one more.
+    least_share = choices / judge.correction + trials.candidate.optimism
+    share = np.minimum(np.maximum(share, least_share), _MOST_SHARE)
     return Calibration(judge.correction, share, len(judge.score.weights))
 
 

@@ -38,7 +38,8 @@ def test_type_ii_imports_no_heavy_library():
     script = (
         "import sys, bayeskern as bk; X, y = bk.datasets.make_sinc(50);"
         "bk.RVR().fit(X, y).predict(X, return_std=True);"
-        "print(sorted({'pymc', 'pytensor', 'arviz', 'xarray', 'matplotlib'} & set(sys.modules)))"
+        "heavy = 'pymc pytensor arviz xarray matplotlib pandas scipy.stats'.split();"
+        "print(sorted(set(heavy) & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
