@@ -25,7 +25,8 @@ def patches(likelihood: Likelihood, data: TrainingData, kernel: Kernel) -> list[
     while len(chosen) <= _MOST_PATCHES and is_free.sum() >= _PATCH_ROWS:
         centre = order[is_free[order]][:1]
         # Rounding and a stable sort let ties fall the same way in any units.
-        nearness = np.round(np.log(local.matrix(data.X[centre], data.X)[0] + 1e-300), 7)
+        values = local.matrix(data.X[centre], data.X)[0]  # a polynomial's can be negative
+        nearness = np.round(np.log(np.maximum(values, 1e-300)), 7)
         chosen.append(np.argsort(np.where(is_free, -nearness, np.inf), kind="stable")[:_PATCH_ROWS])
         is_free[chosen[-1]] = False
     rows = np.concatenate(chosen)

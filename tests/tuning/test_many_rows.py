@@ -6,8 +6,11 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bayeskern as bk
-from bayeskern.kernels import RBF, Laplacian
+from bayeskern.kernels import RBF, Laplacian, Linear
+from bayeskern.likelihoods import Gaussian
+from bayeskern.model.data import TrainingData
 from bayeskern.tuning.kernel_learning import Block, _Objective
+from bayeskern.tuning.patches import patches
 
 
 def steps(n_rows, seed=0):
@@ -43,6 +46,13 @@ def test_on_concrete_the_default_matches_laplacian_and_its_noise_is_the_posterio
     full = bk.RVR(inference="mcmc", chains=1, draws=150, thin=1, random_state=0).fit(X, y)
     lower, upper = np.quantile(full.idata_["posterior"]["sigma"], [0.005, 0.995])
     assert lower < bk.RVR().fit(X, y).noise_std_ < upper
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_patches_share_no_row_under_a_kernel_with_negative_values():
+    X, y = steps(600)
+    blocks = patches(Gaussian(), TrainingData.of(X - 0.5, y), Linear(1.0))
+    assert len(np.unique(np.vstack([block.X for block in blocks]), axis=0)) == 600
 
 
 def test_a_dense_start_depends_on_neither_units_nor_order(rough):
