@@ -60,7 +60,7 @@ class Chain(Moves):
             )
             self.weights[own, slice(None) if target.is_simple else target.places[block]] = drawn
         if not target.is_simple:  # blocks that could stand in for each other would mix slowly
-            self.redraw(group, Rows(*(power * field for field in rows)))  # type: ignore[arg-type]
+            self.redraw(group, rows.tempered(power))
 
     def log_likelihood(self, power: float = 1.0) -> float:
         """Return log p(y | state)^power; a conjugate one has the weights integrated out."""

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeskern.model.latent import LatentModel, Point, Terms
+from bayeskern.solvers.active_set import Fixed, Solution, Start
 from bayeskern.solvers.ascent import alternate
 from bayeskern.solvers.design import Design
-from bayeskern.solvers.evidence import Fixed, Solution, Start, condition, maximize
+from bayeskern.solvers.evidence import condition, maximize
 from bayeskern.solvers.greedy import GAIN
 from bayeskern.solvers.quadratic import LeastSquares, Quadratic
 from bayeskern.solvers.settings import Settings

@@ -76,7 +76,7 @@ class State:
         """Return the surrogate for a group, or a conjugate likelihood itself, to a power."""
         target = target or self.target
         if target.rows:
-            return Rows(*(power * field for field in target.rows[group]))  # type: ignore[arg-type]
+            return target.rows[group].tempered(power)
         own = PseudoData(*(power * field[group] for field in self.surrogate))
         weights, pull, _, n_rows = target.rows_of(own, group)
         return Rows(weights, pull, np.sum(pull**2 / (weights + 1e-300), axis=1), n_rows)

@@ -16,7 +16,7 @@ from bayeskern.inference.target import Target
 from bayeskern.inference.variables import graph_variables, with_constant_scales
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime.progress import Progress
-from bayeskern.solvers.evidence import Start
+from bayeskern.solvers.active_set import Start
 from bayeskern.solvers.settings import Settings
 from bayeskern.solvers.spaces import DenseSpace
 from bayeskern.solvers.variational import Problem, ascend, draw

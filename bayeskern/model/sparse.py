@@ -13,8 +13,8 @@ from bayeskern.model.data import TrainingData
 from bayeskern.model.latent import Block, LatentModel, Point, Terms
 from bayeskern.model.priors import Prior
 from bayeskern.solvers.design import Design, Standardized
-from bayeskern.solvers.evidence import LEAST_WORKING_SET, WORKING_ENTRIES
 from bayeskern.solvers.factor import LEAST_NOISE
+from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES
 
 MOST_STORED_ENTRIES = 2**25
 """Up to this many rows × centres, type-II ML may rank every centre in every round."""

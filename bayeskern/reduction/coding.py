@@ -233,8 +233,9 @@ def _greedy(atoms: np.ndarray, signal: np.ndarray, slack: float, most: int | Non
 
 def _bayesian(atoms: np.ndarray, signal: np.ndarray) -> np.ndarray:
     """Return the posterior mean at the type-II optimum, with a prior against each atom's use."""
+    from bayeskern.solvers.active_set import Start
     from bayeskern.solvers.design import Design
-    from bayeskern.solvers.evidence import Start, maximize
+    from bayeskern.solvers.evidence import maximize
     from bayeskern.solvers.quadratic import LeastSquares
     from bayeskern.solvers.settings import Settings
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from bayeskern.runtime.progress import remark
+from bayeskern.solvers.active_set import Bases, Fixed, Solution, Start
 from bayeskern.solvers.design import Design
 from bayeskern.solvers.factor import LEAST_PRECISION, Products
 from bayeskern.solvers.greedy import (
@@ -22,12 +22,8 @@ from bayeskern.solvers.greedy import (
 )
 from bayeskern.solvers.mode import Mode, gaussian_mode, laplace_mode, pseudo_data
 from bayeskern.solvers.quadratic import LeastSquares, LocalLikelihood
-from bayeskern.solvers.settings import Settings
+from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
 from bayeskern.solvers.working_set import Proposer
-
-WORKING_ENTRIES = 2**26
-"""The budget for the working set's values on the rows (0.5 GB)."""
-LEAST_WORKING_SET = 256
 
 _FEWEST_NEWCOMERS = 48
 _GAIN_PER_ROW = 0.3  # in units of the tolerance
@@ -42,54 +38,6 @@ _BATCH_PER_VECTOR = 4
 _FIRST_PRECISION, _PRUNING_STEPS = 1e-6, 10  # of a first batch, which hardly restrains it
 _MODE_SHARE = 1e-2  # of the tolerance, for a mode between rounds
 _MODE_TOL = 1e-11  # tight enough that the evidence can be differenced
-
-
-class Fixed(NamedTuple):
-    """Columns that are always in, such as intercepts. Each feeds one latent function."""
-
-    columns: np.ndarray
-    latents: np.ndarray
-    precisions: np.ndarray
-
-
-class Start(NamedTuple):
-    """An active set to go on from."""
-
-    bases: np.ndarray
-    latents: np.ndarray
-    precisions: np.ndarray
-    # The functions at a nearby mode. From zero, every row looks like an outlier to heavy tails.
-    latent: np.ndarray | None = None
-
-
-class Solution(NamedTuple):
-    """An optimum. Weights in ``mode`` are those of the fixed columns, then of ``bases``."""
-
-    bases: np.ndarray
-    latents: np.ndarray  # the latent function that each basis feeds
-    precisions: np.ndarray
-    means: np.ndarray  # taken from each basis to standardise it
-    scales: np.ndarray
-    mode: Mode
-    log: np.ndarray  # as `climb` gives, with the log evidence in place of the gain
-    converged: bool
-
-
-class _Bases(NamedTuple):
-    """Standardised bases with their precisions. Fixed columns come first, with candidate -1."""
-
-    candidates: np.ndarray
-    latents: np.ndarray
-    precisions: np.ndarray
-    means: np.ndarray
-    scales: np.ndarray
-    columns: np.ndarray
-
-    def take(self, indices: np.ndarray) -> "_Bases":
-        return _Bases(*(field[indices] for field in self))
-
-    def join(self, other: "_Bases") -> "_Bases":
-        return _Bases(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
 
 
 def _among(data: Products, bases: np.ndarray) -> Products:
@@ -137,8 +85,8 @@ class _Optimizer:
         self.room = max(WORKING_ENTRIES // n_rows, LEAST_WORKING_SET) + self.n_fixed
         self.logs: list[np.ndarray] = [np.empty((0, 4))]
         self.steps = 0
-        self.latest: tuple[_Bases, Products] | None = None  # the last round's working set
-        self.active = _Bases(np.full(len(ones), -1), latents, precisions, 0 * ones, ones, columns)
+        self.latest: tuple[Bases, Products] | None = None  # the last round's working set
+        self.active = Bases(np.full(len(ones), -1), latents, precisions, 0 * ones, ones, columns)
         if settings.method != "sequential":
             everything = self._fetch(self.proposer.allowed)
             everything.precisions[:] = 1.0 + len(everything.precisions)
@@ -156,15 +104,15 @@ class _Optimizer:
     def proposer(self) -> Proposer:
         return Proposer(self.design, self.likelihood.weights, self.likelihood.n_latent)
 
-    def _fetch(self, candidates: np.ndarray, precisions: np.ndarray | None = None) -> _Bases:
+    def _fetch(self, candidates: np.ndarray, precisions: np.ndarray | None = None) -> Bases:
         latents, bases = np.divmod(candidates, self.n_bases)
         weights = self.likelihood.weights
         columns, means, scales = self.design.standardized(bases, weights)
         precisions = np.zeros(len(bases)) if precisions is None else precisions
-        fetched = _Bases(candidates, latents, precisions, means, scales, columns)
+        fetched = Bases(candidates, latents, precisions, means, scales, columns)
         return fetched if np.isfinite(scales).all() else fetched.take(np.isfinite(scales))
 
-    def _find_mode(self, active: _Bases, data: Products | None) -> Mode:
+    def _find_mode(self, active: Bases, data: Products | None) -> Mode:
         if isinstance(self.likelihood, LeastSquares):
             data = self.likelihood.products(active.columns) if data is None else data
             return gaussian_mode(self.likelihood, active.columns, active.precisions, data)
@@ -237,7 +185,7 @@ class _Optimizer:
             tol = settings.tol if is_final else max(tol, settings.tol)
             gain = self._round(working, tol)
             del working
-            is_final &= not settings.lasso
+            is_final &= not settings.lasso  # its rate moves with the variances
             objective = self._objective()
             stalled = 0 if objective > best_objective + least_gain else stalled + 1
             # Pseudo-data move with the mode, so their rounds can circle instead of settling.
@@ -264,7 +212,7 @@ class _Optimizer:
     def _objective(self) -> float:
         return self.mode.log_evidence - self.settings.penalty * len(self.active.latents)
 
-    def _with_newcomers(self, count: int) -> _Bases:
+    def _with_newcomers(self, count: int) -> Bases:
         active = self.active
         taken = active.candidates[self.n_fixed :]
         newcomers = self.proposer.propose(
@@ -272,7 +220,7 @@ class _Optimizer:
         )
         return active.join(self._fetch(newcomers))
 
-    def _working_set(self) -> tuple[_Bases, bool]:
+    def _working_set(self) -> tuple[Bases, bool]:
         """Return the active bases and some others, and whether those are all that there are."""
         self.latest = None  # frees its memory
         if self.settings.method != "sequential" or not self.settings.renews:
@@ -290,25 +238,26 @@ class _Optimizer:
             count = n_allowed
         return self._with_newcomers(count), size - self.n_fixed + count >= n_allowed
 
-    def _products(self, working: _Bases) -> tuple[Products, np.ndarray]:
+    def _products(self, working: Bases) -> tuple[Products, np.ndarray]:
         if isinstance(self.likelihood, LeastSquares):
             return self.likelihood.products(working.columns, self.mode.gram), self.likelihood.noise
         return pseudo_data(
             self.mode.quadratic, self.mode.latent, working.columns, working.latents
         ), np.ones(1)
 
-    def _round(self, working: _Bases, tol: float, noise: np.ndarray | None = None) -> float:
+    def _round(self, working: Bases, tol: float, noise: np.ndarray | None = None) -> float:
         """Optimise a working set, and return the size of the gain that it promised."""
         data, usual_noise = self._products(working)
         if self.settings.may_rank:
             self.proposer.review(data.gram)
         precisions, size = working.precisions.copy(), len(self.active.latents)
         log = self._steps(data, precisions, usual_noise if noise is None else noise, tol)
-        self.latest = working._replace(precisions=precisions), data
+        working = working._replace(precisions=precisions)
+        self.latest = working, data
         if not len(log):
             return 0.0
         gain = log[-1, GAIN] - self.settings.penalty * (np.count_nonzero(precisions) - size)
-        self._adopt(working._replace(precisions=precisions), data, log)
+        self._adopt(working, data, log)
         if noise is not None:  # the steps' own gains were measured at another noise
             log[:, GAIN] = self.mode.log_evidence
         return abs(gain)
@@ -361,7 +310,7 @@ class _Optimizer:
             )
             self._adopt(working._replace(precisions=precisions), data, log)
 
-    def _adopt(self, working: _Bases, data: Products, log: np.ndarray) -> None:
+    def _adopt(self, working: Bases, data: Products, log: np.ndarray) -> None:
         """Keep the bases that have a precision, find their mode, and record the steps."""
         changed = working.candidates[log[:, BASIS].astype(np.intp)] % self.n_bases
         log[:, BASIS] = np.where(log[:, BASIS] < 0, -1, changed)

@@ -5,6 +5,10 @@ from typing import Literal
 
 import numpy as np
 
+WORKING_ENTRIES = 2**26
+"""The budget for the working set's values on the rows (0.5 GB)."""
+LEAST_WORKING_SET = 256
+
 
 @dataclass(frozen=True)
 class Settings:

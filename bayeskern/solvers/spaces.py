@@ -32,6 +32,10 @@ class Rows(NamedTuple):
         pull = targets * weights
         return cls(weights, pull, np.sum(pull * targets, axis=1), float(weights.sum()))
 
+    def tempered(self, power: float) -> "Rows":
+        """Return the rows whose likelihood is this one's to a power."""
+        return Rows(*(power * field for field in self))  # type: ignore[arg-type]
+
     def less(self, function: np.ndarray) -> "Rows":
         """Return the observations of what is left once this function is taken away."""
         pull = self.pull - self.weights * function

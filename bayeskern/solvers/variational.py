@@ -11,8 +11,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from bayeskern.runtime import compiled
+from bayeskern.solvers.active_set import Start
 from bayeskern.solvers.collapsed import Collapsed, System, collapse, draw_weights
-from bayeskern.solvers.evidence import Start
 from bayeskern.solvers.factor import LEAST_NOISE
 from bayeskern.solvers.quadratic import with_reference_class
 from bayeskern.solvers.shrinkage import (

@@ -12,7 +12,7 @@ from bayeskern.tuning.trials import ROUGH, Trial, Trials
 
 _NOISE_PENALTY = 0.8
 """Nats that keep out the bases which only fit noise. On real tables, the noise that is then left
-lies inside the full posterior's 95% interval 19 times in 20, with rough kernels too."""
+lies inside the full posterior's 95% interval in 26 cases of 30, with rough kernels too."""
 # For a process's bound on the noise variance, which needs only a digit.
 _MOST_ROWS, _PLAUSIBLE_NATS, _NOISE_MARGIN = 200, 5.0, 4.0
 _MOST_SHARE = 0.99  # so that some noise remains

@@ -48,9 +48,9 @@ def best_kernel(
         return *_best_of(_in_reach(sparse)), probes
     # Among many rows, a fold or two show any difference between kernels that matters.
     screens = [each.screening() for each in sparse]
-    if options.has_many_functions:
-        screens = [_leader(screens)]
     first, dense = _leader(screens), entrants.dense and cache(entrants.dense)
+    if options.has_many_functions:
+        screens = [first]
     if (rival := _dense_rival(options, first, 0, dense)) is not None:
         lead = _first_trial(rival).lead_over(_first_trial(first))
         if lead.mean > max(_CLEAR_SE * lead.se, _CLEAR_NATS):

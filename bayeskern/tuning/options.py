@@ -15,8 +15,7 @@ from bayeskern.model.data import TrainingData
 from bayeskern.model.priors import Prior
 from bayeskern.model.sparse import MOST_STORED_ENTRIES, SparseModel
 from bayeskern.runtime import require_memory
-from bayeskern.solvers.evidence import LEAST_WORKING_SET, WORKING_ENTRIES
-from bayeskern.solvers.settings import Settings
+from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
 
 MANY_ROWS, LARGE = 500, 2_000
 """From the first, neighbouring rows can show detail that a random sample of them hides. Past the
