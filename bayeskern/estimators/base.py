@@ -45,6 +45,7 @@ class SparseEstimator(Suggestion, BaseEstimator):
         "fit_intercept": BOOLEAN,
         "multi_output": one_of("independent", "shared"),
         "union": BOOLEAN,
+        "sample_kernel": BOOLEAN,
         "width_prior": number(above=0, at_most=5) | None,
         "max_centres": COUNT | None,
         "max_vectors": COUNT | None,

@@ -43,6 +43,7 @@ class _KernelMachine:
     kernel: Any
     calibrate: bool
     union: bool
+    sample_kernel: bool
 
     kernel_ = per_fit(lambda fit: fit.tuning.kernel)
     relevance_vectors_ = per_fit(lambda fit: fit.model.data.given_X[fit.posterior.basis.indices])
@@ -62,7 +63,9 @@ class _KernelMachine:
         if not self.calibrate or self.union:
             return {"kernel": kernel}
         methods = ["slopes", "scatter"] if likelihood.n_functions > 1 else ["slopes"]
-        projected = [Projected(kernel, by=by) for by in methods if X.shape[1] > 1]
+        # No prior covers a projection that was learnt from y.
+        may_project = X.shape[1] > 1 and not self.sample_kernel
+        projected = [Projected(kernel, by=by) for by in methods if may_project]
         return {"kernel": kernel, "rivals": (*projected, Laplacian())}
 
     def _given_kernel(self, X: np.ndarray) -> Kernel:
@@ -109,8 +112,11 @@ class RVR(_KernelMachine, SparseRegressor):
         A model for each output, or one set of vectors for all with a noise level for each.
     union : bool
         Whether each term of a sum of kernels is a dictionary of its own to choose from.
+    sample_kernel : bool
+        Whether the sampling engines and VI treat each parameter that the kernel leaves out as a
+        variable, under a log-normal prior that depends on X alone. Otherwise they hold it.
     width_prior : float, optional
-        For sampling: the sd of a normal prior on the log of a factor on the kernel's widths.
+        Samples only one factor on the learnt widths: the sd of a normal prior on its logarithm.
     max_vectors : int, optional
         The most vectors that type-II ML keeps, under ``"ard"`` or ``"lasso"``. By default about
         600, or with ``calibrate=False`` as many as fit in memory.
@@ -172,6 +178,7 @@ class RVR(_KernelMachine, SparseRegressor):
         noise_std: Any = None,
         multi_output: str = "independent",
         union: bool = False,
+        sample_kernel: bool = False,
         width_prior: float | None = None,
         max_vectors: int | None = None,
         max_centres: int | None = None,
@@ -208,6 +215,7 @@ class RVC(_KernelMachine, SparseClassifier):
         calibrate: bool = True,
         fit_intercept: bool = True,
         union: bool = False,
+        sample_kernel: bool = False,
         width_prior: float | None = None,
         max_vectors: int | None = None,
         max_centres: int | None = None,

@@ -10,7 +10,7 @@ from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import KernelBasis
 from bayeskern.model.remainder import N_WAVES, Remainder
-from bayeskern.model.sparse import WIDTH, SparseModel
+from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import require_memory
 
 
@@ -40,7 +40,7 @@ def _declare(model: SparseModel, remainder: Remainder | None, X: Tensor, prefix:
     pm.modelcontext(None).add_coords(model.coords(prefix))
     location, scale = (v if len(v) > 1 else v[0] for v in (model.location, model.scale))
     likelihood = _declare_parameters(model, scale)
-    values, means, sizes = _declare_basis(model, X)
+    values, means, sizes = _declare_basis(model, X, prefix)
     if model.home_rows[0] >= 0:
         terms = [] if model.basis.terms is None else [model.basis.terms]
         values = as_kernel_basis(values, model.basis.indices, np.lexsort([model.home_rows, *terms]))
@@ -84,14 +84,20 @@ def _declare_parameters(model: SparseModel, scale: Any) -> Likelihood:
     return replace(model.likelihood, **variables)
 
 
-def _declare_basis(model: SparseModel, X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _declare_basis(model: SparseModel, X: Tensor, prefix: str) -> tuple[Tensor, Tensor, Tensor]:
     """Return the bases at X, and their means and scales on the training rows."""
     import pymc as pm
     import pytensor.tensor as pt
 
     basis, data = model.basis, model.data
-    if model.width_sd:
-        basis = basis.widened(model.hyperpriors[WIDTH].declare(WIDTH))
+    if model.kernel_prior:
+        variables = {
+            name: prior.declare(
+                name, dims=f"{prefix}{name}_column" if np.ndim(prior.median) else None
+            )
+            for name, prior in model.kernel_prior.hyperpriors.items()
+        }
+        basis = model.basis_at(variables)
         trained, shares = basis.symbolic(data.X), data.weights / data.weights.sum()
         means = shares @ trained * float(model.fit_intercept)
         return basis.symbolic(X), means, pt.sqrt(shares @ (trained - means) ** 2)

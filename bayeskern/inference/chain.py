@@ -83,7 +83,7 @@ class Chain(Moves):
             np.empty((count, n_groups, n_bases)),
             np.empty((count, n_groups, n_bases), dtype=bool),
             np.empty((count, n_groups, 2)),
-            np.empty((count, len(self.target.point))),
+            np.empty((count, sum(map(np.size, self.target.point.values())))),
         )
         units = np.empty((count, n_functions))
         for index in range(count):
@@ -91,8 +91,8 @@ class Chain(Moves):
                 self.step()
             draws.weights[index], draws.noise[index] = self.weights, self.noise(0)
             units[index] = self.target.terms.units
-            if self.walks:
-                draws.hyper[index] = list(self.target.point.values())
+            if self.target.point:
+                draws.hyper[index] = np.hstack(list(self.target.point.values()))
             for group, (scales,) in enumerate(self.scales):
                 draws.local[index, group] = scales.local
                 draws.included[index, group] = scales.included

@@ -17,6 +17,8 @@ _LAST_DIMS = dict.fromkeys(["w", "w_z", "w_local", "w_included"], "basis") | {"r
 
 
 def _dims(model: SparseModel, name: str, values: np.ndarray, prefix: str) -> list[str]:
+    if name in model.basis_inputs:
+        return [f"{prefix}{name}_column"][: values.ndim - 2]
     last = [prefix + _LAST_DIMS[name]] if name in _LAST_DIMS else []
     return [*model.lead_dims[: values.ndim - 2 - len(last)], *last]
 
@@ -29,7 +31,7 @@ def pointwise_log_likelihood(posterior: SampledPosterior, rows: np.ndarray) -> n
         latent = posterior.latent_draws(data.given_X[rows], posterior.averaged)
         return posterior.likelihood.log_density(data.given_y[rows].T, latent)
 
-    return by_blocks(pointwise, rows, 1 if posterior.model.width_sd else width, axis=-1)
+    return by_blocks(pointwise, rows, 1 if posterior.model.kernel_prior else width, axis=-1)
 
 
 def to_datatree(parts: dict[str, SampledPosterior]) -> Any:

@@ -74,7 +74,7 @@ class Evidence(Engine):
             return "solver='reestimate' is the classic loop for prior='ard' alone."
         return (
             "width_prior is for sampling: use inference='mcmc' or 'nuts'."
-            if model.width_sd
+            if model.kernel_prior
             else None
         )
 

@@ -22,7 +22,7 @@ from bayeskern.inference.posterior import SampledPosterior
 from bayeskern.inference.state import Draw
 from bayeskern.inference.target import Target
 from bayeskern.inference.variables import graph_variables
-from bayeskern.model.sparse import WIDTH, SparseModel
+from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import leaves_process, require_memory, run_all
 from bayeskern.runtime.progress import Progress, may_end_early
 
@@ -59,7 +59,7 @@ def monitored(posterior: SampledPosterior, rows: np.ndarray | None = None) -> np
 
     Single weights are not watched: near-duplicate bases trade theirs without changing the fit.
     """
-    names = [*posterior.model.parameter_priors, *[WIDTH] * bool(posterior.model.width_sd)]
+    names = [*posterior.model.parameter_priors, *posterior.model.basis_inputs]
     parts = [posterior.variables[name].reshape(*posterior.shape, -1) for name in names]
     rows = watched_rows(posterior) if rows is None else rows
     return np.concatenate([_predictions(posterior, rows), *parts], axis=-1)

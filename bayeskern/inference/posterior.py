@@ -10,13 +10,18 @@ from scipy.special import expit, ndtri
 
 from bayeskern.batching import by_blocks
 from bayeskern.inference.evidence import Optimum
-from bayeskern.inference.variables import Variables, restricted, variables_at_optimum
+from bayeskern.inference.variables import (
+    Variables,
+    bases_of_draws,
+    restricted,
+    variables_at_optimum,
+)
 from bayeskern.likelihoods import Likelihood
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.model.basis import Basis
 from bayeskern.model.priors import ARD
 from bayeskern.model.remainder import MeanFunction
-from bayeskern.model.sparse import WIDTH, SparseModel
+from bayeskern.model.sparse import SparseModel
 
 _NORMAL_DRAWS = 256  # for averages that have no closed form
 
@@ -313,26 +318,35 @@ class SampledPosterior(Posterior):
     ) -> Variables:
         return self.variables
 
+    @cached_property
+    def mean_function(self) -> MeanFunction:
+        if self.model.kernel_prior:  # the weights of different kernels have no useful mean
+            return NormalPosterior(self.model, self.optimum).mean_function
+        return super().mean_function
+
     def latent_mean(self, X: np.ndarray) -> np.ndarray:
-        return self.latent_moments(X)[0] if self.model.width_sd else super().latent_mean(X)
+        return self.latent_moments(X)[0] if self.model.kernel_prior else super().latent_mean(X)
 
     def _moments(self, X: np.ndarray) -> np.ndarray:
-        if not self.model.width_sd:
+        if not self.model.kernel_prior:
             return super()._moments(X)
         draws = self.latent_draws(X, self.averaged)
         return np.array([draws.mean(axis=0), draws.var(axis=0)])
 
     def latent_draws(self, X: np.ndarray, coefficients: np.ndarray, step: int = 1) -> np.ndarray:
-        if not self.model.width_sd:
+        if not self.model.kernel_prior:
             return super().latent_draws(X, coefficients, step)
-        factors = self.variables[WIDTH].reshape(coefficients.shape[:-2])[::step]
-        draws = coefficients[::step]
+        draws, leading = coefficients[::step], coefficients.shape[:-2]
+        kernels = {
+            name: np.reshape(self.variables[name], (*leading, *np.shape(prior.median)))[::step]
+            for name, prior in self.model.kernel_prior.hyperpriors.items()
+        }
         result = np.empty((*draws.shape[:-1], len(X)))
-        for factor in np.unique(factors):
-            own = factors == factor
+        for own, basis in bases_of_draws(self.model, kernels, draws.shape[:-2]):
             used = np.flatnonzero(draws[own][..., 1:].any(axis=(0, 1)))
-            values = self.basis.take(used).widened(factor).values(X) - self.offsets[used]
-            result[own] = draws[own][..., :1] + draws[own][..., 1 + used] @ values.T
+            weights = draws[own][..., 1 + used]
+            level = draws[own][..., :1] - weights @ self.offsets[used, None]
+            result[own] = MeanFunction(level, weights, basis.take(self._used[used])).at(X)
         return result
 
 

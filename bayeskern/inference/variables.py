@@ -1,13 +1,18 @@
 """From the solvers' standardised states to the variables of the PyMC graph."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import expit
 
 from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.state import Draw
 from bayeskern.likelihoods import Likelihood
+from bayeskern.model.basis import Basis
 from bayeskern.model.priors import Prior
-from bayeskern.model.sparse import WIDTH, SparseModel
+from bayeskern.model.sparse import SparseModel
+from bayeskern.runtime.progress import counted
 from bayeskern.solvers.greedy import BASIS
 from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, SLAB, draw_locals
 
@@ -117,6 +122,18 @@ def variables_at_optimum(
     return variables
 
 
+def bases_of_draws(
+    model: SparseModel, variables: Variables, shape: tuple[int, ...]
+) -> Iterator[tuple[np.ndarray, Basis]]:
+    """Yield each run of draws that share a kernel, as a mask of this shape, with its bases."""
+    flat = [variables[name].reshape(np.prod(shape), -1) for name in model.basis_inputs]
+    values = np.hstack([np.zeros((np.prod(shape), 0)), *flat])
+    runs = np.cumsum(np.append(False, np.diff(values, axis=0).any(axis=1))).reshape(shape)
+    for run in counted(range(runs.max() + 1), "Kernels"):
+        own = runs == run
+        yield own, model.basis_at({name: variables[name][own][0] for name in model.basis_inputs})
+
+
 def graph_variables(model: SparseModel, draws: Draw, rng: np.random.Generator) -> Variables:
     """Return every variable of the graph but the remainder's, in the user's units."""
     first, shape = int(model.fit_intercept), draws.noise.shape[:2]
@@ -126,11 +143,10 @@ def graph_variables(model: SparseModel, draws: Draw, rng: np.random.Generator) -
     z = w * np.sqrt(precisions / draws.noise[..., None])
     inactive = np.broadcast_to(~included, z.shape)
     z[inactive] = rng.standard_normal(np.count_nonzero(inactive))
-    point = dict(zip(model.hyperpriors, np.moveaxis(draws.hyper, -1, 0), strict=True))
-    log_widths, offset = point.get(WIDTH, np.zeros(shape)), np.empty(z.shape[:-1])
-    for log_width in np.unique(log_widths):
-        own = log_widths == log_width
-        _, means, sizes = model.standardized(log_width)
+    point, offset = model.points(draws.hyper), np.empty(z.shape[:-1])
+    kernel_draws = {name: np.exp(point[name]) for name in model.basis_inputs}
+    for own, basis in bases_of_draws(model, kernel_draws, shape):
+        _, means, sizes = replace(model, basis=basis).standardized()
         w[own] /= sizes
         offset[own] = w[own] @ (means + model.basis.origin)
     level = model.location + draws.weights[..., 0] * first
@@ -147,4 +163,4 @@ def graph_variables(model: SparseModel, draws: Draw, rng: np.random.Generator) -
         main = {name: values[:, :, 0] for name, values in main.items()}
     for suffix, values in scales.items():
         main[f"w_{suffix}"] = values if model.likelihood.n_functions > 1 else values[:, :, 0]
-    return main | ({WIDTH: np.exp(log_widths)} if model.width_sd else {})
+    return main | kernel_draws

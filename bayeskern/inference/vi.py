@@ -41,7 +41,7 @@ class Variational(Engine):
         if self.vi_method != "coordinate" or has_updates(model):
             return None
         return (
-            "Coordinate ascent has no update for a slab or a kernel's width, and fits only "
+            "Coordinate ascent has no update for a slab or a kernel's parameters, and fits only "
             "Gaussian noise and classes. Use vi_method='advi' or 'fullrank_advi', or "
             "inference='mcmc'."
         )
@@ -121,7 +121,7 @@ class Variational(Engine):
 def has_updates(model: SparseModel) -> bool:
     """Whether every factor of the mean-field approximation has a known optimum."""
     has_bound = model.likelihood.is_conjugate or model.data.n_classes > 0
-    return has_bound and not (model.prior.constants(1).slab_scale or model.width_sd)
+    return has_bound and not (model.prior.constants(1).slab_scale or model.kernel_prior)
 
 
 def _quality(posterior: SampledPosterior, reference: SampledPosterior) -> dict[str, float]:

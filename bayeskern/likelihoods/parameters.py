@@ -77,21 +77,20 @@ class Gamma(Hyperprior):
 
 @dataclass(frozen=True)
 class LogNormal(Hyperprior):
-    """For a factor around 1, whose logarithm has this sd."""
+    """For a number or an array, whose logarithms are independent and have this sd."""
 
     sd: float
-
-    start = 1.0
+    median: Any = 1.0
+    start: Any = 1.0
 
     def log_density(self, excess: np.ndarray) -> np.ndarray:
-        return -0.5 * (np.log(excess) / self.sd) ** 2 - np.log(
-            excess * self.sd * np.sqrt(2 * np.pi)
-        )
+        scores = np.log(excess / self.median) / self.sd
+        return -0.5 * scores**2 - np.log(excess * self.sd * np.sqrt(2 * np.pi))
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        return np.asarray(rng.lognormal(0.0, self.sd))
+        return np.asarray(rng.lognormal(np.log(self.median), self.sd))
 
     def declare(self, name: str, **size: Any) -> Any:
         import pymc as pm
 
-        return pm.LogNormal(name, 0.0, self.sd, **size)
+        return pm.LogNormal(name, np.log(self.median), self.sd, **size)

@@ -26,9 +26,6 @@ class KernelBasis:
             self, centres=self.centres[chosen], indices=self.indices[chosen], terms=terms
         )
 
-    def widened(self, factor: Tensor) -> Self:
-        return replace(self, kernel=self.kernel.widened(factor))
-
     def _parts(self) -> list[tuple[Kernel, Any]]:
         if self.terms is None:
             return [(self.kernel, slice(None))]
@@ -78,9 +75,6 @@ class ColumnBasis:
 
     def take(self, chosen: np.ndarray) -> Self:
         return replace(self, indices=self.indices[chosen], origin=self.origin[chosen])
-
-    def widened(self, factor: Tensor) -> Self:
-        return self
 
     def values(self, X: Tensor) -> Tensor:
         return X[:, self.indices] - self.origin

@@ -1,15 +1,17 @@
 """The estimators' model: an intercept and one block of standardised bases."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
 from bayeskern.likelihoods import Likelihood
-from bayeskern.likelihoods.parameters import Hyperprior, LogNormal
+from bayeskern.likelihoods.parameters import Hyperprior
 from bayeskern.model.basis import Basis
 from bayeskern.model.data import TrainingData
+from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.latent import Block, LatentModel, Point, Terms
 from bayeskern.model.priors import Prior
 from bayeskern.solvers.design import Design, Standardized
@@ -20,14 +22,13 @@ MOST_STORED_ENTRIES = 2**25
 """Up to this many rows × centres, type-II ML may rank every centre in every round."""
 SPARSE_CENTRES, DENSE_CENTRES = 2_000, 500
 """Default limits on the centres, for the atom's sampler and for engines that use all bases."""
-WIDTH = "width_factor"
 
 
 @dataclass(frozen=True)
 class SparseModel(LatentModel):
     """f(x) = level + Σⱼ wⱼ (φⱼ(x) − its mean over the training rows).
 
-    Its hyperparameters are the likelihood's and a factor on the widths, held as logarithms.
+    Its hyperparameters are the likelihood's and any of the kernel's, held as logarithms.
     """
 
     data: TrainingData
@@ -38,7 +39,7 @@ class SparseModel(LatentModel):
     location: np.ndarray  # of each output's f, which with its scale places the priors
     scale: np.ndarray
     fit_intercept: bool = True
-    width_sd: float = 0.0  # of the logarithm of the factor on the widths; 0 holds them
+    kernel_prior: KernelPrior = field(default_factory=KernelPrior)
     feature_names: np.ndarray | None = None
     target_names: np.ndarray | None = None  # of outputs or classes
 
@@ -89,13 +90,22 @@ class SparseModel(LatentModel):
         compute = partial(_values, self.basis, X)
         return Design(compute, self.home_rows, may_store=may_store, center=center)
 
-    def _design_at(self, log_width: float) -> Design:
-        return replace(self, basis=self.basis.widened(np.exp(log_width))).design
+    def basis_at(self, values: dict[str, Any]) -> Basis:
+        """Return the bases at values of the kernel's variables, which may be symbolic."""
+        if self.basis.kernel is None or not self.kernel_prior:
+            return self.basis
+        return replace(self.basis, kernel=self.kernel_prior.applied(self.basis.kernel, values))
 
-    def standardized(self, log_width: float = 0.0) -> Standardized:
-        """Return all bases, standardised, with the kernel's widths times exp(log_width)."""
-        design = self._design_at(log_width) if log_width else replace(self).design
-        return design.standardized(np.arange(self.n_bases), self.data.weights)
+    def with_kernel_at(self, point: Point) -> Self:
+        """Return the model with its kernel held where a point puts it."""
+        if not self.kernel_prior:
+            return self
+        basis = self.basis_at({name: np.exp(point[name]) for name in self.basis_inputs})
+        return replace(self, basis=basis, kernel_prior=KernelPrior())
+
+    def standardized(self) -> Standardized:
+        """Return all bases, standardised."""
+        return replace(self).design.standardized(np.arange(self.n_bases), self.data.weights)
 
     @property
     def parameter_priors(self) -> dict[str, Hyperprior]:
@@ -106,11 +116,11 @@ class SparseModel(LatentModel):
     def hyperpriors(self) -> dict[str, Hyperprior]:
         """Gaussian noise is not among them: the solvers learn it in closed form."""
         priors = {} if self.likelihood.is_conjugate else self.parameter_priors
-        return priors | ({WIDTH: LogNormal(self.width_sd)} if self.width_sd else {})
+        return priors | self.kernel_prior.hyperpriors
 
     @property
     def basis_inputs(self) -> tuple[str, ...]:  # type: ignore[override]
-        return (WIDTH,) if self.width_sd else ()
+        return tuple(self.kernel_prior.hyperpriors)
 
     def start(self) -> Point:
         return {name: np.log(p.start - p.least) for name, p in self.hyperpriors.items()}
@@ -124,7 +134,17 @@ class SparseModel(LatentModel):
 
     def log_prior(self, point: Point, jacobian: bool) -> float:
         priors = self.hyperpriors.items()
-        return float(sum(p.log_density(np.exp(point[n])) + jacobian * point[n] for n, p in priors))
+        logs = (p.log_density(np.exp(point[n])) + jacobian * point[n] for n, p in priors)
+        return float(sum(map(np.sum, logs)))
+
+    def points(self, flat: np.ndarray) -> Point:
+        """Split the last axis of an array, which holds a point's entries in order."""
+        shapes = {name: np.shape(value) for name, value in self.start().items()}
+        parts = np.split(
+            flat, np.cumsum([math.prod(own) for own in shapes.values()], dtype=int), -1
+        )
+        pairs = zip(shapes.items(), parts, strict=False)
+        return {name: part.reshape(*flat.shape[:-1], *own) for (name, own), part in pairs}
 
     def likelihood_at(self, point: Point, noise: Any) -> Likelihood:
         """Return the likelihood with its parameters set. ``noise`` is Gaussian noise's variance."""
@@ -147,7 +167,7 @@ class SparseModel(LatentModel):
             self.location[:, None] * ones,
             np.ones((n_fixed, len(self.data.X))),
             (likelihood.level_sd(scale) * ones)[:, :n_fixed],
-            self._design_at(float(point[WIDTH])) if self.width_sd else self.design,
+            self.with_kernel_at(point).design,
             (Block(slice(0, self.n_bases), self.prior),),
             (likelihood.unit(scale) * ones)[:, 0],
             shared=likelihood.n_functions == 1,
@@ -164,7 +184,12 @@ class SparseModel(LatentModel):
         """Return the labels of the graph's dimensions; ``prefix`` keeps submodels' bases apart."""
         names = np.arange(self.n_functions) if self.target_names is None else self.target_names
         labels = self.basis.labels(self.feature_names)
-        return {f"{prefix}basis": labels, **dict.fromkeys(self.lead_dims, names)}
+        columns = {
+            f"{prefix}{name}_column": np.arange(np.size(prior.median))
+            for name, prior in self.kernel_prior.hyperpriors.items()
+            if np.ndim(prior.median)
+        }
+        return {f"{prefix}basis": labels, **dict.fromkeys(self.lead_dims, names), **columns}
 
     @property
     def observed(self) -> np.ndarray:

@@ -123,7 +123,7 @@ def _fit(fit: Record, version: int, build: Build) -> Record:
     data, basis = model["data"], model["basis"]
     settings = {key: value for key, value in options.items() if key != "noise_std"}
     return {
-        "settings": {"rivals": (), "max_vectors": None}
+        "settings": {"rivals": (), "max_vectors": None, "sample_kernel": False}
         | settings
         | {"likelihood": _likelihood(model)},
         "seed": fit["seed"],

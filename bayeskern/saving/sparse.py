@@ -20,7 +20,7 @@ from bayeskern.tuning.search import Tuning
 
 _SETTINGS = (
     *("likelihood", "prior", "kernel", "rivals"),
-    *("union", "width_prior", "calibrate", "fit_intercept", "max_vectors"),
+    *("union", "width_prior", "sample_kernel", "calibrate", "fit_intercept", "max_vectors"),
 )
 _ENGINE_SETTINGS = (
     *("solver", "max_iter", "tol", "draws", "chains", "tune", "thin"),
@@ -117,7 +117,7 @@ def _read_fit(
         location=record["location"],
         scale=record["scale"],
         fit_intercept=options.fit_intercept,
-        width_sd=float(options.width_prior or 0.0),
+        kernel_prior=options.kernel_prior(data, record["kernel"]),
         feature_names=features,
         target_names=targets,
     )

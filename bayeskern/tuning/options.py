@@ -12,6 +12,7 @@ from bayeskern.kernels import Kernel, Precomputed
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
 from bayeskern.model.data import TrainingData
+from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.priors import Prior
 from bayeskern.model.sparse import MOST_STORED_ENTRIES, SparseModel
 from bayeskern.runtime import require_memory
@@ -52,6 +53,7 @@ class Options:
     rivals: tuple[Kernel, ...] = ()  # one takes the kernel's place if held-out rows prefer it
     union: bool = False
     width_prior: float | None = None
+    sample_kernel: bool = False
     calibrate: bool = True
     fit_intercept: bool = True
     max_vectors: int | None = None
@@ -62,6 +64,8 @@ class Options:
             kernel is not None and kernel.widths() and kernel.is_symmetric
         ):
             raise ValueError("width_prior needs one of bayeskern's kernels with a length scale.")
+        if self.width_prior and self.sample_kernel:
+            raise ValueError("sample_kernel=True samples every width, so leave out width_prior.")
         if self.union and (kernel is None or len(kernel.terms()) < 2):
             raise ValueError("union=True needs a sum of kernels, such as RBF() + Linear().")
 
@@ -82,6 +86,19 @@ class Options:
     def is_sequential(self) -> bool:
         """Whether type-II ML takes one basis at a time, and so can heed a penalty."""
         return self.engine.optimizer(self.prior)[1].method == "sequential"
+
+    def form_of(self, learnt: Kernel) -> Kernel:
+        """Return the kernel, with its parameters left out, that the search finished as this."""
+        assert self.kernel is not None
+        forms = [self.kernel, *self.rivals, self.kernel.stationary_part]
+        return next(form for form in forms if type(form) is type(learnt))
+
+    def kernel_prior(self, data: TrainingData, learnt: Kernel | None) -> KernelPrior:
+        """Return the prior of the kernel's parameters; it is empty if they are held."""
+        is_sampled = self.sample_kernel and not self.engine.is_calibrated
+        if not is_sampled or learnt is None or learnt.is_unfinished:
+            return KernelPrior.on_factor(self.width_prior)
+        return KernelPrior.on_parameters(self.form_of(learnt), data.X, learnt)
 
     def model(self, data: TrainingData, kernel: Kernel | None) -> SparseModel:
         """Return the model with every candidate basis."""
@@ -106,7 +123,7 @@ class Options:
             self.prior,
             *self.likelihood.locate(data.y, data.weights, self.fit_intercept),
             self.fit_intercept,
-            float(self.width_prior or 0.0),
+            self.kernel_prior(data, kernel),
         )
         return (
             model
@@ -124,7 +141,7 @@ class Options:
             penalty = max(prior.penalty, sparsity.penalty)
             prior = replace(prior, penalty=penalty, max_variance=prior.max_variance or cap)
         changes.setdefault("overshoot", self.kernel is not None and not self.calibrate)
-        optimized = replace(model, prior=prior, width_sd=0.0)
+        optimized = replace(model, prior=prior, kernel_prior=KernelPrior())
         if "design" in vars(model):
             vars(optimized)["design"] = model.design
         settings = replace(settings, **changes)  # type: ignore[arg-type]

@@ -77,8 +77,8 @@ def restated(fit: Fit, **changes: Any) -> tuple[Options, SparseModel]:
     The prior is the one given, without what the search tuned in it for type-II ML.
     """
     options = replace(fit.options, **changes)
-    width_sd = float(options.width_prior or 0.0)
-    return options, replace(fit.model, prior=options.prior, width_sd=width_sd)
+    kernel_prior = options.kernel_prior(fit.model.data, fit.model.basis.kernel)
+    return options, replace(fit.model, prior=options.prior, kernel_prior=kernel_prior)
 
 
 def with_engine(fitted: Any, engine: Engine, **changes: Any) -> Any:

@@ -203,13 +203,12 @@ def integrate(
 def _conditions(fit: Fit, model: SparseModel) -> list[str]:
     kernel, fitted, data, conditions = fit.options.kernel, model.basis.kernel, model.data, []
     if kernel is not None and fitted is not None:
-        forms = [kernel, *fit.options.rivals, kernel.stationary_part or kernel]
-        kernel = next(form for form in forms if type(form) is type(fitted))
+        kernel = fit.options.form_of(fitted)
         if kernel.awaits_data:
             conditions.append("the kernel's projection or centre, learnt from these rows")
         learnt = kernel.free_parameters()
         widths = [path for path in learnt if path in kernel.widths()]
-        if widths and model.width_sd:
+        if widths and model.kernel_prior:
             conditions.append("the learnt width as the centre of the width's prior")
             if np.hstack([fitted.lookup(path) for path in widths]).size > 1:
                 conditions.append("the learnt ratios between the kernel's widths")

@@ -21,7 +21,7 @@ from bayeskern.inference.posterior import SampledPosterior
 from bayeskern.inference.variables import Variables
 from bayeskern.inputs import validated
 from bayeskern.model.data import TrainingData
-from bayeskern.model.sparse import WIDTH, SparseModel
+from bayeskern.model.sparse import SparseModel
 from bayeskern.parameters import check_parameters
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
@@ -187,7 +187,7 @@ def _quantities(posterior: SampledPosterior, data: TrainingData) -> Variables:
     shape, variables, y = posterior.shape, posterior.variables, data.given_y.T
     # Only a quantity that involves y catches an engine that ignores the data.
     result = {"log likelihood": posterior.likelihood.log_density(y, latent).sum(axis=(1, 2))}
-    names = ["w_global", "w_slab", WIDTH, *posterior.model.parameter_priors]
+    names = ["w_global", "w_slab", *posterior.model.basis_inputs, *posterior.model.parameter_priors]
     for name in names:
         if name in variables:
             result[name] = variables[name].reshape(*shape, -1)[..., 0]

@@ -1,0 +1,57 @@
+"""Proper priors on a kernel's parameters, for sampling them and for marginal likelihoods."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bayeskern.kernels import Kernel
+from bayeskern.likelihoods.parameters import LogNormal
+
+WIDTH = "width_factor"
+LOG_SD = 2.0
+"""So that 95% of a parameter's prior lies within a factor of 50 of its median."""
+
+
+@dataclass(frozen=True)
+class KernelPrior:
+    """Log-normal priors, by the name of the graph's variable. An empty one holds the kernel."""
+
+    hyperpriors: dict[str, LogNormal] = field(default_factory=dict)
+    paths: dict[str, str] = field(default_factory=dict)  # the parameter that a variable sets
+
+    def __bool__(self) -> bool:
+        return bool(self.hyperpriors)
+
+    @classmethod
+    def on_factor(cls, sd: float | None) -> Self:
+        """Return the prior of one factor on all the widths."""
+        return cls({WIDTH: LogNormal(float(sd))} if sd else {})
+
+    @classmethod
+    def on_parameters(cls, form: Kernel, X: np.ndarray, learnt: Kernel | None = None) -> Self:
+        """Return priors for all that ``form`` leaves out, which depend on X alone.
+
+        Each is centred on the kernel's first guess. Engines start at the ``learnt`` values.
+        """
+        guess, hyperpriors, paths = form.initialized(X), {}, {}
+        for path in form.free_parameters():
+            median, sd = np.asarray(guess.lookup(path), dtype=np.float64), np.asarray(LOG_SD)
+            if path.endswith("period"):
+                # The guess is twice the span. Two sds reach from that down to two gaps.
+                reach = np.log(max(len(np.unique(X, axis=0)), 8))
+                median, sd = median * np.exp(-reach / 2), np.asarray(reach / 4)
+            start = median if learnt is None else learnt.lookup(path) * np.ones(median.shape)
+            name = f"kernel_{path.replace('__', '_')}"
+            hyperpriors[name], paths[name] = LogNormal(float(sd), median, start), path
+        return cls(hyperpriors, paths)
+
+    def scaled(self, factor: float) -> Self:
+        """Return the priors with the sd of each logarithm times a factor."""
+        wider = {name: replace(own, sd=factor * own.sd) for name, own in self.hyperpriors.items()}
+        return replace(self, hyperpriors=wider)
+
+    def applied(self, kernel: Kernel, values: dict[str, Any]) -> Kernel:
+        """Return the kernel at these values of the variables, which may be symbolic."""
+        kernel = kernel.replace(**{path: values[name] for name, path in self.paths.items()})
+        return kernel.widened(values[WIDTH]) if WIDTH in self.hyperpriors else kernel
