@@ -54,6 +54,7 @@ _EXPORTS = {
         "sparsity_curve",
         "backtest",
     ],
+    "encoding": ["UnknownCellWarning"],
     "inputs": ["WildCellWarning"],
     "io": ["save", "load", "read_table"],
 }

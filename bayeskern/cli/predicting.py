@@ -112,9 +112,9 @@ def _predictions(model: Any, data: Encoded, prob: float, with_surprise: bool) ->
 
 def _is_unfamiliar(model: Any, X: Any) -> np.ndarray:
     """A value well out of its column's range deserves a look before the model's score rises."""
-    known, rows = model.fits_[0].model.data.X, np.asarray(in_days(X)[0], dtype=np.float64)
-    excess = np.maximum(known.min(axis=0) - rows, rows - known.max(axis=0))
-    is_outside = np.any(excess > _SDS_OUT_OF_RANGE * known.std(axis=0), axis=1)
+    known, rows = model.encoder_.imputer, np.asarray(in_days(X)[0], dtype=np.float64)
+    excess = np.maximum(known.lows - rows, rows - known.highs)
+    is_outside = np.any(excess > _SDS_OUT_OF_RANGE * known.sds * (known.highs > known.lows), axis=1)
     return is_outside | (model.unfamiliarity(X) >= _LEAST_UNFAMILIARITY)
 
 

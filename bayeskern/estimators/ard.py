@@ -1,11 +1,9 @@
 """Automatic relevance determination: the columns of X are the basis."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.conventions import checked_prob
 from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor
@@ -16,7 +14,7 @@ from bayeskern.tuning.fitted import Fit
 
 def _by_feature(fit: Fit, values: np.ndarray) -> np.ndarray:
     """Spread values for the posterior's bases over all columns, with 0 for the pruned."""
-    result = np.zeros((len(values), fit.model.data.X.shape[1]))
+    result = np.zeros((len(values), len(fit.model.data.variances)))
     result[:, fit.posterior.basis.indices] = values
     return result
 
@@ -36,16 +34,12 @@ def _relevances(fit: Fit) -> np.ndarray:
     """The root mean square change in y (in its sd), or in the logit, for one sd of each column."""
     data, posterior = fit.model.data, fit.posterior
     squares = _by_feature(fit, posterior.weights**2 + posterior.weight_variances)
-    deviations = data.X - np.average(data.X, axis=0, weights=data.weights)
-    return (
-        np.sqrt(squares * np.average(deviations**2, axis=0, weights=data.weights))
-        / fit.model.scale[:, None]
-    )
+    return np.sqrt(squares * data.variances) / fit.model.scale[:, None]
 
 
 def _summarize(fit: Fit, prob: float) -> dict[str, np.ndarray]:
     posterior, sd = fit.posterior, np.sqrt(fit.posterior.weight_variances)
-    lower, upper = posterior.weight_interval(checked_prob(prob))
+    lower, upper = posterior.weight_interval(prob)
     columns = {
         "coef": posterior.weights,
         "sd": sd,
@@ -59,6 +53,10 @@ def _summarize(fit: Fit, prob: float) -> dict[str, np.ndarray]:
 
 
 class _LinearModel:
+    _most_indicators: ClassVar[int] = 1_000
+    _reports_each_class = True
+
+    encoder_: Any
     fits_: list[Fit]
 
     coef_ = per_fit(_coefficients, stack=True)
@@ -68,26 +66,20 @@ class _LinearModel:
         lambda fit: one_or_all(_by_feature(fit, fit.posterior.inclusion())), stack=True
     )
 
-    def summary(self, prob: float = 0.95) -> Any:
-        """Return a DataFrame with each feature's coefficient, interval, inclusion and relevance.
-
-        Type-II ML sets a pruned coefficient and its interval to exactly 0; sample the posterior
-        for intervals that allow for the choice of features.
-        """
-        import pandas as pd
-
-        check_is_fitted(self)
+    def _summary_columns(self, prob: float) -> dict[str, np.ndarray]:
+        """A category of several encoded columns has no one coefficient; see ``coef_``."""
+        importances, encoder = super()._summary_columns(prob), self.encoder_  # type: ignore[misc]
         parts = [_summarize(fit, prob) for fit in self.fits_]
-        columns = {
-            name: np.concatenate([part[name] for part in parts]).ravel() for name in parts[0]
-        }
-        features = getattr(
-            self, "feature_names_in_", np.arange(self.fits_[0].model.data.X.shape[1])
-        )
-        functions = self._function_names()  # type: ignore[attr-defined]
-        outer = "class" if hasattr(self, "classes_") else "output"
-        index = pd.MultiIndex.from_product([functions, features], names=[outer, "feature"])
-        return pd.DataFrame(columns, index if len(functions) > 1 else index.droplevel(outer))
+        encoded = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        columns = {name: values[:, : encoder.n_inputs].copy() for name, values in encoded.items()}
+        for j, group in enumerate(encoder.groups):
+            if len(group) > 1:
+                columns["inclusion"][:, j] = encoded["inclusion"][:, group].max(axis=1)
+                columns["relevance"][:, j] = np.linalg.norm(encoded["relevance"][:, group], axis=1)
+            if j in encoder.categories and not encoder.categories[j].is_binary:
+                for name in ("coef", "sd", "lower", "upper"):
+                    columns[name][:, j] = np.nan
+        return columns | importances
 
 
 class ARDRegressor(_LinearModel, SparseRegressor):

@@ -6,15 +6,17 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import drafting
+from bayeskern.encoding import Cells
+from bayeskern.estimators.importance import Summary
 from bayeskern.estimators.suggestion import Suggestion
+from bayeskern.estimators.tabular import Tabular
 from bayeskern.graphs.declaration import to_pymc
 from bayeskern.inference.datatree import to_datatree
 from bayeskern.inference.engines import ENGINES
-from bayeskern.inputs import validated, wild_rows, without_rounding
 from bayeskern.likelihoods import Likelihood, Predictive
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.parameters import (
@@ -36,7 +38,7 @@ from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.options import Options
 
 
-class SparseEstimator(Suggestion, BaseEstimator):
+class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
     """Holds ``fits_``: one `Fit`, or one for each of several independent outputs."""
 
     _rules: ClassVar[Rules] = {
@@ -65,6 +67,7 @@ class SparseEstimator(Suggestion, BaseEstimator):
     fits_: list[Fit]
     _sample_weight: np.ndarray  # as given, before any scaling
     _groups: np.ndarray | None  # as text; empty for a row that was given none
+    _y_gaps: np.ndarray | None = None  # rows × outputs, if any target was missing
     calibrate: bool
     prior: str | Prior
     inference: str
@@ -82,8 +85,10 @@ class SparseEstimator(Suggestion, BaseEstimator):
 
         Parameters
         ----------
-        X : array or DataFrame, rows × features
+        X : array, DataFrame or sparse matrix, rows × features
+            It may hold text, categories, booleans, dates and missing cells.
         y : array, with a column for each output if there are several
+            Among several, a missing value costs only its own output the row.
         sample_weight : array, optional
             How many times each row counts. Weights that average below 1 are scaled to average 1.
         groups : array, optional
@@ -109,11 +114,13 @@ class SparseEstimator(Suggestion, BaseEstimator):
         classes: Any = None,
     ) -> None:
         earlier = self.fits_ if extend and hasattr(self, "fits_") else None
-        X, y = self._check_training(X, y, earlier is None, classes)
-        weights = checked_weights(sample_weight, len(X))
-        groups = _group_labels(groups, len(X))
-        if earlier is not None:
-            given = [fit.model.data for fit in earlier]
+        given = [fit.model.data for fit in earlier or ()]
+        old_X = given[0].given_X if given else None
+        cells, y = self._check_training(X, y, earlier is None, classes)
+        self._refuse_gaps_in_kernel(cells)
+        weights = checked_weights(sample_weight, len(y))
+        groups = _group_labels(groups, len(y))
+        if old_X is not None:
             old_y = np.hstack([data.given_y for data in given])
             if old_y.shape[1] != y.shape[1]:
                 raise ValueError(
@@ -124,44 +131,31 @@ class SparseEstimator(Suggestion, BaseEstimator):
                 groups = np.concatenate(
                     [np.full(len(v), "") if g is None else g for g, v in batches]
                 )
-            X, y = np.vstack([given[0].given_X, X]), np.vstack([old_y, y])
-            weights = np.concatenate([self._sample_weight, weights])
+            if self._y_gaps is not None:
+                old_y = np.where(self._y_gaps, np.nan, old_y)
+            cells = cells.after(old_X if self._cells is None else self._cells.values)
+            y, weights = np.vstack([old_y, y]), np.concatenate([self._sample_weight, weights])
         if not weights.any():
             raise ValueError("Every sample weight is zero, which leaves no rows to fit.")
-        self._sample_weight, self._groups, options = weights.copy(), groups, self._options(X)
-        if earlier is not None and options.is_precomputed:
-            raise ValueError("partial_fit cannot add rows to a precomputed kernel.")
-        if not options.is_precomputed:
-            X, weights = self._screened(X, y, weights)
-        weights = weights / min(weights[weights > 0].mean(), 1.0)
+        self._sample_weight, self._groups, self._importance = weights.copy(), groups, None
+        self._y_gaps = np.isnan(y) if np.isnan(y).any() else None
+        self._schema = self._schema if given else None
         if groups is not None:  # a row with no group is one of its own
-            groups = np.where(groups == "", np.arange(len(X)).astype(str), groups)
+            groups = np.where(groups == "", np.arange(len(y)).astype(str), groups)
+        X, weights = self._encoded(cells, y, weights, groups)
+        if given and self._is_pairwise:
+            raise ValueError("partial_fit cannot add rows to a precomputed kernel.")
+        options = self._options(X)
+        weights = weights / min(weights[weights > 0].mean(), 1.0)
         seed = int(_generator(self.random_state).integers(2**63))
+        # More rows change what the encoded columns mean.
+        earlier = earlier if cells.is_plain else None
         self.fits_ = self._fit_parts(options, X, y, weights, seed, groups, earlier)
-
-    def _screened(
-        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Leave out rows with a wild cell, and level columns that vary only by rounding."""
-
-        def counted(values: np.ndarray) -> np.ndarray:
-            """Rows of weight 0 have no say, but keep their places."""
-            if weights.all():
-                return values
-            return values[np.where(weights, np.arange(len(X)), weights.argmax())]
-
-        if self.calibrate:
-            names, labels = getattr(self, "feature_names_in_", None), counted(y[:, 0])
-            weights = weights * ~wild_rows(
-                counted(X), names, labels if is_classifier(self) else None
-            )
-        rows = counted(X)
-        levelled = without_rounding(rows)
-        return X if levelled is rows else np.where(weights[:, None], levelled, X), weights
+        self._measure_gaps()
 
     def _check_training(
         self, X: Any, y: Any, reset: bool, classes: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[Cells, np.ndarray]:
         """Return X, and y as rows × outputs or as one column of class numbers."""
         raise NotImplementedError
 
@@ -195,28 +189,6 @@ class SparseEstimator(Suggestion, BaseEstimator):
             "likelihood": likelihood,
         }
         return Options(**given(Options) | parts | self._kernels(X, likelihood))
-
-    def _skips_checks(self, X: Any, y: Any, kinds: str) -> bool:
-        """Accept plain training arrays of these kinds of y, setting what scikit-learn would."""
-        is_vector = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in kinds
-        if not (is_vector and _is_plain(X) and len(X) == len(y) > 1 and np.isfinite(y).all()):
-            return False
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.pop("time_kinds_", None)
-        self.n_features_in_ = X.shape[1]
-        return True
-
-    def _check_X(self, X: Any) -> np.ndarray:
-        is_unnamed = "fits_" in vars(self) and "feature_names_in_" not in vars(self)
-        if (
-            is_unnamed
-            and "time_kinds_" not in vars(self)
-            and _is_plain(X)
-            and X.shape[1] == self.n_features_in_
-        ):
-            return X
-        check_is_fitted(self)
-        return validated(self, X, reset=False)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "fits_" in vars(self)
@@ -259,11 +231,15 @@ class SparseEstimator(Suggestion, BaseEstimator):
         """
         import xarray as xr
 
-        rows = self._check_X(X)
+        rows, cells = self._read(X)
         engine, names = self.fits_[0].options.engine, self._function_names()
         size = 2.0 * len(rows) * engine.chains * engine.draws * len(names)
         require_memory(size, f"Draws for {len(rows):,} rows", "Predict fewer rows at a time.")
         parts = [fit.latent_draws(rows) for fit in self.fits_]
+        if cells is not None:
+            for fit, part, added in zip(self.fits_, parts, self._gap_variances(cells), strict=True):
+                scores = np.random.default_rng([fit.seed, 2]).standard_normal(part.shape[:-1])
+                part += scores[..., None] * np.sqrt(added)
         n_draws = min(part.shape[1] for part in parts)
         draws = np.concatenate([part[:, :n_draws] for part in parts], axis=2).swapaxes(2, 3)
         if draws.shape[-1] == 1:
@@ -303,12 +279,6 @@ def _group_labels(groups: Any, n_rows: int) -> np.ndarray | None:
     return np.strings.add("=", [label.removesuffix(".0") for label in labels.tolist()])
 
 
-def _is_plain(X: Any) -> bool:
-    """Whether X needs none of scikit-learn's checks, which take as long as a small job."""
-    is_matrix = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2
-    return is_matrix and X.size > 0 and bool(np.isfinite(X).all())
-
-
 def _generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31)
@@ -316,6 +286,9 @@ def _generator(random_state: Any) -> np.random.Generator:
 
 
 def is_type_ii(estimator: SparseEstimator) -> bool:
-    if estimator.inference != "evidence":
-        raise AttributeError("partial_fit needs inference='evidence'.")
+    """Whether the estimator's engine can go on from an earlier fit."""
+    engine = ENGINES.get(estimator.inference) if isinstance(estimator.inference, str) else None
+    if engine is None or not engine.resumes:
+        able = [name for name, each in ENGINES.items() if each.resumes]
+        raise AttributeError(f"partial_fit needs inference={' or '.join(map(repr, able))}.")
     return True

@@ -9,12 +9,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from bayeskern.conventions import check_several_classes
+from bayeskern.encoding import Cells
 from bayeskern.estimators.attributes import FittedAttributes
 from bayeskern.estimators.base import SparseEstimator, is_type_ii
-from bayeskern.inputs import validated
 from bayeskern.likelihoods import Categorical
 from bayeskern.likelihoods.categorical import Classes
 from bayeskern.model.data import TrainingData
+from bayeskern.parameters import check_values, number
 from bayeskern.runtime.progress import reported_method
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.fitting import fit
@@ -43,9 +44,11 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
 
     def _check_training(
         self, X: Any, y: Any, reset: bool, classes: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if not (reset and self._skips_checks(X, y, "biu")):
-            X, y = validated(self, X, y, reset=reset)
+    ) -> tuple[Cells, np.ndarray]:
+        if reset and self._skips_checks(X, y, "biu"):
+            cells = Cells(X)
+        else:
+            cells, y = self._read_training(X, y, reset)
             check_classification_targets(y)
         if reset:
             self.classes_ = np.unique(y if classes is None else classes)
@@ -60,7 +63,7 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
                 f"y has labels {sorted(unknown)} beyond the classes {self.classes_.tolist()}. Name "
                 "all classes in the first call of partial_fit."
             )
-        return X, np.searchsorted(self.classes_, y)[:, None]
+        return cells, np.searchsorted(self.classes_, y)[:, None]
 
     def _fit_parts(
         self,
@@ -74,12 +77,12 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
     ) -> list[Fit]:
         result = fit(
             options,
-            TrainingData.of(X, y, weights, len(self.classes_)),
+            TrainingData.of(X, y, weights, len(self.classes_), self._ties),
             seed,
             cv=self.cv,
             groups=groups,
             earlier=None if earlier is None else earlier[0],
-            feature_names=getattr(self, "feature_names_in_", None),
+            feature_names=self._encoded_names,
             target_names=self.classes_,
         )
         return [result]
@@ -95,8 +98,13 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return each class's probability, rows × classes."""
-        rows = self._check_X(X)
-        return self.fits_[0].mean(rows)
+        rows, cells = self._read(X)
+        probabilities = self.fits_[0].mean(rows)
+        # Where the fit saw such gaps, it has already learnt what they mean.
+        if cells is not None and (is_new := self.encoder_.unforeseen(cells)).any():
+            completed = self._completed(cells, is_new, self.fits_[0].mean)
+            probabilities[is_new.any(axis=1)] = completed.mean(axis=0)
+        return probabilities
 
     def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the logarithm of `predict_proba`."""
@@ -108,7 +116,15 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         logs = np.log(self.predict_proba(X) + 1e-300)
         return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the most probable class."""
-        best = np.argmax(self.predict_proba(X), axis=1)
-        return self.classes_[best]
+    def predict(self, X: ArrayLike, threshold: float | None = None) -> np.ndarray:
+        """Return the most probable class.
+
+        With a ``threshold``, the second of two classes is given where its probability reaches it.
+        """
+        probabilities = self.predict_proba(X)
+        if threshold is None:
+            return self.classes_[np.argmax(probabilities, axis=1)]
+        check_values("predict", {"threshold": number(at_least=0, at_most=1)}, locals())
+        if len(self.classes_) != 2:
+            raise ValueError(f"threshold needs two classes, but there are {len(self.classes_)}.")
+        return self.classes_[(probabilities[:, 1] >= threshold).astype(int)]

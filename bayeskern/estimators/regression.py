@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_array
+from sklearn.utils.validation import check_array, check_consistent_length
 
+from bayeskern.encoding import Cells
 from bayeskern.estimators.attributes import FittedAttributes, fitted_likelihood, per_fit
 from bayeskern.estimators.base import SparseEstimator, is_type_ii
-from bayeskern.inputs import validated
 from bayeskern.likelihoods import Likelihood, as_likelihood
 from bayeskern.likelihoods.predictive import Outputs, by_row
 from bayeskern.model.data import TrainingData
@@ -56,18 +56,23 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
 
     def _check_training(
         self, X: Any, y: Any, reset: bool, classes: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        names = getattr(y, "columns", None)
-        if not (reset and self._skips_checks(X, y, "f")):
-            checks = {"multi_output": True, "ensure_min_samples": 1 + reset}
-            X, y = validated(self, X, y, reset=reset, **checks)
+    ) -> tuple[Cells, np.ndarray]:
+        names, least = getattr(y, "columns", None), 1 + reset
+        if reset and self._skips_checks(X, y, "f"):
+            cells = Cells(X)
+        elif (np.shape(y) if hasattr(y, "shape") else np.asarray(y).shape)[1:] > (1,):
+            cells = self._read_training(X, "no_validation", reset, ensure_min_samples=least)[0]
+            y = check_array(y, dtype=np.float64, ensure_all_finite="allow-nan", input_name="y")
+            check_consistent_length(cells.values, y)
+        else:
+            cells, y = self._read_training(X, y, reset, multi_output=True, ensure_min_samples=least)
             y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         if reset:
             self._y_is_vector = y.ndim == 1
             numbers = np.arange(1 if y.ndim == 1 else y.shape[1])
             is_named = names is not None and len({str(name) for name in names}) == len(numbers)
             self.output_names_ = np.array(names, dtype=str) if is_named else numbers
-        return X, y.reshape(len(y), -1).astype(np.float64)
+        return cells, y.reshape(len(y), -1).astype(np.float64)
 
     def _fit_parts(
         self,
@@ -79,30 +84,52 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
         groups: Any,
         earlier: list[Fit] | None,
     ) -> list[Fit]:
+        given, is_shared = (seed, groups), self.multi_output == "shared"
+        counts = np.sum(~np.isnan(y) & (weights > 0)[:, None], axis=0)
+        if self._y_gaps is not None and counts.min() < 2:
+            name = self.output_names_.tolist()[counts.argmin()]
+            raise ValueError(f"Output {name!r} of y is missing (NaN) in all rows, or all but one.")
+        if is_shared and self._y_gaps is not None:
+            # Shared vectors need every target, so a gap takes a draw from that output's own fit.
+            each = self._fit_outputs(options, X, y, weights, *given, None, False)
+            draws = Outputs([own.predictive(X) for own in each], False).sample(1, 0)[0]
+            y = np.where(self._y_gaps, draws, y)
+        return self._fit_outputs(options, X, y, weights, *given, earlier, is_shared)
+
+    def _fit_outputs(
+        self,
+        options: Options,
+        X: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        seed: int,
+        groups: Any,
+        earlier: list[Fit] | None,
+        is_shared: bool,
+    ) -> list[Fit]:
         n_outputs, noise = y.shape[1], _checked_noise(self.noise_std, y.shape[1])
-        parts = (
-            [slice(None)]
-            if self.multi_output == "shared"
-            else [slice(k, k + 1) for k in range(n_outputs)]
-        )
+        parts = [slice(None)] if is_shared else [slice(k, k + 1) for k in range(n_outputs)]
+        is_known = ~np.isnan(y)
+        y = np.where(is_known, y, np.nanmin(y, axis=0))  # which a weight of 0 then hides
         if earlier is not None and len(earlier) != len(parts):
             raise ValueError("multi_output changed since the last fit; call fit to start again.")
         # Chains use the cores themselves.
         engine, is_parallel = options.engine, len(parts) > 1 and options.engine.is_calibrated
         options = replace(options, engine=replace(engine, n_jobs=1)) if is_parallel else options
-        feature_names = getattr(self, "feature_names_in_", None)
         jobs = [
             partial(
                 fit,
                 options
                 if noise is None
                 else replace(options, likelihood=options.likelihood.with_noise(noise[part, None])),
-                TrainingData.of(X, y[:, part], weights),
+                TrainingData.of(
+                    X, y[:, part], weights * is_known[:, part].all(axis=1), 0, self._ties
+                ),
                 seed + index,
                 cv=self.cv,
                 groups=groups,
                 earlier=None if earlier is None else earlier[index],
-                feature_names=feature_names,
+                feature_names=self._encoded_names,
                 target_names=self.output_names_[part],
             )
             for index, part in enumerate(parts)
@@ -115,16 +142,16 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
         return self.output_names_
 
     def predict_distribution(self, X: ArrayLike) -> Outputs:
-        rows = self._check_X(X)
-        return Outputs([fit.predictive(rows) for fit in self.fits_], self._y_is_vector)
+        rows, fits = self._fits_at(X)
+        return Outputs([fit.predictive(rows) for fit in fits], self._y_is_vector)
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """Return the predictive mean and, if asked, the sd of a new observation."""
         if return_std:
             distribution = self.predict_distribution(X)
             return distribution.mean, distribution.std
-        rows = self._check_X(X)
-        return by_row([fit.mean(rows) for fit in self.fits_], self._y_is_vector)
+        rows, fits = self._fits_at(X)
+        return by_row([fit.mean(rows) for fit in fits], self._y_is_vector)
 
     def predict_interval(self, X: ArrayLike, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Return the lower and upper ends of the central interval for a new observation."""
@@ -132,9 +159,17 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
 
     def predict_variance(self, X: ArrayLike) -> VarianceParts:
         """Return the variance's parts: ``noise``, ``weights``, ``held_out`` and ``unfamiliar``."""
-        rows = self._check_X(X)
-        parts = zip(*(fit.variance_parts(rows) for fit in self.fits_), strict=True)
-        return VarianceParts(*(by_row(part, self._y_is_vector) for part in parts))
+        rows, cells = self._read(X)
+
+        def parts(fits: list[Fit]) -> VarianceParts:
+            each = zip(*(fit.variance_parts(rows) for fit in fits), strict=True)
+            return VarianceParts(*(by_row(part, self._y_is_vector) for part in each))
+
+        known = parts(self.fits_)
+        if cells is None:
+            return known
+        added = sum(parts(self._widened(cells))) - sum(known)
+        return known._replace(unfamiliar=known.unfamiliar + added)
 
 
 def _checked_noise(noise_std: Any, n_outputs: int) -> np.ndarray | None:

@@ -4,8 +4,8 @@ import copy
 from typing import Any
 
 import numpy as np
-from sklearn.utils import Tags
 
+from bayeskern.encoding import Encoder
 from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor
@@ -19,8 +19,18 @@ from bayeskern.kernels import (
     as_kernel,
 )
 from bayeskern.likelihoods import Likelihood
+from bayeskern.model.basis import KernelBasis
 from bayeskern.model.priors import Prior
 from bayeskern.tuning.fitted import Fit
+from bayeskern.tuning.ties import on_encoded
+
+
+def _vectors(fit: Fit) -> np.ndarray:
+    """The encoded training rows that the model keeps."""
+    basis = fit.posterior.basis
+    return (
+        basis.centres if isinstance(basis, KernelBasis) else fit.model.data.given_X[basis.indices]
+    )
 
 
 def _slopes(fit: Fit) -> np.ndarray:
@@ -28,9 +38,7 @@ def _slopes(fit: Fit) -> np.ndarray:
     kernel, posterior = fit.tuning.kernel, fit.posterior
     if not isinstance(kernel, Linear):
         raise AttributeError("coef_ exists only for a linear kernel; see dual_coef_.")
-    return one_or_all(
-        kernel.slopes(fit.model.data.given_X[posterior.basis.indices], posterior.weights)
-    )
+    return one_or_all(kernel.slopes(_vectors(fit), posterior.weights))
 
 
 def _relevance_terms(fit: Fit) -> np.ndarray:
@@ -40,13 +48,14 @@ def _relevance_terms(fit: Fit) -> np.ndarray:
 
 
 class _KernelMachine:
+    _encoder: Encoder | None
     kernel: Any
     calibrate: bool
     union: bool
     sample_kernel: bool
 
     kernel_ = per_fit(lambda fit: fit.tuning.kernel)
-    relevance_vectors_ = per_fit(lambda fit: fit.model.data.given_X[fit.posterior.basis.indices])
+    relevance_vectors_ = per_fit(_vectors)
     relevance_terms_ = per_fit(_relevance_terms)
     dual_coef_ = per_fit(lambda fit: one_or_all(fit.posterior.weights))
     inclusion_probability_ = per_fit(lambda fit: one_or_all(fit.posterior.inclusion()))
@@ -73,6 +82,8 @@ class _KernelMachine:
         if kernel.is_symmetric:  # a later change to the user's object must not reach this fit
             kernel = copy.deepcopy(kernel)
         kernel = kernel.with_column_names(getattr(self, "feature_names_in_", None))
+        if self._encoder is not None and kernel.is_symmetric:
+            kernel = on_encoded(kernel, self._encoder.sources, self._encoder.ties)
         kernel.validate(X.shape[1])
         if isinstance(kernel, Precomputed) and X.shape[0] != X.shape[1]:
             raise ValueError(
@@ -80,11 +91,10 @@ class _KernelMachine:
             )
         return kernel
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()  # type: ignore[misc]
+    @property
+    def _is_pairwise(self) -> bool:
         is_named = isinstance(self.kernel, str) and self.kernel.lower() == "precomputed"
-        tags.input_tags.pairwise = is_named or isinstance(self.kernel, Precomputed)
-        return tags
+        return is_named or isinstance(self.kernel, Precomputed)
 
 
 class RVR(_KernelMachine, SparseRegressor):

@@ -25,6 +25,8 @@ class Engine:
     crosses_atom: ClassVar[bool] = True
     is_calibrated: ClassVar[bool] = False
     """Whether its predictions take the correction that held-out type-II fits call for."""
+    resumes: ClassVar[bool] = False
+    """Whether it can go on from an earlier fit when rows are added."""
 
     draws: int = 500
     chains: int = 4
@@ -60,6 +62,7 @@ class Evidence(Engine):
 
     name = "evidence"
     is_calibrated = True
+    resumes = True
 
     solver: Any = "sequential"
     max_iter: int = Settings.max_iter

@@ -26,10 +26,16 @@ class TrainingData:
     X: np.ndarray
     weights: np.ndarray
     inputs: np.ndarray  # equal where X is; numbered in order of appearance
+    ties: np.ndarray | None = None  # equal for the columns that share a kernel's width
 
     @classmethod
     def of(
-        cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None, n_classes: int = 0
+        cls,
+        X: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray | None = None,
+        n_classes: int = 0,
+        ties: np.ndarray | None = None,
     ) -> Self:
         X, y = np.add(X, 0.0, order="C"), np.array(y).reshape(len(X), -1)  # a copy, without −0.0
         weights = np.ones(len(X)) if weights is None else np.array(weights, dtype=np.float64)
@@ -43,13 +49,24 @@ class TrainingData:
         places[used] = np.cumsum(is_new) - 1
         rows, merged = used[is_new], np.bincount(places[used], weights[used])
         return cls(
-            X, y, weights, n_classes, rows, places, X[rows], merged, _renumber(inputs[is_new])
+            X, y, weights, n_classes, rows, places, X[rows], merged, _renumber(inputs[is_new]), ties
         )
 
     @property
     def y(self) -> np.ndarray:
         """The distinct rows' outputs, or class numbers: outputs × rows."""
         return np.ascontiguousarray(self.given_y[self.rows].T)
+
+    @property
+    def n_widths(self) -> int:
+        """The columns of X, with those of a category counted as one."""
+        return self.X.shape[1] if self.ties is None else int(self.ties.max()) + 1
+
+    @property
+    def variances(self) -> np.ndarray:
+        """Of the columns of X."""
+        deviations = self.X - np.average(self.X, axis=0, weights=self.weights)
+        return np.average(deviations**2, axis=0, weights=self.weights)
 
     @property
     def base_rates(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Between objects and a file's content: public names, plain records and arrays."""
 
+from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -8,12 +9,12 @@ from bayeskern.saving.registry import ESTIMATORS, class_named, name_of
 from bayeskern.saving.tree import Named, mapped
 
 
-def content_of(value: Any) -> Any:
+def content_of(value: Any, with_data: bool = True) -> Any:
     """Replace each object of a public class by its name, its parameters and what it learnt."""
-    return mapped(value, _named)
+    return mapped(value, partial(_named, with_data=with_data))
 
 
-def _named(value: Any) -> Any:
+def _named(value: Any, with_data: bool) -> Any:
     if (name := name_of(type(value))) is None:
         return value
     parameters = {key: getattr(value, key) for key in signature(type(value)).parameters}
@@ -24,7 +25,8 @@ def _named(value: Any) -> Any:
         for key, item in vars(value).items()
         if not key.startswith("_") and key not in parameters and key != "fits_"
     }
-    return Named(name, content_of(parameters), content_of(write_state(name, value) | public))
+    state = write_state(name, value, with_data) | public
+    return Named(name, content_of(parameters), content_of(state))
 
 
 def build(content: Any) -> Any:

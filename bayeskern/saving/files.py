@@ -20,8 +20,14 @@ _OUR_FILTERS = {1, 2}  # deflate and shuffle; any other number would make HDF5 l
 
 
 @reported
-def save(estimator: Any, path: str | os.PathLike[str], *, schema: Schema | None = None) -> None:
-    """Write a fitted estimator, with its draws and its training rows, to one netCDF file.
+def save(
+    estimator: Any,
+    path: str | os.PathLike[str],
+    *,
+    schema: Schema | None = None,
+    data: bool = False,
+) -> None:
+    """Write a fitted estimator, with any draws, to one netCDF file.
 
     Parameters
     ----------
@@ -31,6 +37,9 @@ def save(estimator: Any, path: str | os.PathLike[str], *, schema: Schema | None 
         Replaced atomically: after a failure, an earlier file is as it was.
     schema : Schema, optional
         How a table's columns become X, from `prepare`, for ``bayeskern predict``.
+    data : bool
+        Whether to keep the training rows and targets, which ``partial_fit``, ``idata_``,
+        ``to_pymc`` and ``suggest`` need. Otherwise only the rows that prediction needs are kept.
 
     Raises
     ------
@@ -58,7 +67,7 @@ def save(estimator: Any, path: str | os.PathLike[str], *, schema: Schema | None 
         )
     flattener = Flattener()
     manifest = {
-        "estimator": flattener.tree(content_of(estimator), ""),
+        "estimator": flattener.tree(content_of(estimator, data), ""),
         "schema": None if schema is None else schema.to_dict(),
         "checksums": flattener.checksums,
     }

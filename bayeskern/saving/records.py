@@ -56,10 +56,10 @@ _EIGEN = {
 }
 
 
-def write_state(name: str, estimator: Any) -> Record:
+def write_state(name: str, estimator: Any, with_data: bool) -> Record:
     """Return the records of a fitted estimator."""
     if name in _SPARSE:
-        return write_sparse(estimator)
+        return write_sparse(estimator, with_data)
     own = vars(estimator)
     record = {key: own[private] for key, private in _ATTRIBUTES[name].items() if private in own}
     if (spectrum := own.get("_spectrum")) is not None:

@@ -13,7 +13,15 @@ from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
 from bayeskern.saving.conventions import ConvertedFit
+from bayeskern.saving.encoding import read_encoding, write_encoding
 from bayeskern.saving.tree import Record
+from bayeskern.saving.withheld import (
+    read_centres,
+    read_kernel_prior,
+    restore_derived,
+    withheld_data,
+    write_derived,
+)
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.options import Options, Sparsity
 from bayeskern.tuning.search import Tuning
@@ -42,34 +50,56 @@ _OPTIMUM = {
 }
 
 
-def write_sparse(estimator: Any) -> Record:
-    """Return the training rows, and a record of each fit to them."""
+_ROWS = "X", "y", "y_gaps", "sample_weight", "groups", "row_weights"
+
+
+def write_sparse(estimator: Any, with_data: bool) -> Record:
+    """Return a record of each fit, with the training rows or with what it reads from them."""
+    fits = [
+        _write_fit(fit) | {"derived": None if with_data else write_derived(fit)}
+        for fit in estimator.fits_
+    ]
+    return (
+        (_write_rows(estimator) if with_data else dict.fromkeys(_ROWS))
+        | write_encoding(estimator, with_data)
+        | {"y_is_vector": getattr(estimator, "_y_is_vector", None), "fits": fits}
+    )
+
+
+def _write_rows(estimator: Any) -> Record:
     given, groups = [fit.model.data for fit in estimator.fits_], estimator._groups
     return {
         "X": given[0].given_X,
         "y": np.hstack([data.given_y for data in given]),
-        "y_is_vector": getattr(estimator, "_y_is_vector", None),
+        "y_gaps": estimator._y_gaps,
         "sample_weight": estimator._sample_weight,
         "groups": None if groups is None else [g[1:] if g else None for g in groups.tolist()],
-        "row_weights": given[0].given_weights,
-        "fits": [_write_fit(fit) for fit in estimator.fits_],
+        "row_weights": np.max([data.given_weights for data in given], axis=0),
     }
 
 
 def read_sparse(fitted: Record) -> Record:
     """Take those records out of ``fitted``, and return the estimator's private attributes."""
-    X, y, weights, groups = (fitted.pop(key) for key in ("X", "y", "row_weights", "groups"))
+    X, y, gaps, given_weights, groups, weights = (fitted.pop(key, None) for key in _ROWS)
     if groups is not None:
         groups = np.array(["" if group is None else f"={group}" for group in groups])
-    state = {"_sample_weight": fitted.pop("sample_weight"), "_groups": groups, "_derived": {}}
+    state = {"_sample_weight": given_weights, "_groups": groups, "_y_gaps": gaps, "_derived": {}}
+    state |= read_encoding(fitted)
     if (is_vector := fitted.pop("y_is_vector")) is not None:
         state["_y_is_vector"] = is_vector
-    fits, start, classes = [], 0, fitted.get("classes_")
-    for record in fitted.pop("fits"):
+    fits, start, classes, records = [], 0, fitted.get("classes_"), fitted.pop("fits")
+    features, n_classes = fitted.get("feature_names_in_"), 0 if classes is None else len(classes)
+    if X is not None and state["_encoder"] is not None:
+        features = state["_encoder"].feature_names(features)
+    for record in records:
         part = slice(start, start := start + len(record["scale"]))
-        data = TrainingData.of(X, y[:, part], weights, 0 if classes is None else len(classes))
+        if X is None:
+            data = withheld_data(record["derived"], n_classes)
+        else:
+            own = weights if gaps is None or len(records) == 1 else weights * ~gaps[:, part.start]
+            data = TrainingData.of(X, y[:, part], own, n_classes)
         targets = fitted["output_names_"][part] if classes is None else classes
-        fits.append(_read_fit(record, data, fitted.get("feature_names_in_"), targets))
+        fits.append(_read_fit(record, data, features, targets))
     return state | {"fits_": fits}
 
 
@@ -108,16 +138,18 @@ def _write_fit(fit: Fit) -> Record:
 def _read_fit(
     record: Record, data: TrainingData, features: np.ndarray | None, targets: np.ndarray
 ) -> Fit:
-    options = _read_options(record["settings"])
+    options, derived = _read_options(record["settings"]), record.get("derived")
     model = SparseModel(
         data,
         options.likelihood,
-        *_read_bases(record["bases"], record["kernel"], data),
+        *_read_bases(record["bases"], record["kernel"], data, derived),
         prior=record["prior"],
         location=record["location"],
         scale=record["scale"],
         fit_intercept=options.fit_intercept,
-        kernel_prior=options.kernel_prior(data, record["kernel"]),
+        kernel_prior=read_kernel_prior(derived)
+        if derived
+        else options.kernel_prior(data, record["kernel"]),
         feature_names=features,
         target_names=targets,
     )
@@ -141,7 +173,10 @@ def _read_fit(
     tuning = _read_search(record["search"], record["kernel"])
     parts = options, tuning, posterior, corrected, record["seed"]
     conventions = record["conventions"]
-    return Fit(*parts) if conventions is None else ConvertedFit(*parts, conventions=conventions)
+    fit = Fit(*parts) if conventions is None else ConvertedFit(*parts, conventions=conventions)
+    if derived:
+        restore_derived(fit, derived)
+    return fit
 
 
 def _read_options(settings: Record) -> Options:
@@ -150,13 +185,18 @@ def _read_options(settings: Record) -> Options:
     return Options(engine=engine, **{name: settings[name] for name in _SETTINGS})
 
 
-def _read_bases(record: Record, kernel: Any, data: TrainingData) -> tuple[Basis, np.ndarray]:
+def _read_bases(
+    record: Record, kernel: Any, data: TrainingData, derived: Record | None
+) -> tuple[Basis, np.ndarray]:
     """Return the bases, and the distinct row that each is centred on."""
     indices = record["indices"]
-    home_rows = np.full(len(indices), -1) if kernel is None else data.places[indices]
+    home_rows = np.full(len(indices), -1)
+    if kernel is not None:
+        home_rows = np.arange(len(indices)) if derived else data.places[indices]
     if record["origins"] is not None:
         return ColumnBasis(indices, record["origins"]), home_rows
-    return KernelBasis(kernel, data.given_X[indices], indices, record["terms"]), home_rows
+    centres = read_centres(derived, len(indices)) if derived else data.given_X[indices]
+    return KernelBasis(kernel, centres, indices, record["terms"]), home_rows
 
 
 def _write_search(tuning: Tuning) -> Record:

@@ -79,13 +79,13 @@ def _dense_candidates(options: Options, data: TrainingData, learnt: Learnt) -> D
     blocks = patches(likelihood, data, pairs[0][1].free)
     if not blocks[0].Y.size:
         return Dense([])
-    found = [refined(own, each.free_parameters(), blocks) for each, own in pairs]
+    found = [refined(own, each.free_parameters(), blocks, data.ties) for each, own in pairs]
     factor = _ROUGH_LABEL_FACTOR if likelihood.is_separable else _ROUGH_FACTOR
     least, dense = min(own.loss for own in found), []
     for (each, _), (finer, loss, _) in zip(pairs, found, strict=True):
         if loss < least + _HOPELESS_LOSS:
             finer = finer.widened(factor if each.is_rough else 1.0, _free_widths(each))
-            dense.append(Candidate(finer, [finer], [], data.X.shape[1] / len(data.X), True))
+            dense.append(Candidate(finer, [finer], [], data.n_widths / len(data.X), True))
     return Dense(dense, found[-1].first_loss - least)
 
 
@@ -104,7 +104,7 @@ def _forms(
     """Return a kernel with its widths pooled, or free for each column, or both."""
     likelihood, n_jobs = options.likelihood, options.engine.n_jobs
     paths, widths = kernel.free_parameters(), _free_widths(kernel)
-    n_freed = min(learnt.n_freed, data.X.shape[1])
+    n_freed = min(learnt.n_freed, data.n_widths)
     if trained and len(data.X) < _ROWS_PER_WIDTH * n_freed:
         refits = run_all(partial(_learn, likelihood, kernel), trained, n_jobs)
         pooled = Candidate(learnt.pooled, [refit.pooled for refit in refits], widths)
@@ -133,7 +133,7 @@ def _learn(likelihood: Likelihood, kernel: Kernel, data: TrainingData) -> Learnt
         return Learnt(guess, guess)
     data = data.take(data.sample(MOST_ROWS if are_labels else _MOST_GUESSING_ROWS))
     targets = likelihood.pilot_targets(data.X, data.y, data.weights)
-    return learn_both_ways(kernel, data.X, targets, data.weights, are_labels)
+    return learn_both_ways(kernel, data.X, targets, data.weights, are_labels, data.ties)
 
 
 def _initialized(likelihood: Likelihood, kernel: Kernel, data: TrainingData) -> Kernel:

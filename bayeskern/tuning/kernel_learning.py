@@ -14,6 +14,7 @@ from scipy.optimize import minimize
 from bayeskern.kernels import Kernel, Projected
 from bayeskern.kernels.leaf import log_derivative, standard_targets
 from bayeskern.solvers.gaussian_process import Cholesky, share_amplitudes
+from bayeskern.tuning.ties import parameter_ties, tied_guess
 
 MOST_ROWS = 400  # the cost is cubic in them
 
@@ -70,13 +71,14 @@ def learn_both_ways(
     Y: np.ndarray,
     weights: np.ndarray | None = None,
     are_labels: bool = False,
+    ties: np.ndarray | None = None,
 ) -> Learnt:
     """As `learn_kernel`, leaving the choice to the caller.
 
     A kernel that is not positive semi-definite defines no process, and keeps its first guesses.
     """
     paths = kernel.free_parameters()
-    guess = kernel.initialized(X, Y)
+    guess = tied_guess(kernel.initialized(X, Y), paths, ties)
     if not paths or not guess.is_mercer or len(X) < 3:
         return Learnt(guess, guess)
     is_demanding = any(np.size(guess.lookup(path)) > 1 or "period" in path for path in paths)
@@ -86,7 +88,7 @@ def learn_both_ways(
 
     def objective(start: Kernel, rows: np.ndarray) -> _Objective:
         noise = np.mean(weights[rows]) / weights[rows]
-        return _Objective(start, paths, [Block(X[rows], standard_targets(Y[rows]), noise)])
+        return _Objective(start, paths, [Block(X[rows], standard_targets(Y[rows]), noise)], ties)
 
     with np.errstate(over="ignore", invalid="ignore"):  # a trial that overflows just loses
         first = objective(guess, rows)
@@ -107,13 +109,16 @@ class Refined(NamedTuple):
     first_loss: float
 
 
-def refined(learnt: Learnt, paths: list[str], blocks: list[Block]) -> Refined:
+def refined(
+    learnt: Learnt, paths: list[str], blocks: list[Block], ties: np.ndarray | None = None
+) -> Refined:
     """Go on from the free kernel, on several blocks of rows."""
-    objective, size = _Objective(learnt.free, paths, blocks), sum(own.Y.size for own in blocks)
+    objective = _Objective(learnt.free, paths, blocks, ties)
+    size = sum(own.Y.size for own in blocks)
     start = np.append(np.zeros(len(objective.steps) - 1), learnt.log_signal or 0.0)
     with np.errstate(over="ignore", invalid="ignore"):
         first = objective._loss_and_gradient(start)[0]
-        point, loss = objective._descend(start, np.arange(len(start)), _MOST_REFINEMENTS)
+        point, loss = objective._descend(start, objective.ties, _MOST_REFINEMENTS)
     return Refined(objective.kernel_at(point), loss / size, first / size)
 
 
@@ -143,7 +148,9 @@ class _Objective:
     independent, and the first is a random sample.
     """
 
-    def __init__(self, guess: Kernel, paths: list[str], blocks: list[Block]) -> None:
+    def __init__(
+        self, guess: Kernel, paths: list[str], blocks: list[Block], ties: np.ndarray | None = None
+    ) -> None:
         self.guess, self.blocks = guess, blocks
         self.X, self.Y, self.noise = blocks[0]
         self.starts = {path: np.asarray(guess.lookup(path), dtype=float) for path in paths}
@@ -152,6 +159,12 @@ class _Objective:
         self.steps, self.is_width = np.ones(edges[-1] + 1), np.zeros(edges[-1] + 1)
         for path, span in self.spans.items():
             self.is_width[span] = path in guess.widths()
+        self.ties = np.arange(len(self.steps))  # equal for the entries that move as one
+        for path, own in parameter_ties(guess, ties).items():
+            if path in self.spans:
+                self.ties[self.spans[path]] = self.spans[path].start + own
+        _, self.ties, sizes = np.unique(self.ties, return_inverse=True, return_counts=True)
+        self.shares = 1 / sizes[self.ties]  # so that they count once in the prior
         self.size = np.mean(guess.diag(self.X[:64])) or 1.0
 
     def kernel_at(self, point: np.ndarray) -> Kernel:
@@ -180,11 +193,14 @@ class _Objective:
                 gradient[span] += signal * np.ravel(by_path[path]) * self.steps[span]
         for path, span in self.spans.items():
             if not path.endswith("period"):
-                level = point[span].mean()
+                shares = self.shares[span]
+                level = np.sum(shares * point[span]) / shares.sum()
                 deviations = point[span] - level
-                loss += 0.5 * (np.sum(deviations**2) / _SPREAD_SD**2 + level**2 / _LEVEL_SD**2)
-                gradient[span] += deviations / _SPREAD_SD**2 + level / _LEVEL_SD**2 / len(
-                    deviations
+                loss += 0.5 * (
+                    np.sum(shares * deviations**2) / _SPREAD_SD**2 + level**2 / _LEVEL_SD**2
+                )
+                gradient[span] += shares * (
+                    deviations / _SPREAD_SD**2 + level / _LEVEL_SD**2 / shares.sum()
                 )
         gradient[-1] += point[-1] / _SIGNAL_SD**2
         return loss + 0.5 * (point[-1] / _SIGNAL_SD) ** 2, gradient
@@ -257,8 +273,9 @@ class _Objective:
         pooled, pooled_loss = self._descend(start, np.cumsum(is_first) - 1)
         free, free_loss = pooled, pooled_loss
         if not is_first.all():
-            free, free_loss = self._descend(pooled, np.arange(len(pooled)))
+            free, free_loss = self._descend(pooled, self.ties)
         kernels = self.kernel_at(pooled), self.kernel_at(free)
-        learnt = Learnt(*kernels, pooled_loss - free_loss, int(np.sum(~is_first)), free[-1])
+        n_freed = int(self.ties[-1] + 1 - is_first.sum())
+        learnt = Learnt(*kernels, pooled_loss - free_loss, n_freed, free[-1])
         # Occam's factor: the finer a period must be tuned, the less likely it was beforehand.
         return free_loss - np.log(self.steps).sum(), learnt

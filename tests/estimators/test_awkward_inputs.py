@@ -328,7 +328,6 @@ def test_too_few_iterations_warn(kind):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda X, y: (np.where(X > 2, np.nan, X)[:, :3], y), "NaN"),
         (lambda X, y: (np.where(X > 2, np.inf, X), y), "infinity"),
         (lambda X, y: (X, np.where(X[:, 0] > 1, np.nan, y)), "NaN"),
         (lambda X, y: (X[:0], y[:0]), "0 sample"),

@@ -31,8 +31,20 @@ Y = np.sin(X[:, 0]) + X[:, 1] + 0.1 * np.cos(17 * STEPS)
 TWO = np.where(Y > 0, "high", "low")
 THREE = np.digitize(Y, [-0.5, 0.5])
 FRAME = pd.DataFrame(X, columns=["温度", "a/b", "c"])
+TABLE = FRAME.assign(c=np.where(STEPS % 4 == 1, np.nan, X[:, 2]), kind=list("abc") * 10)
 OUTPUTS = pd.DataFrame({"u": Y, "v": X[:, 2] - Y})
-OPEN_RECORDS = {"draws", "sample_stats", "diagnostics", "diagnostics_", "trials", "log_parameters"}
+OPEN_RECORDS = {
+    "categories",
+    "labels",
+    "kernel_prior",
+    "draws",
+    "sample_stats",
+    "diagnostics",
+    "diagnostics_",
+    "trials",
+    "log_parameters",
+}
+WITHOUT_DATA = {"rvr_table"}
 FEW = {"draws": 12, "chains": 2, "tune": 20, "random_state": 0}
 
 # Name: the estimator and the arguments of its fit.
@@ -54,6 +66,7 @@ QUICK = {
     "rvc_projected": (bk.RVC(k.Projected(k.RBF(), by="scatter")), X, THREE),
     "rvc_mcmc": (bk.RVC(k.RBF(2.0), inference="mcmc", **FEW), X, THREE),
     "ard_regressor": (bk.ARDRegressor(prior="horseshoe", inference="mcmc", **FEW), FRAME, Y),
+    "rvr_table": (bk.RVR(k.RBF()), TABLE, Y),
     "ard_classifier": (bk.ARDClassifier(), X, THREE),
     "forecaster": (bk.Forecaster(period=6, n_paths=50), Y),
     "kernel_ridge": (bk.KernelRidge(), FRAME, Y),
@@ -87,6 +100,8 @@ def outputs(model):
     rows = np.cos(np.arange(4.0 * model.n_features_in_)).reshape(4, -1)
     if hasattr(model, "feature_names_in_"):
         rows = pd.DataFrame(rows, columns=model.feature_names_in_)
+    if "kind" in getattr(model, "feature_names_in_", ()):
+        rows = rows.assign(c=[0.5, np.nan, 0, 0], kind=["a", "b", None, "new"])
     methods = ("predict_proba", "decision_function", "transform", "unfamiliarity")
     result = {name: getattr(model, name)(rows) for name in methods if hasattr(model, name)}
     if is_classifier(model):
@@ -117,7 +132,8 @@ def saved_fields(models):
             found[node.name] |= set(paths(node.fitted))
             mapped(node.fitted, visit)
 
-    mapped(content_of(list(models)), visit)
+    models = list(models)
+    mapped([content_of(models, with_data) for with_data in (True, False)], visit)
     return {name: " ".join(sorted(found[name])) for name in sorted(found)}
 
 
@@ -131,7 +147,7 @@ def main():
     layout = saved_fields([models[name] for name in QUICK])
     (folder / "fields.json").write_text(json.dumps(layout, indent=0) + "\n")
     for name, model in models.items():
-        bk.save(model, folder / f"{name}.nc")
+        bk.save(model, folder / f"{name}.nc", data=name not in WITHOUT_DATA)
     expected = {
         name: {method: values.tolist() for method, values in outputs(model).items()}
         for name, model in models.items()

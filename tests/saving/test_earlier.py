@@ -21,7 +21,7 @@ def test_it_says_what_it_said_near_and_far_and_after_saving_again(name, tmp_path
     found = observed(model)
     for key, values in EXPECTED[name].items():
         np.testing.assert_allclose(found[key], values, 1e-6, 1e-8, err_msg=key)
-    bk.save(model, tmp_path / "again.nc")
+    bk.save(model, tmp_path / "again.nc", data=True)
     np.testing.assert_equal(observed(bk.load(tmp_path / "again.nc")), found)
 
 

@@ -29,6 +29,7 @@ from bayeskern.saving.tree import Flattener, digest, unflatten
 
 zoo = runpy.run_path(str(Path(__file__).with_name("saved_models.py")))
 X, Y, FOLDER, outputs = zoo["X"], zoo["Y"], zoo["FOLDER"], zoo["outputs"]
+pytestmark = pytest.mark.filterwarnings("ignore::bayeskern.UnknownCellWarning")
 VERSIONS = range(1, files.FORMAT_VERSION + 1)
 
 
@@ -44,12 +45,12 @@ def path(tmp_path):
 
 @pytest.fixture
 def saved(models, path):
-    bk.save(models["rvr"], path)
+    bk.save(models["rvr"], path, data=True)
     return path
 
 
-def reloaded(model, path):
-    bk.save(model, path)
+def reloaded(model, path, data=True):
+    bk.save(model, path, data=data)
     return bk.load(path)
 
 
@@ -64,9 +65,10 @@ def rewrite(path, change):
 
 
 @pytest.mark.parametrize("name", zoo["QUICK"])
-def test_predictions_after_loading_are_identical(models, name, path):
+@pytest.mark.parametrize("data", [False, True])
+def test_predictions_after_loading_are_identical(models, name, data, path):
     expected = outputs(models[name])  # first, so that cached properties are filled
-    loaded = reloaded(models[name], path)
+    loaded = reloaded(models[name], path, data)
     assert repr(loaded) == repr(models[name])
     assert vars(loaded).keys() == vars(models[name]).keys()
     np.testing.assert_equal(outputs(loaded), expected)
@@ -87,12 +89,13 @@ def test_a_loaded_model_learns_on_as_the_original_does(models, path):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_files_of_every_version_still_predict_the_same(version):
+def test_files_of_every_version_still_predict_the_same(version, path):
     folder = FOLDER / f"v{version}"
     expected = json.loads((folder / "expected.json").read_text())
     assert expected.keys() == {path.stem for path in folder.glob("*.nc")}
     for name, methods in expected.items():
-        found = outputs(bk.load(folder / f"{name}.nc"))
+        found = outputs(model := bk.load(folder / f"{name}.nc"))
+        np.testing.assert_equal(outputs(reloaded(model, path, data=False)), found)
         for method, values in methods.items():
             np.testing.assert_allclose(found[method], values, 1e-6, 1e-8, err_msg=name)
 

@@ -62,7 +62,7 @@ def test_a_dense_start_depends_on_neither_units_nor_order(rough):
 
 
 def test_a_dense_fit_is_saved_and_goes_on_with_new_rows(rough, tmp_path):
-    bk.save(rough, tmp_path / "model.nc")
+    bk.save(rough, tmp_path / "model.nc", data=True)
     loaded, new = bk.load(tmp_path / "model.nc"), steps(1_000, 1)
     assert_allclose(loaded.predict(new[0], return_std=True), rough.predict(new[0], return_std=True))
     assert rmse(loaded.partial_fit(*steps(500, 2)), *new) < rmse(rough, *new)

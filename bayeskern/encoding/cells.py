@@ -1,0 +1,53 @@
+"""A table as one array of numbers, in which a category's cells point to its labels."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from bayeskern.inputs import validated
+from bayeskern.runtime import require_memory
+
+type Labels = dict[int, list[str]]
+"""The labels of each column that is a category, by its position."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Rows × the user's columns. Times are in days, and a missing cell is NaN."""
+
+    values: np.ndarray
+    labels: Labels = field(default_factory=dict)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a model can take the values as they are."""
+        return not self.labels and not np.isnan(self.values).any()
+
+    def after(self, earlier: np.ndarray) -> Self:
+        """Return these rows below earlier ones, whose labels these were read with."""
+        return replace(self, values=np.vstack([earlier, self.values]))
+
+
+def read_cells(
+    estimator: Any, X: Any, known: Labels | None, y: Any = "no_validation", **checks: Any
+) -> tuple[Cells, Any]:
+    """Check X and any y as scikit-learn does, and return both.
+
+    ``known`` is None for a new fit. Otherwise it holds the fit's labels, which keep their places.
+    """
+    labels: Labels = {}
+    if sparse.issparse(X):
+        job = f"A dense copy of {X.shape[0]:,} × {X.shape[-1]:,} sparse values"
+        require_memory(3.0 * np.prod(X.shape, dtype=float), job, "Use fewer rows or columns.")
+        X = X.toarray()
+    if known or type(X) is not np.ndarray or X.dtype.kind in "OSUT":
+        from bayeskern.encoding.frames import coded  # pandas is slow to import
+
+        X, labels = coded(X, known, getattr(estimator, "time_kinds_", []))
+    result = validated(
+        estimator, X, y, reset=known is None, ensure_all_finite="allow-nan", **checks
+    )
+    values, y = result if isinstance(result, tuple) else (result, None)
+    return Cells(values, labels), y

@@ -1,0 +1,245 @@
+"""The one encoder of the Bayesian estimators."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bayeskern.conventions import warn
+from bayeskern.encoding.cells import Cells, Labels
+from bayeskern.encoding.gaps import N_COMPLETIONS, Imputer, shares
+from bayeskern.encoding.levels import effects, folds_of, residuals
+from bayeskern.hashing import row_hashes
+
+_LEAST_GAPS = 5  # rows, for a column's gaps to have an effect of their own
+_MOST_NAMED = 8
+_MOST_LEVELS = 50  # beyond these, shrinking all levels' effects beats choosing among them
+
+
+class UnknownCellWarning(UserWarning):
+    """Cells of X are missing, or hold a level that the model does not know."""
+
+
+class Category(NamedTuple):
+    """A column's levels, and the encoded values of each. After them come a gap and a new level."""
+
+    labels: list[str]
+    counts: np.ndarray  # the training rows' weight at each level, and at a gap
+    values: np.ndarray  # levels + 2 × its encoded columns
+    names: list[str]  # of those columns, as they follow the column's name
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether it is one indicator, of the second of two levels."""
+        return len(self.names) == 1 and bool(self.names[0])
+
+    def codes(self, cells: np.ndarray, labels: list[str]) -> np.ndarray:
+        """Return the row of ``values`` for each cell, which points to one of ``labels``."""
+        own, gap = {label: code for code, label in enumerate(self.labels)}, len(self.labels)
+        codes = np.array([*(own.get(label, gap + 1) for label in labels), gap])
+        return codes[np.where(np.isnan(cells), len(labels), cells).astype(int)]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """How the user's columns become the model's.
+
+    Encoded column j stands for the user's column j. After those come the further columns of each
+    category, and then an indicator of the gaps in each number that had some.
+
+    Attributes
+    ----------
+    sources : array of int
+        The user's column that each encoded column belongs to.
+    groups : list of arrays
+        The encoded columns of each of the user's columns.
+    """
+
+    n_inputs: int
+    categories: dict[int, Category]
+    marked: list[int]  # the columns whose gaps have an indicator
+    imputer: Imputer
+
+    @classmethod
+    def plain(cls, X: np.ndarray) -> Self:
+        """Return the encoder of complete numbers, which changes only the gaps of later rows."""
+        return cls(X.shape[1], {}, [], Imputer.of(X))
+
+    @classmethod
+    def learn(
+        cls, cells: Cells, Y: np.ndarray, weights: np.ndarray, groups: Any, most_indicators: int
+    ) -> tuple[Self, np.ndarray]:
+        """Return an encoder and the training rows. Y has a column for each output or class.
+
+        The categories with the fewest levels get indicators, up to ``most_indicators`` in all.
+        The others are encoded by their levels' effects on Y.
+        """
+        values, used = cells.values, weights > 0
+        hashes = row_hashes(values)
+        distinct = np.flatnonzero(used)[np.unique(hashes[used], return_index=True)[1]]
+        n_gaps = np.isnan(values[distinct]).sum(axis=0)
+        is_marked = (n_gaps >= _LEAST_GAPS) & (n_gaps < len(distinct))
+        marked = [j for j in range(len(is_marked)) if is_marked[j] and j not in cells.labels]
+        counts = {j: _counts(values[:, j], len(own), weights) for j, own in cells.labels.items()}
+        most = _most_levels([np.count_nonzero(own) for own in counts.values()], most_indicators)
+        categories = {j: _indicators(cells.labels[j], own, most) for j, own in counts.items()}
+        result = cls(values.shape[1], categories, marked, None)  # type: ignore[arg-type]
+        X = result._with_gaps(cells)
+        result = replace(result, imputer=Imputer.of(X[used][:, : result._n_values]))
+        if not (many := [j for j, own in categories.items() if not own.names]):
+            return result, result._filled(X)
+        Y = residuals(result._filled(X), Y, weights)
+        folds, by_row = folds_of(hashes if groups is None else groups), {}
+        for j in many:
+            categories[j], by_row[j] = _by_effects(categories[j], cells, j, Y, weights, folds)
+        result = cls(values.shape[1], categories, marked, None)  # type: ignore[arg-type]
+        X = result._with_gaps(cells)
+        for j in many:
+            X[:, result.groups[j]] = by_row[j]
+        result = replace(result, imputer=Imputer.of(X[used][:, : result._n_values]))
+        return result, result._filled(X)
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        further = [j for j, own in self.categories.items() for _ in own.names[1:]]
+        return np.array([*range(self.n_inputs), *further, *self.marked], dtype=int)
+
+    @cached_property
+    def groups(self) -> list[np.ndarray]:
+        order = np.argsort(self.sources, kind="stable")
+        return np.split(order, np.cumsum(np.bincount(self.sources))[:-1])
+
+    @property
+    def changes_numbers(self) -> bool:
+        """Whether even complete rows of numbers are changed by it."""
+        return bool(self.categories or self.marked)
+
+    @property
+    def _n_values(self) -> int:
+        return len(self.sources) - len(self.marked)
+
+    @property
+    def ties(self) -> np.ndarray:
+        """A number for each encoded column, equal among those that share a kernel's width."""
+        own = self.n_inputs + np.arange(len(self.marked))
+        return np.concatenate([self.sources[: self._n_values], own])
+
+    @property
+    def labels(self) -> Labels:
+        return {j: own.labels for j, own in self.categories.items()}
+
+    def feature_names(self, names: Sequence[Any] | None = None) -> np.ndarray:
+        """Return a name for each encoded column, such as ``job=fixed`` or ``age=missing``."""
+        stems = range(self.n_inputs) if names is None else names
+        result = np.array([str(stems[j]) for j in self.sources], dtype=object)
+        result[self._n_values :] += "=missing"
+        for j, own in self.categories.items():
+            result[self.groups[j]] += np.array(own.names, dtype=object)
+        return result
+
+    def _with_gaps(self, cells: Cells) -> np.ndarray:
+        X = np.zeros((len(cells.values), len(self.sources)))
+        X[:, : self.n_inputs] = cells.values
+        for j, own in self.categories.items():
+            X[:, self.groups[j]] = own.values[own.codes(cells.values[:, j], cells.labels[j])]
+        X[:, self._n_values :] = np.isnan(cells.values[:, self.marked])
+        return X
+
+    def _filled(self, X: np.ndarray) -> np.ndarray:
+        X[:, : self._n_values] = self.imputer.filled(X[:, : self._n_values])
+        return X
+
+    def transform(self, cells: Cells) -> np.ndarray:
+        """Return the rows as the model takes them."""
+        return self._filled(self._with_gaps(cells))
+
+    def unknown(self, cells: Cells) -> np.ndarray:
+        """Return which cells are missing, or hold a new level of a category that has any."""
+        result = np.isnan(cells.values)
+        for j, own in self.categories.items():
+            codes = own.codes(cells.values[:, j], cells.labels[j])
+            result[:, j] = (codes >= len(own.labels)) & bool(own.labels)
+        return result
+
+    def unforeseen(self, cells: Cells) -> np.ndarray:
+        """Return the unknown cells whose like the fit did not see."""
+        is_seen = np.isin(np.arange(self.n_inputs), self.marked)
+        is_seen[list(self.categories)] = [own.counts[-1] > 0 for own in self.categories.values()]
+        return self.unknown(cells) & ~(is_seen & np.isnan(cells.values))
+
+    def completions(self, cells: Cells, chosen: np.ndarray) -> np.ndarray:
+        """Return `N_COMPLETIONS` × rows × columns, with plausible values in the chosen cells."""
+        X = self._with_gaps(cells)
+        result = np.repeat(X[None], N_COMPLETIONS, axis=0)
+        result[..., : self._n_values] = self.imputer.completions(X[:, : self._n_values])
+        result[..., self._n_values :] = 0.0
+        for j, own in self.categories.items():
+            if chosen[:, j].any():
+                codes = np.searchsorted(np.cumsum(own.counts), shares(j) * own.counts.sum())
+                result[..., self.groups[j]] = own.values[codes][:, None]
+        return np.where(chosen[:, self.sources], result, self._filled(X))
+
+    def report(self, cells: Cells, names: Sequence[Any] | None) -> None:
+        """Warn of the unknown cells, column by column."""
+        is_unknown, found = self.unknown(cells), []
+        for j in np.flatnonzero(is_unknown.any(axis=0)).tolist():
+            values = cells.values[is_unknown[:, j], j]
+            n_gaps, name = int(np.isnan(values).sum()), j if names is None else str(names[j])
+            found += [f"{name!r} lacks {n_gaps:,}"] * bool(n_gaps)
+            if n_new := len(values) - n_gaps:
+                first = cells.labels[j][int(np.nanmin(values))]
+                found.append(
+                    f"{name!r} has {n_new:,} of an unseen or lone level, such as {first!r}"
+                )
+        if found:
+            more = f"; and {len(found) - _MOST_NAMED} more" if len(found) > _MOST_NAMED else ""
+            warn(
+                f"{is_unknown.any(axis=1).sum():,} of {len(is_unknown):,} rows have missing or "
+                f"unknown cells, so their predictions are less sure: "
+                f"{'; '.join(found[:_MOST_NAMED])}{more}.",
+                UnknownCellWarning,
+            )
+
+
+def _counts(cells: np.ndarray, n_labels: int, weights: np.ndarray) -> np.ndarray:
+    codes = np.where(np.isnan(cells), n_labels, cells).astype(int)
+    return np.bincount(codes, weights, n_labels + 1)
+
+
+def _most_levels(sizes: list[int], most_indicators: int) -> int:
+    """Return the most levels that get indicators. Categories of one size are treated alike."""
+    totals = {size: sum(own for own in sizes if 2 < own <= size) for size in sizes}
+    return max([2, *(n for n in sizes if n <= _MOST_LEVELS and totals[n] <= most_indicators)])
+
+
+def _indicators(labels: list[str], counts: np.ndarray, most: int) -> Category:
+    """Return a category with an indicator for each level or, if they are too many, with none."""
+    # Among many levels, a lone row's says nothing of others, and may be somebody's name.
+    n_levels = np.count_nonzero(counts)
+    is_kept = counts[:-1] > (1 if n_levels > min(most, max(10, counts.sum() / 2)) else 0)
+    kept = sorted(np.flatnonzero(is_kept).tolist(), key=labels.__getitem__)
+    labels, counts = [labels[code] for code in kept], counts[[*kept, -1]]
+    seen = np.flatnonzero(counts)
+    if len(seen) < 2 or n_levels > most:
+        return Category(labels, counts, np.zeros((len(counts) + 1, 1)), [""] * (len(seen) < 2))
+    shown = seen[len(seen) == 2 :]  # of two, one says all
+    values = (np.arange(len(counts) + 1)[:, None] == shown).astype(float)
+    values[np.append(counts == 0, True)] = counts[shown] / counts.sum()
+    return Category(labels, counts, values, [f"={[*labels, 'missing'][code]}" for code in shown])
+
+
+def _by_effects(
+    own: Category, cells: Cells, j: int, Y: np.ndarray, weights: np.ndarray, folds: np.ndarray
+) -> tuple[Category, np.ndarray]:
+    codes = own.codes(cells.values[:, j], cells.labels[j])
+    # Each lone level is one of its own, to which the other folds give no effect.
+    is_lone = codes > len(own.labels)
+    codes[is_lone] += np.unique(cells.values[is_lone, j], return_inverse=True)[1]
+    by_level, by_row = effects(codes, Y, weights, folds)
+    values = np.zeros((len(own.values), Y.shape[1]))
+    known = by_level[: len(values) - 1]
+    values[: len(known)] = known
+    names = [""] if Y.shape[1] == 1 else [f"[{k}]" for k in range(Y.shape[1])]
+    return own._replace(values=values, names=names), by_row

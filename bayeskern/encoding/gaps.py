@@ -1,0 +1,98 @@
+"""What the other columns say about a missing number."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from bayeskern.hashing import row_hashes
+
+N_COMPLETIONS = 16
+"""How many plausible values stand for an unknown cell."""
+
+_MOST_ROWS, _MOST_AXES, _ROUNDS = 2_000, 32, 3
+
+
+def shares(column: int) -> np.ndarray:
+    """Return evenly spread levels in (0, 1), in an order of the column's own."""
+    return (np.random.default_rng(column).permutation(N_COMPLETIONS) + 0.5) / N_COMPLETIONS
+
+
+@dataclass(frozen=True)
+class Imputer:
+    """A normal distribution of the columns, with a few principal axes, cut to their ranges."""
+
+    means: np.ndarray
+    sds: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
+    axes: np.ndarray  # columns × axes, of the standardised columns
+    precisions: np.ndarray  # along each axis, and then across them all
+
+    @classmethod
+    def of(cls, X: np.ndarray) -> Self:
+        """Fit it to rows with gaps by stochastic EM. Their order and repeats do not matter."""
+        X = X[np.unique(row_hashes(X), return_index=True)[1]]
+        X = np.where(np.isnan(X).all(axis=0), 0.0, X)
+        means, sds = np.nanmean(X, axis=0), np.nanstd(X, axis=0)
+        ranges = means, np.where(sds > 0, sds, 1.0), np.nanmin(X, axis=0), np.nanmax(X, axis=0)
+        X, rng = X[:_MOST_ROWS], np.random.default_rng(0)
+        result = cls(*ranges, np.zeros((X.shape[1], 0)), np.ones(1))
+        # Few rows overstate how well the columns foretell each other.
+        ridge = min(X.shape[1] / (2 * len(X)), 1.0)
+        for _ in range(_ROUNDS if np.isnan(X).any() else 1):
+            standard = (X - means) / result.sds
+            for rows, columns, mean, root in result._conditionals(X):
+                standard[np.ix_(rows, columns)] = mean + rng.standard_normal(mean.shape) @ root.T
+            _, sizes, axes = np.linalg.svd(standard, full_matrices=False)
+            variances = sizes**2 / len(X)
+            count = min(len(variances), _MOST_AXES)
+            across = variances[count:].sum() / max(X.shape[1] - count, 1)
+            precisions = 1 / (np.append(variances[:count], across) + ridge)
+            result = cls(*ranges, np.ascontiguousarray(axes[:count].T), precisions)
+        return result
+
+    def _conditionals(self, X: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield each pattern's rows and missing columns, with their standard mean and root."""
+        is_missing = np.isnan(X)
+        incomplete = np.flatnonzero(is_missing.any(axis=1))
+        if not len(incomplete):
+            return
+        known = np.nan_to_num(np.clip(X[incomplete], self.lows, self.highs) - self.means) / self.sds
+        stretched = self.axes * (self.precisions[:-1] - self.precisions[-1])
+        scores = known @ self.axes
+        patterns = row_hashes(is_missing[incomplete])
+        order = np.argsort(patterns, kind="stable")
+        for own in np.split(order, np.unique(patterns[order], return_index=True)[1][1:]):
+            columns = np.flatnonzero(is_missing[incomplete[own[0]]])
+            precision = stretched[columns] @ self.axes[columns].T
+            covariance = np.linalg.inv(precision + self.precisions[-1] * np.eye(len(columns)))
+            mean = -scores[own] @ stretched[columns].T @ covariance
+            yield incomplete[own], columns, mean, np.linalg.cholesky(covariance)
+
+    def _in_units(self, standard: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        values = self.means[columns] + self.sds[columns] * standard
+        return np.clip(values, self.lows[columns], self.highs[columns])
+
+    def filled(self, X: np.ndarray) -> np.ndarray:
+        """Return X with each gap at its expected value."""
+        result = X.copy()
+        for rows, columns, mean, _ in self._conditionals(X):
+            result[np.ix_(rows, columns)] = self._in_units(mean, columns)
+        return result
+
+    def completions(self, X: np.ndarray) -> np.ndarray:
+        """Return `N_COMPLETIONS` copies of X, each with plausible values in the gaps."""
+        result, normals = (
+            np.repeat(X[None], N_COMPLETIONS, axis=0),
+            np.zeros((X.shape[1], N_COMPLETIONS)),
+        )
+        for column in np.flatnonzero(np.isnan(X).any(axis=0)).tolist():
+            normals[column] = ndtri(shares(column))
+            normals[column] /= normals[column].std()
+        for rows, columns, mean, root in self._conditionals(X):
+            drawn = mean + (root @ normals[columns]).T[:, None]
+            result[:, rows[:, None], columns] = self._in_units(drawn, columns)
+        return result

@@ -1,0 +1,125 @@
+"""Which of the user's columns matter to a fit, and by how much."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from bayeskern.conventions import checked_prob
+from bayeskern.runtime import one_blas_thread
+from bayeskern.runtime.progress import Reporting
+from bayeskern.tuning.fitted import Fit
+
+_MOST_DRAWS, _MOST_ROWS, _LEAST_ROWS = 200, 400, 16
+_MOST_PRODUCTS = 4e9  # in kernel values, which bounds the time at a few seconds
+
+
+class Importance(NamedTuple):
+    """Of each of the user's columns, to each latent function."""
+
+    draws: np.ndarray  # draws × functions × columns
+    direction: np.ndarray  # functions × columns
+
+
+def typical_rows(fit: Fit, count: int) -> np.ndarray:
+    """Return encoded training rows at even steps of their weight, in a fixed random order."""
+    data = fit.model.data
+    steps = (np.arange(count) + 0.5) / count * data.weights.sum()
+    rows = np.searchsorted(np.cumsum(data.weights), steps)
+    return data.X[np.random.default_rng(0).permutation(rows)]
+
+
+def _of_bases(fit: Fit, groups: list[np.ndarray]) -> Importance:
+    """Give each row another's value of one column, and see how far the function moves."""
+    posterior = fit.posterior
+    cost = len(groups) * (posterior.mean.shape[1] + 1) * (sum(map(len, groups)) + _MOST_DRAWS)
+    rows = typical_rows(fit, int(np.clip(_MOST_PRODUCTS / cost, _LEAST_ROWS, _MOST_ROWS)))
+    donors, step = np.roll(rows, 1, axis=0), (len(posterior.averaged) - 1) // _MOST_DRAWS + 1
+    before = posterior.latent_draws(rows, posterior.averaged, step)
+    sizes, directions = [], []
+    for columns in groups:
+        changed = rows.copy()
+        changed[:, columns] = donors[:, columns]
+        changes = posterior.latent_draws(changed, posterior.averaged, step) - before
+        sizes.append(np.sqrt(np.mean(changes**2, axis=-1) / 2))
+        mean, signs = changes.mean(axis=0), np.sign(changed - rows)[:, columns[0]]
+        directions.append(mean @ signs / (np.abs(mean) @ np.abs(signs) + 1e-300))
+    return Importance(np.stack(sizes, axis=-1), np.stack(directions, axis=-1))
+
+
+def _of_columns(fit: Fit, groups: list[np.ndarray]) -> Importance:
+    """For a linear model the same quantity is the sd of a column's term, exactly."""
+    posterior, data = fit.posterior, fit.model.data
+    draws = posterior.averaged[:: (len(posterior.averaged) - 1) // _MOST_DRAWS + 1, :, 1:]
+    weights = np.zeros((*draws.shape[:-1], data.X.shape[1]))
+    weights[..., posterior.basis.indices] = draws
+    sizes = np.abs(weights * np.sqrt(data.variances))[..., : len(groups)]
+    for j, columns in enumerate(groups):
+        if len(columns) > 1:
+            covariance = np.cov(data.X[:, columns].T, aweights=data.weights, bias=True)
+            own = weights[..., columns]
+            sizes[..., j] = np.sqrt(np.abs(np.sum(own @ covariance * own, axis=-1)))
+    return Importance(sizes, np.sign(weights.mean(axis=0)[:, : len(groups)]))
+
+
+class Summary(Reporting):
+    """A mixin for the sparse estimators."""
+
+    _importance: Importance | None = None  # kept by a model that was saved without its rows
+
+    def _importances(self: Any) -> Importance:
+        check_is_fitted(self)
+        if self.fits_[0].options.is_precomputed:
+            raise ValueError("A precomputed kernel has no columns to rank.")
+        if self._importance is None and "importance" not in self._derived:
+            measure = _of_columns if self.fits_[0].model.basis.kernel is None else _of_bases
+            with one_blas_thread():
+                parts = [measure(fit, self.encoder_.groups) for fit in self.fits_]
+            count = min(len(part.draws) for part in parts)
+            direction = np.vstack([part.direction for part in parts])
+            direction[:, list(self.encoder_.categories)] = np.nan
+            draws = np.concatenate([part.draws[:count] for part in parts], axis=1)
+            self._derived["importance"] = Importance(draws, direction)
+        return self._importance or self._derived["importance"]
+
+    def _summary_columns(self, prob: float) -> dict[str, np.ndarray]:
+        """Return functions × features for each column of the summary."""
+        draws, direction = self._importances()
+        if hasattr(self, "classes_") and draws.shape[1] > 1 and not self._reports_each_class:
+            draws = np.sqrt(np.mean(draws**2, axis=1, keepdims=True))
+            direction = np.full((1, draws.shape[-1]), np.nan)
+        middle, lower, upper = np.quantile(draws, [0.5, 0.5 - prob / 2, 0.5 + prob / 2], axis=0)
+        return {
+            "importance": middle,
+            "importance_lower": lower,
+            "importance_upper": upper,
+            "direction": direction,
+        }
+
+    _reports_each_class = False
+
+    def summary(self: Any, prob: float = 0.95) -> Any:
+        """Return a DataFrame with a row for each column of X, the most important first.
+
+        ``importance`` is the sd of the part of the latent function that depends on the column,
+        interactions included: in y's units, or in those of the logit or the log rate. It is a
+        posterior median, between ``importance_lower`` and ``importance_upper``. ``direction`` is
+        1 if the function always rises with the column, and −1 if it always falls.
+
+        Several outputs add a level to the index. The ARD estimators do so for classes too, and
+        add each column's ``coef``, ``sd``, ``lower``, ``upper``, ``inclusion`` and ``relevance``.
+        """
+        import pandas as pd
+
+        columns = self._summary_columns(checked_prob(prob))
+        n_functions, n_features = columns["importance"].shape
+        features = getattr(self, "feature_names_in_", np.arange(n_features))
+        outer = "class" if hasattr(self, "classes_") else "output"
+        functions = self._function_names()[:n_functions]
+        index = pd.MultiIndex.from_product([functions, features], names=[outer, "feature"])
+        table = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
+        # Rounding lets ties fall the same way in any units.
+        sizes = [columns[name].astype(np.float32) for name in ("importance_upper", "importance")]
+        order = np.lexsort(-np.array(sizes)) + n_features * np.arange(n_functions)[:, None]
+        table = table.iloc[order.ravel()]
+        return table if n_functions > 1 else table.droplevel(outer)

@@ -1,0 +1,30 @@
+"""What stands for the training data in a model that was saved without them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayeskern.model.data import TrainingData
+
+
+class MissingDataError(ValueError):
+    """A call needs the training rows, and the model was saved without them."""
+
+
+@dataclass(frozen=True)
+class WithheldData:
+    """It knows a few totals, and refuses all else that `TrainingData` has."""
+
+    n_classes: int
+    weights: np.ndarray  # only their sum, as one entry
+    variances: np.ndarray
+
+    def __getattr__(self, name: str) -> Any:
+        is_data = name in TrainingData.__dataclass_fields__ or hasattr(TrainingData, name)
+        if name.startswith("_") or not is_data:
+            raise AttributeError(name)
+        raise MissingDataError(
+            "This needs the training rows, and the model was saved without them. Save it with "
+            "bk.save(model, path, data=True), or `bayeskern fit --with-data`."
+        )

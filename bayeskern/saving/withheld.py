@@ -1,0 +1,84 @@
+"""What a fit reads from its training rows, for a file that leaves them out."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from bayeskern.inference.posterior import SampledPosterior
+from bayeskern.likelihoods.parameters import LogNormal
+from bayeskern.model.basis import KernelBasis
+from bayeskern.model.familiarity import Cover, Extent
+from bayeskern.model.kernel_prior import KernelPrior
+from bayeskern.model.remainder import Remainder
+from bayeskern.model.withheld import WithheldData
+from bayeskern.saving.conventions import ConvertedFit
+from bayeskern.saving.tree import Record
+from bayeskern.tuning.fitted import Fit
+
+
+def as_record(value: Any, *left_out: str) -> Record | None:
+    """Return a dataclass's fields by name."""
+    if value is None:
+        return None
+    return {f.name: getattr(value, f.name) for f in fields(value) if f.name not in left_out}
+
+
+def write_derived(fit: Fit) -> Record:
+    """Return all that predictions would otherwise compute from the rows."""
+    model, posterior, prior = fit.model, fit.posterior, fit.model.kernel_prior
+    used = np.union1d(posterior.basis.indices, posterior.mean_function.basis.indices)
+    places = np.flatnonzero(np.isin(model.basis.indices, used))
+    record = {
+        "total_weight": model.data.weights.sum(keepdims=True),
+        "variances": model.data.variances,
+        "centre_places": places,
+        "centres": model.basis.centres[places] if isinstance(model.basis, KernelBasis) else None,
+        "offsets": posterior.offsets if isinstance(posterior, SampledPosterior) else None,
+        "kernel_prior": {
+            name: [own.sd, own.median, own.start, prior.paths.get(name)]
+            for name, own in prior.hyperpriors.items()
+        },
+        "extent": None,
+    }
+    if isinstance(fit, ConvertedFit):  # its conventions hold the rest
+        return record
+    remainder = as_record(fit.remainder, "likelihood", "mean", "extent")
+    return record | {
+        "extent": as_record(fit.extent),
+        "cover": as_record(fit.cover),
+        "remainder": remainder and remainder | {"cover": as_record(remainder["cover"])},
+    }
+
+
+def withheld_data(record: Record, n_classes: int) -> Any:
+    return WithheldData(n_classes, record["total_weight"], record["variances"])
+
+
+def read_centres(record: Record, n_bases: int) -> np.ndarray:
+    """Return a centre for each candidate. Those of no weight are left at 0."""
+    centres = np.zeros((n_bases, len(record["variances"])))
+    centres[record["centre_places"]] = record["centres"]
+    return centres
+
+
+def read_kernel_prior(record: Record) -> KernelPrior:
+    entries = record["kernel_prior"].items()
+    return KernelPrior(
+        {name: LogNormal(*own[:3]) for name, own in entries},
+        {name: own[3] for name, own in entries if own[3] is not None},
+    )
+
+
+def restore_derived(fit: Fit, record: Record) -> None:
+    """Fill in the cached properties that `write_derived` kept."""
+    if record["offsets"] is not None:
+        vars(fit.posterior)["offsets"] = record["offsets"]
+    if record["extent"] is None:
+        return
+    extent, remainder = Extent(**record["extent"]), record["remainder"]
+    if remainder is not None:
+        own = remainder | {"cover": remainder["cover"] and Cover(**remainder["cover"])}
+        mean = fit.posterior.mean_function
+        remainder = Remainder(likelihood=fit.model.likelihood, mean=mean, extent=extent, **own)
+    vars(fit).update(extent=extent, cover=Cover(**record["cover"]), remainder=remainder)
