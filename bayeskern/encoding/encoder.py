@@ -83,7 +83,7 @@ class Encoder:
         is_marked = (n_gaps >= _LEAST_GAPS) & (n_gaps < len(distinct))
         marked = [j for j in range(len(is_marked)) if is_marked[j] and j not in cells.labels]
         counts = {j: _counts(values[:, j], len(own), weights) for j, own in cells.labels.items()}
-        most = _most_levels([np.count_nonzero(own) for own in counts.values()], most_indicators)
+        most = _most_levels([int(np.sum(own > 0)) for own in counts.values()], most_indicators)
         categories = {j: _indicators(cells.labels[j], own, most) for j, own in counts.items()}
         result = cls(values.shape[1], categories, marked, None)  # type: ignore[arg-type]
         X = result._with_gaps(cells)

@@ -83,7 +83,7 @@ def test_the_unit_in_which_dates_are_stored_does_not_matter(kind, units):
     first, second = (kind().fit(frame, y) for frame in frames[:2])
     assert first.score(frames[2], y) > 0.7
     assert_array_equal(outputs(first, frames[2]), outputs(second, frames[3]))
-    with pytest.raises(ValueError, match="NaN"):
+    with pytest.warns(bk.UnknownCellWarning, match="'day' lacks 1"):
         first.predict(days.mask(days.index.to_series() == 3, axis=0))
 
 
