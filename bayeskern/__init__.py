@@ -25,7 +25,7 @@ _SUBMODULES = {
     "validation": "validation",
 }
 _EXPORTS = {
-    "estimators": ["RVR", "RVC", "ARDRegressor", "ARDClassifier", "Forecaster"],
+    "estimators": ["RVR", "RVC", "GPR", "GPC", "ARDRegressor", "ARDClassifier", "Forecaster"],
     "graphs": ["sparse_weights", "kernel_basis", "row_weights", "UnsupportedGraphError"],
     "inference": ["maximize_evidence", "sample", "CollapsedStep", "SamplingWarning"],
     "classical": [

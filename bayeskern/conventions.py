@@ -10,6 +10,8 @@ import joblib
 import numpy as np
 import sklearn
 
+from bayeskern.runtime.memory import require_memory
+
 # Pipelines and searches stand between the user's line and ours.
 _NOT_THE_CALLER = tuple(
     os.path.dirname(file) + os.sep for file in (__file__, sklearn.__file__, joblib.__file__)
@@ -38,3 +40,12 @@ def checked_prob(prob: float) -> float:
     if not 0 < prob < 1:
         raise ValueError(f"prob must lie between 0 and 1, such as 0.95; got {prob!r}.")
     return prob
+
+
+def check_spread_request(return_std: bool, return_cov: bool, n_rows: int, n_outputs: int) -> None:
+    """Refuse to return both spreads, or a covariance that would not fit in memory."""
+    if return_std and return_cov:
+        raise ValueError("Ask for return_std or return_cov, not both.")
+    if return_cov:
+        way_out = "Predict fewer rows, or use return_std=True or predict_draws."
+        require_memory(5.0 * n_outputs * n_rows**2, f"The covariance of {n_rows:,} rows", way_out)

@@ -1,5 +1,6 @@
 """Kernel ridge regression: the dense counterpart of the relevance vector machine."""
 
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -13,8 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 from bayeskern.classical.base import KernelMethod, folds, merged
 from bayeskern.classical.bounds import Bound, check_gamma, ramp_terms
 from bayeskern.classical.gram import Gram, cross, finite
-from bayeskern.kernels import Kernel
+from bayeskern.conventions import check_spread_request
+from bayeskern.kernels import Kernel, Precomputed
 from bayeskern.likelihoods.predictive import Normal, Outputs
+from bayeskern.model.gradient import difference_variances, gradient, steps_for
 from bayeskern.runtime import require_memory
 from bayeskern.runtime.interrupts import interruptible
 from bayeskern.solvers.gaussian_process import Spectrum
@@ -107,7 +110,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         rows, targets = self._training(
             X, y, y_numeric=True, multi_output=True, ensure_min_samples=2
         )
-        way_out = "RVR fits the same kernels to far more rows."
+        way_out = "GPR and RVR fit the same kernels to far more rows."
         if len(rows) > _MOST_ROWS:
             raise ValueError(f"KernelRidge takes {_MOST_ROWS:,} rows, not {len(rows):,}. {way_out}")
         require_memory(6 * len(rows) ** 2, f"KernelRidge on {len(rows):,} rows", way_out)
@@ -187,15 +190,26 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         return values.T[0] if self._is_flat else values
 
     def predict(
-        self, X: ArrayLike, return_std: bool = False, *, diagonal: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        return_std: bool = False,
+        return_cov: bool = False,
+        *,
+        diagonal: ArrayLike | None = None,
     ) -> Any:
-        """Return the predicted mean and, if asked, the standard deviation of a new observation.
+        """Return the predicted mean and, if asked, the sd or the covariance of new observations.
 
         ``diagonal`` is κ(x, x) for the new rows. Only the standard deviation under a precomputed
         kernel whose diagonal varies needs it.
         """
         rows = self._rows(X)
+        check_spread_request(return_std, return_cov, len(rows), len(self._penalties))
         mean = self._shaped(self._expand(rows) + self._intercepts)
+        if return_cov:
+            joint = self._latent_covariance(rows)
+            noise = self._amplitudes * self._penalties + self.missing_variance_
+            joint[:, *np.diag_indices(len(rows))] += noise[:, None]
+            return mean, joint[0] if self._is_flat else np.moveaxis(joint, 0, -1)
         if not return_std:
             return mean
         own = self._own_products(rows, diagonal)
@@ -208,6 +222,22 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         return mean, self._shaped(
             np.sqrt(np.vstack(variances) * self._amplitudes + self.missing_variance_)
         )
+
+    def _latent_covariance(self, rows: np.ndarray) -> np.ndarray:
+        if isinstance(self.kernel_, Precomputed):
+            raise ValueError("A precomputed kernel does not give the new rows' own covariance.")
+        across, own = (finite(self.kernel_.matrix(rows, each)) for each in (self._centres, rows))
+        joint = self._spectrum.covariances(across, own, self._penalties)
+        return self._amplitudes[:, None, None] * joint
+
+    def predict_gradient(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """Return ∂f/∂x as rows × features and, if asked, its sd; as `bayeskern.RVR` does."""
+        rows = self._rows(X)
+        steps = steps_for(self.kernel_, self._centres)
+        variances = partial(difference_variances, self._latent_covariance) if return_std else None
+        parts = gradient(lambda pairs: self._expand(pairs).T, variances, rows, steps)
+        parts = parts[:, 0] if self._is_flat else np.moveaxis(parts, 1, -1)
+        return tuple(parts) if return_std else parts[0]
 
     def predict_distribution(self, X: ArrayLike, *, diagonal: ArrayLike | None = None) -> Outputs:
         """Return the distribution of a new observation at each row.

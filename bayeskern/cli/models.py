@@ -10,7 +10,7 @@ from typing import Any
 from bayeskern.cli.console import tell
 from bayeskern.cli.parser import DEFAULT_KERNEL
 from bayeskern.cli.tables import Dataset
-from bayeskern.estimators import RVC, RVR, ARDClassifier, ARDRegressor
+from bayeskern.estimators import GPC, GPR, RVC, RVR, ARDClassifier, ARDRegressor
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.adapters import NAMED_KERNELS
 from bayeskern.model.priors import NAMED_PRIORS
@@ -91,6 +91,8 @@ def our_models(args: Namespace, data: Dataset, kernels: Sequence[str]) -> dict[s
             kernel.with_column_names(data.schema.feature_names).validate(data.X.shape[1])
         if is_linear:
             model = (ARDRegressor if is_regression else ARDClassifier)(**settings)
+        elif prior == "gp":
+            model = (GPR if is_regression else GPC)(kernel, **settings)
         else:
             model = (RVR if is_regression else RVC)(kernel, **settings)
         label = "sparse linear" if is_linear else formula.strip()

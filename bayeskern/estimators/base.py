@@ -226,8 +226,9 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
     def predict_draws(self, X: ArrayLike) -> Any:
         """Return draws of the latent function as a DataArray of chain × draw × row.
 
-        They hold all the uncertainty of `predict_distribution` but the noise, and a draw is the
-        same function in every call. Several outputs, or three or more classes, add a dimension.
+        They hold all the uncertainty of `predict_distribution` but the noise, and a sparse model's
+        draw is the same function in every call. Several outputs, or three or more classes, add a
+        dimension.
         """
         import xarray as xr
 

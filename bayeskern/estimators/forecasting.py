@@ -16,6 +16,7 @@ from bayeskern.estimators.base import SparseEstimator
 from bayeskern.inputs import WildCellWarning, in_days, wild_cells
 from bayeskern.likelihoods.empirical import Empirical
 from bayeskern.likelihoods.predictive import Outputs
+from bayeskern.model.remainder import Remainder
 from bayeskern.parameters import (
     ARRAY,
     BOOLEAN,
@@ -232,7 +233,7 @@ def _anchored(fit: Fit, X: np.ndarray) -> Fit:
     Far from the data, the remainder's sd grows with the prediction. Were that each path's own, a
     stray value would widen its next step, and the paths would grow exponentially.
     """
-    if (remainder := fit.remainder) is None:
+    if not isinstance(remainder := fit.remainder, Remainder):
         return fit
     mean, anchored = remainder.mean, copy(fit)
     median = np.median(mean.at(X), axis=1, keepdims=True)

@@ -11,6 +11,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_array, check_consistent_length
 
+from bayeskern.conventions import check_spread_request
 from bayeskern.encoding import Cells
 from bayeskern.estimators.attributes import FittedAttributes, fitted_likelihood, per_fit
 from bayeskern.estimators.base import SparseEstimator, is_type_ii
@@ -21,6 +22,7 @@ from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported_method
 from bayeskern.tuning.fitted import Fit, VarianceParts
 from bayeskern.tuning.fitting import fit
+from bayeskern.tuning.joint import covariance
 from bayeskern.tuning.options import Options
 
 
@@ -145,8 +147,17 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
         rows, fits = self._fits_at(X)
         return Outputs([fit.predictive(rows) for fit in fits], self._y_is_vector)
 
-    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
-        """Return the predictive mean and, if asked, the sd of a new observation."""
+    def predict(self, X: ArrayLike, return_std: bool = False, return_cov: bool = False) -> Any:
+        """Return the predictive mean and, if asked, the sd or the covariance of new observations.
+
+        The covariance is rows × rows, with the noise on its diagonal. Several outputs add an axis.
+        """
+        if return_cov:
+            rows, fits = self._fits_at(X)
+            check_spread_request(return_std, return_cov, len(rows), len(self.output_names_))
+            joint = np.concatenate([covariance(fit, rows) for fit in fits])
+            mean = by_row([fit.mean(rows) for fit in fits], self._y_is_vector)
+            return mean, joint[0] if self._y_is_vector else np.moveaxis(joint, 0, -1)
         if return_std:
             distribution = self.predict_distribution(X)
             return distribution.mean, distribution.std

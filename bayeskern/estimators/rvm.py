@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayeskern.encoding import Encoder
 from bayeskern.estimators.attributes import one_or_all, per_fit
@@ -16,21 +17,21 @@ from bayeskern.kernels import (
     Precomputed,
     Projected,
     RationalQuadratic,
+    Warped,
     as_kernel,
 )
 from bayeskern.likelihoods import Likelihood
-from bayeskern.model.basis import KernelBasis
-from bayeskern.model.priors import Prior
+from bayeskern.model.priors import Prior, as_prior
+from bayeskern.runtime.progress import reported_method
 from bayeskern.tuning.fitted import Fit
+from bayeskern.tuning.joint import latent_gradient
 from bayeskern.tuning.ties import on_encoded
 
 
 def _vectors(fit: Fit) -> np.ndarray:
     """The encoded training rows that the model keeps."""
     basis = fit.posterior.basis
-    return (
-        basis.centres if isinstance(basis, KernelBasis) else fit.model.data.given_X[basis.indices]
-    )
+    return fit.model.data.given_X[basis.indices] if basis.kernel is None else basis.centres
 
 
 def _slopes(fit: Fit) -> np.ndarray:
@@ -38,7 +39,7 @@ def _slopes(fit: Fit) -> np.ndarray:
     kernel, posterior = fit.tuning.kernel, fit.posterior
     if not isinstance(kernel, Linear):
         raise AttributeError("coef_ exists only for a linear kernel; see dual_coef_.")
-    return one_or_all(kernel.slopes(_vectors(fit), posterior.weights))
+    return one_or_all(kernel.slopes(_vectors(fit), posterior.basis.dual(posterior.weights)))
 
 
 def _relevance_terms(fit: Fit) -> np.ndarray:
@@ -47,25 +48,55 @@ def _relevance_terms(fit: Fit) -> np.ndarray:
     return np.zeros(len(basis.indices), dtype=int) if basis.terms is None else basis.terms
 
 
-class _KernelMachine:
+class KernelMachine:
     _encoder: Encoder | None
     kernel: Any
     calibrate: bool
     union: bool
     sample_kernel: bool
+    prior: str | Prior
 
     kernel_ = per_fit(lambda fit: fit.tuning.kernel)
     relevance_vectors_ = per_fit(_vectors)
     relevance_terms_ = per_fit(_relevance_terms)
-    dual_coef_ = per_fit(lambda fit: one_or_all(fit.posterior.weights))
+    dual_coef_ = per_fit(lambda fit: one_or_all(fit.posterior.basis.dual(fit.posterior.weights)))
     inclusion_probability_ = per_fit(lambda fit: one_or_all(fit.posterior.inclusion()))
     coef_ = per_fit(_slopes, stack=True)
+
+    @reported_method
+    def predict_gradient(self: Any, X: ArrayLike, return_std: bool = False) -> Any:
+        """Return ∂f/∂x at each row, for the latent function f of `predict_draws`.
+
+        Parameters
+        ----------
+        X : array or DataFrame, rows × features
+        return_std : bool
+            Whether to return its posterior sd too.
+
+        Returns
+        -------
+        array, rows × features
+            Several outputs, or three or more classes, add an axis. A time's is for each day, and
+            a category's is NaN. A rough kernel's functions have corners, so theirs is the slope
+            over a thousandth of the kernel's width.
+        """
+        rows, n_inputs = self._check_X(X), self.n_features_in_
+        varies = np.arange(rows.shape[1]) < n_inputs
+        varies[list(self._encoder.categories if self._encoder else ())] = False
+        parts = [latent_gradient(fit, rows, return_std, varies) for fit in self.fits_]
+        joined = np.concatenate(parts, axis=1)[..., :n_inputs]
+        is_single = joined.shape[1] == 1 and getattr(self, "_y_is_vector", True)
+        result = joined[:, 0] if is_single else np.moveaxis(joined, 1, -1)
+        return tuple(result) if return_std else result[0]
 
     def _kernels(self, X: np.ndarray, likelihood: Likelihood) -> dict[str, Any]:
         if self.kernel is not None:
             return {"kernel": self._given_kernel(X)}
         # It holds the RBF as a limit, and its wide members stay far better conditioned.
         kernel: Kernel = RationalQuadratic()
+        if as_prior(self.prior).is_whitened:
+            rough = Laplacian() if likelihood.is_separable else kernel + Laplacian()
+            return {"kernel": Warped(kernel), "rivals": (Warped(rough),)}
         # Through a link, a trend would run away beyond the data.
         if self.calibrate and likelihood.is_additive:
             kernel += Linear()
@@ -75,7 +106,7 @@ class _KernelMachine:
         # No prior covers a projection that was learnt from y.
         may_project = X.shape[1] > 1 and not self.sample_kernel
         projected = [Projected(kernel, by=by) for by in methods if may_project]
-        return {"kernel": kernel, "rivals": (*projected, Laplacian())}
+        return {"kernel": kernel, "rivals": (*projected, Warped(Laplacian()))}
 
     def _given_kernel(self, X: np.ndarray) -> Kernel:
         kernel = as_kernel(self.kernel)
@@ -97,18 +128,19 @@ class _KernelMachine:
         return is_named or isinstance(self.kernel, Precomputed)
 
 
-class RVR(_KernelMachine, SparseRegressor):
+class RVR(KernelMachine, SparseRegressor):
     """Relevance vector regression, with one output or several.
 
     Parameters
     ----------
     kernel : Kernel, str or callable, optional
-        By default ``RationalQuadratic() + Linear()``, that `Projected`, or ``Laplacian()``.
+        By default ``RationalQuadratic() + Linear()``, that `Projected`, or ``Warped(Laplacian())``.
         Parameters that it leaves out are learnt. Names such as ``"rbf"``, ``"linear"``,
         ``"poly"`` and ``"precomputed"``, and scikit-learn's and PyMC's kernels, work too.
     likelihood : {"gaussian", "student_t", "poisson", "negative_binomial"} or Likelihood
         Student-t noise withstands outliers. The last two are for counts, with a log link.
     prior : {"ard", "student_t", "horseshoe", "regularized_horseshoe", "lasso", "ridge"} or Prior
+        ``"gp"`` gives the model of `GPR`.
     inference : {"evidence", "mcmc", "nuts", "vi"}
         Type-II ML, the collapsed sampler, ``pm.sample``, or variational inference.
     calibrate : bool
@@ -208,7 +240,7 @@ class RVR(_KernelMachine, SparseRegressor):
         self._store(locals())
 
 
-class RVC(_KernelMachine, SparseClassifier):
+class RVC(KernelMachine, SparseClassifier):
     """Relevance vector classification: logistic for two classes, multinomial for more.
 
     Parameters and attributes are those of `RVR`, without the noise or the default kernel's linear

@@ -8,13 +8,14 @@ import numpy as np
 from bayeskern.graphs.blocks import as_kernel_basis, row_weights, sparse_weights
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods import Likelihood
-from bayeskern.model.basis import KernelBasis
-from bayeskern.model.remainder import N_WAVES, Remainder
+from bayeskern.model.basis import Basis
+from bayeskern.model.process_remainder import AnyRemainder
+from bayeskern.model.remainder import N_WAVES
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import require_memory
 
 
-def to_pymc(parts: dict[str, tuple[SparseModel, Remainder | None]]) -> Any:
+def to_pymc(parts: dict[str, tuple[SparseModel, AnyRemainder | None]]) -> Any:
     """Return the graph of models on the same X. Each is a submodel, unless its name is empty."""
     import pymc as pm
 
@@ -31,7 +32,7 @@ def prefix_of(name: str) -> str:
     return f"{name}::" if name else ""
 
 
-def _declare(model: SparseModel, remainder: Remainder | None, X: Tensor, prefix: str) -> None:
+def _declare(model: SparseModel, remainder: AnyRemainder | None, X: Tensor, prefix: str) -> None:
     import pymc as pm
     import pytensor.tensor as pt
 
@@ -40,7 +41,7 @@ def _declare(model: SparseModel, remainder: Remainder | None, X: Tensor, prefix:
     pm.modelcontext(None).add_coords(model.coords(prefix))
     location, scale = (v if len(v) > 1 else v[0] for v in (model.location, model.scale))
     likelihood = _declare_parameters(model, scale)
-    values, means, sizes = _declare_basis(model, X, prefix)
+    basis, values, means, sizes = _declare_basis(model, X, prefix)
     if model.home_rows[0] >= 0:
         terms = [] if model.basis.terms is None else [model.basis.terms]
         values = as_kernel_basis(values, model.basis.indices, np.lexsort([model.home_rows, *terms]))
@@ -59,8 +60,11 @@ def _declare(model: SparseModel, remainder: Remainder | None, X: Tensor, prefix:
     if remainder is not None:
         pm.modelcontext(None).add_coord(f"{prefix}wave", range(N_WAVES))
         z = pm.Normal("remainder_z", dims=(*lead, f"{prefix}wave"))
-        sd = pt.sqrt(remainder.symbolic_variance(X).T)
-        latent += (sd if lead else sd[:, 0]) * (remainder.waves(X, pt) @ z.T)
+        amplitude = (pm.modelcontext(None)["w_global"] * likelihood.unit(scale)) ** 2
+        variance, waves = remainder.declare(X, basis, amplitude)
+        # Where the variance is zero, its root would have no gradient.
+        sd = (pt.sqrt(pt.where(variance > 0, variance, 1.0)) * (variance > 0)).T
+        latent += (sd if lead else sd[:, 0]) * (waves @ z.T)
     dims, shape = ("row", "output")[: observed.ndim], (latent.shape[0], *observed.shape[1:])
     y = likelihood.declare("y", latent, observed=observed, dims=dims, shape=shape)
     if np.any(data.given_weights != 1):
@@ -84,8 +88,10 @@ def _declare_parameters(model: SparseModel, scale: Any) -> Likelihood:
     return replace(model.likelihood, **variables)
 
 
-def _declare_basis(model: SparseModel, X: Tensor, prefix: str) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the bases at X, and their means and scales on the training rows."""
+def _declare_basis(
+    model: SparseModel, X: Tensor, prefix: str
+) -> tuple[Basis, Tensor, Tensor, Tensor]:
+    """Return the bases, their values at X, and their means and scales on the training rows."""
     import pymc as pm
     import pytensor.tensor as pt
 
@@ -100,9 +106,10 @@ def _declare_basis(model: SparseModel, X: Tensor, prefix: str) -> tuple[Tensor, 
         basis = model.basis_at(variables)
         trained, shares = basis.symbolic(data.X), data.weights / data.weights.sum()
         means = shares @ trained * float(model.fit_intercept)
-        return basis.symbolic(X), means, pt.sqrt(shares @ (trained - means) ** 2)
+        sizes = 1.0 if model.prior.is_whitened else pt.sqrt(shares @ (trained - means) ** 2)
+        return basis, basis.symbolic(X), means, sizes
     _, means, sizes = model.standardized()
-    if isinstance(basis, KernelBasis) and not basis.kernel.is_symmetric:
+    if basis.kernel is not None and not basis.kernel.is_symmetric:
         # A Python function has no graph, so its values stand in as data.
-        return pm.Data("basis_values", basis.values(data.given_X)), means, sizes
-    return basis.symbolic(X), means, sizes
+        return basis, pm.Data("basis_values", basis.values(data.given_X)), means, sizes
+    return basis, basis.symbolic(X), means, sizes

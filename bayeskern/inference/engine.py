@@ -41,6 +41,8 @@ class Engine:
 
     def optimizer(self, prior: Prior) -> tuple[Prior, Settings]:
         """Return the prior and the settings under which type-II ML finds its start."""
+        if prior.is_whitened:  # its bases mean nothing one at a time
+            return prior, Settings(method="shared", tol=self.tol)
         return prior if isinstance(prior, ARD) else ARD(), Settings(tol=self.tol)
 
     def prepared(self, model: SparseModel, start: Optimum) -> tuple[SparseModel, Optimum]:
@@ -71,7 +73,7 @@ class Evidence(Engine):
         if model.prior.method is None:
             return (
                 f"Type-II ML cannot fit prior={model.prior.name!r}. inference='evidence' fits "
-                "'ard', 'lasso' and 'ridge'; 'mcmc', 'nuts' and 'vi' fit every prior."
+                "'ard', 'lasso', 'ridge' and 'gp'; 'mcmc', 'nuts' and 'vi' fit every prior."
             )
         if self.solver == "reestimate" and not isinstance(model.prior, ARD):
             return "solver='reestimate' is the classic loop for prior='ard' alone."

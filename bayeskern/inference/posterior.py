@@ -24,6 +24,8 @@ from bayeskern.model.remainder import MeanFunction
 from bayeskern.model.sparse import SparseModel
 
 _NORMAL_DRAWS = 256  # for averages that have no closed form
+_TYPICAL_KERNELS = 100
+_MOST_KEPT_VALUES = 50_000  # functions × rows, whose draws then take 200 MB
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,14 @@ class Posterior:
     def precisions(self) -> np.ndarray:
         """Return each weight's prior precision, or what stands for it: K × M."""
         raise NotImplementedError
+
+    def typical_bases(self) -> list[Basis]:
+        """Return all the model's bases, under some draws of the kernel if that is sampled."""
+        return [self.model.basis]
+
+    def shared_variances(self) -> np.ndarray:
+        """Return the prior variance that all weights share, with each of those: draws × K."""
+        return np.max(1 / self.precisions(), axis=1, initial=0.0) * np.ones((1, len(self.mean)))
 
     def graph_model(self, max_centres: int | None) -> SparseModel:
         """Return the model on the bases that its PyMC graph holds."""
@@ -141,7 +151,11 @@ class Posterior:
 
     def latent_mean(self, X: np.ndarray) -> np.ndarray:
         """Return the functions' means, K × rows."""
-        return by_blocks(self.mean_function.at, X, len(self.offsets), 1)
+        return by_blocks(self.mean_function.at, X, len(self.offsets), 1, least=256)
+
+    def latent_root(self, X: np.ndarray) -> np.ndarray:
+        """Return for each function a matrix R, with RRᵀ its covariance between the rows."""
+        return self.features(X) @ self.spread
 
     def _moments(self, X: np.ndarray) -> np.ndarray:
         features = self.features(X)
@@ -149,7 +163,7 @@ class Posterior:
 
     def latent_moments(self, X: np.ndarray) -> np.ndarray:
         """Return the functions' means and their variances, each K × rows."""
-        return by_blocks(self._moments, X, self.mean.size, axis=-1)
+        return by_blocks(self._moments, X, self.mean.size, axis=-1, least=256)
 
     def latent_draws(self, X: np.ndarray, coefficients: np.ndarray, step: int = 1) -> np.ndarray:
         """Return the functions for every ``step``-th draw of the coefficients, ... × K × rows."""
@@ -293,6 +307,26 @@ class SampledPosterior(Posterior):
         with np.errstate(divide="ignore"):
             return 1 / (self.weights**2 + self.weight_variances)
 
+    @cached_property
+    def _typical(self) -> list[np.ndarray]:
+        """Runs of draws, for each of which one kernel stands."""
+        count = min(_TYPICAL_KERNELS if self.model.kernel_prior else 1, len(self.averaged))
+        return np.array_split(np.arange(len(self.averaged)), count)
+
+    def typical_bases(self) -> list[Basis]:
+        names, first = self.model.basis_inputs, [own[0] for own in self._typical]
+        draws = {name: np.concatenate(self.variables[name]) for name in names}
+        return [self.model.basis_at({name: draws[name][i] for name in names}) for i in first]
+
+    def shared_variances(self) -> np.ndarray:
+        units = self.likelihood.unit(self.model.scale[:, None])
+        sds = self.variables["w_global"].reshape(len(self.averaged), -1, 1) * units
+        variances = sds[..., 0] ** 2 * np.ones(len(self.mean))
+        is_joint = bool(self.model.kernel_prior)  # a kernel and its amplitude go together
+        return np.array(
+            [variances[own[:1] if is_joint else own].mean(axis=0) for own in self._typical]
+        )
+
     def inclusion(self) -> np.ndarray:
         if "w_included" not in self.variables:
             return super().inclusion()
@@ -300,7 +334,7 @@ class SampledPosterior(Posterior):
 
     def relevant(self) -> np.ndarray:
         """Of the columns of X, those that are more likely needed than not. Centres share that."""
-        if self.model.home_rows[0] >= 0:
+        if self.model.basis.kernel is not None or self.model.home_rows[0] >= 0:
             return super().relevant()
         return np.flatnonzero(self.inclusion().max(axis=0) > 0.5)
 
@@ -326,6 +360,12 @@ class SampledPosterior(Posterior):
 
     def latent_mean(self, X: np.ndarray) -> np.ndarray:
         return self.latent_moments(X)[0] if self.model.kernel_prior else super().latent_mean(X)
+
+    def latent_root(self, X: np.ndarray) -> np.ndarray:
+        if not self.model.kernel_prior:
+            return super().latent_root(X)
+        draws = np.moveaxis(self.latent_draws(X, self.averaged), 0, -1)
+        return (draws - draws.mean(axis=-1, keepdims=True)) / np.sqrt(draws.shape[-1])
 
     def _moments(self, X: np.ndarray) -> np.ndarray:
         if not self.model.kernel_prior:
@@ -366,6 +406,7 @@ class LatentAt(Latent):
     ) -> None:
         self.posterior, self.X, self.is_normal = posterior, X, posterior.is_normal
         self._added, self._unfamiliarity = added, unfamiliarity
+        self._kept: dict[int, np.ndarray] = {}
 
     @cached_property
     def mean(self) -> np.ndarray:  # type: ignore[override]
@@ -394,4 +435,9 @@ class LatentAt(Latent):
         return len(self.posterior.averaged)
 
     def draws(self, rows: np.ndarray, step: int = 1) -> np.ndarray:
-        return self.posterior.latent_draws(self.X[rows], self.posterior.averaged, step)
+        posterior = self.posterior
+        if not posterior.model.kernel_prior or np.prod(self.shape) > _MOST_KEPT_VALUES:
+            return posterior.latent_draws(self.X[rows], posterior.averaged, step)
+        if step not in self._kept:  # each draw has a kernel of its own, and quantiles ask often
+            self._kept[step] = posterior.latent_draws(self.X, posterior.averaged, step)
+        return self._kept[step][..., rows]

@@ -9,6 +9,7 @@ from bayeskern.kernels.geometry import is_positive_semidefinite
 from bayeskern.kernels.projected import Projected
 from bayeskern.kernels.radial import RBF, Matern, RationalQuadratic
 from bayeskern.kernels.separable import Laplacian, LinearSpline, Periodic
+from bayeskern.kernels.warped import Warped
 
 __all__ = [
     "RBF",
@@ -33,6 +34,7 @@ __all__ = [
     "Scaled",
     "Sigmoid",
     "Sum",
+    "Warped",
     "as_kernel",
     "geometry",
     "is_positive_semidefinite",

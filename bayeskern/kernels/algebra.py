@@ -35,6 +35,25 @@ class Transformed(Kernel):
         return super()._children()
 
 
+class Mapped(Transformed):
+    """κ(h(x), h(y)), for a map h of the rows."""
+
+    def _mapped(self, X: Tensor, xp: Any = np) -> Tensor:
+        raise NotImplementedError
+
+    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
+        return self._inner(self._mapped(X, xp), self._mapped(Y, xp), xp)
+
+    def matrix(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+        return self.formula(X, Y, np)  # tiles would repeat the map
+
+    def diag(self, X: ArrayLike) -> np.ndarray:
+        return self.kernel.diag(self._mapped(as_rows(X)))
+
+    def _operand_gradient(self, operand: str, X: np.ndarray, weights: np.ndarray) -> Gradient:
+        return self.kernel.gradient(self._mapped(X), weights)
+
+
 class Exp(Transformed):
     """exp(kernel)."""
 

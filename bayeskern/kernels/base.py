@@ -111,7 +111,7 @@ class Kernel(BaseEstimator):
 
     @property
     def is_stationary(self) -> bool:
-        """Whether the kernel depends on x − y alone."""
+        """Whether the kernel depends on x − y alone, after any map of the rows."""
         children = self._children().values()
         return bool(children) and all(child.is_stationary for child in children)
 
@@ -127,6 +127,16 @@ class Kernel(BaseEstimator):
     def awaits_data(self) -> bool:
         """Whether `initialized` has more to fill in than the parameters of `free_parameters`."""
         return any(child.awaits_data for child in self._children().values())
+
+    @property
+    def is_supervised(self) -> bool:
+        """Whether `initialized` fills that in from y, which no prior then covers."""
+        return any(child.is_supervised for child in self._children().values())
+
+    @property
+    def structure(self) -> tuple[Any, ...]:
+        """Its tree of classes, which learning leaves as it is."""
+        return type(self), *(child.structure for child in self._children().values())
 
     @property
     def is_unfinished(self) -> bool:

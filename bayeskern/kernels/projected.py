@@ -3,15 +3,14 @@
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from bayeskern.inputs import imputed
-from bayeskern.kernels.algebra import Transformed
-from bayeskern.kernels.base import Gradient, Kernel, Tensor, as_rows, is_symbolic
+from bayeskern.kernels.algebra import Mapped
+from bayeskern.kernels.base import Kernel, Tensor, is_symbolic
 from bayeskern.kernels.directions import METHODS, learn_projection
 
 
-class Projected(Transformed):
+class Projected(Mapped):
     """κ((x − center) P, (y − center) P): a kernel that sees directions instead of columns.
 
     A width that ``kernel`` leaves out is one number for all directions.
@@ -41,18 +40,13 @@ class Projected(Transformed):
         self.center = center
         self.by = by
 
-    def _project(self, X: Tensor) -> Tensor:
+    def _mapped(self, X: Tensor, xp: Any = np) -> Tensor:
         moved = X if self.center is None else X - self.center
         return moved if self.projection is None else moved @ self.projection
 
-    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
-        return self._inner(self._project(X), self._project(Y), xp)
-
-    def matrix(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
-        return self.formula(X, Y, np)  # tiles would repeat the projection
-
-    def diag(self, X: ArrayLike) -> np.ndarray:
-        return self.kernel.diag(self._project(as_rows(X)))
+    @property
+    def is_supervised(self) -> bool:
+        return self.projection is None or super().is_supervised
 
     @property
     def awaits_data(self) -> bool:
@@ -80,11 +74,8 @@ class Projected(Transformed):
         if self.projection is None:
             center = X[0] + (X - X[0]).mean(axis=0) if self.center is None else self.center
             result = self.replace(projection=learn_projection(X, y, self.by), center=center)
-        projected = result._project(X)
+        projected = result._mapped(X)
         width = float(np.sqrt(projected.var(axis=0).sum())) / 2 or 1.0
         widths = set(self.kernel.widths()) & set(self.kernel.free_parameters())
         inner = self.kernel.initialized(projected, y)
         return result.replace(kernel=inner.replace(**dict.fromkeys(widths, width)))
-
-    def _operand_gradient(self, operand: str, X: np.ndarray, weights: np.ndarray) -> Gradient:
-        return self.kernel.gradient(self._project(X), weights)

@@ -9,15 +9,18 @@ from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.polynomial.hermite_e import hermevander
+from scipy.special import factorial
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.calibration import Calibration, Corrected, Score, maximize_on_grids
-from bayeskern.likelihoods.compound import Compound, log_density_of
+from bayeskern.likelihoods.compound import NORMAL_SCORES, NORMAL_SHARES, Compound, log_density_of
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import Hyperprior
 from bayeskern.likelihoods.predictive import Predictive
 from bayeskern.solvers.quadratic import Quadratic
 
+_HERMITE_TERMS = 8  # five digits under a log link, where the sd of f is 1
 _DIFFERENCE = 1e-4  # balances rounding against truncation in a second difference
 
 
@@ -227,6 +230,27 @@ class Likelihood:
     def noise(self, latent: Latent) -> np.ndarray:
         """Return the variance of an observation at the function's mean."""
         return self.typical().distribution(latent.mean).var()
+
+    def covariance(self, latent: Latent, joint: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """Return that of observations of this ``variance``, overwriting f's ``joint`` one.
+
+        Between rows it is that of their means given f, by Mehler's series for normal values of f.
+        """
+        rows = np.arange(joint.shape[-1])
+        if not self.is_additive:
+            sd = np.sqrt(joint[:, rows, rows]) + 1e-300
+            f = latent.mean + sd * NORMAL_SCORES[:, None, None]
+            means = self.typical().distribution(f).mean()
+            polynomials = hermevander(NORMAL_SCORES, _HERMITE_TERMS) * NORMAL_SHARES[:, None]
+            terms = np.tensordot(
+                polynomials / np.sqrt(factorial(range(_HERMITE_TERMS + 1))), means, (0, 0)
+            )[1:]
+            terms /= np.sqrt(np.maximum(np.sum(terms**2, axis=0) / variance, 1.0))
+            correlation, joint = joint / sd[:, None] / sd[..., None], 0 * joint
+            for term in terms[::-1]:
+                joint = correlation * (joint + term[:, None] * term[..., None])
+        joint[:, rows, rows] = variance
+        return joint
 
     def absorb(self, variance: np.ndarray) -> tuple[Self, np.ndarray | float]:
         """Take a normal term of f into the likelihood, if that is exact; return what is left."""

@@ -132,7 +132,8 @@ class Categorical(Likelihood):
     def summarize(self, latent: Latent) -> np.ndarray:
         """Return classes × rows of probabilities, averaged over the posterior."""
         if latent.is_normal and self.n_classes == 2:
-            scores = latent.variance + _PROBIT_SLOPES[:, None] ** -2
+            added = latent.added if self.counts is None else 0.0
+            scores = latent.variance + added + _PROBIT_SLOPES[:, None] ** -2
             scores = latent.mean / np.sqrt(scores)
             return np.array([_PROBIT_SHARES @ ndtr(-scores), _PROBIT_SHARES @ ndtr(scores)])
         # A corrected fit turns to the base rates far from the data, in place of the added term.

@@ -1,4 +1,4 @@
-"""The two kinds of basis: kernel functions centred on rows, and the columns of X."""
+"""The sparse kinds of basis: kernel functions centred on rows, and the columns of X."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -7,10 +7,25 @@ import numpy as np
 
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.base import Tensor
+from bayeskern.model.whitened import WhitenedBasis
+
+
+class _Plain:
+    """Bases whose weights are the ones that users read."""
+
+    def values(self, X: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def dual(self, weights: np.ndarray) -> np.ndarray:
+        return weights
+
+    def combine(self, weights: np.ndarray, X: np.ndarray) -> np.ndarray:
+        """Return weights · bases at each row."""
+        return weights @ self.values(X).T
 
 
 @dataclass(frozen=True)
-class KernelBasis:
+class KernelBasis(_Plain):
     """κ(·, centre) for each centre. In a union, each basis takes one term of the kernel's sum."""
 
     kernel: Kernel
@@ -64,7 +79,7 @@ class KernelBasis:
 
 
 @dataclass(frozen=True)
-class ColumnBasis:
+class ColumnBasis(_Plain):
     """Columns of X, less an origin that keeps the digits of offset columns."""
 
     indices: np.ndarray
@@ -90,4 +105,4 @@ class ColumnBasis:
         return self.indices if feature_names is None else feature_names[self.indices].astype(str)
 
 
-type Basis = KernelBasis | ColumnBasis
+type Basis = KernelBasis | ColumnBasis | WhitenedBasis

@@ -86,6 +86,18 @@ class TrainingData:
             priority *= np.minimum(5 * self.n_classes * self.base_rates, 1.0)[self.y[0]]
         return np.sort(np.argsort(priority)[:count])
 
+    def without_copies(self) -> Self:
+        """Return the data with the rows whose input has only one target counting once on average.
+
+        Exact copies of a measurement are no evidence that it has no noise.
+        """
+        is_alone = np.bincount(self.inputs)[self.inputs] == 1
+        if not is_alone.any() or (mean := self.weights[is_alone].mean()) <= 1 + 1e-9:
+            return self
+        factors = np.where(is_alone, 1 / mean, 1.0)
+        given = self.given_weights * factors[self.places]
+        return replace(self, given_weights=given, weights=self.weights * factors)
+
     def take(self, chosen: np.ndarray) -> Self:
         """Return some of the distinct rows, in the same units."""
         return replace(

@@ -37,12 +37,14 @@ class KernelPrior:
         guess, hyperpriors, paths = form.initialized(X), {}, {}
         for path in form.free_parameters():
             median, sd = np.asarray(guess.lookup(path), dtype=np.float64), np.asarray(LOG_SD)
-            if path.endswith("period"):
+            if path.endswith("balance"):  # a ratio of variances, and so of squares
+                sd = 2 * sd
+            elif path.endswith("period"):
                 # The guess is twice the span. Two sds reach from that down to two gaps.
                 reach = np.log(max(len(np.unique(X, axis=0)), 8))
                 median, sd = median * np.exp(-reach / 2), np.asarray(reach / 4)
             start = median if learnt is None else learnt.lookup(path) * np.ones(median.shape)
-            name = f"kernel_{path.replace('__', '_')}"
+            name = "_".join(["kernel", *(step for step in path.split("__") if step != "kernel")])
             hyperpriors[name], paths[name] = LogNormal(float(sd), median, start), path
         return cls(hyperpriors, paths)
 
@@ -50,6 +52,12 @@ class KernelPrior:
         """Return the priors with the sd of each logarithm times a factor."""
         wider = {name: replace(own, sd=factor * own.sd) for name, own in self.hyperpriors.items()}
         return replace(self, hyperpriors=wider)
+
+    def gradient(self, kernel: Kernel, by_path: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """Turn `Kernel.gradient` into that by each variable's logarithm."""
+        if WIDTH in self.hyperpriors:
+            return [np.hstack([by_path[path] for path in kernel.widths()]).sum(keepdims=True)]
+        return [np.ravel(by_path[path]) for path in self.paths.values()]
 
     def applied(self, kernel: Kernel, values: dict[str, Any]) -> Kernel:
         """Return the kernel at these values of the variables, which may be symbolic."""

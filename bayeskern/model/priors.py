@@ -45,6 +45,9 @@ class Prior:
     method: ClassVar[str | None] = None
     """How type-II ML maximises over the variances, if it can."""
 
+    is_whitened: ClassVar[bool] = False
+    """Whether it takes a kernel's whitened bases as they are, in place of standardised ones."""
+
     scale: float | None = None
     penalty: float = 0.0
     max_variance: float | None = None
@@ -201,6 +204,16 @@ class Ridge(Prior):
     method = "shared"
 
 
+@dataclass(frozen=True, kw_only=True, repr=False)
+class GaussianProcess(Ridge):
+    """One variance for a kernel's whitened bases, so that f is its process, of sd στ."""
+
+    name = "gp"
+    is_whitened = True
+
+    scale: float | None = 3.0
+
+
 NAMED_PRIORS: dict[str, Prior] = {
     "ard": ARD(),
     "student_t": StudentT(),
@@ -208,6 +221,7 @@ NAMED_PRIORS: dict[str, Prior] = {
     "regularized_horseshoe": Horseshoe(slab_scale=2.0),
     "lasso": Lasso(),
     "ridge": Ridge(),
+    "gp": GaussianProcess(),
 }
 
 

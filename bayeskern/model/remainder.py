@@ -38,8 +38,9 @@ class MeanFunction(NamedTuple):
     def at(self, X: Tensor, xp: Any = np) -> Tensor:
         if not self.weights.size:
             return self.level + xp.zeros(X.shape[0])
-        values = self.basis.values(X) if xp is np else self.basis.symbolic(X)
-        return self.level + self.weights @ values.T
+        if xp is np:
+            return self.level + self.basis.combine(self.weights, X)
+        return self.level + self.weights @ self.basis.symbolic(X).T
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Remainder:
             share = np.divide(noise, amplitude, out=np.full(is_small.shape, 2.0), where=is_small)
             floor = np.maximum(share - nugget, largest)
         directions = np.random.default_rng(0).standard_normal((X.shape[1], N_WAVES // 2))
-        frequencies = directions / _widths(local, X)[:, None]
+        frequencies = directions / local_widths(local, X)[:, None]
         parts = extent, cover, amplitude, floor, X[0], frequencies
         return cls(model.likelihood, moments, mean, *parts)
 
@@ -92,10 +93,11 @@ class Remainder:
             variance = xp.clip(left, variance, most)
         return variance, most
 
-    def symbolic_variance(self, X: Tensor) -> Tensor:
+    def declare(self, X: Tensor, basis: Any, amplitude: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the variance and the waves as PyTensor graphs. They need nothing but X."""
         import pytensor.tensor as pt
 
-        return self._variance(X, pt)[0]
+        return self._variance(X, pt)[0], self.waves(X, pt)
 
     def _by_blocks(self, X: np.ndarray) -> np.ndarray:
         width = X.shape[1] + self.mean.weights.shape[1]
@@ -104,6 +106,15 @@ class Remainder:
 
     def variance(self, X: np.ndarray) -> np.ndarray:
         return self._by_blocks(X)[0]
+
+    def covariance(self, X: np.ndarray, correction: Any) -> np.ndarray:
+        """Return functions × rows × rows, with the variance that type-II ML's correction adds."""
+        roots = np.sqrt(self.variance(X) + correction)[..., None] * self.waves(X)
+        return roots @ roots.swapaxes(1, 2)
+
+    def draw(self, X: np.ndarray, correction: Any, z: np.ndarray, seed: int) -> np.ndarray:
+        """Return ... × K × rows, given standard normal z of ... × K × `N_WAVES`."""
+        return z @ self.waves(X).T * np.sqrt(self.variance(X) + correction)
 
     def share(self, X: np.ndarray) -> np.ndarray:
         """Return the variance as a share of the most that it could be."""
@@ -129,15 +140,18 @@ def _process_of(model: SparseModel) -> tuple[float, np.ndarray]:
     return ridge / variance, amplitude[:, None] * variance
 
 
-def _widths(local: Kernel | None, X: np.ndarray) -> np.ndarray:
+def local_widths(local: Kernel | None, X: np.ndarray) -> np.ndarray:
     """Return the distance along each column at which a correlation falls as an RBF's does at 1.
 
     It is at most the rows' typical distance, since what a wide kernel misses is not wide.
     """
     spreads = column_spread(X) * np.sqrt(X.shape[1])
-    if local is None or X.shape[1] > 200:  # among so many, the cap decides
+    if (
+        local is None or not local.is_stationary or X.shape[1] > 200
+    ):  # among so many, the cap decides
         return spreads
     steps = np.diag(spreads)[:, None, :] * _PROBES[:, None]
     values = local.matrix(X[0] + steps.reshape(-1, X.shape[1]), X[:1]).reshape(len(steps), -1)
-    is_past = np.column_stack([values[:, :-1] < np.exp(-0.5), np.ones(len(steps), dtype=bool)])
+    level = np.exp(-0.5) * local.diag(X[:1])[0]
+    is_past = np.column_stack([values[:, :-1] < level, np.ones(len(steps), dtype=bool)])
     return spreads * _PROBES[is_past.argmax(axis=1)]

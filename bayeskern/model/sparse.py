@@ -87,8 +87,9 @@ class SparseModel(LatentModel):
         if self.basis.kernel is None:
             return Design.of(self.basis.by_basis(X), self.home_rows, center=center)
         may_store = self.n_bases * len(X) <= MOST_STORED_ENTRIES
+        rescale = not self.prior.is_whitened
         compute = partial(_values, self.basis, X)
-        return Design(compute, self.home_rows, may_store=may_store, center=center)
+        return Design(compute, self.home_rows, may_store=may_store, center=center, rescale=rescale)
 
     def basis_at(self, values: dict[str, Any]) -> Basis:
         """Return the bases at values of the kernel's variables, which may be symbolic."""

@@ -7,7 +7,7 @@ import numpy as np
 from bayeskern.saving.sparse import read_sparse, write_sparse
 from bayeskern.saving.tree import Record
 
-_SPARSE = {"RVR", "RVC", "ARDRegressor", "ARDClassifier"}
+_SPARSE = {"RVR", "RVC", "GPR", "GPC", "ARDRegressor", "ARDClassifier"}
 _EXPANSION = {"centres": "_centres", "coefficients": "_coefficients", "diagonal": "_diagonal"}
 _SPHERE = _EXPANSION | {"centre_square_norm": "_centre_square"}
 

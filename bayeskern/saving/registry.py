@@ -11,7 +11,7 @@ def _within(module: str, names: str, prefix: str = "") -> dict[str, str]:
 
 
 ESTIMATORS = {
-    **_within("bayeskern.estimators", "RVR RVC ARDRegressor ARDClassifier Forecaster"),
+    **_within("bayeskern.estimators", "RVR RVC GPR GPC ARDRegressor ARDClassifier Forecaster"),
     **_within(
         "bayeskern.classical",
         "KernelRidge CentroidNovelty CentroidClassifier Hypersphere MarginClassifier",

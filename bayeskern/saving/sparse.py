@@ -1,4 +1,4 @@
-"""The records of `RVR`, `RVC` and the ARD estimators, as docs/saving.md lists them."""
+"""The records of the RVM, Gaussian-process and ARD estimators, as docs/saving.md lists them."""
 
 from dataclasses import fields
 from typing import Any
@@ -11,7 +11,9 @@ from bayeskern.inference.posterior import NormalPosterior, Posterior, SampledPos
 from bayeskern.likelihoods.calibration import Calibration, Corrected
 from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
 from bayeskern.model.data import TrainingData
+from bayeskern.model.priors import Prior
 from bayeskern.model.sparse import SparseModel
+from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.saving.conventions import ConvertedFit
 from bayeskern.saving.encoding import read_encoding, write_encoding
 from bayeskern.saving.tree import Record
@@ -142,7 +144,7 @@ def _read_fit(
     model = SparseModel(
         data,
         options.likelihood,
-        *_read_bases(record["bases"], record["kernel"], data, derived),
+        *_read_bases(record["bases"], record["kernel"], data, derived, record["prior"]),
         prior=record["prior"],
         location=record["location"],
         scale=record["scale"],
@@ -186,16 +188,18 @@ def _read_options(settings: Record) -> Options:
 
 
 def _read_bases(
-    record: Record, kernel: Any, data: TrainingData, derived: Record | None
+    record: Record, kernel: Any, data: TrainingData, derived: Record | None, prior: Prior
 ) -> tuple[Basis, np.ndarray]:
     """Return the bases, and the distinct row that each is centred on."""
     indices = record["indices"]
     home_rows = np.full(len(indices), -1)
-    if kernel is not None:
+    if kernel is not None and not prior.is_whitened:
         home_rows = np.arange(len(indices)) if derived else data.places[indices]
     if record["origins"] is not None:
         return ColumnBasis(indices, record["origins"]), home_rows
     centres = read_centres(derived, len(indices)) if derived else data.given_X[indices]
+    if prior.is_whitened:
+        return WhitenedBasis(kernel, centres, indices), home_rows
     return KernelBasis(kernel, centres, indices, record["terms"]), home_rows
 
 

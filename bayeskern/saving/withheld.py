@@ -7,10 +7,11 @@ import numpy as np
 
 from bayeskern.inference.posterior import SampledPosterior
 from bayeskern.likelihoods.parameters import LogNormal
-from bayeskern.model.basis import KernelBasis
 from bayeskern.model.familiarity import Cover, Extent
 from bayeskern.model.kernel_prior import KernelPrior
+from bayeskern.model.process_remainder import ProcessRemainder
 from bayeskern.model.remainder import Remainder
+from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.model.withheld import WithheldData
 from bayeskern.saving.conventions import ConvertedFit
 from bayeskern.saving.tree import Record
@@ -28,12 +29,13 @@ def write_derived(fit: Fit) -> Record:
     """Return all that predictions would otherwise compute from the rows."""
     model, posterior, prior = fit.model, fit.posterior, fit.model.kernel_prior
     used = np.union1d(posterior.basis.indices, posterior.mean_function.basis.indices)
-    places = np.flatnonzero(np.isin(model.basis.indices, used))
+    places = np.flatnonzero(np.isin(model.basis.indices, used) | model.prior.is_whitened)
     record = {
         "total_weight": model.data.weights.sum(keepdims=True),
         "variances": model.data.variances,
         "centre_places": places,
-        "centres": model.basis.centres[places] if isinstance(model.basis, KernelBasis) else None,
+        "centres": None if model.basis.kernel is None else model.basis.centres[places],
+        "gradient_steps": None if model.basis.kernel is None else fit.gradient_steps,
         "offsets": posterior.offsets if isinstance(posterior, SampledPosterior) else None,
         "kernel_prior": {
             name: [own.sd, own.median, own.start, prior.paths.get(name)]
@@ -43,11 +45,13 @@ def write_derived(fit: Fit) -> Record:
     }
     if isinstance(fit, ConvertedFit):  # its conventions hold the rest
         return record
-    remainder = as_record(fit.remainder, "likelihood", "mean", "extent")
+    remainder = as_record(fit.remainder, "likelihood", "mean", "extent", "basis", "bases")
+    if isinstance(fit.remainder, Remainder) and remainder:
+        remainder["cover"] = as_record(fit.remainder.cover)
     return record | {
         "extent": as_record(fit.extent),
         "cover": as_record(fit.cover),
-        "remainder": remainder and remainder | {"cover": as_record(remainder["cover"])},
+        "remainder": remainder,
     }
 
 
@@ -74,10 +78,15 @@ def restore_derived(fit: Fit, record: Record) -> None:
     """Fill in the cached properties that `write_derived` kept."""
     if record["offsets"] is not None:
         vars(fit.posterior)["offsets"] = record["offsets"]
+    if record["gradient_steps"] is not None:
+        vars(fit)["gradient_steps"] = record["gradient_steps"]
     if record["extent"] is None:
         return
     extent, remainder = Extent(**record["extent"]), record["remainder"]
-    if remainder is not None:
+    if isinstance(basis := fit.model.basis, WhitenedBasis):
+        bases: list[Any] = fit.posterior.typical_bases()
+        remainder = ProcessRemainder(basis, bases, **remainder)
+    elif remainder is not None:
         own = remainder | {"cover": remainder["cover"] and Cover(**remainder["cover"])}
         mean = fit.posterior.mean_function
         remainder = Remainder(likelihood=fit.model.likelihood, mean=mean, extent=extent, **own)

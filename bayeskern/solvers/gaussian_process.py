@@ -134,6 +134,18 @@ class Spectrum:
         explained = (K_new @ self.vectors) ** 2 @ (1 / (self.values[:, None] + ridges))
         return np.maximum(own[:, None] - explained, 0) + noise
 
+    def covariances(self, K_new: np.ndarray, own: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+        """Return the function's covariance over τ², as ridges × new rows × new rows."""
+        level = 0 * ridges
+        if self.has_intercept:
+            means, level = K_new.mean(axis=1, keepdims=True), ridges / len(self.row_means)
+            own, K_new = (
+                own - means - means.T + self.row_means.mean(),
+                K_new - means - self.row_means,
+            )
+        roots = K_new @ self.vectors / np.sqrt(self.values + ridges[:, None, None])
+        return own + level[:, None, None] - roots @ roots.swapaxes(1, 2)
+
 
 class Profile(NamedTuple):
     """The marginal likelihood by ridge, from Y's squared length in each eigenspace of K."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from bayeskern.kernels import Kernel
 from bayeskern.likelihoods import Predictive
 from bayeskern.likelihoods.calibration import Corrected
 from bayeskern.model.familiarity import Cover, Extent, cover_by_distance, with_near_copies
+from bayeskern.model.gradient import steps_for
+from bayeskern.model.process_remainder import AnyRemainder, ProcessRemainder
 from bayeskern.model.remainder import N_WAVES, Remainder
 from bayeskern.model.sparse import SparseModel
 from bayeskern.tuning.options import Options
@@ -67,13 +69,20 @@ class Fit:
         return cover_by_distance(data.X[data.centre_rows], self.local_kernel)
 
     @cached_property
-    def remainder(self) -> Remainder | None:
-        """The textbook model has none."""
+    def remainder(self) -> AnyRemainder | None:
+        """The textbook sparse model has none."""
+        if self.model.prior.is_whitened:
+            bases: list[Any] = self.posterior.typical_bases()
+            return ProcessRemainder.of(self.model, bases, self.posterior.shared_variances())
         if not self.options.calibrate:
             return None
         likelihood, function, scatter = self.corrected
         noise = likelihood.typical().latent_noise + function + scatter
         return Remainder.of(self.model, self.posterior.mean_function, self.extent, noise)
+
+    @cached_property
+    def gradient_steps(self) -> np.ndarray:
+        return steps_for(self.tuning.kernel, self.model.data.X)
 
     def _distance(self, X: np.ndarray) -> np.ndarray:
         def block(rows: np.ndarray) -> np.ndarray:
@@ -138,12 +147,12 @@ class Fit:
         )
         draws = self.posterior.latent_draws(X, coefficients)
         if self.remainder is not None:
-            waves = self._remainder_draws(draws.shape[:-1]) @ self.remainder.waves(X).T
-            draws += waves * np.sqrt(self._function_variance(X))
+            z = self._remainder_draws(draws.shape[:-1])
+            draws += self.remainder.draw(X, self.corrected.function, z, self.seed)
         return draws
 
     @property
-    def graph_parts(self) -> tuple[SparseModel, Remainder | None]:
+    def graph_parts(self) -> tuple[SparseModel, AnyRemainder | None]:
         """What ``to_pymc`` declares."""
         return self.posterior.graph_model(self.options.engine.max_centres), self.remainder
 

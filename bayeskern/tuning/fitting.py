@@ -13,6 +13,7 @@ from bayeskern.runtime import one_blas_thread
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.folds import make_folds
 from bayeskern.tuning.options import LARGE, Options, Sparsity
+from bayeskern.tuning.process import inflated, tune_process
 from bayeskern.tuning.search import Tuning, tune
 
 
@@ -31,23 +32,27 @@ def fit(
     ``fields`` are set in the model.
     """
     options.likelihood.check(data.given_y.T)
-    model = options.model(data, options.kernel)
-    if refusal := options.engine.refusal(model):
-        raise ValueError(refusal)
+    is_process = options.prior.is_whitened
+    if is_process and options.calibrate and options.likelihood.is_additive:
+        data = data.without_copies()
     with one_blas_thread():
+        model = options.model(data, options.kernel)
+        if refusal := options.engine.refusal(model):
+            raise ValueError(refusal)
         if earlier is not None and not earlier.tuning.serves(data):
             earlier = None
         tuning = Tuning(options.kernel, Sparsity(), n_rows=len(data.X))
         if earlier is not None:
             tuning = earlier.tuning
         elif options.needs_search:
-            tuning = tune(options, data, make_folds(data, cv, groups), thrifty=cv is None)
+            search = tune_process if is_process else tune
+            tuning = search(options, data, make_folds(data, cv, groups), thrifty=cv is None)
         if tuning.kernel is not options.kernel:
             model = options.model(data, tuning.kernel)
         model = replace(model, **fields)
         ascent = options.ascent(model, tuning.sparsity)
         # A likelihood with parameters of its own has to find them again by stages.
-        if earlier is not None and not ascent.template:
+        if earlier is not None and not (ascent.template or is_process):
             ascent.selections[0] = _carried_over(earlier, model)
         elif earlier is None and tuning.start is not None and not ascent.template:
             ascent.selections[0] = tuning.start
@@ -64,11 +69,14 @@ def run_engine(
     options: Options, tuning: Tuning, model: SparseModel, optimum: Optimum, seed: int
 ) -> Fit:
     """Return the fit that the options' engine makes from a type-II optimum."""
+    calibration = tuning.calibration if options.engine.is_calibrated else None
+    if calibration is not None and model.prior.is_whitened and model.likelihood.is_conjugate:
+        optimum, calibration = inflated(model, optimum, calibration), None
     posterior = options.engine.run(model, optimum, np.random.default_rng(seed))
     likelihood, data = posterior.likelihood, model.data
     corrected = Corrected(likelihood)
-    if tuning.calibration is not None and options.engine.is_calibrated:
-        corrected = likelihood.corrected(model.likelihood, tuning.calibration, data.y, data.weights)
+    if calibration is not None:
+        corrected = likelihood.corrected(model.likelihood, calibration, data.y, data.weights)
     return Fit(options, tuning, posterior, corrected, seed)
 
 

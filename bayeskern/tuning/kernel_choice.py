@@ -104,7 +104,8 @@ def _leader(searches: list[Trials]) -> Trials:
 def merit(trials: Trials, trial: Trial) -> float:
     """Return the held-out score, less what held-out rows cannot show."""
     n_values = len(trials.data.X) * trials.options.likelihood.n_functions
-    penalty = _NATS_PER_VECTOR * trial.n_vectors / n_values + _STRAYING_PENALTY * trial.straying
+    n_vectors = 0.0 if trials.options.prior.is_whitened else trial.n_vectors
+    penalty = _NATS_PER_VECTOR * n_vectors / n_values + _STRAYING_PENALTY * trial.straying
     return trial.score.mean - trials.candidate.optimism - penalty
 
 

@@ -50,10 +50,10 @@ def candidates(
         return Entrants([Candidate(None, [None], [])])
     trained = [part.take(np.flatnonzero(fold.train)) for fold in folds]
     forms = partial(_forms, options, data=data, trained=trained)
-    learnt = _learn(likelihood, kernel, data)
+    learnt = learn_on_sample(likelihood, kernel, data)
     rivals = [rival for rival in options.rivals if folds and not rival.is_rough]
     # Rivals take the place of the form with pooled widths.
-    sparse = [forms(rival, _learn(likelihood, rival, data), False)[0] for rival in rivals]
+    sparse = [forms(rival, learn_on_sample(likelihood, rival, data), False)[0] for rival in rivals]
     sparse += forms(kernel, learnt, not rivals)
     last, local = sparse[-1], sparse[-1].kernel.stationary_part  # type: ignore[union-attr]
     if rivals and len(data.X) > LARGE and local is not None and local is not last.kernel:
@@ -71,10 +71,14 @@ def _dense_candidates(options: Options, data: TrainingData, learnt: Learnt) -> D
     kernel, likelihood = options.kernel, options.likelihood
     assert kernel is not None
     paths = kernel.free_parameters()
-    if learnt.log_signal is None or kernel.awaits_data or any("period" in p for p in paths):
-        is_rough = kernel.is_rough and not kernel.awaits_data
+    if learnt.log_signal is None or kernel.is_supervised or any("period" in p for p in paths):
+        is_rough = kernel.is_rough and not kernel.is_supervised
         return Dense([Candidate(learnt.free, [learnt.free], [], is_dense=True)] * is_rough)
-    rough = [(rival, _learn(likelihood, rival, data)) for rival in options.rivals if rival.is_rough]
+    rough = [
+        (rival, learn_on_sample(likelihood, rival, data))
+        for rival in options.rivals
+        if rival.is_rough
+    ]
     pairs = [*rough, (kernel, learnt)]
     blocks = patches(likelihood, data, pairs[0][1].free)
     if not blocks[0].Y.size:
@@ -106,13 +110,13 @@ def _forms(
     paths, widths = kernel.free_parameters(), _free_widths(kernel)
     n_freed = min(learnt.n_freed, data.n_widths)
     if trained and len(data.X) < _ROWS_PER_WIDTH * n_freed:
-        refits = run_all(partial(_learn, likelihood, kernel), trained, n_jobs)
+        refits = run_all(partial(learn_on_sample, likelihood, kernel), trained, n_jobs)
         pooled = Candidate(learnt.pooled, [refit.pooled for refit in refits], widths)
         free = Candidate(learnt.free, [refit.free for refit in refits], widths)
         return [pooled, free] if with_pooled else [free]
 
     def candidate(finished: Kernel, optimism: float = 0.0) -> Candidate:
-        if not (trained and kernel.awaits_data):
+        if not (trained and kernel.is_supervised):
             return Candidate(finished, [finished], widths, optimism)
         # A projection has too many entries to be trusted with held-out rows.
         partly = kernel.replace(**{path: finished.lookup(path) for path in paths})
@@ -126,7 +130,8 @@ def _forms(
     return [candidate(learnt.pooled), free] if with_pooled else [free]
 
 
-def _learn(likelihood: Likelihood, kernel: Kernel, data: TrainingData) -> Learnt:
+def learn_on_sample(likelihood: Likelihood, kernel: Kernel, data: TrainingData) -> Learnt:
+    """Learn a kernel from a process on some of the rows."""
     are_labels = likelihood.is_separable
     if are_labels and isinstance(kernel, Projected):  # labels would ask for too narrow a one
         guess = _initialized(likelihood, kernel, data)

@@ -43,6 +43,8 @@ class Learnt(NamedTuple):
     gain: float = 0.0  # in log marginal likelihood, from freeing the columns
     n_freed: int = 0
     log_signal: float | None = None  # of the free one's variance over the noise's, if it was learnt
+    loss: float = 0.0  # of the free one
+    n_rows: int = 0  # that it could see
 
 
 class Block(NamedTuple):
@@ -98,7 +100,7 @@ def learn_both_ways(
             return Learnt(guess, guess)
         rivals = [objective(start, rows) for start in _rival_periods(guess, paths, X, Y)]
         losses, results = zip(*(each.learn() for each in [first, *rivals]), strict=True)
-    return results[np.argmin([losses[0] - _RIVAL_LEAD, *losses[1:]])]
+    return results[np.argmin([losses[0] - _RIVAL_LEAD, *losses[1:]])]._replace(n_rows=limit)
 
 
 class Refined(NamedTuple):
@@ -110,7 +112,11 @@ class Refined(NamedTuple):
 
 
 def refined(
-    learnt: Learnt, paths: list[str], blocks: list[Block], ties: np.ndarray | None = None
+    learnt: Learnt,
+    paths: list[str],
+    blocks: list[Block],
+    ties: np.ndarray | None = None,
+    most_evaluations: int = _MOST_REFINEMENTS,
 ) -> Refined:
     """Go on from the free kernel, on several blocks of rows."""
     objective = _Objective(learnt.free, paths, blocks, ties)
@@ -118,7 +124,7 @@ def refined(
     start = np.append(np.zeros(len(objective.steps) - 1), learnt.log_signal or 0.0)
     with np.errstate(over="ignore", invalid="ignore"):
         first = objective._loss_and_gradient(start)[0]
-        point, loss = objective._descend(start, objective.ties, _MOST_REFINEMENTS)
+        point, loss = objective._descend(start, objective.ties, most_evaluations)
     return Refined(objective.kernel_at(point), loss / size, first / size)
 
 
@@ -276,6 +282,6 @@ class _Objective:
             free, free_loss = self._descend(pooled, self.ties)
         kernels = self.kernel_at(pooled), self.kernel_at(free)
         n_freed = int(self.ties[-1] + 1 - is_first.sum())
-        learnt = Learnt(*kernels, pooled_loss - free_loss, n_freed, free[-1])
+        learnt = Learnt(*kernels, pooled_loss - free_loss, n_freed, free[-1], free_loss)
         # Occam's factor: the finer a period must be tuned, the less likely it was beforehand.
         return free_loss - np.log(self.steps).sum(), learnt

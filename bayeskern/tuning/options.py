@@ -14,7 +14,8 @@ from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
 from bayeskern.model.data import TrainingData
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.priors import Prior
-from bayeskern.model.sparse import MOST_STORED_ENTRIES, SparseModel
+from bayeskern.model.sparse import DENSE_CENTRES, MOST_STORED_ENTRIES, SparseModel
+from bayeskern.model.whitened import WhitenedBasis, spanning_rows
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
 
@@ -23,6 +24,8 @@ MANY_ROWS, LARGE = 500, 2_000
 second, a fit goes on from a fold's optimum."""
 
 _USUAL_MOST_VECTORS = 600  # time grows with their square, and the error hardly falls beyond
+# The most inducing rows of a Gaussian process, whose time grows with their cube.
+_MOST_EXACT_ROWS, _MOST_LAPLACE_ROWS, _MOST_LAPLACE_WEIGHTS = 4_000, 1_000, 1_500
 _FIRST_BATCH, _MANY_FUNCTIONS = 1_000, 6
 _USUAL_WORKING_SET = 1_500  # bases, for the estimate of memory
 # More rows can show a sharper boundary. Under a fixed cap, they take up to three times the vectors.
@@ -66,6 +69,11 @@ class Options:
             raise ValueError("width_prior needs one of bayeskern's kernels with a length scale.")
         if self.width_prior and self.sample_kernel:
             raise ValueError("sample_kernel=True samples every width, so leave out width_prior.")
+        if self.prior.is_whitened and (kernel is None or self.is_precomputed or self.union):
+            raise ValueError(
+                "prior='gp' needs one kernel that can be evaluated at any rows: not a precomputed "
+                "one, a union, or the columns of X."
+            )
         if self.union and (kernel is None or len(kernel.terms()) < 2):
             raise ValueError("union=True needs a sum of kernels, such as RBF() + Linear().")
 
@@ -91,7 +99,7 @@ class Options:
         """Return the kernel, with its parameters left out, that the search finished as this."""
         assert self.kernel is not None
         forms = [self.kernel, *self.rivals, self.kernel.stationary_part]
-        return next(form for form in forms if type(form) is type(learnt))
+        return next(form for form in forms if form and form.structure == learnt.structure)
 
     def kernel_prior(self, data: TrainingData, learnt: Kernel | None) -> KernelPrior:
         """Return the prior of the kernel's parameters; it is empty if they are held."""
@@ -107,6 +115,9 @@ class Options:
         if kernel is None:
             home_rows = np.full(data.X.shape[1], -1)
             basis = ColumnBasis(np.arange(len(home_rows)), data.X[0] * self.fit_intercept)
+        elif self.prior.is_whitened:
+            basis = self._whitened(data, kernel)
+            home_rows = np.full(len(basis.rows), -1)
         elif self.is_precomputed:
             basis = ColumnBasis(data.rows[home_rows], np.zeros(len(home_rows)))
         else:
@@ -131,6 +142,25 @@ class Options:
             else model.take(model.spread_centres(self.engine.max_centres))
         )
 
+    def _whitened(self, data: TrainingData, kernel: Kernel) -> WhitenedBasis:
+        """Return a process's bases, on all the rows that it needs if they can be afforded."""
+        rows, engine = data.centre_rows, self.engine
+        limit = _MOST_EXACT_ROWS
+        if not (engine.is_calibrated and self.likelihood.is_conjugate):
+            limit = _MOST_LAPLACE_ROWS if engine.is_calibrated else DENSE_CENTRES
+            limit = min(limit, max(_MOST_LAPLACE_WEIGHTS // self.likelihood.n_functions, 20))
+        limit = engine.max_centres or min(limit, max(WORKING_ENTRIES // len(data.X), DENSE_CENTRES))
+        rows = rows[np.linspace(0, len(rows) - 1, min(limit, len(rows))).astype(int)]
+        if not kernel.is_unfinished:
+            require_memory(
+                3.0 * len(rows) ** 2, f"{len(rows):,} inducing rows", "Lower max_centres."
+            )
+            # A sampler will try narrower kernels, which need more rows.
+            is_varied = bool(self.kernel_prior(data, kernel))
+            rows = rows[spanning_rows(kernel.widened(0.25) if is_varied else kernel, data.X[rows])]
+        rows = rows[np.argsort(data.rows[rows])]
+        return WhitenedBasis(kernel, data.X[rows], data.rows[rows])
+
     def ascent(self, model: SparseModel, sparsity: Sparsity, **changes: object) -> Ascent:
         """Return type-II ML on a copy of the model, under the prior that it optimises."""
         prior, settings = self.engine.optimizer(self.prior)
@@ -150,7 +180,7 @@ class Options:
     def _bounded(self, settings: Settings, model: SparseModel, sparsity: Sparsity) -> Settings:
         """A default kernel fit stops where held-out rows would see no more gain."""
         most = min(self.max_vectors or settings.most_active, settings.most_active)
-        if not self.calibrate or self.kernel is None:
+        if not self.calibrate or self.kernel is None or self.prior.is_whitened:
             return replace(settings, most_active=most)
         if not self.max_vectors:
             most = min(most, _USUAL_MOST_VECTORS + 10 * model.likelihood.n_functions)
@@ -179,7 +209,7 @@ def _require_room(model: SparseModel, settings: Settings) -> None:
         working = n_bases * model.likelihood.n_functions
         job, way_out = (
             f"A dense fit of {working:,} weights",
-            "Use prior='ard' with the default solver.",
+            "Lower max_centres, or use prior='ard' with the default solver.",
         )
         require_memory(6.0 * working**2, job, way_out)
     stored = n_bases * (n_bases * n_rows <= MOST_STORED_ENTRIES)

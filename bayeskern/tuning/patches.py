@@ -11,23 +11,30 @@ from bayeskern.likelihoods import Likelihood
 from bayeskern.model.data import TrainingData
 from bayeskern.tuning.kernel_learning import Block
 
-_SAMPLE_ROWS, _PATCH_ROWS, _MOST_PATCHES = 200, 100, 16
-_MOST_SCANNED_ROWS = 50_000
+_MOST_SCANNED_ROWS, _FEWEST_PATCH_ROWS = 50_000, 100
 _FARTHEST = 1.5  # times the range of nearly all targets, so that a mistyped one cannot rule a block
 
 
-def patches(likelihood: Likelihood, data: TrainingData, kernel: Kernel) -> list[Block]:
+def patches(
+    likelihood: Likelihood,
+    data: TrainingData,
+    kernel: Kernel,
+    n_sampled: int = 200,
+    patch_rows: int = 100,
+    most_patches: int = 16,
+) -> list[Block]:
     """Return a random sample, then the rows that the kernel holds nearest to each of some rows."""
     data, rng = data.take(data.sample(_MOST_SCANNED_ROWS)), np.random.default_rng(0)
     order, local = rng.permutation(len(data.X)), kernel.stationary_part or kernel
-    chosen, is_free = [order[:_SAMPLE_ROWS]], np.ones(len(order), dtype=bool)
+    chosen, is_free = [order[:n_sampled]], np.ones(len(order), dtype=bool)
     is_free[chosen[0]] = False
-    while len(chosen) <= _MOST_PATCHES and is_free.sum() >= _PATCH_ROWS:
+    while len(chosen) <= most_patches and is_free.sum() >= _FEWEST_PATCH_ROWS:
         centre = order[is_free[order]][:1]
         # Rounding and a stable sort let ties fall the same way in any units.
         values = local.matrix(data.X[centre], data.X)[0]  # a polynomial's can be negative
         nearness = np.round(np.log(np.maximum(values, 1e-300)), 7)
-        chosen.append(np.argsort(np.where(is_free, -nearness, np.inf), kind="stable")[:_PATCH_ROWS])
+        nearest = np.argsort(np.where(is_free, -nearness, np.inf), kind="stable")
+        chosen.append(nearest[: min(patch_rows, is_free.sum())])
         is_free[chosen[-1]] = False
     rows = np.concatenate(chosen)
     X, weights = data.X[rows], data.weights[rows]

@@ -10,6 +10,7 @@ from bayeskern.inference.evidence import Selection
 from bayeskern.inference.posterior import LatentAt, NormalPosterior
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods import Likelihood
+from bayeskern.likelihoods.latent import Latent
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import run_all
@@ -146,6 +147,14 @@ class Trials:
         return Trial(
             scores, size, correction, variance, straying, dispersion, outcomes[0].selection
         )
+
+    def mean_square_scores(self, step: int, sparsity: Sparsity) -> np.ndarray:
+        """Return each output's mean square of held-out residuals over their own sds."""
+        self.at(step, sparsity)
+        (y, weights), outcomes = self._held_out, self.outcomes[step, sparsity]
+        parts = [own.likelihood.predictive(Latent(*own.summary)) for own in outcomes]
+        mean, sd = np.hstack([own.mean for own in parts]), np.hstack([own.std for own in parts])
+        return np.average(((y - mean) / sd) ** 2, axis=1, weights=weights)
 
     def curve(self) -> dict[str, np.ndarray]:
         """Return a column for each thing that is known of the trials."""

@@ -52,6 +52,7 @@ def test_collapsed_density_is_the_graphs_with_the_weights_integrated_out(prior):
                 model, Draw(*(v[None] for v in chain.sample(1))), rng
             ).items()
         }
+        point["remainder_z"] = np.zeros(64)  # a process always has one
         values = {rv.name: point[rv.name] for rv in graph.free_RVs}
         transformed = {
             graph.rvs_to_values[rv].name: values[rv.name]

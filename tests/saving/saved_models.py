@@ -44,7 +44,7 @@ OPEN_RECORDS = {
     "trials",
     "log_parameters",
 }
-WITHOUT_DATA = {"rvr_table"}
+WITHOUT_DATA = {"rvr_table", "gpr_mcmc"}
 FEW = {"draws": 12, "chains": 2, "tune": 20, "random_state": 0}
 
 # Name: the estimator and the arguments of its fit.
@@ -65,6 +65,9 @@ QUICK = {
     "rvc": (bk.RVC(k.Laplacian() * k.Polynomial()), X, TWO),
     "rvc_projected": (bk.RVC(k.Projected(k.RBF(), by="scatter")), X, THREE),
     "rvc_mcmc": (bk.RVC(k.RBF(2.0), inference="mcmc", **FEW), X, THREE),
+    "gpr": (bk.GPR(), X, Y),
+    "gpr_mcmc": (bk.GPR(k.RBF(), inference="mcmc", **FEW), X, Y),
+    "gpc": (bk.GPC(k.Matern(2.0)), X, THREE),
     "ard_regressor": (bk.ARDRegressor(prior="horseshoe", inference="mcmc", **FEW), FRAME, Y),
     "rvr_table": (bk.RVR(k.RBF()), TABLE, Y),
     "ard_classifier": (bk.ARDClassifier(), X, THREE),

@@ -1,0 +1,143 @@
+"""Gaussian processes: the relevance vector machines' model, under a dense prior."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bayeskern.estimators.attributes import one_or_all, per_fit
+from bayeskern.estimators.classification import SparseClassifier
+from bayeskern.estimators.regression import SparseRegressor
+from bayeskern.estimators.rvm import KernelMachine
+from bayeskern.likelihoods import Likelihood
+from bayeskern.model.priors import GaussianProcess, Prior, as_prior
+
+
+class _Process(KernelMachine):
+    union: ClassVar[bool] = False  # type: ignore[misc]
+
+    signal_std_ = per_fit(
+        lambda fit: one_or_all(np.sqrt(fit.posterior.shared_variances().mean(axis=0))), stack=True
+    )
+
+    def _kernels(self, X: np.ndarray, likelihood: Likelihood) -> dict[str, Any]:
+        if not isinstance(as_prior(self.prior), GaussianProcess):
+            raise ValueError(
+                f"{type(self).__name__} takes prior='gp' or a GaussianProcess object; got "
+                f"{self.prior!r}. RVR and RVC take the others."
+            )
+        return super()._kernels(X, likelihood)
+
+
+class GPR(_Process, SparseRegressor):
+    """Gaussian-process regression, with one output or several.
+
+    Type-II ML under Gaussian noise is exact up to 4,000 distinct rows, and uses inducing rows
+    beyond. Other likelihoods use at most 1,000 inducing rows, and the sampling engines 500.
+
+    Parameters
+    ----------
+    kernel : Kernel, str or callable, optional
+        A positive semi-definite one. By default ``Warped(RationalQuadratic())``, with a
+        ``Laplacian()`` term if the marginal likelihood asks for one. Parameters that it leaves out
+        are learnt, and so is its overall size.
+    prior : "gp" or GaussianProcess
+    calibrate : bool
+        Whether type-II ML widens its error bars for having learnt the kernel from the same rows,
+        and exact copies of a row count once. ``False`` gives the textbook fit.
+    sample_kernel : bool
+        Whether the sampling engines and VI treat the kernel's parameters as variables.
+    max_centres : int, optional
+        The most inducing rows.
+    likelihood, inference, fit_intercept, noise_std, multi_output, cv, max_iter, tol
+        As for `RVR`.
+    draws, chains, tune, thin, vi_method, random_state, n_jobs, progressbar
+        As for `RVR`.
+
+    Attributes
+    ----------
+    signal_std_ : float
+        The process's prior sd, at the training row where it is largest.
+    relevance_, relevance_vectors_, dual_coef_
+        The inducing rows' indices and values, and the weights of the kernel functions at them.
+    kernel_, noise_std_, intercept_, log_evidence_, idata_, diagnostics_
+        As for `RVR`.
+
+    References
+    ----------
+    Rasmussen and Williams (2006), *Gaussian Processes for Machine Learning*, chapters 2, 5 and 8.
+
+    Examples
+    --------
+    >>> import numpy as np, bayeskern as bk
+    >>> X = np.linspace(0, 6, 15)[:, None]
+    >>> model = bk.GPR().fit(X, np.sin(X[:, 0]))
+    >>> model.predict([[np.pi / 2]]).round(2), model.predict_gradient([[np.pi]]).round(2)
+    (array([1.]), array([[-1.]]))
+    """
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        likelihood: str | Likelihood = "gaussian",
+        prior: str | Prior = "gp",
+        inference: str = "evidence",
+        calibrate: bool = True,
+        fit_intercept: bool = True,
+        noise_std: Any = None,
+        multi_output: str = "independent",
+        sample_kernel: bool = True,
+        max_centres: int | None = None,
+        cv: Any = None,
+        max_iter: int = 100_000,
+        tol: float = 1e-3,
+        draws: int = 500,
+        chains: int = 4,
+        tune: int | None = None,
+        thin: int | None = None,
+        vi_method: str = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        progressbar: bool | None = None,
+    ) -> None:
+        self._store(locals())
+
+
+class GPC(_Process, SparseClassifier):
+    """Gaussian-process classification: logistic for two classes, multinomial for more.
+
+    Parameters and attributes are those of `GPR`, without the noise. Type-II ML uses Laplace's
+    approximation, on at most 1,000 inducing rows and 1,500 weights over all classes. Held-out rows
+    choose the size of the learnt widths and, with ``calibrate``, an exponent on the probabilities.
+
+    Examples
+    --------
+    >>> import numpy as np, bayeskern as bk
+    >>> X = np.linspace(-3, 3, 40)[:, None]
+    >>> bk.GPC().fit(X, np.abs(X[:, 0]) < 1.5).predict([[0.0], [2.5]])
+    array([ True, False])
+    """
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        prior: str | Prior = "gp",
+        inference: str = "evidence",
+        calibrate: bool = True,
+        fit_intercept: bool = True,
+        sample_kernel: bool = True,
+        max_centres: int | None = None,
+        cv: Any = None,
+        max_iter: int = 100_000,
+        tol: float = 1e-3,
+        draws: int = 500,
+        chains: int = 4,
+        tune: int | None = None,
+        thin: int | None = None,
+        vi_method: str = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        progressbar: bool | None = None,
+    ) -> None:
+        self._store(locals())

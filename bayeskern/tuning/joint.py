@@ -1,0 +1,42 @@
+"""What a fit says of several rows together: their covariance, and so its gradient's."""
+
+from functools import partial
+
+import numpy as np
+
+from bayeskern.batching import by_blocks
+from bayeskern.model.gradient import difference_variances, gradient
+from bayeskern.tuning.fitted import Fit
+
+
+def _added_covariance(fit: Fit, X: np.ndarray) -> np.ndarray:
+    assert fit.remainder is not None
+    return fit.remainder.covariance(X, fit.corrected.function)
+
+
+def covariance(fit: Fit, X: np.ndarray) -> np.ndarray:
+    """Return that of new observations: outputs × rows × rows."""
+    root = fit.posterior.latent_root(X)
+    latent = root @ root.swapaxes(1, 2)
+    if fit.remainder is not None:
+        latent += _added_covariance(fit, X)
+    return fit.corrected.likelihood.covariance(fit.latent(X), latent, fit.predictive(X).variance)
+
+
+def _difference_variances(fit: Fit, pairs: np.ndarray) -> np.ndarray:
+    def from_weights(block: np.ndarray) -> np.ndarray:
+        root = fit.posterior.latent_root(block.reshape(-1, pairs.shape[1]))
+        return np.sum((root[:, 1::2] - root[:, ::2]) ** 2, axis=-1)
+
+    blocks = pairs.reshape(-1, 2, pairs.shape[1])
+    result = by_blocks(from_weights, blocks, fit.posterior.mean.size, axis=-1)
+    if fit.remainder is not None:
+        result += difference_variances(partial(_added_covariance, fit), pairs)
+    return result
+
+
+def latent_gradient(fit: Fit, X: np.ndarray, with_std: bool, varies: np.ndarray) -> np.ndarray:
+    """Return ∂f/∂x along the columns that can vary, and if asked its sd: K × rows × columns."""
+    steps = fit.gradient_steps * varies
+    variances = partial(_difference_variances, fit) if with_std else None
+    return gradient(fit.posterior.latent_mean, variances, X, steps)
