@@ -96,6 +96,8 @@ def cases() -> dict[str, Case]:
         "RVC, a few classes": fitting(bk.RVC(), classes, 3),
         "RVC, many classes": fitting(bk.RVC(), classes, 10),
         "RVC, rows predicted": predicting(bk.RVC(), two_classes, "predict_proba", 10_000),
+        "GPR, rows": fitting(bk.GPR(), friedman, 400),
+        "GPC, rows": fitting(bk.GPC(), two_classes, 400),
         "ARDRegressor, rows": fitting(bk.ARDRegressor(), friedman, 1_000),
         "ARDRegressor, columns": fitting(bk.ARDRegressor(), lambda size: friedman(1_000, size), 50),
         "ARDClassifier, rows": fitting(bk.ARDClassifier(), two_classes, 1_000),

@@ -8,6 +8,18 @@ import numpy as np
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.base import Tensor
 from bayeskern.model.whitened import WhitenedBasis
+from bayeskern.runtime import compiled
+
+
+@compiled
+def _transposed(X: np.ndarray, columns: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """Return (X[:, columns] − origin)ᵀ, by bands of rows that stay in the cache."""
+    result = np.empty((len(columns), len(X)))
+    for top in range(0, len(X), 32):
+        for j in range(len(columns)):
+            for i in range(top, min(top + 32, len(X))):
+                result[j, i] = X[i, columns[j]] - origin[j]
+    return result
 
 
 class _Plain:
@@ -97,9 +109,7 @@ class ColumnBasis(_Plain):
     symbolic = values
 
     def by_basis(self, X: np.ndarray) -> np.ndarray:
-        result = X.T[self.indices]
-        result -= self.origin[:, None]
-        return np.ascontiguousarray(result)
+        return _transposed(np.ascontiguousarray(X), self.indices, self.origin)
 
     def labels(self, feature_names: np.ndarray | None) -> np.ndarray:
         return self.indices if feature_names is None else feature_names[self.indices].astype(str)

@@ -10,6 +10,7 @@ from bayeskern.model.data import TrainingData
 DEFAULT_FOLDS = 5
 
 _ENOUGH_HELD_OUT = 900  # rows, which give the noise's sd to 2%
+_FEWEST_HELD_OUT, _MANY_FUNCTIONS, _MANY_COLUMNS = 300, 10, 150
 _FEW_OF_A_CLASS = 200  # with no more than these, a score needs them all
 _RARE_SHARE = 0.2  # of an even share
 # So few distinct inputs, with so many rows each, are the levels of a design.
@@ -43,16 +44,25 @@ def make_folds(data: TrainingData, cv: Any = None, groups: Any = None) -> list[F
 
 
 def usable(
-    folds: list[Fold], rows: np.ndarray | slice = slice(None), thrifty: bool = True
+    folds: list[Fold],
+    rows: np.ndarray | slice = slice(None),
+    thrifty: bool = True,
+    enough: float = _ENOUGH_HELD_OUT,
 ) -> list[Fold]:
     """Restrict folds to some rows and drop empty ones. Thrift stops at enough held-out rows."""
     kept: list[Fold] = []
     for fold in reversed(folds):  # in time order, the last fold is the most like the final fit
         if fold.train[rows].any() and fold.test[rows].any():
             kept.append(Fold(fold.train[rows], fold.test[rows]))
-        if thrifty and sum(np.count_nonzero(fold.test) for fold in kept) >= _ENOUGH_HELD_OUT:
+        if thrifty and sum(np.count_nonzero(fold.test) for fold in kept) >= enough:
             break
     return kept
+
+
+def enough_held_out(n_functions: int, n_columns: int) -> float:
+    """Return how many rows a search holds out: fewer, where each fold costs many times more."""
+    share = min(1.0, _MANY_FUNCTIONS / n_functions, _MANY_COLUMNS / n_columns)
+    return max(share * _ENOUGH_HELD_OUT, _FEWEST_HELD_OUT)
 
 
 def has_rare_class(data: TrainingData) -> bool:

@@ -14,7 +14,7 @@ from bayeskern.likelihoods.calibration import Calibration
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import run_all
-from bayeskern.tuning.folds import Fold, has_rare_class, usable
+from bayeskern.tuning.folds import Fold, enough_held_out, has_rare_class, usable
 from bayeskern.tuning.kernel_choice import best_kernel
 from bayeskern.tuning.kernel_forms import Entrants, candidates, learn_on_sample
 from bayeskern.tuning.kernel_learning import MOST_ROWS, refined
@@ -118,8 +118,8 @@ def _tune_for_labels(
 ) -> Tuning:
     """A process on the labels' indicators is too narrow, so held-out rows set the widths' size."""
     rows = data.sample(_MOST_SEARCH_ROWS)
-    part, inner = data.take(rows), usable(folds, rows, thrifty)
-    inner = inner[:1] if options.has_many_functions and thrifty else inner
+    enough = enough_held_out(options.likelihood.n_functions, data.n_widths)
+    part, inner = data.take(rows), usable(folds, rows, thrifty, enough)
     entrants = candidates(options, data, part, inner)
     if not inner:
         return Tuning(entrants.sparse[0].kernel, Sparsity(), None, None, len(data.X))

@@ -9,7 +9,7 @@ from bayeskern.kernels import Kernel
 from bayeskern.likelihoods.calibration import Calibration
 from bayeskern.model.data import TrainingData
 from bayeskern.tuning.calibration import calibrate
-from bayeskern.tuning.folds import Fold, has_rare_class, usable
+from bayeskern.tuning.folds import Fold, enough_held_out, has_rare_class, usable
 from bayeskern.tuning.kernel_choice import best_kernel, first_sparsity, is_far_behind, merit
 from bayeskern.tuning.kernel_forms import candidates
 from bayeskern.tuning.options import LARGE, Options, Sparsity
@@ -45,7 +45,9 @@ def tune(options: Options, data: TrainingData, folds: list[Fold], thrifty: bool)
     """Learn what the kernel leaves out and, if asked, the sparsity and the calibration."""
     thrifty &= not has_rare_class(data)
     rows = data.sample(_MOST_SEARCH_ROWS if thrifty and options.calibrate else LARGE)
-    part, inner = data.take(rows), usable(folds, rows, thrifty)
+    n_widths = 1 if options.kernel is None else data.n_widths
+    enough = enough_held_out(options.likelihood.n_functions, n_widths)
+    part, inner = data.take(rows), usable(folds, rows, thrifty, enough)
     pilot, pilot_data = gaussian_pilot(options, data, part)
     entrants = candidates(pilot, pilot_data, pilot_data.take(rows), inner)
     if not inner:
