@@ -5,17 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import ElasticNetCV, LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, StratifiedKFold
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, SVR
 
 from bayeskern.cli.console import tell
 from bayeskern.cli.tables import Dataset
+from bayeskern.inputs import in_days
 
 _MOST_SVM_ROWS = 20_000
 _MOST_TUNING_ROWS = 2_000
@@ -32,11 +34,23 @@ class _ScaledSVR(SVR):
         return self.location_ + self.scale_ * super().predict(X)
 
 
+def _days(X: Any) -> Any:
+    return in_days(X)[0]
+
+
+def _encoder(X: Any) -> Any:
+    """scikit-learn's usual treatment of categories and gaps."""
+    labels = list(X.select_dtypes("category"))
+    indicators = OneHotEncoder(handle_unknown="ignore", max_categories=50, sparse_output=False)
+    numbers = make_pipeline(FunctionTransformer(_days), SimpleImputer(add_indicator=True))
+    return make_column_transformer((indicators, labels), remainder=numbers)
+
+
 def baselines(data: Dataset, seed: int) -> dict[str, Any]:
     """Return an elastic net, a support vector machine and a neural network."""
     # Stopping at their budgets of iterations is intended, and no flag could change it.
     warnings.filterwarnings("ignore", category=ConvergenceWarning, module=r"sklearn\.")
-    n_rows, n_features = data.X.shape
+    n_rows, n_features = _encoder(data.X).fit_transform(data.X).shape
     is_regression = data.schema.task == "regression"
     folds = (KFold if is_regression else StratifiedKFold)(3, shuffle=True, random_state=seed)
     if data.groups is not None:
@@ -71,4 +85,7 @@ def baselines(data: Dataset, seed: int) -> dict[str, Any]:
     if n_rows > _MOST_SVM_ROWS:
         del models["SVR" if is_regression else "SVC"]
         tell(f"Left out the support vector machine: it is too slow past {_MOST_SVM_ROWS:,} rows.")
-    return {name: make_pipeline(StandardScaler(), model) for name, model in models.items()}
+    return {
+        name: make_pipeline(_encoder(data.X), StandardScaler(), model)
+        for name, model in models.items()
+    }

@@ -7,14 +7,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from bayeskern.cli.cluster import on_cluster
 from bayeskern.cli.console import tell
+from bayeskern.cli.findings import inputs_of
 from bayeskern.cli.predicting import predict
 from bayeskern.cli.printing import Section, print_json, print_sections
 from bayeskern.cli.study import Study
 from bayeskern.cli.tables import source_path, training_data
+from bayeskern.encoding import UnknownCellWarning
 from bayeskern.inputs import WildCellWarning
 from bayeskern.io import save
+from bayeskern.tables.errors import quoted
 
 _TABLE_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".pq"}
 
@@ -24,6 +29,7 @@ type Finding = tuple[dict[str, Any], list[Section]]
 
 def run(args: Namespace) -> None:
     _check_outputs(args)
+    warnings.simplefilter("ignore", UnknownCellWarning)  # the notes give them by the file's rows
     if args.command == "predict":
         predict(args)
         return
@@ -40,7 +46,7 @@ def run(args: Namespace) -> None:
     }
     with on_cluster(args.scheduler):
         if args.out:  # first, so that no later step can lose the fit
-            save(study.model, args.out, schema=schema)
+            save(study.model, args.out, schema=schema, data=args.with_data)
             tell(f"Saved the {study.name} model to {args.out}.")
         for fields, sections in _findings(study):
             result |= fields
@@ -67,11 +73,12 @@ def _findings(study: Study) -> Iterator[Finding]:
         if len(study.data.schema.targets) > 1:
             sections += ["Held-out scores for each target.", study.by_target]
         yield {"models": study.comparison.table, "by_target": study.by_target}, sections
+    if args.command == "compare":
+        fields, _ = _scores(study)
+        yield fields, [own.verdict for own in study.scored]
     if args.command == "fit":
-        scores, n_folds = study.scores, len(study.comparison.splits)
-        intervals = "; intervals are 95%" if "coverage" in scores else ""
-        heading = f"{study.name}, on rows held out in {n_folds} folds{intervals}."
-        yield {"scores": scores}, [heading, scores]
+        yield _scores(study)
+        yield _inputs(study)
     if args.command == "compare" and not args.no_sample and study.sampled is not None:
         heading = f"{study.name} by type-II ML, beside its full posterior."
         yield {"sampled": study.sampled}, [heading, study.sampled]
@@ -79,6 +86,26 @@ def _findings(study: Study) -> Iterator[Finding]:
         check = study.check
         fields = {name: getattr(check, name) for name in ("verdict", "reasons", "advice")}
         yield fields | {"check": check.table}, check._sections()
+
+
+def _scores(study: Study) -> Finding:
+    fields = {"scores": study.scores, "baseline": study.scores_of("baseline")}
+    heading = f"{study.name}, on held-out rows, beside a baseline that ignores the inputs."
+    sections: list[Section] = [heading, study.beside_baseline]
+    if study.data.schema.task == "classification":
+        fields["confusion"] = study.scored[0].confusion
+        sections += ["Rows of each observed class, by the class predicted.", fields["confusion"]]
+    return fields, [*sections, *(own.verdict for own in study.scored)]
+
+
+def _inputs(study: Study) -> Finding:
+    targets = study.data.schema.target_names
+    tables = {name: inputs_of(study.model, place) for place, name in enumerate(targets)}
+    sections: list[Section] = []
+    for name, table in tables.items():
+        heading = f"The inputs that matter most to {quoted(name)}, with 95% intervals."
+        sections += [heading, table] if len(table) else [f"No input matters to {quoted(name)}."]
+    return {"inputs": pd.concat(tables, names=["target"])}, sections
 
 
 def _check_outputs(args: Namespace) -> None:

@@ -29,7 +29,8 @@ table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabul
 th, td { padding: .25rem .55rem; text-align: right; border-bottom: 1px solid #e4e8ed }
 td { white-space: nowrap }
 thead th { position: sticky; top: 0; background: #f1f4f8; vertical-align: bottom }
-th[scope=row], th.name { text-align: left }
+th[scope=row], .name { text-align: left }
+td.name { white-space: normal; min-width: 8rem }
 th[scope=row] { font-weight: 500 }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr));
           gap: 1rem 2rem; align-items: end }
@@ -40,6 +41,9 @@ img { max-width: 100% }
 """
 _HEADINGS = {name: name.upper() for name in ("rmse", "mae", "mape", "ess")} | {
     "r_hat": "R-hat",
+    "r2": "R²",
+    "auc": "AUC",
+    "brier": "Brier",
     "difference_se": "its se",
     "log_score": "log score",
     "log_evidence": "log evidence",
@@ -79,12 +83,18 @@ def prose(*sections: Section) -> list[str]:
 def _table(frame: pd.DataFrame) -> str:
     cells = formatted(frame)
     header = [element("th", name or "", ' class="name"') for name in cells.index.names]
-    header += [element("th", _HEADINGS.get(name, name)) for name in cells.columns]
+    is_text = [frame[name].dtype.kind == "O" for name in cells.columns]
+    kinds = [' class="name"' * own for own in is_text]
+    header += [
+        element("th", _HEADINGS.get(name, name), kind)
+        for name, kind in zip(cells.columns, kinds, strict=True)
+    ]
     rows = []
     for key, *values in cells.itertuples(name=None):
         names = key if isinstance(key, tuple) else [key]
         row = [element("th", name, ' scope="row"') for name in names]
-        rows.append(f"<tr>{''.join(row + [element('td', value) for value in values])}</tr>")
+        row += [element("td", value, kind) for value, kind in zip(values, kinds, strict=True)]
+        rows.append(f"<tr>{''.join(row)}</tr>")
     table = f"<thead><tr>{''.join(header)}</tr></thead><tbody>{''.join(rows)}</tbody>"
     return f'<div class="table"><table>{table}</table></div>'
 

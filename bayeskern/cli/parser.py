@@ -110,6 +110,13 @@ def _add_predicting(command: argparse.ArgumentParser, name: str) -> None:
         metavar="P",
         help="the probability of the intervals (default: 0.95)",
     )
+    add(
+        "--threshold",
+        type=_number(float, lambda value: 0 <= value <= 1, "from 0 to 1, such as 0.2"),
+        metavar="P",
+        help="of two classes, give the positive one wherever its probability reaches this",
+    )
+    add("--positive", metavar="LABEL", help="that class (default: the second, alphabetically)")
     add("--keep", metavar="COLUMN", default=[], help="columns to copy to the output", **_SEVERAL)
     add("--surprise", action="store_true", help="also score how surprising each observed target is")
 
@@ -123,6 +130,11 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
     add("--ignore", help="columns to leave out", **columns)
     add("--categorical", help="columns of numbers that are codes, not amounts", **columns)
     add("--group", metavar="COLUMN", help="rows that share its value are held out together")
+    add(
+        "--no-group",
+        action="store_true",
+        help="do not hold out a repeated identifier's rows together",
+    )
     add("--task", choices=("regression", "classification"), help="default: told from the target")
 
     add = command.add_argument_group("model").add_argument
@@ -169,8 +181,13 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
     add("--scheduler", metavar="ADDRESS", help="run on a Dask cluster, such as tcp://HOST:8786")
 
     add = command.add_argument_group("files to write").add_argument
-    add("-o", "--out", type=Path, metavar="MODEL", help="the model, which holds the training rows")
+    add("-o", "--out", type=Path, metavar="MODEL", help="the model, to predict with later")
     add("--report", type=Path, metavar="HTML", help="one self-contained page of tables and charts")
+    add(
+        "--with-data",
+        action="store_true",
+        help="keep the training rows in the model, and show rows and identifiers in the report",
+    )
     if name == "check":
         command.set_defaults(no_check=False)
     else:

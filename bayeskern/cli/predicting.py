@@ -12,10 +12,9 @@ from bayeskern.cli.console import tell
 from bayeskern.cli.printing import print_json
 from bayeskern.cli.tables import column_names, read
 from bayeskern.estimators.base import SparseEstimator
-from bayeskern.inputs import in_days
 from bayeskern.io import Encoded, Field, Schema, Table, TableError, load_with_schema, write_csv
-from bayeskern.tables.errors import at_rows, counted, listed
-from bayeskern.tables.times import as_timestamps
+from bayeskern.tables.errors import at_rows, counted, listed, quoted
+from bayeskern.tables.times import EPOCH
 
 _LEAST_UNFAMILIARITY = 0.25
 _SDS_OUT_OF_RANGE = 2.0
@@ -28,6 +27,11 @@ def predict(args: Namespace) -> None:
             f"{args.model} holds a {type(model).__name__}. This command takes RVR, RVC, "
             "ARDRegressor and ARDClassifier; use bk.load in Python for the others."
         )
+    if args.threshold is not None and len(getattr(model, "classes_", ())) != 2:
+        raise ValueError("--threshold needs a model of two classes.")
+    if args.positive and args.threshold is None:
+        raise ValueError("--positive names the class for --threshold, so give that too.")
+    model._schema = None  # the table is read here
     schema, table = schema or _schema_from_names(model), read(args)
     copied = [found[0] for name in schema.identifiers if len(found := table.lookup(name)) == 1]
     copied += map(table.find, column_names(table, args.keep))
@@ -40,7 +44,16 @@ def predict(args: Namespace) -> None:
         raise TableError(
             f"--surprise needs the observed {listed(schema.target_names)} in the file."
         )
-    results = _predictions(model, data, args.prob, args.surprise)
+    X = _as_fitted(model, data.X[data.ok])
+    results = _predictions(model, X, data, args)
+    results["problem"] = _unknown_cells(model, X, data)
+    if (is_unknown := results["problem"] != "").any():
+        rows = data.rows[data.ok][is_unknown]
+        data.notes.append(
+            f"Predicted {counted(len(rows), 'row')} with missing or unknown cells, less surely: "
+            f"{at_rows(rows)}. In row {rows[0]}, {results['problem'][is_unknown].iloc[0]}."
+        )
+        tell(data.notes[-1])
     if (strange := results["unfamiliar"]).any():
         where = at_rows(data.rows[data.ok][strange])
         tell(f"Flagged {counted(strange.sum(), 'row')} as unlike the training rows: {where}.")
@@ -55,51 +68,83 @@ def predict(args: Namespace) -> None:
 
 
 def _schema_from_names(model: Any) -> Schema:
-    """Describe a model that was fitted in Python to a DataFrame of numbers and times."""
+    """Describe a model that was fitted in Python to a DataFrame."""
     if not hasattr(model, "feature_names_in_"):
         raise ValueError(
             "This model was saved without column names, so a table cannot be matched to it. Fit "
             "it to a DataFrame, or with `bayeskern fit`."
         )
     kinds = getattr(model, "time_kinds_", ["number"] * model.n_features_in_)
+    labels = model.encoder_.labels
     features = tuple(
-        Field(name, "number" if kind == "number" else "time")
-        for name, kind in zip(model.feature_names_in_, kinds, strict=True)
+        Field(name, "category", tuple(labels[j]))
+        if j in labels
+        else Field(name, "number" if kinds[j] == "number" else "time")
+        for j, name in enumerate(model.feature_names_in_)
     )
     if is_classifier(model):
-        return Schema(features, (Field("y", "category", tuple(map(str, model.classes_))),))
+        return Schema(
+            features, (Field("y", "category", tuple(map(str, model.classes_))),), (), True
+        )
     names = model.output_names_
     if names.dtype.kind != "U":
         names = ["y"] if len(names) == 1 else [f"y{number}" for number in names]
-    return Schema(features, tuple(Field(str(name), "number") for name in names))
+    return Schema(features, tuple(Field(str(name), "number") for name in names), (), True)
 
 
-def _as_fitted(model: Any, X: np.ndarray) -> Any:
+def _as_fitted(model: Any, X: Any) -> Any:
     """Give the rows the names and the kinds of time that the model was fitted to."""
-    frame = pd.DataFrame(X, columns=getattr(model, "feature_names_in_", None))
+    if not isinstance(X, pd.DataFrame):  # the schema has encoded them
+        return pd.DataFrame(X, columns=getattr(model, "feature_names_in_", None))
     for j, kind in enumerate(getattr(model, "time_kinds_", ())):
-        if kind == "date":  # tables count days from another origin than the estimators do
-            frame.isetitem(j, as_timestamps(X[:, j]))
-        elif kind == "duration":
-            frame.isetitem(j, pd.to_timedelta(X[:, j], unit="D"))
-    return frame
+        if kind == "duration":
+            X.isetitem(j, X.iloc[:, j] - EPOCH.tz_localize(None))
+    return X
 
 
-def _predictions(model: Any, data: Encoded, prob: float, with_surprise: bool) -> pd.DataFrame:
+def _unknown_cells(model: Any, X: pd.DataFrame, data: Encoded) -> list[str]:
+    """Say of each row which of its cells the model had to do without."""
+    found: list[list[str]] = [[] for _ in range(len(X))]
+    is_unknown = model.unknown_cells(X)
+    for j in np.flatnonzero(is_unknown.any(axis=0)):
+        where = f"column {quoted(data.schema.feature_names[j])}"
+        for i, cell in zip(
+            np.flatnonzero(is_unknown[:, j]), X.iloc[is_unknown[:, j], j], strict=True
+        ):
+            what = "no value" if pd.isna(cell) else f"{quoted(cell)}, which the model does not know"
+            found[i].append(f"{where} has {what}")
+    return ["; ".join(parts) for parts in found]
+
+
+def _chosen_classes(probabilities: np.ndarray, classes: np.ndarray, args: Namespace) -> np.ndarray:
+    if args.threshold is None:
+        return classes[probabilities.argmax(axis=1)]
+    if (positive := args.positive or classes[1]) not in classes:
+        raise ValueError(
+            f"--positive {quoted(positive)} is not among the classes {listed(classes)}."
+        )
+    k = classes.tolist().index(positive)
+    tell(f"Gave {quoted(positive)} wherever its probability is at least {args.threshold:g}.")
+    return np.where(probabilities[:, k] >= args.threshold, classes[k], classes[1 - k])
+
+
+def _predictions(model: Any, X: Any, data: Encoded, args: Namespace) -> pd.DataFrame:
     """Return the results of the usable rows, indexed by their place among all rows."""
-    X, targets = _as_fitted(model, data.X[data.ok]), data.schema.target_names
+    targets = data.schema.target_names
     distribution = model.predict_distribution(X)
-    surprise = _surprise(distribution, data) if with_surprise else None
+    surprise = _surprise(distribution, data) if args.surprise else None
     columns: dict[str, Any] = {}
     if is_classifier(model):
         probabilities = distribution.mean
-        columns[f"{targets[0]}_class"] = model.classes_.astype(str)[probabilities.argmax(axis=1)]
+        columns[f"{targets[0]}_class"] = _chosen_classes(
+            probabilities, model.classes_.astype(str), args
+        )
         for label, values in zip(model.classes_, probabilities.T, strict=True):
             columns[f"{targets[0]}_prob_{label}"] = values
         if surprise is not None:
             columns[f"{targets[0]}_surprise"] = surprise
     else:
-        values = [distribution.mean, distribution.std, *distribution.interval(prob), surprise]
+        values = [distribution.mean, distribution.std, *distribution.interval(args.prob), surprise]
         for place, target in enumerate(targets):
             for suffix, value in zip(
                 ("mean", "sd", "lower", "upper", "surprise"), values, strict=True
@@ -112,9 +157,11 @@ def _predictions(model: Any, data: Encoded, prob: float, with_surprise: bool) ->
 
 def _is_unfamiliar(model: Any, X: Any) -> np.ndarray:
     """A value well out of its column's range deserves a look before the model's score rises."""
-    known, rows = model.encoder_.imputer, np.asarray(in_days(X)[0], dtype=np.float64)
-    excess = np.maximum(known.lows - rows, rows - known.highs)
-    is_outside = np.any(excess > _SDS_OUT_OF_RANGE * known.sds * (known.highs > known.lows), axis=1)
+    encoder, rows = model.encoder_, model._check_X(X)
+    known, numbers = encoder.imputer, [j for j in range(X.shape[1]) if j not in encoder.categories]
+    lows, highs, rows = known.lows[numbers], known.highs[numbers], rows[:, numbers]
+    reach = _SDS_OUT_OF_RANGE * known.sds[numbers] * (highs > lows)
+    is_outside = np.any(np.maximum(lows - rows, rows - highs) > reach, axis=1)
     return is_outside | (model.unfamiliarity(X) >= _LEAST_UNFAMILIARITY)
 
 
@@ -135,7 +182,7 @@ def _beside_the_input(
 ) -> pd.DataFrame:
     frame = results.astype({"unfamiliar": "boolean"}).reindex(range(len(table)))
     frame.insert(0, "row", data.rows)
-    frame["problem"] = data.problems
+    frame["problem"] = np.where(data.ok, frame.pop("problem"), data.problems)
     for place, name in enumerate(copied, 1):
         heading = name
         while heading in frame:

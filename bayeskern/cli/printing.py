@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import textwrap
 from typing import Any
 
@@ -11,8 +12,15 @@ import pandas as pd
 from bayeskern.cli.console import printable
 from bayeskern.validation.display import format_number
 
-_SHARES = ("mape", "coverage", "accuracy")
-_FORMATS = {"r_hat": "{:.3f}", "ess": "{:.0f}", "weight": "{:.2f}", "seconds": "{:.2f}"}
+_SHARES = ("mape", "coverage", "accuracy", "recall")
+_FORMATS = {
+    "r_hat": "{:.3f}",
+    "ess": "{:.0f}",
+    "weight": "{:.2f}",
+    "r2": "{:.3f}",
+    "auc": "{:.3f}",
+    "seconds": "{:.2f}",
+}
 _FORMATS |= dict.fromkeys(("log_score", "se", "difference", "difference_se"), "{:.3f}")
 _FORMATS |= dict.fromkeys(_SHARES, "{:.1%}")
 
@@ -49,7 +57,9 @@ def print_sections(sections: list[Section]) -> None:
 
 def print_json(result: dict[str, Any]) -> None:
     """Print strict JSON: a table is a list of its rows, and what is not a number is null."""
-    print(json.dumps(_plain(result), ensure_ascii=False, allow_nan=False))
+    text = json.dumps(_plain(result), ensure_ascii=False, allow_nan=False)
+    # JSON lets these control characters stand, and a terminal would act on them.
+    print(re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text))
 
 
 def _plain(value: Any) -> Any:

@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 import bayeskern as bk
 from bayeskern.cli.console import tell
 from bayeskern.cli.models import our_models
 from bayeskern.cli.parser import COMPARED_KERNELS, DEFAULT_KERNEL
 from bayeskern.cli.printing import Section
+from bayeskern.cli.scores import Scored
 from bayeskern.cli.tables import Dataset
 from bayeskern.inference.engines import ENGINES
 from bayeskern.inference.mcmc import Collapsed
 from bayeskern.tables.errors import counted
-from bayeskern.validation import Comparison, Predictions
+from bayeskern.validation import Comparison
 from bayeskern.validation.engines import engine_of, with_engine
 
 
@@ -41,9 +43,21 @@ class Study:
         return len(self.contenders | self.others) > 1
 
     @cached_property
-    def comparison(self) -> Comparison:
-        args, data, models = self.args, self.data, self.contenders | self.others
-        tell(f"Cross-validating {counted(len(models), 'model')}: {'; '.join(models)}.")
+    def common(self) -> Dataset:
+        """The rows on which models are compared: those with every target, if that is most."""
+        targets = self.data.schema.target_names
+        complete = self.data.part(targets)
+        if 2 * len(complete.X) >= len(self.data.X):
+            return complete
+        return self.data.part([self.data.y.count().idxmax()])
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some rows lack some of the targets."""
+        return bool(pd.DataFrame(self.data.y).isna().any(axis=None))
+
+    def _compare(self, models: dict[str, Any], data: Dataset) -> Comparison:
+        args = self.args
         return bk.compare(
             models,
             data.X,
@@ -55,29 +69,65 @@ class Study:
         )
 
     @cached_property
+    def comparison(self) -> Comparison:
+        models = self.contenders | self.others
+        tell(f"Cross-validating {counted(len(models), 'model')}: {'; '.join(models)}.")
+        return self._compare(models, self.common)
+
+    @cached_property
     def name(self) -> str:
         """The best of the contenders."""
-        if not self.is_contest:
+        if len(self.contenders) == 1:
             return next(iter(self.contenders))
         table = self.comparison.table
-        best = next(name for name in table.index if name in self.contenders)
-        if best not in self.comparison.models:
-            raise ValueError(f"{best} could not be fitted. {table.loc[best, 'error']}")
-        return best
+        return next(name for name in table.index if name in self.contenders)
 
-    @property
+    @cached_property
     def model(self) -> Any:
-        """That model, fitted to all rows."""
-        return self.comparison.models[self.name]
+        """That model, fitted to all rows. One that is to be saved waits for no held-out score."""
+        if self.has_gaps or (self.args.out and len(self.contenders) == 1):
+            data = self.data
+            return clone(self.contenders[self.name]).fit(data.X, data.y, groups=data.groups)
+        return self._sound(self.comparison).models[self.name]
+
+    def _sound(self, comparison: Comparison) -> Comparison:
+        if self.name not in comparison.models:
+            error = comparison.table.loc[self.name, "error"]
+            raise ValueError(f"{self.name} could not be fitted. {error}")
+        return comparison
+
+    @cached_property
+    def scored(self) -> list[Scored]:
+        """Each target's held-out predictions, on all the rows that have it."""
+        result = []
+        for place, target in enumerate(self.data.schema.target_names):
+            data = self.data.part([target]) if self.has_gaps else self.data
+            chosen = {self.name: self.contenders[self.name]}
+            found = self._sound(self._compare(chosen, data) if self.has_gaps else self.comparison)
+            held_out = found.held_out[self.name].output(0 if self.has_gaps else place)
+            # PSIS-LOO has no folds, and twenty runs of rows give nearly the same baseline.
+            sizes = np.cumsum([len(split.test) for split in found.splits])[:-1]
+            places = np.arange(len(found.rows))
+            folds = np.split(places, sizes) if found.splits else [places[i::20] for i in range(20)]
+            rows = np.searchsorted(self.data.rows, data.rows[found.rows])
+            result.append(Scored(target, held_out, rows, folds))
+        return result
 
     @property
-    def held_out(self) -> Predictions:
-        return self.comparison.held_out[self.name]
+    def beside_baseline(self) -> pd.DataFrame:
+        """For each target, the model's held-out metrics and size, and the baseline's metrics."""
+        rows = {"model": self.scores, "baseline": self.scores_of("baseline")}
+        both = pd.concat(rows, names=["", "target"]).swaplevel()
+        return both.loc[[(own.target, name) for own in self.scored for name in rows]]
+
+    def scores_of(self, name: str) -> pd.DataFrame:
+        rows = {own.target: own.table.loc[name] for own in self.scored}
+        return pd.DataFrame(rows).T.rename_axis("target")
 
     @property
     def scores(self) -> pd.DataFrame:
         """Its held-out metrics and its size, with a row for each target."""
-        scores = self.held_out.scores().rename_axis("target")
+        scores = self.scores_of("model")
         diagnostics = pd.DataFrame(per_target(self.model.diagnostics_, len(scores)), scores.index)
         diagnostics = diagnostics.filter(["r_hat", "ess"])
         return scores.assign(vectors=self.model.n_vectors_).join(diagnostics)
@@ -85,7 +135,7 @@ class Study:
     @property
     def ranking(self) -> list[Section]:
         """The ranking, for reading. Targets may differ in units, so their RMSE is not averaged."""
-        hidden = ["rmse"] if len(self.data.schema.targets) > 1 else []
+        hidden = ["rmse"] if self.common.y.ndim > 1 else []
         return [
             part if isinstance(part, str) else part.drop(columns=hidden)
             for part in self.comparison._sections()
@@ -111,7 +161,7 @@ class Study:
     @cached_property
     def check(self) -> Any:
         """Type-II ML, VI and MCMC on the model's basis."""
-        args, data, model = self.args, self.data, self.contenders[self.name]
+        args, data, model = self.args, self.common, self.contenders[self.name]
         tell(f"Checking the type-II fit of {self.name} against sampling.")
         return bk.check_evidence(
             model,

@@ -3,21 +3,22 @@
 from argparse import Namespace
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from bayeskern.cli.console import tell, with_flags
 from bayeskern.datasets.examples import EXAMPLES
-from bayeskern.inputs import wild_cells
+from bayeskern.inputs import in_days, wild_cells
 from bayeskern.io import Encoded, Schema, Table, TableError, prepare, read_table
 from bayeskern.tables.errors import at_rows, counted, listed, quoted
+from bayeskern.tables.identifiers import repeating_identifier
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """The complete rows of a table. ``rows`` holds their numbers in the file."""
+    """The usable rows of a table. ``rows`` holds their numbers in the file."""
 
     table: Table
     name: str
@@ -27,6 +28,14 @@ class Dataset:
     rows: np.ndarray
     groups: np.ndarray | None
     notes: list[str]
+
+    def part(self, targets: list[str]) -> Self:
+        """Return the rows that have all of these targets, and only those targets."""
+        y = pd.DataFrame(self.y)[targets]
+        kept = y.notna().all(axis="columns").to_numpy()
+        groups = None if self.groups is None else self.groups[kept]
+        y = y[kept].squeeze(axis="columns")
+        return replace(self, X=self.X[kept], y=y, rows=self.rows[kept], groups=groups)
 
 
 def source_path(args: Namespace) -> Path:
@@ -76,25 +85,34 @@ def training_data(args: Namespace) -> Dataset:
         ignore=ignore,
         categorical=column_names(table, args.categorical),
         task=args.task,
+        as_frame=True,
     )
     if not args.no_calibrate:
         data = _without_wild_rows(table, data)
     schema, name = data.schema, source_path(args).name
-    groups = None if not args.group else _groups(table, args.group, data.rows)
-    features = [field.name for field in schema.features]
+    features, group = schema.feature_names, args.group
+    if not (group or args.no_group):
+        unused = [own for own in table.names if own not in features + schema.target_names]
+        if group := repeating_identifier(table, unused, args.folds or 5):
+            data.notes.append(
+                f"Column {quoted(group)} is an identifier that repeats, so the rows of each are "
+                "held out together, and the scores are those for a new one. --no-group stops this."
+            )
+    groups = _groups(table, group, data.rows, bool(args.group)) if group else None
     tell(f"{name}: {counted(len(data.X), 'row')}; predicting from {listed(features, 12)}.")
     for note in data.notes:
         tell(note)
     y = pd.DataFrame(data.y, columns=schema.target_names).squeeze(axis="columns")
-    X = pd.DataFrame(data.X, columns=schema.feature_names)
+    X = data.X.reset_index(drop=True)
     return Dataset(table, name, schema, X, y, data.rows, groups, list(map(with_flags, data.notes)))
 
 
 def _without_wild_rows(table: Table, data: Encoded) -> Encoded:
     """Leave out what the estimators would, so that no fold scores it, and name the rows."""
     assert data.y is not None
-    wild = wild_cells(data.X)
-    names = [field.name for field in data.schema.features for _ in field.encoded_names]
+    numbers = pd.DataFrame(in_days(data.X.select_dtypes(exclude="category"))[0])
+    names, middles = list(numbers), numbers.quantile(0.5, interpolation="lower")
+    wild = wild_cells(numbers.fillna(middles).fillna(0.0).to_numpy(dtype=float))
     notes, kept = list(data.notes), ~wild.any(axis=1)
     for column in np.flatnonzero(wild.any(axis=0)):
         rows = data.rows[wild[:, column]]
@@ -109,8 +127,11 @@ def _without_wild_rows(table: Table, data: Encoded) -> Encoded:
     return _without_wild_rows(table, replace(data, notes=notes, **parts))
 
 
-def _groups(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
-    labels = table.column(name, "category").values[np.searchsorted(table.rows, rows)]
+def _groups(table: Table, name: str, rows: np.ndarray, is_asked: bool) -> np.ndarray:
+    column, at = table.column(name, "category"), np.searchsorted(table.rows, rows)
+    labels = column.values[at]
+    if not is_asked:  # a row with no identifier stands alone
+        return np.where(column.missing[at], [f" row {row}" for row in rows], labels)
     if (unknown := labels == "").any():
         raise TableError(
             f"{table.source}, column {quoted(name)} is empty in {at_rows(rows[unknown])}, and "

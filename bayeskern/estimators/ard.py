@@ -54,9 +54,9 @@ def _summarize(fit: Fit, prob: float) -> dict[str, np.ndarray]:
 
 class _LinearModel:
     _most_indicators: ClassVar[int] = 1_000
-    _reports_each_class = True
 
     encoder_: Any
+    _importance_columns: Any
     fits_: list[Fit]
 
     coef_ = per_fit(_coefficients, stack=True)
@@ -68,7 +68,7 @@ class _LinearModel:
 
     def _summary_columns(self, prob: float) -> dict[str, np.ndarray]:
         """A category of several encoded columns has no one coefficient; see ``coef_``."""
-        importances, encoder = super()._summary_columns(prob), self.encoder_  # type: ignore[misc]
+        importances, encoder = self._importance_columns(prob, by_class=True), self.encoder_
         parts = [_summarize(fit, prob) for fit in self.fits_]
         encoded = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         columns = {name: values[:, : encoder.n_inputs].copy() for name, values in encoded.items()}

@@ -36,12 +36,15 @@ def _of_bases(fit: Fit, groups: list[np.ndarray]) -> Importance:
     rows = typical_rows(fit, int(np.clip(_MOST_PRODUCTS / cost, _LEAST_ROWS, _MOST_ROWS)))
     donors, step = np.roll(rows, 1, axis=0), (len(posterior.averaged) - 1) // _MOST_DRAWS + 1
     before = posterior.latent_draws(rows, posterior.averaged, step)
-    sizes, directions = [], []
+    sizes, directions, variances = [], [], fit.model.data.variances
     for columns in groups:
         changed = rows.copy()
         changed[:, columns] = donors[:, columns]
         changes = posterior.latent_draws(changed, posterior.averaged, step) - before
-        sizes.append(np.sqrt(np.mean(changes**2, axis=-1) / 2))
+        # Dividing by the column's own change makes it exact for a straight line.
+        moved = np.mean(np.sum((changed - rows)[:, columns] ** 2, axis=1))
+        scale = variances[columns[0]] / moved if moved and len(columns) == 1 else 0.5
+        sizes.append(np.sqrt(scale * np.mean(changes**2, axis=-1)))
         mean, signs = changes.mean(axis=0), np.sign(changed - rows)[:, columns[0]]
         directions.append(mean @ signs / (np.abs(mean) @ np.abs(signs) + 1e-300))
     return Importance(np.stack(sizes, axis=-1), np.stack(directions, axis=-1))
@@ -84,8 +87,11 @@ class Summary(Reporting):
 
     def _summary_columns(self, prob: float) -> dict[str, np.ndarray]:
         """Return functions × features for each column of the summary."""
+        return self._importance_columns(prob, by_class=False)
+
+    def _importance_columns(self, prob: float, by_class: bool) -> dict[str, np.ndarray]:
         draws, direction = self._importances()
-        if hasattr(self, "classes_") and draws.shape[1] > 1 and not self._reports_each_class:
+        if hasattr(self, "classes_") and draws.shape[1] > 1 and not by_class:
             draws = np.sqrt(np.mean(draws**2, axis=1, keepdims=True))
             direction = np.full((1, draws.shape[-1]), np.nan)
         middle, lower, upper = np.quantile(draws, [0.5, 0.5 - prob / 2, 0.5 + prob / 2], axis=0)
@@ -95,8 +101,6 @@ class Summary(Reporting):
             "importance_upper": upper,
             "direction": direction,
         }
-
-    _reports_each_class = False
 
     def summary(self: Any, prob: float = 0.95) -> Any:
         """Return a DataFrame with a row for each column of X, the most important first.
@@ -109,11 +113,13 @@ class Summary(Reporting):
         Several outputs add a level to the index. The ARD estimators do so for classes too, and
         add each column's ``coef``, ``sd``, ``lower``, ``upper``, ``inclusion`` and ``relevance``.
         """
+        return self._ranked(self._summary_columns(checked_prob(prob)))
+
+    def _ranked(self: Any, columns: dict[str, np.ndarray]) -> Any:
         import pandas as pd
 
-        columns = self._summary_columns(checked_prob(prob))
         n_functions, n_features = columns["importance"].shape
-        features = getattr(self, "feature_names_in_", np.arange(n_features))
+        features = self._input_names
         outer = "class" if hasattr(self, "classes_") else "output"
         functions = self._function_names()[:n_functions]
         index = pd.MultiIndex.from_product([functions, features], names=[outer, "feature"])

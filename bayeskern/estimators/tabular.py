@@ -45,6 +45,13 @@ class Tabular:
         return self._encoder or self._derived["encoder"]
 
     @property
+    def _input_names(self) -> np.ndarray:
+        own = vars(self)
+        return own.get(
+            "feature_names_in_", own.get("column_labels_", np.arange(own["n_features_in_"]))
+        )
+
+    @property
     def _encoded_names(self) -> np.ndarray | None:
         names = getattr(self, "feature_names_in_", None)
         return names if self._encoder is None else self._encoder.feature_names(names)
@@ -60,6 +67,10 @@ class Tabular:
 
     def _read_training(self, X: Any, y: Any, reset: bool, **checks: Any) -> tuple[Cells, Any]:
         if reset:
+            # scikit-learn keeps only names that are text, and wavelengths are often numbers.
+            vars(self).pop("column_labels_", None)
+            if (labels := np.asarray(getattr(X, "columns", None))).dtype.kind in "iuf":
+                self.column_labels_ = labels
             return read_cells(self, X, None, y, **checks)
         known = {} if self._cells is None else self._cells.labels
         return read_cells(self, self._as_in_file(X), known, y, **checks)
@@ -69,8 +80,8 @@ class Tabular:
         is_vector = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in kinds
         if not (is_vector and _is_plain(X) and len(X) == len(y) > 1 and np.isfinite(y).all()):
             return False
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.pop("time_kinds_", None)
+        for name in ("feature_names_in_", "column_labels_", "time_kinds_"):
+            vars(self).pop(name, None)
         self.n_features_in_ = X.shape[1]
         return True
 
@@ -116,7 +127,7 @@ class Tabular:
             raise ValueError("A precomputed kernel must hold numbers, without NaN.")
 
     def _as_in_file(self, X: Any) -> Any:
-        return X if self._schema is None else self._schema.input_for(self, X)
+        return X if self._schema is None else self._schema.input_for(X)
 
     def _read(self, X: Any) -> tuple[np.ndarray, Cells | None]:
         """Return the encoded rows and, if any of their cells is unknown, the cells."""

@@ -3,7 +3,8 @@
 from bayeskern.plots.boundaries import plot_class_boundary, plot_novelty_boundary
 from bayeskern.plots.checks import plot_evidence_check
 from bayeskern.plots.comparisons import plot_comparison
-from bayeskern.plots.fits import plot_decision_surface, plot_fit, plot_relevance
+from bayeskern.plots.effects import plot_effects, plot_relevance
+from bayeskern.plots.fits import plot_decision_surface, plot_fit
 from bayeskern.plots.loadings import plot_loadings
 from bayeskern.plots.paths import plot_path
 from bayeskern.plots.scores import plot_calibration, plot_predictions
@@ -16,6 +17,7 @@ __all__ = [
     "plot_comparison",
     "plot_coverage",
     "plot_decision_surface",
+    "plot_effects",
     "plot_evidence_check",
     "plot_fit",
     "plot_history",

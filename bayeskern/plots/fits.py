@@ -1,4 +1,4 @@
-"""A fitted model over its inputs: the curve, the decision surface, and the features that count."""
+"""A fitted model over its inputs: the curve and the decision surface."""
 
 from typing import Any
 
@@ -8,15 +8,15 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
-from sklearn.utils.validation import check_is_fitted
 
+from bayeskern.encoding.cells import read_cells
 from bayeskern.inputs import in_days
+from bayeskern.model.withheld import WithheldData
 from bayeskern.plots.boundaries import _MARKERS, _ask, _grid, _labelled_axes, _points
 from bayeskern.plots.canvas import axes, label, legend, point_size, position
-from bayeskern.validation.engines import own_step
 from bayeskern.validation.predictions import Predictions, final_step, predictive
 
-_CURVE_POINTS, _SURFACE_POINTS, _MOST_PROBED_ROWS = 400, 120, 1_000
+_CURVE_POINTS, _SURFACE_POINTS = 400, 120
 
 
 def plot_fit(
@@ -85,8 +85,8 @@ def plot_fit(
 
 def _ring_vectors(ax: Axes, estimator: Any, X: Any, points: np.ndarray, output: int = 0) -> None:
     """Ring the kept rows. Under sampling, a ring is as dark as its row is likely to be kept."""
-    model, rows = final_step(estimator, X)
-    rows, size = in_days(rows)[0], 5.5 * point_size(len(points))
+    model, given_rows = final_step(estimator, X)
+    rows, size = in_days(given_rows)[0], 5.5 * point_size(len(points))
     if hasattr(model, "support_vectors_"):
         given, kept = np.asarray(rows), model.support_
         if np.all(kept < len(given)) and np.array_equal(given[kept], model.support_vectors_):
@@ -96,7 +96,7 @@ def _ring_vectors(ax: Axes, estimator: Any, X: Any, points: np.ndarray, output: 
         return
     fit = model.fits_[min(output, len(model.fits_) - 1)]
     kept = fit.posterior.basis.indices
-    if not (len(kept) and np.array_equal(rows, fit.model.data.given_X)):
+    if not len(kept) or kept.max() >= len(points) or not _are_training_rows(model, fit, given_rows):
         return
     colors, text = np.tile([*to_rgb("k"), 1.0], (len(kept), 1)), "relevance vector"
     if not fit.posterior.is_normal:
@@ -106,6 +106,15 @@ def _ring_vectors(ax: Axes, estimator: Any, X: Any, points: np.ndarray, output: 
         text = f"inclusion, up to {chances.max():.2f}"
     width = 1.2 if len(kept) <= 30 else 0.6
     ax.scatter(points[kept, 0], points[kept, 1], size, fc="none", ec=colors, lw=width, label=text)
+
+
+def _are_training_rows(model: Any, fit: Any, X: Any) -> bool:
+    if isinstance(fit.model.data, WithheldData):
+        return False
+    if model._cells is None:
+        return np.array_equal(in_days(X)[0], fit.model.data.given_X)
+    given = read_cells(model, X, model._cells.labels)[0]
+    return np.array_equal(given.values, model._cells.values, equal_nan=True)
 
 
 def plot_decision_surface(classifier: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
@@ -142,50 +151,3 @@ def plot_decision_surface(classifier: Any, X: Any, y: Any, *, ax: Axes | None = 
         ax.plot([], [], color="0.3", lw=0.7, ls="dashed", label="90% sure")
     _ring_vectors(ax, classifier, X, points)
     return legend(ax)
-
-
-def plot_relevance(
-    estimator: Any, *, output: Any = 0, most: int = 25, ax: Axes | None = None
-) -> Axes:
-    """Draw how far the function moves for one sd of each feature, as a root mean square.
-
-    Parameters
-    ----------
-    estimator : RVR, RVC, ARDRegressor or ARDClassifier, fitted, or a pipeline that ends in one
-    output : name or position
-        For a regressor. Classes are taken together.
-    most : int
-        The most features to show.
-    ax : Axes, optional
-    """
-    model = own_step(estimator)
-    check_is_fitted(model)
-    if get_tags(model).input_tags.pairwise:
-        raise ValueError("A precomputed kernel has no features to rank.")
-    if hasattr(model, "feature_relevance_"):
-        values = np.atleast_2d(model.feature_relevance_)
-    else:
-        values = np.vstack([_sensitivities(fit) for fit in model.fits_])
-    if is_classifier(model):
-        values, unit = np.sqrt(np.mean(values**2, axis=0)), "the logit"
-    else:
-        values, unit = values[position(output, model.output_names_, "output")], "y, in its own sd,"
-    names = getattr(model, "feature_names_in_", [f"column {j}" for j in range(len(values))])
-    shown = np.argsort(-values, kind="stable")[:most][::-1]
-    ax = axes(ax, figsize=(6.4, 1.4 + 0.24 * len(shown)))
-    ax.barh(np.arange(len(shown)), values[shown], color="C0")
-    ax.set_yticks(np.arange(len(shown)), [label(names[j]) for j in shown])
-    title = f"The top {len(shown)} of {len(values):,} features" if len(shown) < len(values) else ""
-    ax.set(xlabel=f"change in {unit} for one sd of the feature", title=title, xlim=(0, None))
-    return ax
-
-
-def _sensitivities(fit: Any) -> np.ndarray:
-    """Return functions × features, from steps of half an sd each way at the training rows."""
-    data = fit.model.data
-    rows, mean = data.X[:: len(data.X) // _MOST_PROBED_ROWS + 1], fit.posterior.latent_mean
-    changes = []
-    for j, sd in enumerate(data.X.std(axis=0)):
-        step = np.where(np.arange(rows.shape[1]) == j, sd / 2, 0.0)
-        changes.append(np.sqrt(np.mean((mean(rows + step) - mean(rows - step)) ** 2, axis=1)))
-    return np.transpose(changes) / fit.model.scale[:, None]

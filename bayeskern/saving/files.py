@@ -60,6 +60,7 @@ def save(
             f"save takes one of bayeskern's own estimators, not a {type(estimator).__name__}.{hint}"
         )
     check_is_fitted(estimator)
+    schema = schema or getattr(estimator, "_schema", None)
     width = getattr(estimator, "n_features_in_", None)
     if schema is not None and len(schema.feature_names) != width:
         raise ModelFileError(
@@ -157,7 +158,10 @@ def load_with_schema(path: str | os.PathLike[str]) -> tuple[Any, Schema | None]:
             estimator = build(content)
             if content.name not in ESTIMATORS or content.fitted is None:
                 raise ValueError("it holds no estimator")
-            return estimator, None if schema is None else Schema.from_dict(schema)
+            schema = None if schema is None else Schema.from_dict(schema)
+            if schema is not None and schema.as_frame and hasattr(estimator, "_schema"):
+                estimator._schema = schema
+            return estimator, schema
         except (ModelFileError, MemoryError, ImportError):
             raise
         except Exception as error:  # HDF5 and each class have errors of their own for bad data

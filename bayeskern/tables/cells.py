@@ -12,10 +12,12 @@ from bayeskern.tables.errors import TableError
 MAX_CELLS = 50_000_000
 
 _SHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"]
+_SHEET_ERRORS += ["#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#N/D", "#N/B", "#VALEUR!", "#¡VALOR!"]
 # Among words, "Na", "none" and "-" can be categories, so fewer spellings mean "no value" there.
-MISSING_TEXT = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", *_SHEET_ERRORS]
+MISSING_TEXT = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", r"\N", *_SHEET_ERRORS]
 DASHES = ["-", "--", "---", "–", "—", "/"]
 MISSING_VALUE = [*MISSING_TEXT, *DASHES, "na", "n.a.", "N.A.", "NAN", "NaT", "?", "."]
+MISSING_VALUE += ["None", "none", "NONE", "Null", "(null)", "nil", "missing", "Missing"]
 _MISSING_VALUE = pa.array(MISSING_VALUE)
 
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}

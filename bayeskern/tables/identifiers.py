@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from bayeskern.tables.table import Column, name_key
+from bayeskern.tables.errors import TableError
+from bayeskern.tables.table import Column, Table, name_key
 
 # "sample_id", "Sample ID" and "sampleId", but not "acid".
 _ID_NAME = re.compile(r"(?i:(?:^|[\s_.-])(?:id|uuid|guid)$|^id[\s_.-])|[a-z]I[Dd]$|(?:编号|序号)$")
@@ -13,6 +14,12 @@ _SERIAL_NAME = re.compile(
     r"|(?:row|sample|specimen|serial|record|run|test|case|patient|subject|part)"
     r"(?:id|no\.?|nr\.?|number|#)?"
 )
+_OWNER_NAME = re.compile(
+    r"(?:patient|subject|participant|person|respondent|customer|client|user|student|employee"
+    r"|animal|donor|specimen|sample)(?:id|no\.?|nr\.?|num|number|#|code|name)?"
+    r"|(?:first|last|full|sur)?name|mrn"
+)
+_LEAST_OWNERS, _LARGEST_SHARE = 10, 0.25
 _TIME_NAME = re.compile(
     r"^[tx]$|time|^age|day|week|month|year|hour|minute|second|cycle|step|[时年天]"
 )
@@ -26,6 +33,8 @@ def is_identifier(column: Column, only_feature: bool) -> bool:
     if _ID_NAME.search(column.name):
         return True
     distinct = len(set(values.tolist()))
+    if _OWNER_NAME.fullmatch(name_key(column.name)) and distinct > _LEAST_OWNERS:
+        return True
     if column.kind == "category":
         return distinct == len(values) > 2 or (distinct > 10 and 2 * distinct > len(values))
     key = name_key(column.name)
@@ -35,3 +44,19 @@ def is_identifier(column: Column, only_feature: bool) -> bool:
         return True
     # A row counter, in any order.
     return distinct >= 10 and values.min() in (0, 1) and np.ptp(values) == distinct - 1
+
+
+def repeating_identifier(table: Table, names: list[str], least: int) -> str | None:
+    """Of these columns, the identifier that ties most rows together in ``least`` groups or more."""
+    found = {}
+    for name in names:
+        try:
+            column = table.column(name)
+        except TableError:  # it is not in use, so its faults stop nothing
+            continue
+        labels = table.column(name, "category")
+        counts = np.unique(labels.values[~labels.missing].astype(str), return_counts=True)[1]
+        repeats = len(counts) >= least and 1 < counts.max() <= _LARGEST_SHARE * len(table)
+        if repeats and is_identifier(column, False):
+            found[name] = counts.sum() - len(counts)
+    return max(found, key=found.__getitem__, default=None)

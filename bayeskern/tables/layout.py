@@ -5,15 +5,16 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from bayeskern.tables.cells import DASHES, MISSING_VALUE, Cells, Grid, matches, narrowed
 from bayeskern.tables.errors import TableError, at_rows, counted, listed, quoted
-from bayeskern.tables.numbers import NumberStyle
+from bayeskern.tables.numbers import CURRENCY, NumberStyle
 from bayeskern.tables.summaries import find_summary_rows
 from bayeskern.tables.times import TIME
 
 _HEAD_ROWS = 200
-_VALUE = rf"[-+($€£¥ ]*[.,]?\d[\d.,' ]*(?:e[+-]?\d+)?[-)%$€£¥ ]*|{TIME}"
+_VALUE = rf"(?:[-+( ]|{CURRENCY})*[.,]?\d[\d.,' ]*(?:e[+-]?\d+)?(?:[-)% ]|{CURRENCY})*|{TIME}"
 _UNIT_OF_TEXT = re.compile(r"|[-–—/]+|[(\[（].*[)\]）]|units?:?|einheit|unité|单位", re.IGNORECASE)
 UNNAMED = "unnamed column {}"
 
@@ -153,7 +154,8 @@ def _end_of_data(grid: Grid, rows: np.ndarray, filled: np.ndarray, numeric: np.n
         text = grid.row(row)[columns[0]]
         is_prose = text.startswith(("#", "*", "```")) or re.search(r"[:：]|\S \S+ \S", text)
         stands_apart = numeric[columns[0]] or row - rows[end - 2] > 1
-        if text in MISSING_VALUE or re.fullmatch(_VALUE, text) or not (is_prose or stands_apart):
+        is_value = matches(pa.array([text]), _VALUE)[0]
+        if text in MISSING_VALUE or is_value or not (is_prose or stands_apart):
             break
         end -= 1
     return end

@@ -8,11 +8,19 @@ import pyarrow.compute as pc
 
 from bayeskern.tables.cells import Cells, matches, narrowed
 
-_SYMBOLS = "%$€£¥"
+# Any three capitals could start a part number, so the codes are listed.
+_CODES = (
+    "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|MXN"
+    "|MYR|NGN|NOK|NZD|PHP|PKR|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
+)
+CURRENCY = rf"(?:[A-Z]{{1,2}})?\p{{Sc}}|{_CODES}|Rs\.?|Rp|kr\.?|zł|Kč|元"
+_SYMBOL = f"(?:%|{CURRENCY})"
 
 
 def _pattern(decimal: str, group: str) -> str:
     whole = rf"\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+"
+    if group == ",":  # lakhs and crores
+        whole += r"|[1-9]\d?(?:,\d\d)+,\d{3}"
     return rf"[+-]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[+-]?\d+)?"
 
 
@@ -34,6 +42,11 @@ class NumberStyle:
     with_point: str | None = "."
     with_comma: str | None = None
     forced: bool = False
+
+    @property
+    def mark(self) -> str | None:
+        """The decimal mark, if it was given or the file shows it."""
+        return self.with_comma
 
 
 def find_style(text: pa.Array, delimiter: str | None, decimal: str | None) -> NumberStyle:
@@ -91,12 +104,13 @@ def _parse(text: pa.Array, style: NumberStyle) -> np.ndarray:
 
 def _undecorated(text: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
     """The text with a leading minus for every negative, and each cell's % or currency sign."""
-    if not matches(text, rf".*[{_SYMBOLS}(].*|.*-").any():
+    if not matches(text, rf".*(?:{_SYMBOL}|\().*|.*-").any():
         return text, None
-    symbols = pc.replace_substring_regex(text, f"[^{_SYMBOLS}]", "")
+    symbols = pc.replace_substring_regex(text, r"\d[eE]|[\d.,'() +-]", "")
     for pattern, replacement in (
-        (rf"^([(+-]?)[{_SYMBOLS}] ?", r"\1"),
-        (rf" ?[{_SYMBOLS}](\)?)$", r"\1"),
+        (rf"^(?:{CURRENCY}) *-+$|^-+ *(?:{CURRENCY})$", "0"),  # as accountants write it
+        (rf"^([(+-]?){_SYMBOL} *", r"\1"),
+        (rf" *{_SYMBOL}(\)?)$", r"\1"),
         (r"^\((.*)\)$", r"-\1"),
         (r"^(.+)-$", r"-\1"),
     ):

@@ -13,6 +13,7 @@ import pandas as pd
 from bayeskern.tables.errors import TableError
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SIGNED_NUMBER = re.compile(r"[+-]\d+(?:\.\d+)?")
 
 
@@ -20,6 +21,7 @@ def write_csv(frame: pd.DataFrame, file: str | os.PathLike[str] | TextIO) -> Non
     """Write a frame without its index, so that no cell runs as a formula in a spreadsheet.
 
     Names and text that begin with ``=``, ``+``, ``-`` or ``@`` get a leading apostrophe.
+    Control characters, which would act on a terminal, are spelt out.
 
     Parameters
     ----------
@@ -70,4 +72,4 @@ def _inert(cell: object) -> object:
     if _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell):
         cell = "'" + cell
     # An unquoted carriage return would start a new row.
-    return re.sub(r"\r\n?", "\n", cell)
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", re.sub(r"\r\n?", "\n", cell))

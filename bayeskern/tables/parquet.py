@@ -4,31 +4,34 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.dataset as ds
 
 from bayeskern.tables.cells import Cells, check_size, trimmed
 from bayeskern.tables.errors import TableError
 
 
 def read_parquet(path: Path) -> list[tuple[str, Cells]]:
-    """Each column's name and cells."""
+    """Each column's name and cells, from a file or a folder of parts."""
     try:
-        with path.open("rb") as file:
-            parquet = pq.ParquetFile(file)
-            check_size(str(path), parquet.metadata.num_rows, parquet.metadata.num_columns)
-            table = parquet.read()
+        dataset = ds.dataset(path.resolve(strict=True), format="parquet", partitioning="hive")
+        check_size(str(path), dataset.count_rows(), len(dataset.schema))
+        table = dataset.to_table()
     except pa.ArrowException as error:
         raise TableError(
             f"{path} cannot be opened as Parquet ({error}). Export it again."
         ) from error
-    return [
-        (name.strip(), _cells(column.combine_chunks()))
-        for name, column in zip(table.column_names, table.columns, strict=True)
-        if not name.startswith("__index_level_")  # pandas' unnamed row labels
-    ]
+    columns = []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if not name.startswith("__index_level_"):
+            columns.append((name.strip(), cells_of(column.combine_chunks())))
+        elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            # Of pandas' unnamed row labels, only dates measure anything.
+            columns.insert(0, ("index", cells_of(column.combine_chunks())))
+    return columns
 
 
-def _cells(column: pa.Array) -> Cells:
+def cells_of(column: pa.Array) -> Cells:
+    """The cells of a column that has a type."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     stored = np.full(len(column), np.nan)

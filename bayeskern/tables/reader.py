@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from bayeskern.runtime.progress import reported
@@ -11,8 +12,8 @@ from bayeskern.tables.delimited import read_delimited
 from bayeskern.tables.errors import TableError, quoted
 from bayeskern.tables.layout import Layout, find_layout
 from bayeskern.tables.numbers import NumberStyle, find_style
-from bayeskern.tables.parquet import read_parquet
-from bayeskern.tables.table import Table, by_name
+from bayeskern.tables.parquet import cells_of, read_parquet
+from bayeskern.tables.table import Table
 from bayeskern.tables.workbook import read_workbook
 
 MAX_BYTES = 1_000_000_000
@@ -39,7 +40,7 @@ def read_table(
     Parameters
     ----------
     path : str or path
-        Its extension tells workbooks and Parquet from text.
+        Its extension tells workbooks and Parquet from text. A folder holds Parquet parts.
     sheet : str or int, optional
         A sheet's name, or its position counted from 1. By default, the only one with a table.
     header_row : int, optional
@@ -70,7 +71,7 @@ def read_table(
     try:
         if path.stat().st_size > MAX_BYTES:
             raise TableError(f"{path} is above the limit of 1 GB. Save a smaller part of it.")
-        if suffix in _PARQUET:
+        if suffix in _PARQUET or (path.is_dir() and any(path.rglob("*.parquet"))):
             return _table(str(path), *_parquet_layout(path, decimal), dayfirst)
         if suffix in _WORKBOOKS:
             grid = read_workbook(path, sheet)
@@ -101,4 +102,15 @@ def _table(source: str, layout: Layout, style: NumberStyle, dayfirst: bool | Non
     notes = layout.notes
     if style.with_point == "," and not style.forced:
         notes = [*notes, "Read ',' as the decimal mark."]
-    return Table(source, layout.rows, notes, by_name(source, layout.columns), style, dayfirst)
+    return Table.of(source, layout.rows, notes, layout.columns, style, dayfirst)
+
+
+def table_of(frame: pd.DataFrame) -> Table:
+    """Read a DataFrame as a file of the same cells would be. Its rows count from 0."""
+    columns = []
+    for name, column in frame.items():
+        if column.dtype == object:  # which may mix types
+            column = column.map(str, na_action="ignore").astype("str")
+        cells = pa.Table.from_pandas(column.to_frame("cells"), preserve_index=False)[0]
+        columns.append((str(name), cells_of(cells.combine_chunks())))
+    return Table.of("X", np.arange(len(frame)), [], columns, NumberStyle(), None)

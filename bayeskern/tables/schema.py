@@ -1,17 +1,21 @@
 """How a table's columns become X and y, in a form that is saved with a model."""
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
 
+from bayeskern.encoding.frames import as_pandas
 from bayeskern.tables.errors import TableError, at_rows, counted, listed, quoted
-from bayeskern.tables.table import NOUNS, Column, Kind, Table, unstopped
+from bayeskern.tables.kinds import Kind, unstopped
+from bayeskern.tables.reader import table_of
+from bayeskern.tables.table import NOUNS, Column, Habits, Table
 
 Task = Literal["regression", "classification"]
 MAX_ENCODED_CELLS = 200_000_000
+_NO_HABITS = Habits()
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Field:
     name: str
     kind: Kind
     categories: tuple[str, ...] = ()
+    habits: Habits = _NO_HABITS
 
     @property
     def encoded_names(self) -> list[str]:
@@ -38,8 +43,9 @@ class Encoded:
     ----------
     schema : Schema
         How it was encoded.
-    X : ndarray of shape (rows, features)
-        NaN in the rows that are not `ok`.
+    X : ndarray of shape (rows, features), or DataFrame
+        An array is NaN in the rows that are not `ok`. A frame has the table's own columns, with
+        their categories and gaps, for the Bayesian estimators to encode.
     y : ndarray or None
         Floats of shape (rows,) or (rows, targets), or labels. In a new table it is NaN or ""
         where unknown, and None if a target column is absent.
@@ -52,7 +58,7 @@ class Encoded:
     """
 
     schema: "Schema"
-    X: np.ndarray
+    X: Any
     y: np.ndarray | None
     rows: np.ndarray
     problems: np.ndarray
@@ -71,6 +77,7 @@ class Schema:
     features: tuple[Field, ...]
     targets: tuple[Field, ...]
     identifiers: tuple[str, ...] = ()
+    as_frame: bool = False
 
     @property
     def task(self) -> Task:
@@ -80,6 +87,8 @@ class Schema:
     @property
     def feature_names(self) -> list[str]:
         """A name for each column of X; a category's is ``column=label``."""
+        if self.as_frame:
+            return [field.name for field in self.features]
         return [name for field in self.features for name in field.encoded_names]
 
     @property
@@ -100,7 +109,8 @@ class Schema:
             )
             if not features or not targets:
                 raise ValueError("no features or no targets")
-            return cls(features, targets, tuple(map(str, data["identifiers"])))
+            identifiers = tuple(map(str, data["identifiers"]))
+            return cls(features, targets, identifiers, bool(data.get("as_frame")))
         except (KeyError, TypeError, ValueError) as error:
             raise TableError(
                 f"The saved description of the columns is damaged ({error}). Fit the model again."
@@ -109,23 +119,27 @@ class Schema:
     def encode(self, table: Table) -> Encoded:
         """Encode a new table, with one row out for each row in.
 
-        Columns are matched by name, in any order, case and spacing. A row with a missing value,
-        a stray cell or an unseen category is marked in ``problems``. A feature that is absent,
-        or of another kind throughout, raises `TableError`.
+        Columns are matched by name, in any order, case and spacing. A row with a stray cell is
+        marked in ``problems``; for arrays, so is one with a missing value or an unseen category.
+        A feature that is absent, or of another kind throughout, raises `TableError`.
         """
         matched = self._matched(table)
-        columns = [table.column(matched[f.name], f.kind) for f in self.features]
+        columns = [table.column(matched[f.name], f.kind, f.habits) for f in self.features]
         problems = np.full(len(table), "", object)
         for field, column in zip(self.features, columns, strict=True):
-            _mark_problems(table, field, column, problems)
-        X = design_matrix(table, self.features, columns)
-        X[problems != ""] = np.nan
+            table.require_alone(column.name)
+            _mark_problems(table, field, column, problems, self.as_frame)
+        if self.as_frame:
+            X = frame_of(self.features, columns)
+        else:
+            X = design_matrix(table, self.features, columns)
+            X[problems != ""] = np.nan
 
         y = None
-        if all(name in matched for name in self.target_names):
-            observed = [table.column(matched[f.name], f.kind) for f in self.targets]
+        if self.targets and all(name in matched for name in self.target_names):
+            observed = [table.column(matched[f.name], f.kind, f.habits) for f in self.targets]
             y = target_array(self.targets, observed)
-        notes = list(table.notes)
+        notes = [*table.notes, *(note for column in columns for note in column.notes)]
         if len(marked := np.flatnonzero(problems != "")):
             notes.append(
                 f"{counted(len(marked), 'row')} of {len(table):,} cannot be used: "
@@ -133,6 +147,16 @@ class Schema:
                 f"In row {table.rows[marked[0]]}, {problems[marked[0]]}."
             )
         return Encoded(self, X, y, table.rows, problems, notes)
+
+    def input_for(self, X: Any) -> Any:
+        """Read a raw DataFrame as a file would be: by name, and in the training file's style."""
+        if not isinstance(frame := as_pandas(X), pd.DataFrame):
+            return X
+        data = replace(self, targets=()).encode(table_of(frame))
+        if not data.ok.all():
+            row = data.ok.argmin()
+            raise TableError(f"In row {row} of X, counted from 0, {data.problems[row]}.")
+        return data.X
 
     def _matched(self, table: Table) -> dict[str, str]:
         """The table's name for each field. One column never serves two, as "t" might for "T"."""
@@ -170,6 +194,20 @@ def design_matrix(table: Table, fields: tuple[Field, ...], columns: list[Column]
     return X
 
 
+def frame_of(fields: tuple[Field, ...], columns: list[Column]) -> pd.DataFrame:
+    """The columns under the fields' names, and with their spellings of the labels."""
+    data = {}
+    for field, column in zip(fields, columns, strict=True):
+        data[field.name] = column.series
+        if field.kind == "category":
+            codes = _codes(field, column)
+            known = np.array([*field.categories, None], object)[codes]
+            data[field.name] = pd.Categorical(
+                np.where((codes < 0) & ~column.missing, column.values, known)
+            )
+    return pd.DataFrame(data)
+
+
 def target_array(fields: tuple[Field, ...], columns: list[Column]) -> np.ndarray:
     """The y that scikit-learn expects: labels, one column of floats, or several."""
     if fields[0].kind == "category":
@@ -178,22 +216,29 @@ def target_array(fields: tuple[Field, ...], columns: list[Column]) -> np.ndarray
     return y[:, 0] if len(columns) == 1 else y
 
 
+def _loosely(label: str) -> str:
+    """Spreadsheets and pandas drop the zeros before a code."""
+    return label.lstrip("0") or "0" if label.isdigit() else unstopped(label).casefold()
+
+
 def _codes(field: Field, column: Column) -> np.ndarray:
     """Each cell's place among the categories, or -1. Case counts only where it has to."""
     folded = defaultdict(list)
     for code, label in enumerate(field.categories):
-        folded[unstopped(label).casefold()].append(code)
+        folded[_loosely(label)].append(code)
     loose = {label: codes[0] for label, codes in folded.items() if len(codes) == 1}
     exact = {label: code for code, label in enumerate(field.categories)}
     cells, labels = pd.factorize(column.values)
-    codes = np.array(
-        [exact.get(label, loose.get(unstopped(label).casefold(), -1)) for label in labels]
-    )
+    codes = np.array([exact.get(label, loose.get(_loosely(label), -1)) for label in labels])
     return np.where(column.missing & ~np.isin(labels, field.categories)[cells], -1, codes[cells])
 
 
-def _mark_problems(table: Table, field: Field, column: Column, problems: np.ndarray) -> None:
+def _mark_problems(
+    table: Table, field: Field, column: Column, problems: np.ndarray, takes_gaps: bool
+) -> None:
     if field.kind == "category":
+        if takes_gaps:
+            return
         unusable, fault = _codes(field, column) < 0, "a category that the model has seen"
     else:
         unusable, fault = np.isnan(column.values), NOUNS[field.kind]
@@ -204,6 +249,7 @@ def _mark_problems(table: Table, field: Field, column: Column, problems: np.ndar
                 f"{quoted(table.text(column.name)[column.stray][0])}). "
                 "Write the column as in the table that the model was fitted to."
             )
+        unusable &= column.stray | (not takes_gaps)
     # A row is marked with its first problem only.
     if len(rows := np.flatnonzero(unusable & (problems == ""))):
         text, where = table.text(column.name), f"column {quoted(column.name)}"
@@ -214,7 +260,9 @@ def _mark_problems(table: Table, field: Field, column: Column, problems: np.ndar
             problems[row] = f"{where} {what}"
 
 
-def _field(name: str, kind: Kind, categories: list[str]) -> Field:
+def _field(name: str, kind: Kind, categories: list[str], habits: Any = None) -> Field:
     if kind not in get_args(Kind) or (kind == "category") != bool(categories):
         raise ValueError(f"column {quoted(name)} has kind {quoted(kind)}")
-    return Field(str(name), kind, tuple(map(str, categories)))
+    own = Habits(**habits or {})
+    own = replace(own, sentinels=tuple(map(float, own.sentinels)))
+    return Field(str(name), kind, tuple(map(str, categories)), own)

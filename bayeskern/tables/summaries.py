@@ -14,8 +14,10 @@ _TOTAL = (
     r"|totaal|итого|合 *计|总 *计|小 *计|合計|總計|总和)[:：]?"
 )
 _STATISTIC = (
-    r"(?:mean|average|avg|median|min|minimum|max|maximum|sd|std|stdev|std\.? dev|count"
-    r"|standard deviation|variance|mittelwert|moyenne|平均值?|均值|标准差|最大值|最小值)[.:：]?"
+    r"(?:(?:overall|grand|column|all) )?"
+    r"(?:overall|mean|average|avg|median|min|minimum|max|maximum|sd|std|stdev|std\.? dev|count"
+    r"|standard deviation|variance|mittelwert|moyenne|平均值?|均值|标准差|最大值|最小值)"
+    r"(?: overall| of all.*| \(all\))?[.:：]?"
 )
 _STATISTICS: list[Callable[..., float]] = [np.sum, np.mean, np.median, np.min, np.max, len]
 _STATISTICS += [partial(f, ddof=ddof) for f in (np.std, np.var) for ddof in (0, 1)]
@@ -25,7 +27,7 @@ _COLUMNS_CHECKED = 12
 def find_summary_rows(
     grid: Grid, rows: np.ndarray, filled: np.ndarray, numeric: np.ndarray, style: NumberStyle
 ) -> np.ndarray:
-    """Which of the rows summarise those above them.
+    """Which of the rows summarise the others.
 
     "Total" and "Max" can also be categories, so a label counts only with a second sign: the
     numbers agree, it stands among numbers, or it is the only total and closes the table.
@@ -58,6 +60,11 @@ def find_summary_rows(
                 found[row] |= any(_agrees(values[row], body, f) for f in _STATISTICS)
             elif total[row]:
                 found[row] |= _agrees(values[row], body, np.sum)
+
+    # Some programs put the total first.
+    if (total | statistic)[0] and labels[0] not in labels[1:].unique() and len(body) > 2:
+        below = values[1:end][~found[1:end]]
+        found[0] |= _agrees(values[0], below, np.sum if total[0] else np.mean)
 
     # Without a label, ask for more: many terms, and a gap in the row or several exact sums.
     if end == len(rows):

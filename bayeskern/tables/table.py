@@ -3,26 +3,39 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
-from string import ascii_letters, digits
-from typing import Any, Literal
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
+import pyarrow as pa
 
-from bayeskern.tables.cells import MISSING_TEXT, Cells, matches, narrowed
-from bayeskern.tables.errors import TableError, at_rows, listed, quoted
-from bayeskern.tables.numbers import AmbiguousCell, NumberStyle, parse_numbers
-from bayeskern.tables.times import TIME, as_timestamps, parse_times
+from bayeskern.tables.cells import Cells, matches
+from bayeskern.tables.errors import TableError, at_rows, counted, listed, quoted
+from bayeskern.tables.kinds import ABBREVIATED, LIMIT, Kind, labels_of, likely_kind, sentinels
+from bayeskern.tables.numbers import AmbiguousCell, NumberStyle, find_style, parse_numbers
+from bayeskern.tables.times import as_timestamps, day_comes_first, parse_times, with_centuries
 
-Kind = Literal["number", "time", "category"]
-
-_QUANTITY = r"[<>~≈≤≥]? ?[+-]?\d[\d.,]*(?: ?[^\d\s][^\d]{0,11}[23]?| ?± ?[\d.,]+)?"
-_NARROW = {ord(sign) + 0xFEE0: sign for sign in ascii_letters + digits}  # from full width
 NOUNS = {"number": "a number", "time": "a date or time"}
+
+_BIRTH = re.compile(r"birth|born|dob|geburt|naissance|出生")
+_CAUSES = {
+    LIMIT: "It says that the value lies beyond a limit, such as that of detection.",
+    ABBREVIATED: "Write the amount in full, without K, M or B.",
+}
+
+
+@dataclass(frozen=True)
+class Habits:
+    """How one file wrote a column, which settles what a later file leaves open."""
+
+    decimal: str | None = None
+    dayfirst: bool | None = None
+    year: int | None = None  # the middle of its dates, for two-digit years
+    sentinels: tuple[float, ...] = ()  # the numbers that stood for "no value"
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,15 @@ class Column:
     values: np.ndarray
     missing: np.ndarray
     stray: np.ndarray
+    habits: Habits = Habits()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def series(self) -> Any:
+        """The values as pandas holds them."""
+        if self.kind == "category":
+            return pd.Series(self.values, dtype="str").mask(self.missing).array
+        return as_timestamps(self.values) if self.kind == "time" else self.values
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +84,26 @@ class Table:
     _cells: dict[str, Cells] = field(repr=False)
     _style: NumberStyle = field(repr=False)
     _dayfirst: bool | None = field(repr=False)
+    _twins: dict[str, list[str]] = field(repr=False)  # the columns that shared each one's name
+
+    @classmethod
+    def of(
+        cls,
+        source: str,
+        rows: np.ndarray,
+        notes: list[str],
+        columns: list[tuple[str, Cells]],
+        style: NumberStyle,
+        dayfirst: bool | None,
+    ) -> Self:
+        """Make a table. Of columns with one name, the later ones get their position after it."""
+        given = [unicodedata.normalize("NFC", name) for name, _ in columns]
+        cells, alike, counts = {}, defaultdict(list), Counter(given)
+        for place, (name, (_, own)) in enumerate(zip(given, columns, strict=True), 1):
+            alike[name].append(f"{name} (column {place})" if name in cells else name)
+            cells[alike[name][-1]] = own
+        twins = {own: names for name, names in alike.items() if counts[name] > 1 for own in names}
+        return cls(source, rows, notes, cells, style, dayfirst, twins)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -74,14 +116,9 @@ class Table:
     @cached_property
     def frame(self) -> pd.DataFrame:
         """All columns as floats, times or text, indexed by `rows`; a stray cell is an error."""
-        data: dict[str, Any] = {}
-        for name in self._cells:
-            column = self.checked(self.column(name))
-            if column.kind == "category":
-                data[name] = pd.Series(column.values, dtype="str").mask(column.missing).array
-            else:
-                is_time = column.kind == "time"
-                data[name] = as_timestamps(column.values) if is_time else column.values
+        columns = [self._without_strays(self.column(name)) for name in self._cells]
+        self.notes.extend(note for column in columns for note in column.notes)
+        data = {column.name: column.series for column in columns}
         return pd.DataFrame(data, index=pd.Index(self.rows, name="row"))
 
     def lookup(self, name: str) -> list[str]:
@@ -109,34 +146,103 @@ class Table:
         """A column's cells as typed, such as identifiers to copy to the output."""
         return self._cells[self.find(name)].text.to_numpy(zero_copy_only=False)
 
-    def column(self, name: str, kind: Kind | None = None) -> Column:
-        """Read a column as the given kind, or as the kind that most of its cells have."""
+    def twins(self, name: str) -> list[str]:
+        """The columns that had the same name as this one in the file, itself included."""
+        return self._twins.get(name, [name])
+
+    def column(self, name: str, kind: Kind | None = None, habits: Habits | None = None) -> Column:
+        """Read a column as the given kind, or as the kind that most of its cells have.
+
+        ``habits`` are those of the same column in an earlier file.
+        """
         name = self.find(name)
-        cells = self._cells[name]
-        if kind == "category":
-            return _categories(name, cells)
+        cells, style = self._cells[name], self._style_given(habits)
         missing = cells.missing
         try:
-            values = parse_numbers(cells, self._style) if kind != "time" else cells.stored
-            kind = kind or _likely_kind(cells, ~np.isnan(values), ~missing)
+            values = parse_numbers(cells, style) if kind in (None, "number") else cells.stored
+            kind = kind or likely_kind(cells, ~np.isnan(values), ~missing)
             if kind == "time":
-                values = parse_times(cells.text, self._dayfirst)
+                return self._times(name, habits or Habits())
         except AmbiguousCell as ambiguity:
             raise TableError(f"{self._cell(name, ambiguity.position)} {ambiguity}") from None
-        if kind not in NOUNS:
-            return _categories(name, cells)
-        return Column(name, kind, values, missing, np.isnan(values) & ~missing)
+        if kind == "category":
+            return Column(name, kind, *labels_of(cells), np.zeros(len(missing), bool))
+        if habits is not None and np.isnan(values).any():  # a model takes booleans as numbers
+            is_true, is_false = (matches(cells.text, word) for word in ("true", "false"))
+            values = np.where(is_true | is_false, is_true, values)
+        column = Column(
+            name, kind, values, missing, np.isnan(values) & ~missing, Habits(style.mark)
+        )
+        return self.without(column, sentinels(values, 2) if habits is None else habits.sentinels)
+
+    def without(self, column: Column, codes: tuple[float, ...]) -> Column:
+        """The column with these numbers taken as missing."""
+        if not (is_code := np.isin(column.values, codes)).any():
+            return column
+        note = (
+            f"Took {listed([*codes])} in column {quoted(column.name)} as missing, since it lies "
+            f"apart from the other values: {counted(is_code.sum(), 'cell')}, in "
+            f"{at_rows(self.rows[is_code])}."
+        )
+        return replace(
+            column,
+            values=np.where(is_code, np.nan, column.values),
+            missing=column.missing | is_code,
+            habits=replace(column.habits, sentinels=column.habits.sentinels + codes),
+            notes=(*column.notes, note),
+        )
+
+    def _style_given(self, habits: Habits | None) -> NumberStyle:
+        """An earlier file's decimal mark counts unless this one shows its own."""
+        if habits is None or habits.decimal is None or self._style.mark:
+            return self._style
+        return NumberStyle(mark := self._shown_mark or habits.decimal, mark)
+
+    @cached_property
+    def _shown_mark(self) -> str | None:
+        typed = [cells.text.filter(np.isnan(cells.stored)) for cells in self._cells.values()]
+        return find_style(pa.concat_arrays(typed), ";", None).mark
+
+    def _times(self, name: str, habits: Habits) -> Column:
+        cells, dayfirst = self._cells[name], self._dayfirst
+        text, span = with_centuries(cells.text, bool(_BIRTH.search(name_key(name))), habits.year)
+        if dayfirst is None:
+            with suppress(AmbiguousCell):  # which the parser raises, unless a habit settles it
+                dayfirst = day_comes_first(text)
+        values = parse_times(text, dayfirst := habits.dayfirst if dayfirst is None else dayfirst)
+        known = values[~np.isnan(values)]
+        year = 1900 + int((known.min() + known.max()) / 730.5) if len(known) else None
+        notes = (f"Took the two-digit years in column {quoted(name)} for {span}.",) * bool(span)
+        stray = np.isnan(values) & ~cells.missing
+        return Column(
+            name, "time", values, cells.missing, stray, Habits(None, dayfirst, year), notes
+        )
 
     def checked(self, column: Column) -> Column:
-        """The column, unless it has a stray cell: that raises `TableError`."""
+        """The column, unless it has a stray cell or shares its name: that raises `TableError`."""
+        self.require_alone(column.name)
+        return self._without_strays(column)
+
+    def require_alone(self, name: str) -> None:
+        """Refuse a column that is in use and shares its name."""
+        if len(twins := self.twins(name)) > 1:
+            places = [self.names.index(own) + 1 for own in twins]
+            raise TableError(
+                f"{self.source}: columns {listed(places)} are all named {quoted(twins[0])}. "
+                "Rename them."
+            )
+
+    def _without_strays(self, column: Column) -> Column:
         stray = np.flatnonzero(column.stray)
         if not len(stray):
             return column
+        first = self._cells[column.name].text.slice(stray[0], 1)
+        cause = "".join(f" {text}" for form, text in _CAUSES.items() if matches(first, form)[0])
         more = f" The same goes for {at_rows(self.rows[stray[1:]])}." if len(stray) > 1 else ""
         raise TableError(
             f"{self._cell(column.name, stray[0])} is not {NOUNS[column.kind]} in the form that "
-            f"the column needs.{more} Correct or empty the cell (units belong in the header), "
-            "or name the column in `ignore` or `categorical`."
+            f"the column needs.{cause}{more} Correct or empty the cell (units belong in the "
+            "header), or name the column in `ignore` or `categorical`."
         )
 
     def _cell(self, name: str, position: int) -> str:
@@ -154,56 +260,3 @@ class Table:
 def name_key(name: str) -> str:
     """A name without its letter case, spaces and underscores."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def by_name(source: str, columns: list[tuple[str, Cells]]) -> dict[str, Cells]:
-    """Columns by their names, which must differ."""
-    names = [unicodedata.normalize("NFC", name) for name, _ in columns]
-    for name, count in Counter(names).items():
-        if count > 1:
-            places = [j for j, other in enumerate(names, 1) if other == name]
-            raise TableError(
-                f"{source}: columns {listed(places)} are all named {quoted(name)}. Rename them."
-            )
-    return {name: cells for name, (_, cells) in zip(names, columns, strict=True)}
-
-
-def _likely_kind(cells: Cells, is_number: np.ndarray, present: np.ndarray) -> Kind:
-    if 2 * is_number.sum() >= present.sum():
-        return "number"
-    text = narrowed(cells.text.filter(present))
-    if 2 * matches(text, TIME).sum() >= len(text):
-        return "time"
-    # Many copies of one remark ("<0.01", "not measured") do not make numbers into categories,
-    # and nor does a unit typed after each of them.
-    distinct = text.unique()
-    if 2 * pc.count_distinct(cells.text.filter(is_number)).as_py() > len(distinct):
-        return "number"
-    if len(distinct) > 10 and 2 * matches(distinct, _QUANTITY).sum() > len(distinct):
-        return "number"
-    return "category"
-
-
-def _categories(name: str, cells: Cells) -> Column:
-    coded = cells.text.dictionary_encode()
-    typed = [_label(text) for text in coded.dictionary.to_pylist()]
-    words = {label for label in typed if label[-1:].isalpha()}
-    labels = np.array([bare if (bare := unstopped(t)) in words else t for t in typed], object)
-    codes = coded.indices.to_numpy()
-    missing = np.array([label in MISSING_TEXT for label in labels])[codes]
-    return Column(name, "category", labels[codes], missing, np.zeros(len(codes), bool))
-
-
-def unstopped(label: str) -> str:
-    """A label without the full stop that someone may have typed after it."""
-    return label.rstrip(".。")
-
-
-def _label(text: str) -> str:
-    """One spelling for a label, whichever program saved it."""
-    text = text.translate(_NARROW)
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    if whole := re.fullmatch(r"(-?\d+)[.,]00?", text):
-        return whole[1]
-    return " ".join(unicodedata.normalize("NFC", text).split())

@@ -1,20 +1,30 @@
 """Choosing the features, the targets and the task of a table to learn from."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from bayeskern.tables.errors import TableError, at_rows, counted, listed, quoted
 from bayeskern.tables.identifiers import is_identifier
+from bayeskern.tables.kinds import sentinels
 from bayeskern.tables.layout import UNNAMED
-from bayeskern.tables.schema import Encoded, Field, Schema, Task, design_matrix, target_array
+from bayeskern.tables.schema import (
+    Encoded,
+    Field,
+    Schema,
+    Task,
+    design_matrix,
+    frame_of,
+    target_array,
+)
 from bayeskern.tables.table import Column, Table
 
 Names = str | Iterable[str]
 MAX_CATEGORIES = 1000
+_LEAST_VALUES, _FEW_LABELS = 20, 50
 _IDENTIFIER = "identifiers or free text"
 
 
@@ -26,6 +36,7 @@ def prepare(
     ignore: Names = (),
     categorical: Names = (),
     task: Task | None = None,
+    as_frame: bool = False,
 ) -> Encoded:
     """Turn a table into X and y to fit, with the schema that encodes later tables alike.
 
@@ -43,11 +54,14 @@ def prepare(
         Columns to take as categories whatever they hold; "NA" is a label there.
     task : {"regression", "classification"}, optional
         By default, text and a few whole-number codes are classes.
+    as_frame : bool
+        Whether X is a DataFrame with categories and gaps, as the Bayesian estimators take it.
+        Otherwise it is an array of the complete rows, which any estimator takes.
 
     Returns
     -------
     Encoded
-        The complete rows only. Its ``notes`` count the others and state each choice made.
+        The rows that can be used. Its ``notes`` count the others and state each choice made.
 
     Raises
     ------
@@ -66,13 +80,13 @@ def prepare(
         )
 
     outputs, task_note = _targets(table, target_names, forced, task)
-    excluded = {*target_names, *ignored}
+    excluded = {*target_names, *(twin for name in ignored for twin in table.twins(name))}
     names = [name for name in (table.names if chosen is None else chosen) if name not in excluded]
     inputs, left_out = [], defaultdict(list)
     for name in names:
         column = _forced_category(table, name) if name in forced else table.column(name)
         asked_for = chosen is not None or name in forced
-        if not asked_for and (reason := _reason_to_leave_out(column, len(names) == 1)):
+        if not asked_for and (reason := _reason_to_leave_out(column, len(names) == 1, as_frame)):
             left_out[reason].append(name)
         else:
             inputs.append(table.checked(column))
@@ -85,16 +99,23 @@ def prepare(
             " ".join([f"{table.source} has no column to predict from.", *notes[len(table.notes) :]])
         )
 
-    complete = _complete_rows(table, inputs + outputs, notes)
-    features, fields = (tuple(_field(table, c, complete) for c in cs) for cs in (inputs, outputs))
-    schema = Schema(features, fields, tuple(left_out.get(_IDENTIFIER, ())))
+    notes += [note for column in inputs + outputs for note in column.notes]
+    if as_frame:
+        complete = _complete_rows(table, outputs, notes, np.all)
+        notes += _gap_notes(inputs, outputs, complete)
+    else:
+        complete = _complete_rows(table, inputs + outputs, notes, np.any)
+    features = tuple(_field(table, column, complete, as_frame) for column in inputs)
+    fields = tuple(_field(table, column, complete, False) for column in outputs)
+    schema = Schema(features, fields, tuple(left_out.get(_IDENTIFIER, ())), as_frame)
     if len(fields[0].categories) == 1:
         raise TableError(
             f"{table.source}, column {quoted(fields[0].name)} has only the class "
             f"{quoted(fields[0].categories[0])}. Add rows of another class."
         )
     notes += [*_kind_notes(features), *_lone_label_notes(table, inputs + outputs), task_note]
-    X = design_matrix(table, features, inputs)[complete]
+    X = frame_of(features, inputs) if as_frame else design_matrix(table, features, inputs)
+    X = X[complete].reset_index(drop=True) if as_frame else X[complete]
     y = target_array(fields, outputs)[complete]
     return Encoded(schema, X, y, table.rows[complete], np.full(len(X), "", object), notes)
 
@@ -118,6 +139,10 @@ def _targets(
         columns = [table.column(name, "number") for name in names]
     else:
         columns = [as_classes(n) if task or n in forced else table.column(n) for n in names]
+    # A lone code among the inputs is left to the check for wild cells, which targets do not get.
+    columns = [
+        table.without(c, sentinels(c.values, 1)) if c.kind == "number" else c for c in columns
+    ]
     for column in columns:
         where = f"{table.source}, column {quoted(table.checked(column).name)}"
         if column.kind == "time":
@@ -136,7 +161,7 @@ def _targets(
         if len(columns) > 1:
             reason = "since they hold numbers"
         elif first.kind == "number" and _are_class_codes(first.values[~first.missing]):
-            columns = [replace(as_classes(first.name), missing=first.missing)]
+            columns = [replace(as_classes(first.name), missing=first.missing, notes=first.notes)]
             reason = "since it holds a few whole numbers; `task` overrides this"
     chosen = "Classification" if columns[0].kind == "category" else "Regression"
     return columns, f"{chosen} of {listed(names)}, {reason}."
@@ -155,21 +180,23 @@ def _are_class_codes(values: np.ndarray) -> bool:
     return len(codes) == 2 or bool(in_sequence and len(values) >= 5 * len(codes))
 
 
-def _reason_to_leave_out(column: Column, only_feature: bool) -> str | None:
+def _reason_to_leave_out(column: Column, only_feature: bool, takes_gaps: bool) -> str | None:
     if column.missing.all():
         return "no values"
     if column.name.startswith(UNNAMED.format("")):
         return "no name in the header"
-    if 2 * column.missing.sum() > len(column.missing):
+    n_values = np.sum(~column.missing)
+    if 2 * n_values < len(column.missing) and not (takes_gaps and n_values >= _LEAST_VALUES):
         return "missing in most rows"
     return _IDENTIFIER if is_identifier(column, only_feature) else None
 
 
-def _complete_rows(table: Table, columns: list[Column], notes: list[str]) -> np.ndarray:
-    """Which rows have every value; the others are reported in `notes`."""
-    complete = ~np.any([column.missing for column in columns], axis=0)
-    gaps = Counter({column.name: int(column.missing.sum()) for column in columns})
-    worst = ", ".join(f"{quoted(name)} lacks {n:,}" for name, n in gaps.most_common(5) if n)
+def _complete_rows(
+    table: Table, columns: list[Column], notes: list[str], lacking: Callable[..., Any]
+) -> np.ndarray:
+    """Which rows do not lack any, or all, of these values; the others are reported in `notes`."""
+    complete = ~lacking([column.missing for column in columns], axis=0)
+    worst = _most_gaps(columns, slice(None))
     if complete.sum() < 2:
         raise TableError(
             f"{table.source} has {counted(complete.sum(), 'complete row')}, too few to learn from. "
@@ -183,10 +210,33 @@ def _complete_rows(table: Table, columns: list[Column], notes: list[str]) -> np.
     return complete
 
 
-def _field(table: Table, column: Column, rows: np.ndarray) -> Field:
+def _most_gaps(columns: list[Column], rows: Any) -> str:
+    gaps = Counter({column.name: int(column.missing[rows].sum()) for column in columns})
+    return ", ".join(f"{quoted(name)} lacks {n:,}" for name, n in gaps.most_common(5) if n)
+
+
+def _gap_notes(inputs: list[Column], outputs: list[Column], rows: np.ndarray) -> list[str]:
+    notes, outcomes = [], ("which are estimated", "which lose only their own rows")
+    for columns, role, outcome in zip(
+        (inputs, outputs), ("inputs", "targets"), outcomes, strict=True
+    ):
+        if count := np.any([column.missing[rows] for column in columns], axis=0).sum():
+            notes.append(
+                f"Kept {counted(count, 'row')} of {rows.sum():,} with missing {role}, {outcome} "
+                f"({_most_gaps(columns, rows)})."
+            )
+    return notes
+
+
+def _field(table: Table, column: Column, rows: np.ndarray, is_open: bool) -> Field:
+    """``is_open`` lets later tables have other labels."""
     if column.kind != "category":
-        return Field(column.name, column.kind)
-    labels = sorted(set(column.values[rows]))
+        return Field(column.name, column.kind, habits=column.habits)
+    counts = Counter(column.values[rows & ~column.missing])
+    labels = sorted(counts)
+    if is_open:  # a saved model need not list every lone label, which may be somebody's name
+        kept = [label for label in labels if counts[label] > 1 or len(labels) <= _FEW_LABELS]
+        return Field(column.name, "category", tuple(kept or [""]))
     if len(labels) > MAX_CATEGORIES:
         raise TableError(
             f"{table.source}, column {quoted(column.name)} has {len(labels):,} categories, above "

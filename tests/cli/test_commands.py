@@ -51,7 +51,7 @@ def test_every_likelihood_is_fitted_without_a_kernel_and_sampled(run, samples, l
 
 
 def test_a_wild_cell_is_named_once_by_its_row_in_the_file(run, samples):
-    samples.loc[3, "温度"], samples.loc[20, "温度"] = np.nan, -999
+    samples.loc[3, "slump"], samples.loc[20, "温度"] = np.nan, -999
     samples.to_csv("samples.csv", index=False)
     done = run(f"fit {COLUMNS} -t slump -k none --json")
     assert "Left out row 22, where column '温度'" in done.json["notes"][-1]
@@ -74,7 +74,7 @@ def test_a_model_fitted_to_times_in_python_reads_them_from_a_file(run):
 
 def test_fit_prints_the_held_out_scores_of_the_python_api(run, samples):
     done = run(f"{FIT} -t strength slump --json")
-    X = np.column_stack([samples["温度"], samples["mix"] == "dry", samples["mix"] == "wet"])
+    X = samples[["温度", "mix"]]
     direct = bk.compare([RBF(1.5)], X, samples[["strength", "slump"]], cv=2)
     scores = pd.DataFrame(done.json["scores"]).set_index("target")
     for metric in ("rmse", "mae", "mape", "coverage"):
@@ -87,7 +87,7 @@ def test_choices_and_gaps_are_announced_on_standard_error(run, samples):
     samples.loc[3, "温度"] = np.nan
     samples.to_csv("samples.csv", index=False)
     done = run("fit samples.csv -t STRENGTH --ignore slump,grade -k none --folds 2")
-    for note in ("Left out 'Sample ID'", "--use", "1 row of 50", "row 5", "'mix' as categories"):
+    for note in ("Left out 'Sample ID'", "--use", "Kept 1 row of 50", "'mix' as categories"):
         assert note in done.err
     assert all(word in done.out for word in ("rmse", "mae", "mape", "coverage", "vectors"))
     assert "Left out" not in done.out
@@ -119,13 +119,15 @@ def test_predict_matches_columns_by_name_and_keeps_every_row(run, samples):
     assert found["problem"].notna().tolist() == [False, True, True, False]
     assert found["unfamiliar"][[0, 3]].tolist() == [False, True]
     model = bk.load("model.nc")
-    X = pd.DataFrame([[2.5, 0, 1], [90, 1, 0]], columns=model.feature_names_in_)
-    expected = np.stack([*model.predict(X, True), *model.predict_interval(X, 0.8)], axis=-1)
-    np.testing.assert_allclose(found.loc[[0, 3], results], expected.reshape(2, -1))
+    X = pd.DataFrame({"温度": [2.5, 1, None, 90], "mix": ["wet", "damp", "dry", "dry"]})
+    with pytest.warns(bk.UnknownCellWarning):
+        expected = np.stack([*model.predict(X, True), *model.predict_interval(X, 0.8)], axis=-1)
+    np.testing.assert_allclose(found[results], expected.reshape(4, -1))
     assert abs(found["strength_mean"][0] - (11 + np.sin(2.5))) < 0.2
 
     assert run("predict model.nc new.csv -o out.csv").out == ""
     assert len(pd.read_csv("out.csv")) == 4
+    Path("new.csv").write_text("mix,温度\nwet,1\ndry,hot\n", encoding="utf-8")
     assert run("predict model.nc new.csv --json").json["predictions"][1]["slump_mean"] is None
     Path("new.csv").write_text("mix,heat\nwet,1\ndry,2\n")
     assert "'温度'" in run("predict model.nc new.csv", 1).err
@@ -177,7 +179,9 @@ def test_groups_are_held_out_together(run, samples):
     batches["温度"] = batches.index + np.linspace(0, 0.01, 48)
     batches.to_csv("b.csv", index=False)
     line = "fit b.csv -t level --use 温度 -k 'rbf(0.3)' --json"
-    leaky, grouped = (run(line + flag).json["scores"][0] for flag in ("", " --group 'sample id'"))
+    leaky, grouped = (
+        run(line + flag).json["scores"][0] for flag in (" --no-group", " --group 'sample id'")
+    )
     assert grouped["rmse"] > 5 * leaky["rmse"]
 
 

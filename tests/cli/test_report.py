@@ -49,21 +49,26 @@ def awkward(run, samples):
     names = {"strength": MARKUP, "mix": "$a$ & <i>b"}
     samples.rename(columns=names).drop(columns="slump").to_csv("samples.csv", index=False)
     line = f"fit samples.csv -t '{MARKUP}' --ignore grade -k rbf none --folds 2 --draws 40"
-    return run(f"{line} --report report.html -o model.nc --json")
+    return run(f"{line} --report report.html -o model.nc --with-data --json")
 
 
 def test_the_report_has_every_part_and_keeps_names_as_text(awkward, samples):
     page = read("report.html")
     titles = {"Ranking", "Predicted against observed", "Calibration", "Feature relevance"}
-    assert page.charts.keys() == titles | {"Width curve", MARKUP}
+    assert page.charts.keys() == titles | {
+        "Width curve",
+        MARKUP,
+        "Effect of 温度",
+        "Effect of $a$ & <i>b",
+    }
     assert re.search("Verdict: (agrees|overconfident|disagrees|inconclusive)", page.text)
     assert not {"script", "i", "link"} & set(page.tags)
     assert all(link.startswith(("#", "data:")) for link in page.links)
     assert "温度" in page.charts["Feature relevance"]
-    assert "$a$ & <i>b=wet" in page.charts["Feature relevance"]
-    shown = next(row for row in page.rows if row[0] == MARKUP)
+    assert "$a$ & <i>b" in page.charts["Feature relevance"]
+    shown = next(row for row in page.rows if row[0] == "model" and row[1][0].isdigit())
     assert float(shown[1]) == pytest.approx(awkward.json["scores"][0]["rmse"], rel=0.01)
-    vectors = {row[2]: int(row[0]) for row in page.rows if row[0].isdigit()}
+    vectors = {row[2]: int(row[0]) for row in page.rows if row[0].isdigit() and row[2][0] == "S"}
     assert vectors == {samples["Sample ID"][i]: i + 2 for i in bk.load("model.nc").relevance_}
 
 
@@ -84,7 +89,7 @@ def test_a_browser_shows_the_markup_and_does_not_run_it(awkward, tmp_path):
     )
     assert f"{MARKUP} from samples.csv" in shown.text
     assert "script" not in shown.tags
-    assert len(shown.charts) == 6
+    assert len(shown.charts) == 8
 
 
 @pytest.mark.slow
@@ -104,7 +109,7 @@ def test_meats_from_a_workbook_to_a_report_a_model_and_predictions(run):
     page = read("meats.html")
     assert "Verdict" in page.text
     assert all(f"Target: {name}" in page.text for name in targets)
-    assert page.tags.count("img") == 1 + 3 * 5  # the ranking, then each target
+    assert page.tags.count("img") == 1 + 3 * 6  # the ranking, then each target
 
     found = pd.read_csv(io.StringIO(run("predict meats.nc meats.xlsx --sheet new").out))
     assert len(found) == is_new.sum()

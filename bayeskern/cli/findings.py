@@ -1,0 +1,66 @@
+"""The inputs that matter and the rows that look wrong, as tables to read."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+
+from bayeskern.cli.scores import Scored
+from bayeskern.cli.tables import Dataset
+from bayeskern.estimators.effects import effect, spectrum_of
+from bayeskern.tables.errors import quoted
+from bayeskern.validation.display import format_number
+
+_MOST_INPUTS = 10
+_ONE_WAY = 0.7  # the least size of `direction` that reads as a plain rise or fall
+_NEGLIGIBLE = 0.02  # of the greatest importance
+
+
+def inputs_of(model: Any, place: int) -> pd.DataFrame:
+    """Return the inputs that matter most to one target, with what each does to it."""
+    table = model._ranked(model._importance_columns(0.95, by_class=False))
+    table = table if table.index.nlevels == 1 else table.loc[model.output_names_[place]]
+    table = table[table["importance"] > _NEGLIGIBLE * table["importance"].max()].head(_MOST_INPUTS)
+    names, channels = list(model._input_names), spectrum_of(model)[0]
+    words = [
+        _in_words(model, names.index(name), place, direction, names.index(name) in channels)
+        for name, direction in table["direction"].items()
+    ]
+    table = table.drop(columns="direction").rename(columns=lambda c: c.removeprefix("importance_"))
+    return table.assign(effect=words).rename_axis("input")
+
+
+def _in_words(model: Any, column: int, place: int, direction: float, is_channel: bool) -> str:
+    subject = f"the chance of {quoted(model.classes_[-1])}" if is_classifier(model) else "it"
+    if abs(direction) >= _ONE_WAY:
+        return f"more {'raises' if direction > 0 else 'lowers'} {subject}"
+    if is_channel or not np.isnan(direction):
+        return "not one way"
+    values, means = effect(model, column, place)[:2]
+    if values.dtype.kind != "U":
+        return f"more favours {quoted(model.classes_[np.argmax(means[:, -1] - means[:, 0])])}"
+    if len(means) > 2:
+        k, level = np.unravel_index(np.argmax(means - means.mean(axis=1)[:, None]), means.shape)
+        return f"{quoted(values[level])} favours {quoted(model.classes_[k])}"
+    highest, lowest = (quoted(values[choose(means[-1])]) for choose in (np.argmax, np.argmin))
+    return f"{highest} raises {subject}; {lowest} lowers it"
+
+
+def odd_rows_of(scored: Scored, data: Dataset, with_data: bool) -> pd.DataFrame:
+    """Return the odd rows by their numbers in the file; with the data, also what they hold."""
+    odd = scored.odd_rows
+    numbers = data.rows[odd.index]
+    table = pd.DataFrame(index=pd.Index(numbers, name="row"))
+    if scored.held_out.classes is None:
+        table["looks"] = np.where(odd["observed"] > odd["predicted"], "too high", "too low")
+    table["chance"] = [
+        "under 1 in a million" if chance < 1e-6 else f"1 in {float(format_number(1 / chance)):,.0f}"
+        for chance in odd["chance"]
+    ]
+    if with_data:
+        at = np.searchsorted(data.table.rows, numbers)
+        table[["observed", "predicted"]] = odd[["observed", "predicted"]].set_axis(table.index)
+        for name in data.schema.identifiers:
+            table[name if name not in table else f"{name} (input)"] = data.table.text(name)[at]
+    return table

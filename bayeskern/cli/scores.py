@@ -1,0 +1,123 @@
+"""A target's held-out predictions, beside those of a baseline that ignores the inputs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import r2_score, recall_score, roc_auc_score
+
+from bayeskern.tables.errors import quoted
+from bayeskern.validation import Predictions
+from bayeskern.validation.display import format_number
+
+_FALSE_ALARMS = 0.25  # rows that a sound model would list as wrong, by chance
+_MOST_ODD_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Scored:
+    """``rows`` gives the place of each prediction among the table's usable rows."""
+
+    target: str
+    held_out: Predictions
+    rows: np.ndarray
+    folds: list[np.ndarray]  # the places of each fold's predictions in ``held_out``
+
+    @cached_property
+    def baseline(self) -> Predictions:
+        """The other folds' mean and sd, or their classes' shares."""
+        y, classes = self.held_out.observed, self.held_out.classes
+        values = y if classes is None else y[:, None] == classes
+        means, sds = np.zeros(values.shape), np.zeros(values.shape)
+        for fold in self.folds:
+            others = np.delete(values, fold, axis=0)
+            means[fold], sds[fold] = others.mean(axis=0), others.std(axis=0)
+        if classes is None:
+            return Predictions(y, means, self.held_out.outputs, sds)
+        best = classes[means.argmax(axis=1)]
+        return Predictions(y, best, self.held_out.outputs, probabilities=means, classes=classes)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for the model, and one for the baseline."""
+        rows = {"model": self._metrics(self.held_out), "baseline": self._metrics(self.baseline)}
+        table = pd.DataFrame(rows).T
+        if "auc" in table:  # the folds' shares differ, but they rank no row above another
+            table.loc["baseline", "auc"] = 0.5
+        return table
+
+    @property
+    def rare_class(self) -> Any:
+        """Of two classes, the one whose recall is given."""
+        return pd.Series(self.held_out.observed).value_counts().sort_index().idxmin()
+
+    def _metrics(self, own: Predictions) -> dict[str, float]:
+        scores, y = own.scores().iloc[0].to_dict(), own.observed
+        if own.classes is None:
+            return {"rmse": scores["rmse"], "r2": r2_score(y, own.predicted)} | scores
+        assert own.probabilities is not None
+        labels = [self.rare_class] if len(own.classes) == 2 else own.classes
+        return {
+            "accuracy": scores["accuracy"],
+            "auc": roc_auc_score(y[:, None] == own.classes, own.probabilities),
+            "recall": recall_score(y, own.predicted, labels=labels, average="macro"),
+        } | scores
+
+    @property
+    def confusion(self) -> pd.DataFrame:
+        """The rows of each observed class, by the class predicted, and the share that is right."""
+        own = self.held_out
+        counts = pd.crosstab(own.observed, own.predicted).reindex(columns=own.classes, fill_value=0)
+        table = counts.add_prefix("as ").rename_axis(index="observed", columns=None)
+        return table.assign(recall=np.diagonal(counts) / counts.sum(axis=1))
+
+    @property
+    def verdict(self) -> str:
+        """How good the model is, and against what, in words."""
+        ours, naive, name = self.table.loc["model"], self.table.loc["baseline"], quoted(self.target)
+        if self.held_out.classes is None:
+            errors = [format_number(own["rmse"]) for own in (ours, naive)]
+            text = (
+                f"{name} is predicted with a typical error (RMSE) of {errors[0]}, against "
+                f"{errors[1]} for always guessing the mean; R² is {ours['r2']:.2f}. The 95% "
+                f"intervals hold {ours['coverage']:.0%} of rows."
+            )
+        else:
+            recall = f"on average it finds {ours['recall']:.0%} of a class's rows"
+            if len(self.held_out.classes) == 2:
+                recall = f"it finds {ours['recall']:.0%} of the {quoted(self.rare_class)} rows"
+            text = (
+                f"{name} is predicted rightly in {ours['accuracy']:.1%} of rows, against "
+                f"{naive['accuracy']:.1%} for always guessing the commonest class; {recall}. "
+                f"AUC is {ours['auc']:.2f}, where 0.5 is chance."
+            )
+        return text if self.beats_baseline else f"{text} That is no clear gain on guessing."
+
+    @property
+    def beats_baseline(self) -> bool:
+        """Whether its squared error, or its Brier score, is lower by two standard errors."""
+
+        def losses(own: Predictions) -> np.ndarray:
+            if own.probabilities is None:
+                return (own.observed - own.predicted)[:, 0] ** 2
+            return np.sum((own.probabilities - (own.observed[:, None] == own.classes)) ** 2, axis=1)
+
+        gains = losses(self.baseline) - losses(self.held_out)
+        return bool(gains.mean() > 2 * gains.std() / np.sqrt(len(gains)))
+
+    @property
+    def odd_rows(self) -> pd.DataFrame:
+        """The rows that are less likely than any should be among so many, by their places."""
+        own = self.held_out
+        if own.probabilities is None:
+            chances = 1 - own.covering_prob()[:, 0]
+        else:
+            given = own.probabilities[own.observed[:, None] == own.classes][:, None]
+            chances = np.sum(own.probabilities * (own.probabilities <= given), axis=1)
+        cells = {"chance": chances, "observed": own.observed, "predicted": own.predicted}
+        table = pd.DataFrame({name: np.ravel(values) for name, values in cells.items()}, self.rows)
+        # A class's probability is never stated as much less than one in the number of rows.
+        limit = (_FALSE_ALARMS if own.classes is None else 20 * _FALSE_ALARMS) / len(table)
+        return table[chances < min(limit, 0.02)].nsmallest(_MOST_ODD_ROWS, "chance")
