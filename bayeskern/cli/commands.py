@@ -84,7 +84,9 @@ def _findings(study: Study) -> Iterator[Finding]:
         yield {"sampled": study.sampled}, [heading, study.sampled]
     if args.command == "check":
         check = study.check
-        fields = {name: getattr(check, name) for name in ("verdict", "reasons", "advice")}
+        fields = {
+            name: getattr(check, name) for name in ("verdict", "verdicts", "reasons", "advice")
+        }
         yield fields | {"check": check.table}, check._sections()
 
 

@@ -169,8 +169,6 @@ class Study:
             data.y,
             cv=args.folds,
             groups=data.groups,
-            # A report needs only the verdict, which does not rest on this slow figure.
-            marginal_likelihood=args.command == "check",
             random_state=args.seed,
             n_jobs=args.jobs,
         )

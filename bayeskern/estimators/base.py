@@ -35,6 +35,7 @@ from bayeskern.parameters import (
 from bayeskern.runtime import require_memory
 from bayeskern.runtime.progress import reported_method
 from bayeskern.tuning.fitted import Fit
+from bayeskern.tuning.optimism import loo_refusal
 from bayeskern.tuning.options import Options
 
 
@@ -220,7 +221,8 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
         fits = self._named_fits()
         if "idata" not in self._derived:
             parts = {name: fit.graph_draws() for name, fit in fits.items()}
-            self._derived["idata"] = to_datatree(parts)
+            refusal = next(filter(None, map(loo_refusal, fits.values())), None)
+            self._derived["idata"] = to_datatree(parts, refusal)
         return self._derived["idata"]
 
     def predict_draws(self, X: ArrayLike) -> Any:

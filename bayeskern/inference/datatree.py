@@ -34,13 +34,16 @@ def pointwise_log_likelihood(posterior: SampledPosterior, rows: np.ndarray) -> n
     return by_blocks(pointwise, rows, 1 if posterior.model.kernel_prior else width, axis=-1)
 
 
-def to_datatree(parts: dict[str, SampledPosterior]) -> Any:
+def to_datatree(parts: dict[str, SampledPosterior], loo_refusal: str | None = None) -> Any:
     """Return the ``xarray.DataTree`` of named draws of models on the same rows.
 
-    The pointwise log likelihood is times each row's weight, and leaves out rows of weight 0.
+    The pointwise log likelihood is times each row's weight, and leaves out rows of weight 0. It is
+    joint over the outputs. Given a reason against leave-one-out scores, ArviZ is told that instead.
     Draws are thinned where it would pass 2²⁵ numbers (270 MB).
     """
     from arviz_base import from_dict
+
+    from bayeskern.inference.unscored import unscored
 
     groups: dict[str, dict[str, np.ndarray]] = {
         group: {} for group in ("posterior", "sample_stats", "log_likelihood", "observed_data")
@@ -73,6 +76,15 @@ def to_datatree(parts: dict[str, SampledPosterior]) -> Any:
         dims[f"{prefix}y"] = ["row", "output"][: model.observed.ndim]
     groups = {name: group for name, group in groups.items() if group}
     tree = from_dict({**groups, "constant_data": {"X": data.given_X}}, dims=dims, coords=coords)
-    if not data.given_weights.all():
-        tree["log_likelihood"] = tree["log_likelihood"].isel(row=data.given_weights > 0)
+    is_counted = np.any([own.model.data.given_weights for own in parts.values()], axis=0)
+    if not is_counted.all():
+        tree["log_likelihood"] = tree["log_likelihood"].isel(row=is_counted)
+    if loo_refusal is None and n_observed == len(rows):
+        return tree
+    tree["log_density"] = each = tree["log_likelihood"].to_dataset()
+    del tree["log_likelihood"]
+    if loo_refusal is not None:
+        return unscored(tree, loo_refusal)
+    joint = sum(own.sum(set(own.dims) & {"output"}) for own in each.values())
+    tree["log_likelihood"] = joint.to_dataset(name="y")  # type: ignore[union-attr]
     return tree

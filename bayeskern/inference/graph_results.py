@@ -1,4 +1,4 @@
-"""From a type-II optimum of a graph to draws of all its variables, labelled for ArviZ."""
+"""Draws of all of a graph's variables, at a type-II optimum or sampled, labelled for ArviZ."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from bayeskern.graphs.compiled import GraphModel, Layout
 from bayeskern.graphs.numeric import NumericPredictor
 from bayeskern.graphs.reading import EvidenceGraph
 from bayeskern.inference.evidence import Optimum
+from bayeskern.inference.unscored import TYPE_II, unscored
 from bayeskern.inference.variables import Variables, chosen_share, scale_variables, scales_of
 from bayeskern.runtime import require_memory
 
@@ -98,16 +99,39 @@ def optimum_tree(
         "posterior": labeller.dataset(posterior, ("chain", "draw")),
         "optimum": labeller.dataset(optimum, extra=precisions),
         "observed_data": labeller.dataset(find_observations(model)),
-        "constant_data": labeller.dataset(find_constants(model)),
+        "constant_data": constant_data(model),
     }
+    return unscored(_tree(groups, attrs), TYPE_II)
+
+
+def constant_data(model: Any) -> xr.Dataset:
+    """Return the present values of a model's ``pm.Data``."""
+    return _Labeller(model, (0, 0)).dataset(find_constants(model))
+
+
+def _tree(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> xr.DataTree:
     children = {name: xr.DataTree(group) for name, group in groups.items() if len(group)}
     return xr.DataTree(xr.Dataset(attrs=attrs), children)
+
+
+def sampled_tree(
+    model: Any, draws: Variables, pointwise: Variables, attrs: dict[str, Any]
+) -> xr.DataTree:
+    """Return the DataTree of chain × draw values of a model's variables and log likelihoods."""
+    labeller = _Labeller(model, next(iter(draws.values())).shape[:2])
+    groups = {
+        "posterior": labeller.dataset(draws, ("chain", "draw")),
+        "log_likelihood": labeller.dataset(pointwise, ("chain", "draw")),
+        "observed_data": labeller.dataset(find_observations(model)),
+        "constant_data": constant_data(model),
+    }
+    return _tree(groups, attrs)
 
 
 class _Labeller:
     """Gives arrays a model's dims and coords. ArviZ's converter would take longer than the fit."""
 
-    def __init__(self, model: Any, shape: tuple[int, int]) -> None:
+    def __init__(self, model: Any, shape: tuple[int, ...]) -> None:
         self.model = model
         self.labels = {**model.coords, "chain": range(shape[0]), "draw": range(shape[1])}
         self.indexes: dict[str, xr.Coordinates] = {}

@@ -9,9 +9,9 @@ from matplotlib.ticker import MaxNLocator
 
 from bayeskern.plots.canvas import label, legend, point_size, position
 from bayeskern.plots.scores import plot_calibration
-from bayeskern.validation.verdicts import EvidenceCheck
+from bayeskern.validation.check_result import EvidenceCheck
 
-_COLORS = {"type-II": "tab:blue", "VI": "tab:orange", "MCMC": "tab:green"}
+_COLORS = {"type-II": "tab:blue", "textbook": "tab:purple", "VI": "tab:orange", "MCMC": "tab:green"}
 
 
 def plot_evidence_check(check: EvidenceCheck, *, output: Any = 0, ax: Any = None) -> np.ndarray:
@@ -38,7 +38,7 @@ def plot_evidence_check(check: EvidenceCheck, *, output: Any = 0, ax: Any = None
             *shape, figsize=(4.5 * shape[1], 3.8 * shape[0]), layout="constrained"
         )
         subject = f" (showing {label(outputs[k])})" if len(outputs) > 1 else ""
-        figure.suptitle(f"Verdict: {check.verdict}{subject}")
+        figure.suptitle(f"Type-II ML: {check.headline}{subject}", wrap=True)
     ax = np.ravel(ax)[: len(panels)]
     if len(ax) < len(panels):
         raise ValueError(f"This check has {len(panels)} panels, and ax has {len(ax)} Axes.")
@@ -66,7 +66,7 @@ def _predictions(check: EvidenceCheck, k: int, ax: Axes) -> None:
 
 
 def _calibration(check: EvidenceCheck, k: int, ax: Axes) -> None:
-    ax.set_prop_cycle(color=[_COLORS.get(engine, "tab:purple") for engine in check.predictions])
+    ax.set_prop_cycle(color=[_COLORS.get(engine, "0.5") for engine in check.predictions])
     plot_calibration({name: own.output(k) for name, own in check.predictions.items()}, ax=ax)
     ax.set_title("Calibration")
 

@@ -176,7 +176,10 @@ class BayesianSparsePCA(LinearProjection):
         """The aligned NUTS draws, or draws from the variational posterior, as a DataTree."""
         if not hasattr(self, "_tree"):
             raise AttributeError("idata_ exists after fit.")
-        return self._approximate_draws() if self._tree is None else self._tree
+        from bayeskern.inference.unscored import unscored
+
+        reason = "This model keeps no density of single rows. Cross-validate its score instead."
+        return unscored(self._approximate_draws() if self._tree is None else self._tree, reason)
 
     def _names(self) -> list[Any]:
         return getattr(self, "feature_names_in_", np.arange(len(self.mean_)))[

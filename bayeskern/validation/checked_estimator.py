@@ -6,25 +6,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeskern.inference.engines import ENGINES
 from bayeskern.inference.mcmc import Collapsed
 from bayeskern.inference.vi import Variational
 from bayeskern.model.priors import as_prior
 from bayeskern.tuning.fitted import Fit
-from bayeskern.validation.engines import as_type_ii, engine_of, own_step, prepared, with_engine
+from bayeskern.validation import integration
+from bayeskern.validation.check_result import NOISE, Rows, Summary
+from bayeskern.validation.engines import (
+    as_textbook,
+    as_type_ii,
+    engine_of,
+    own_step,
+    prepared,
+    with_engine,
+)
 from bayeskern.validation.jobs import repeatable
-from bayeskern.validation.marginal import integrate
+from bayeskern.validation.marginal_result import MarginalLikelihood
 from bayeskern.validation.predictions import Predictions, output_names
 from bayeskern.validation.problem import Split
 from bayeskern.validation.refitting import fit_rows
-from bayeskern.validation.support import vector_support
-from bayeskern.validation.verdicts import NOISE, Summary, allows_verdict
+from bayeskern.validation.support import Support, places, tallies
+from bayeskern.validation.verdicts import Selection, allows_verdict
 
 # A fold needs only predictive means and widths, which a short run gives.
-_SHORT_RUN: dict[str, Any] = {"chains": 2, "draws": 150, "progressbar": False, "n_jobs": 1}
-_SHORT_TUNE, _MOST_FOLD_THINNING = 100, 4
-_ANNEALING_TOLERANCE, _ANNEALING_SWEEPS, _LARGE_ANNEALING_SWEEPS = 0.5, 10_000, 2_500
+_SHORT_RUN: dict[str, Any] = {"chains": 2, "draws": 100, "progressbar": False, "n_jobs": 1}
+_FOLD_TUNE, _MOST_FOLD_THINNING = 60, 4
 _THINNINGS = (1, 3, 9)
-_MOST_SMALL_ROWS = 500
 
 
 class CheckedEstimator:
@@ -40,24 +48,32 @@ class CheckedEstimator:
         n_jobs: int | None,
         progressbar: bool | None,
     ) -> None:
-        if rows[0] is None or rows[1] is None:
-            raise TypeError("check_evidence needs X and y, unless it is given a pm.Model.")
-        estimator, self.problem = prepared(estimator, *rows)
-        step, self.n_jobs, self.progressbar = own_step(estimator), n_jobs, progressbar
-        self.template, self.prior = repeatable(as_type_ii(estimator), rng), as_prior(step.prior)
+        self.estimator, self.problem = prepared(estimator, *rows)
+        step, self.n_jobs = own_step(self.estimator), n_jobs
+        self.template, self.prior = (
+            repeatable(as_type_ii(self.estimator), rng),
+            as_prior(step.prior),
+        )
         self.width_prior = getattr(step, "width_prior", None)
-        self.is_large = len(self.problem.y) > _MOST_SMALL_ROWS
         running = {"n_jobs": n_jobs or step.n_jobs, "progressbar": progressbar}
         self.mcmc = engine_of(step, Collapsed, **running)
+        # An approximation that the user did not choose is shown on all rows, and not in folds.
+        own = ENGINES[step.inference]
+        self.holds_out_vi = not (own.is_exact or own.is_calibrated)
         # ADVI takes minutes for each fold, so it runs only where it was asked for by name.
-        is_named = step.inference == Variational.name and step.vi_method != "auto"
-        method = step.vi_method if is_named else "coordinate"
+        method = step.vi_method if self.holds_out_vi and step.vi_method != "auto" else "coordinate"
         self.vi = engine_of(step, Variational, vi_method=method, is_checked=False, **running)
+        if not self.holds_out_vi:
+            self.vi = replace(self.vi, **_SHORT_RUN)
 
-    def _approximations(self, rows: np.ndarray, vi: Variational) -> dict[str, Any]:
+    def _approximations(self, rows: np.ndarray, vi: Variational | None) -> dict[str, Any]:
         fits = {"type-II": fit_rows(self.template, self.problem, rows)}
-        if not vi.refusal(replace(own_step(fits["type-II"]).fits_[0].model, prior=self.prior)):
-            fits["VI"] = with_engine(fits["type-II"], vi, prior=self.prior)
+        step = own_step(fits["type-II"])
+        if step.calibrate:
+            fits["textbook"] = as_textbook(fits["type-II"])
+        if vi is not None and not vi.refusal(replace(step.fits_[0].model, prior=self.prior)):
+            held = {"sample_kernel": False} if vi.vi_method == "coordinate" else {}
+            fits["VI"] = with_engine(fits["type-II"], vi, prior=self.prior, **held)
         return fits
 
     def _sampled(self, fits: dict[str, Any], **settings: Any) -> dict[str, Any]:
@@ -69,64 +85,95 @@ class CheckedEstimator:
     def fit(self) -> dict[str, Any]:
         fits = self._approximations(np.arange(len(self.problem.y)), self.vi)
         runs: list[dict[str, Any]] = [{}]
-        if self.is_large and self.mcmc.thin is None:  # only for as long as a verdict needs
-            tune = _SHORT_TUNE if self.mcmc.tune is None else self.mcmc.tune
-            runs = [
-                {"draws": -(-self.mcmc.draws // 2), "tune": tune, "thin": n} for n in _THINNINGS
-            ]
+        if (self.mcmc.thin, self.mcmc.draws) == (None, Collapsed.draws):  # only as a verdict needs
+            runs = [{"draws": Collapsed.draws // 2, "thin": n} for n in _THINNINGS]
         for settings in runs:
             fits = self._sampled(fits, **settings)
-            diagnostics = [fit.posterior.diagnostics for fit in own_step(fits["MCMC"]).fits_]
-            if all(allows_verdict(own["r_hat"], own["ess"]) for own in diagnostics):
+            sampled = own_step(fits["MCMC"]).fits_
+            self.diagnostics = [fit.posterior.diagnostics for fit in sampled]
+            if all(allows_verdict(own["r_hat"], own["ess"]) for own in self.diagnostics):
                 break
-        self.fold_thinning = min(max(int(own["thin"]) for own in diagnostics), _MOST_FOLD_THINNING)
+        thinning = max(int(own["thin"]) for own in self.diagnostics)
+        self.fold_thinning = min(thinning, _MOST_FOLD_THINNING)
+        options = sampled[0].options
+        is_unfinished = options.kernel is not None and options.kernel.is_unfinished
+        self.learns_kernel = is_unfinished and not options.sample_kernel
         return fits
 
     def hold_out(self, split: Split) -> dict[str, Predictions]:
-        fits = self._approximations(split.train, replace(self.vi, **_SHORT_RUN))
-        fits = self._sampled(fits, **_SHORT_RUN, tune=_SHORT_TUNE, thin=self.fold_thinning)
+        vi = replace(self.vi, **_SHORT_RUN) if self.holds_out_vi else None
+        fits, thin = self._approximations(split.train, vi), self.fold_thinning
+        fits = self._sampled(fits, **_SHORT_RUN, tune=_FOLD_TUNE * thin, thin=thin)
         X, y = self.problem.take(self.template, split.test, split.train)
         return {name: Predictions.of(fit, X, y, self.problem.classes) for name, fit in fits.items()}
 
-    def summarize(
-        self, fits: dict[str, Any], rng: np.random.Generator, marginal_likelihood: bool
-    ) -> Summary:
+    def integrate(
+        self,
+        fits: dict[str, Any],
+        rng: np.random.Generator,
+        effort: integration.Effort,
+        holds_kernel: bool,
+    ) -> MarginalLikelihood:
+        if self.learns_kernel and not holds_kernel:
+            return integration.of_estimator(self.estimator, self.problem, rng, effort)
+        sampled = own_step(fits["MCMC"]).fits_
+        parts = [
+            integration.of_model(f.model, f.posterior.optimum, self.mcmc.max_centres, rng, effort)
+            for f in sampled
+        ]
+        result = MarginalLikelihood.product(parts)
+        held = ["the kernel that was learnt from these rows"] * holds_kernel
+        type_ii = own_step(fits["type-II"]).fits_
+        if not self.prior.is_whitened and any(
+            own.model.n_bases < whole.model.n_bases
+            for own, whole in zip(sampled, type_ii, strict=True)
+        ):
+            held.append("a choice of centres that holds those of type-II ML")
+        held += integration.tuned_columns(self.template, fits["type-II"], self.problem, rng)
+        return integration.tuned_to(result, *held)
+
+    def summarize(self, fits: dict[str, Any]) -> Summary:
         steps = {name: own_step(fit) for name, fit in fits.items()}
-        type_ii, sampled = steps["type-II"].fits_, steps["MCMC"].fits_
-        outputs = output_names(self.problem.y)
-        owners = outputs if len(sampled) == len(outputs) else ["all"]
-        vectors = pd.concat(
-            vector_support(*pair).assign(output=owner)
-            for owner, *pair in zip(owners, type_ii, sampled, strict=True)
-        ).reset_index(drop=True)
-        evidence = {"maximised log evidence": {"type-II": np.sum(steps["type-II"].log_evidence_)}}
+        maximized = {name: own for name, own in steps.items() if name in ("type-II", "textbook")}
+        sampled = steps["MCMC"].fits_
+        found = {name: np.sum(step.log_evidence_) for name, step in maximized.items()}
+        evidence = {"maximised log evidence": found}
         if "VI" in steps:
             evidence["ELBO"] = {"VI": sum(fit.posterior.elbo[-1] for fit in steps["VI"].fits_)}
-        is_likely = vectors["group_inclusion"] > 0.5
-        sizes = {
-            "vectors": {name: np.sum(step.n_vectors_) for name, step in steps.items()},
-            "of them, probably included": {"type-II": np.sum(is_likely & vectors["chosen"])},
-            "probable groups missed": {"type-II": np.sum(~vectors["chosen"])},
-        }
         parameters = {
             NOISE if name == "sigma" else name: {
                 engine: _draws(step.fits_, name) for engine, step in steps.items()
             }
             for name in sampled[0].model.likelihood.priors(np.ones(1))
         }
-        marginal = None
-        if marginal_likelihood:
-            marginal = integrate(
-                fits["MCMC"],
-                rng,
-                tolerance=_ANNEALING_TOLERANCE,
-                max_sweeps=_LARGE_ANNEALING_SWEEPS if self.is_large else _ANNEALING_SWEEPS,
-                n_jobs=self.n_jobs,
-                progressbar=self.progressbar,
-            )
-        diagnostics = [fit.posterior.diagnostics for fit in sampled]
+        sizes: Rows = {"vectors": {name: np.sum(step.n_vectors_) for name, step in steps.items()}}
+        selections: dict[str, list[Selection]] = {name: [] for name in maximized}
+        vectors = {
+            name: self._vectors(step.fits_, sampled, selections[name])
+            for name, step in maximized.items()
+        }
+        if not vectors["type-II"].empty:
+            sizes |= tallies(vectors)
         notes = _notes({name: step.prior_.name for name, step in steps.items()})
-        return Summary(evidence, parameters, sizes, diagnostics, notes, vectors, marginal)
+        return Summary(evidence, parameters, sizes, selections, vectors["type-II"], notes)
+
+    def _vectors(
+        self, fits: list[Fit], sampled: list[Fit], judged: list[Selection]
+    ) -> pd.DataFrame:
+        """Return the table of chosen and missed bases, and add what can be judged of it."""
+        if self.prior.method == "shared":  # it keeps every basis
+            return pd.DataFrame()
+        outputs, tables = output_names(self.problem.y), []
+        owners = outputs if len(sampled) == len(outputs) else ["all"]
+        for owner, fit, exact in zip(owners, fits, sampled, strict=True):
+            support = Support.of(exact)
+            table = support.table(places(fit.posterior.basis, exact.model.basis))
+            tables.append(table.assign(output=owner))
+            # Without an atom, a kernel's bases share out their weight, and each looks needless.
+            if support.sizes is not None or exact.model.home_rows[0] < 0:
+                selection = support.selection(str(owner) * (len(fits) > 1), table)
+                judged.append(selection._replace(n_chosen=int(fit.posterior.n_vectors)))
+        return pd.concat(tables, ignore_index=True)
 
 
 def _draws(fits: list[Fit], name: str) -> np.ndarray:

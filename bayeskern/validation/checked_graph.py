@@ -1,106 +1,32 @@
-"""A PyMC model as `check_evidence` sees it: `maximize_evidence` beside `bayeskern.sample`."""
+"""A PyMC model as `check_evidence` sees it: `maximize_evidence` beside the graph's sampler."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
-from joblib import effective_n_jobs
-from scipy.special import logsumexp, ndtri
 
-from bayeskern.graphs.blocks import row_weights
-from bayeskern.graphs.errors import UnsupportedGraphError
-from bayeskern.graphs.linear import note_of
-from bayeskern.graphs.structure import find_blocks, inputs_of, quoted, row_counts
-from bayeskern.inference.graph_evidence import maximize_evidence
-from bayeskern.inference.graph_sampling import frozen_copy, log_likelihood, run_chains
-from bayeskern.likelihoods.empirical import Empirical
+from bayeskern.graphs.structure import find_blocks
+from bayeskern.inference.nuts import arrays_of
+from bayeskern.validation.check_result import NOISE, Rows, Summary
+from bayeskern.validation.graph_folds import FULL_RUN, FoldedGraph
+from bayeskern.validation.integration import Effort
+from bayeskern.validation.jobs import refuse_data
+from bayeskern.validation.marginal_result import MarginalLikelihood
 from bayeskern.validation.predictions import Predictions
-from bayeskern.validation.problem import Problem, Split
-from bayeskern.validation.verdicts import Summary
+from bayeskern.validation.problem import Split
+from bayeskern.validation.support import Support, tallies
+from bayeskern.validation.verdicts import Selection, allows_verdict
 
-_FULL_RUN: dict[str, Any] = {"chains": 4, "draws": 500, "tune": 400}
-_SHORT_RUN: dict[str, Any] = {"chains": 2, "draws": 250, "tune": 300}
-_LEAST_RELATIVE_SD = 0.05
-_KEPT = "bayeskern_kept"
-
-
-def _observed_variable(model: Any) -> Any:
-    """Return the one observed variable, if its rows can be held out."""
-    if len(model.observed_RVs) != 1:
-        raise UnsupportedGraphError(
-            "check_evidence holds out rows of one observed variable, and the model has "
-            f"{quoted(model.observed_RVs) or 'none'}. Check each in a model of its own."
-        )
-    (rv,) = model.observed_RVs
-    weights = [block.variables["z"] for block in find_blocks(model)]
-    for potential in model.potentials:
-        if note_of(potential) != rv.name and not inputs_of(model, potential).isdisjoint(weights):
-            raise UnsupportedGraphError(
-                f"'{potential.name}' is a potential on the weights, whose rows cannot be held out. "
-                f"Fold it into '{rv.name}', as pm.Censored and pm.CustomDist can."
-            )
-    return rv
-
-
-def _is_label(rv: Any) -> bool:
-    return isinstance(rv.owner.op, pm.Bernoulli | pm.Categorical) and rv.ndim == 1
-
-
-@contextmanager
-def _unannounced() -> Iterator[None]:
-    """Keep PyMC from logging a line for each simulation."""
-    logger = logging.getLogger("pymc.sampling.forward")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-
-
-def _predictions(model: Any, tree: Any, rows: np.ndarray, rng: np.random.Generator) -> Predictions:
-    """Summarise a fit's predictive distribution at some rows, by simulating from it."""
-    (rv,) = model.observed_RVs
-    quiet = {"model": model, "extend_inferencedata": False, "progressbar": False}
-    with warnings.catch_warnings(), _unannounced():
-        warnings.filterwarnings("ignore", "The effect of Potentials")  # only row weights remain
-        simulated = pm.sample_posterior_predictive(tree, random_seed=rng, **quiet)
-
-    def at_rows(values: Any) -> np.ndarray:
-        return np.concatenate(values.values[:, :, rows]).reshape(
-            -1, len(rows), values[0, 0, 0].size
-        )
-
-    draws = at_rows(simulated["posterior_predictive"][rv.name])
-    pointwise = at_rows(log_likelihood(tree, model)[rv.name])
-    log_density = logsumexp(pointwise, axis=0) - np.log(len(pointwise))
-    everything = tree["observed_data"][rv.name]
-    observed = everything.values[rows].reshape(len(rows), -1)
-    outputs = np.array([rv.name]) if everything.ndim == 1 else everything[everything.dims[1]].values
-    if _is_label(rv):
-        classes = np.arange(max(everything.values.max(), 1) + 1)
-        chances = np.mean(draws == classes, axis=0)
-        labels = chances.argmax(axis=1)
-        return Predictions(observed[:, 0], labels, outputs, None, chances, log_density, classes)
-    centre, sd = draws.mean(axis=0), draws.std(axis=0)
-    if rv.dtype.startswith("float"):  # heavy tails would leave those two to chance
-        lower, centre, upper = np.quantile(draws, [0.025, 0.5, 0.975], axis=0)
-        sd = (upper - lower) / (2 * ndtri(0.975))
-    sd = np.hypot(sd, _LEAST_RELATIVE_SD * sd.mean(axis=0)) + 1e-300
-    y = observed.astype(float)
-    return Predictions(y, centre, outputs, sd, None, log_density, None, [Empirical(draws)])
+_LENGTHENINGS = 1, 4
+_MOST_ENTRIES = 12  # of a variable whose entries are each judged
 
 
 class CheckedGraph:
     """``rows`` are X, y, the weights and the groups, of which a graph takes only the last."""
 
     sampler, more_draws = "bayeskern.sample", "run bayeskern.sample for longer"
-    n_jobs: int | None = 1  # the folds share one graph, so the chains take the cores
+    n_jobs: int | None = 1  # the folds share one compiled graph
+    learns_kernel = False
 
     def __init__(
         self,
@@ -110,58 +36,87 @@ class CheckedGraph:
         n_jobs: int | None,
         progressbar: bool | None,
     ) -> None:
-        *data, groups = rows
-        if any(part is not None for part in data):
-            raise TypeError("A pm.Model holds its own data: give it no X, y or sample_weight.")
-        self.model, self.rng, self.cores = model, rng, effective_n_jobs(n_jobs)
-        rv, self.progressbar = _observed_variable(model), progressbar
-        self.type_ii = maximize_evidence(model, random_seed=rng)
-        y = self.type_ii["observed_data"][rv.name].values
-        if y.ndim not in (1, 2):
-            raise UnsupportedGraphError(
-                f"'{rv.name}' must be a vector, or a matrix of rows × outputs."
-            )
-        self.problem = Problem.of(np.arange(len(y))[:, None], y, _is_label(rv), groups, None)
-        # A held-out row stays in the graph with a weight of 0, so that no shape changes.
-        self.counts = row_counts(model.potentials, rv).eval(mode="FAST_COMPILE").ravel()
-        with frozen_copy(model) as self.held:
-            row_weights(f"{_KEPT}_rows", self.held[rv.name], pm.Data(_KEPT, np.ones(len(y))))
+        X, y, weights, groups = rows
+        refuse_data(X=X, y=y, sample_weight=weights)
+        self.graph, self.rng = FoldedGraph(model), rng
+        self.problem = self.graph.problem(groups)
 
     def fit(self) -> dict[str, Any]:
-        running = {"cores": self.cores, "progressbar": self.progressbar, **_FULL_RUN}
-        sampled, self.diagnostics = run_chains(self.model, self.rng, **running)
-        return {"type-II": self.type_ii, "MCMC": sampled}
+        type_ii = self.graph.maximize(self.rng)
+        for factor in _LENGTHENINGS:
+            sampled = self.graph.sample(self.rng, draws=factor * FULL_RUN["draws"])
+            self.diagnostics = [dict(sampled.attrs)]
+            if allows_verdict(sampled.attrs["r_hat"], sampled.attrs["ess"]):
+                break
+        return {"type-II": type_ii, "MCMC": sampled}
 
     def hold_out(self, split: Split) -> dict[str, Predictions]:
-        held, rng = self.held, self.rng
-        is_out = ~np.isin(np.arange(len(self.problem.y)), split.train)
-        pm.set_data({_KEPT: 1 - self.counts * is_out}, model=held)
-        sampled = run_chains(held, rng, cores=self.cores, progressbar=False, **_SHORT_RUN)[0]
-        fits = {"type-II": maximize_evidence(held, random_seed=rng), "MCMC": sampled}
-        return {name: _predictions(self.model, fit, split.test, rng) for name, fit in fits.items()}
+        graph, problem, rng = self.graph, self.problem, self.rng
+        draws = arrays_of(graph.maximize(rng, split.train)["posterior"])
+        type_ii = graph.predict(draws, problem, split.test, rng)
+        return {"type-II": type_ii, "MCMC": graph.hold_out(problem, split, rng)}
 
-    def summarize(
-        self, fits: dict[str, Any], rng: np.random.Generator, marginal_likelihood: bool
-    ) -> Summary:
-        blocks = find_blocks(self.model)
-        hyper = {variable.name for block in blocks for variable in block.variables.values()}
+    def integrate(
+        self, fits: dict[str, Any], rng: np.random.Generator, effort: Effort, holds_kernel: bool
+    ) -> MarginalLikelihood:
+        return self.graph.integrate(rng, effort)
+
+    def summarize(self, fits: dict[str, Any]) -> Summary:
         groups = {"type-II": fits["type-II"]["optimum"], "MCMC": fits["MCMC"]["posterior"]}
-        optimum = groups["type-II"]
-        parameters = {
-            name: {engine: own[name].values.reshape(-1, 1) for engine, own in groups.items()}
-            for name in (rv.name for rv in self.model.free_RVs)
-            if name not in hyper and name in optimum and optimum[name].size == 1
-        }
-        sizes = {
+        sizes: Rows = {
             f"{block.name}: non-zero weights": {
-                engine: float((own[block.name] != 0).mean()) * optimum[block.name].size
+                engine: float((own[block.name] != 0).mean()) * groups["type-II"][block.name].size
                 for engine, own in groups.items()
             }
-            for block in blocks
+            for block in find_blocks(self.graph.model)
         }
+        selections, vectors = self._selections(*groups.values())
+        if not vectors.empty:
+            sizes |= tallies({"type-II": vectors})
         evidence = {"maximised log evidence": {"type-II": fits["type-II"].attrs["log_evidence"]}}
         note = (
-            "This is the graph's own type-II optimum, without the estimators' calibration, and "
-            "its predictions are simulated. Graphs get no VI and no marginal likelihood."
+            "This is the graph's own type-II optimum, the textbook fit, and its predictions are "
+            "simulated. Graphs get no VI."
         )
-        return Summary(evidence, parameters, sizes, [self.diagnostics], [note], pd.DataFrame())
+        parameters = self._parameters(groups)
+        return Summary(evidence, parameters, sizes, {"type-II": selections}, vectors, [note])
+
+    def _parameters(self, groups: dict[str, Any]) -> Rows:
+        """Return each entry of the small variables outside the sparse weights, draws × 1."""
+        model, optimum = self.graph.model, groups["type-II"]
+        result: Rows = {}
+        hidden = {v.name for block in find_blocks(model) for v in block.variables.values()}
+        noises = [update.predictor.noise for update in self.graph.sampler.updates]
+        for name in (rv.name for rv in model.free_RVs if rv.name not in hidden):
+            if name not in optimum or (size := optimum[name].size) > _MOST_ENTRIES:
+                continue
+            draws = {engine: own[name].values.reshape(-1, size) for engine, own in groups.items()}
+            if [getattr(v, "name", None) for v in noises] == [name] and size == self.graph.y.shape[
+                1
+            ]:
+                result[NOISE] = draws
+                continue
+            for k in range(size):
+                result[name + f"[{k}]" * (size > 1)] = {n: v[:, [k]] for n, v in draws.items()}
+        return result
+
+    def _selections(self, optimum: Any, posterior: Any) -> tuple[list[Selection], pd.DataFrame]:
+        """Judge each block whose prior has an atom, on its bases at the chain's last point."""
+        selections, tables, n_blocks = [], [], len(find_blocks(self.graph.model))
+        for update in self.graph.sampler.updates:
+            predictor = update.predictor
+            bases = predictor.bases(update.chain.target.point)[0]
+            for block, span in zip(predictor.blocks, predictor.spans, strict=True):
+                if "included" not in block.variables:
+                    continue
+                weights, columns = posterior[block.name], bases[span]
+                shape = weights.sizes["chain"] * weights.sizes["draw"], -1, len(columns)
+                included = (weights.values != 0).reshape(shape).any(axis=1)
+                if np.ptp(columns, axis=1).all():
+                    columns = columns - columns.mean(axis=1, keepdims=True)
+                support = Support(weights[weights.dims[-1]].values, columns, included)
+                chosen = optimum[block.name].values.reshape(shape[1:]).any(axis=0)
+                table = support.table(np.flatnonzero(chosen).tolist())
+                selections.append(support.selection(block.name * (n_blocks > 1), table))
+                tables.append(table.assign(output="all", block=block.name))
+        return selections, pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()

@@ -1,27 +1,26 @@
 """Ranking models by how well they predict rows that they have not seen."""
 
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
 from bayeskern.validation import bayes_factors, loo, refitting
 from bayeskern.validation.comparison_table import Comparison
-from bayeskern.validation.jobs import repeatable
+from bayeskern.validation.contenders import Contenders
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.problem import Problem, Split
 from bayeskern.validation.ranking import rank
-from bayeskern.validation.refitting import Outcome, message_of
+from bayeskern.validation.refitting import message_of
 
 
 @reported
 def compare(
     models: Any,
-    X: Any,
-    y: Any,
+    X: Any = None,
+    y: Any = None,
     *,
     cv: Any = None,
     groups: Any = None,
@@ -38,9 +37,10 @@ def compare(
     Parameters
     ----------
     models : dict or list
-        Estimators, ours or scikit-learn's, pipelines, or bare kernels, which go into an `RVR` or
-        an `RVC`. They are copied, and stay as they were.
+        Estimators, ours or scikit-learn's, pipelines, PyMC models, or bare kernels, which go into
+        an `RVR` or an `RVC`. They are copied, and stay as they were.
     X, y : array or DataFrame
+        Not needed if every model is a ``pm.Model``. Those must all observe the same y.
     cv : int, splitter or list of (train, test), optional
         By default five folds, which keep equal inputs together and stratify classes.
     groups : array, optional
@@ -52,7 +52,8 @@ def compare(
         Needed only for bare kernels, where y leaves it open. Text, booleans, zeros and ones, and
         integers of ten values or fewer are taken for classes.
     marginal_likelihood : bool
-        Adds ``log_z``, ``log_z_se``, ``log_bayes_factor`` and ``probability`` for our estimators.
+        Adds ``log_z``, ``log_z_se``, ``log_bayes_factor`` and ``probability`` for our estimators
+        and PyMC models, with that probability under priors of half and twice the scale.
         The order of the rows stays that of the held-out score.
     prior_odds : dict, optional
         Each model's prior weight, by name; 1 for those left out. It implies the above.
@@ -72,65 +73,79 @@ def compare(
         raise ValueError(f"method must be 'auto', 'kfold' or 'loo'; got {method!r}.")
     models, rng = refitting.named(models), np.random.default_rng(random_state)
     bayes_factors.check_prior_odds(prior_odds or {}, models)
-    problem = Problem.of(X, y, refitting.is_classification(models, y, task), groups)
-    splits, seed = problem.splits(cv, rng), int(rng.integers(2**63))
-    estimators, errors = {}, {}
-    for name, model in models.items():
-        try:
-            estimator = refitting.as_estimator(model, problem)
-            estimators[name] = repeatable(estimator, np.random.default_rng(seed))
-        except Exception as error:
-            errors[name] = error
-
-    def run(parts: list[Split] | list[None], description: str) -> dict[Any, list[Outcome]]:
-        """Return each sound model's outcomes, and set aside those that fail."""
-        names = [name for name in estimators if name not in errors]
-        jobs = [(estimators[name], part) for name in names for part in parts]
-        done = iter(
-            run_jobs(partial(refitting.attempt, problem), jobs, description, n_jobs, progressbar)
-        )
-        outcomes = {name: [next(done) for _ in parts] for name in names}
-        for name, own in outcomes.items():
-            errors.update((name, outcome.error) for outcome in own if outcome.error is not None)
-        if len(errors) == len(models):
-            name, first = next(iter(errors.items()))
-            raise ValueError(f"No model could be fitted. {name!r}: {message_of(first)}") from first
-        return {name: own for name, own in outcomes.items() if name not in errors}
-
-    obstacle = loo.obstacle(estimators, problem)
+    field = Contenders(models, (X, y, groups), task, n_jobs, progressbar)
+    problem = field.problem
+    splits = problem.splits(cv, rng)
+    field.prepare(int(rng.integers(2**63)))
+    obstacle = loo.obstacle(field.candidates, problem)
     if cv is not None or groups is not None:
         obstacle = "cv or groups asks for folds"
     if method == "loo" and obstacle:
         raise ValueError(f"PSIS-LOO cannot be used: {obstacle}. Use method='kfold'.")
-    whole = {name: own[0] for name, own in run([None], "Fitting").items()}
+    whole = {name: own[0] for name, own in field.run([None], "Fitting").items()}
     held_out: dict[Any, Predictions] = {}
-    notes = []
+    notes = field.doubts(whole)
     if method != "kfold" and not obstacle:
         results = {name: loo.leave_one_out(fit.value, problem) for name, fit in whole.items()}
         worst = max(results, key=lambda name: results[name][1])
         if n_unsafe := results[worst][1]:
             notes.append(f"Pareto k is too high for PSIS-LOO at {n_unsafe} rows of {worst!r}.")
             if method == "loo":
-                raise ValueError(f"{notes[0]} Use method='kfold'.")
+                raise ValueError(f"{notes[-1]} Use method='kfold'.")
         else:
-            held_out = {name: predictions for name, (predictions, _) in results.items()}
-    if held_out:
-        splits, rows, units = [], np.arange(len(problem.y)), problem.inputs
-    else:
-        rows, units = np.concatenate([split.test for split in splits]), problem.units(splits)
-        for name, own in run(splits, "Cross-validating").items():
+            held_out, splits = {name: own for name, (own, _) in results.items()}, []
+    if splits:
+        for name, own in field.run(splits, "Cross-validating").items():
             held_out[name] = Predictions.joined([outcome.value for outcome in own])
-    table = _tabulate(held_out, whole, errors, rows, units)
-    fits = {name: whole[name].value for name in table.index if name in held_out}
-    if marginal_likelihood or prior_odds is not None:
-        columns, remarks = bayes_factors.weigh(fits, prior_odds or {}, seed, n_jobs, progressbar)
-        table, notes = table.drop(columns="error").join([columns, table["error"]]), notes + remarks
-    return Comparison(table, fits, {name: held_out[name] for name in fits}, rows, splits, notes)
+    fits = {name: whole[name].value for name in held_out}
+    is_weighed = marginal_likelihood or prior_odds is not None
+    return assemble(
+        problem,
+        splits,
+        held_out,
+        fits,
+        seconds={name: whole[name].seconds for name in fits},
+        errors=field.errors,
+        marginals=field.marginals(fits) if is_weighed else None,
+        prior_odds=prior_odds,
+        notes=notes,
+    )
+
+
+def assemble(
+    problem: Problem,
+    splits: list[Split],
+    held_out: dict[Any, Predictions],
+    fits: dict[Any, Any],
+    *,
+    seconds: dict[Any, float] | None = None,
+    errors: dict[Any, Exception] | None = None,
+    marginals: bayes_factors.Marginals | None = None,
+    prior_odds: dict[Any, float] | None = None,
+    notes: Sequence[str] = (),
+) -> Comparison:
+    """Return the comparison of finished results, each by its model's name.
+
+    ``held_out`` runs fold after fold or, with no ``splits``, over all rows left out singly.
+    """
+    rows, units = np.arange(len(problem.y)), problem.inputs
+    if splits:
+        rows, units = np.concatenate([split.test for split in splits]), problem.units(splits)
+    table = _tabulate(held_out, fits, seconds or {}, errors or {}, rows, units)
+    if marginals is not None:
+        columns, remarks = bayes_factors.weigh(marginals, prior_odds or {})
+        table = table.drop(columns="error").join([columns, table["error"]])
+        notes = [*notes, *remarks]
+    names = [name for name in table.index if name in held_out]
+    fits, held_out = {n: fits[n] for n in names}, {n: held_out[n] for n in names}
+    results = {n: own for n, own in (marginals or {}).items() if not isinstance(own, str)}
+    return Comparison(table, fits, held_out, rows, splits, list(notes), results)
 
 
 def _tabulate(
     held_out: dict[Any, Predictions],
-    whole: dict[Any, Outcome],
+    fits: dict[Any, Any],
+    seconds: dict[Any, float],
     errors: dict[Any, Exception],
     rows: np.ndarray,
     units: np.ndarray,
@@ -144,8 +159,8 @@ def _tabulate(
     ranked = rank(densities, rows, units)
     records: dict[Any, dict[str, Any]] = {}
     for name, own in held_out.items():
-        records[name] = dict(own.scores().mean()) | refitting.describe(whole[name].value)
-        records[name]["seconds"] = whole[name].seconds
+        records[name] = dict(own.scores().mean()) | refitting.describe(fits[name])
+        records[name]["seconds"] = seconds.get(name, np.nan)
     for name, record in ranked.iterrows():
         records[name] |= dict(record)
     is_regression = next(iter(held_out.values())).classes is None

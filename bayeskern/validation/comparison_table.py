@@ -1,13 +1,15 @@
 """The result of a comparison."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayeskern.validation.averaging import AveragedClassifier, AveragedRegressor
+from bayeskern.validation.bayes_factors import VARIED
 from bayeskern.validation.display import Displayed
+from bayeskern.validation.marginal_result import MarginalLikelihood
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.problem import Split
 
@@ -38,10 +40,12 @@ class Comparison(Displayed):
         ``log_z``, ``log_z_se``, ``log_bayes_factor``, ``probability``
             On request: the log marginal likelihood with its Monte Carlo error, its difference
             from the highest, and the posterior probability of the model.
+        ``probability_halved``, ``probability_doubled``
+            That probability with the scales of every model's priors halved, and doubled.
         ``error``
             Why the model failed, if it did.
     models : dict
-        Each sound model, fitted to all rows.
+        Each sound model, fitted to all rows. A ``pm.Model`` gives a DataTree of draws.
     held_out : dict of Predictions
         Each sound model's held-out predictions, fold after fold.
     rows : array
@@ -50,6 +54,8 @@ class Comparison(Displayed):
         The folds; empty for PSIS-LOO.
     notes : list of str
         What a reader of the table should know.
+    marginals : dict of MarginalLikelihood
+        On request: each estimate, with the priors that it rests on.
     """
 
     table: pd.DataFrame
@@ -58,6 +64,7 @@ class Comparison(Displayed):
     rows: np.ndarray
     splits: list[Split]
     notes: list[str]
+    marginals: dict[Any, MarginalLikelihood] = field(default_factory=dict)
 
     @property
     def method(self) -> str:
@@ -90,6 +97,8 @@ class Comparison(Displayed):
             raise ValueError(f"No model has a {by}, so there is nothing to average.")
         weights = {name: float(share) for name, share in (shares / shares.sum()).items()}
         models = {name: self.models[name] for name in weights}
+        if graphs := [name for name, model in models.items() if not hasattr(model, "predict")]:
+            raise ValueError(f"{graphs[0]!r} is a pm.Model, which cannot predict from X alone.")
         classes = self.held_out[self.best].classes
         if classes is None:
             return AveragedRegressor(models, weights)
@@ -107,7 +116,7 @@ class Comparison(Displayed):
         shown = self.table.drop(columns="error").dropna(axis=1, how="all")
         return [
             f"Held-out log score in nats a row, by {how}; higher is better.",
-            shown.round(dict.fromkeys(["weight", "probability", "seconds"], 3)),
+            shown.round(dict.fromkeys(["weight", "probability", *VARIED.values(), "seconds"], 3)),
             *(f"{name} failed. {message}" for name, message in errors.items()),
             *self.notes,
         ]

@@ -1,6 +1,7 @@
 """One estimator under several engines, on the same kernel and the same basis."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
 
@@ -11,14 +12,18 @@ from sklearn.pipeline import Pipeline
 from bayeskern.estimators.base import SparseEstimator
 from bayeskern.inference.engine import Engine, Evidence
 from bayeskern.inference.engines import ENGINES
+from bayeskern.inference.evidence import Optimum
 from bayeskern.model.priors import as_prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.parameters import check_parameters
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.fitting import run_engine
-from bayeskern.tuning.options import Options
+from bayeskern.tuning.options import Options, Sparsity
+from bayeskern.tuning.search import Tuning
 from bayeskern.validation.predictions import final_step
 from bayeskern.validation.problem import Problem
+
+_MOST_VECTORS = 600  # of a textbook fit that is only shown beside another
 
 
 def own_step(estimator: Any) -> Any:
@@ -26,8 +31,8 @@ def own_step(estimator: Any) -> Any:
     step = final_step(estimator)[0]
     if not isinstance(step, SparseEstimator):
         raise TypeError(
-            "This needs an RVR, RVC, ARDRegressor or ARDClassifier, alone or at the end of a "
-            f"pipeline; got {type(step).__name__}."
+            "This needs an RVR or another of bayeskern's Bayesian estimators, alone or at the end "
+            f"of a pipeline, or a pm.Model; got {type(step).__name__}."
         )
     return step
 
@@ -38,6 +43,8 @@ def prepared(
     """Return an unfitted copy of the estimator, with sound parameters, and its rows."""
     estimator = getattr(estimator, "best_estimator_", estimator)
     step = own_step(estimator)
+    if X is None or y is None:
+        raise TypeError("An estimator needs X and y. Only a pm.Model holds its own data.")
     check_parameters(step)
     is_weighted = hasattr(step, "fits_") and np.any(step._sample_weight != 1)
     if is_weighted and sample_weight is None:
@@ -71,14 +78,34 @@ def _set(step: Any, **values: Any) -> None:
     step.set_params(**{name: value for name, value in values.items() if name in vars(step)})
 
 
-def restated(fit: Fit, **changes: Any) -> tuple[Options, SparseModel]:
-    """Return a fit's changed options, and their model on its bases.
+def restated(fit: Fit, **changes: Any) -> tuple[Options, SparseModel, Optimum]:
+    """Return a fit's changed options, their model at its kernel, and a type-II optimum of that.
 
     The prior is the one given, without what the search tuned in it for type-II ML.
     """
-    options = replace(fit.options, **changes)
-    kernel_prior = options.kernel_prior(fit.model.data, fit.model.basis.kernel)
-    return options, replace(fit.model, prior=options.prior, kernel_prior=kernel_prior)
+    options, data, kernel = replace(fit.options, **changes), fit.model.data, fit.model.basis.kernel
+    model = replace(fit.model, prior=options.prior, kernel_prior=options.kernel_prior(data, kernel))
+    if not options.prior.is_whitened:
+        return options, model, fit.posterior.optimum
+    own = options.model(data, kernel)  # each engine has inducing rows of its own
+    model = replace(model, basis=own.basis, home_rows=own.home_rows)
+    return options, model, optimum_of(options, model)
+
+
+def optimum_of(options: Options, model: SparseModel, sparsity: Sparsity | None = None) -> Optimum:
+    ascent = options.ascent(model, sparsity or Sparsity())
+    return ascent.run(ascent.template)[0]
+
+
+def _with_fits(fitted: Any, refit: Callable[[Fit], Fit], **parameters: Any) -> Any:
+    """Return a copy of an estimator, or of its pipeline, with each of its fits redone."""
+    if isinstance(fitted, Pipeline):
+        *leading, (name, last) = fitted.steps
+        return Pipeline([*leading, (name, _with_fits(last, refit, **parameters))])
+    result = copy.copy(fitted)
+    result.fits_, result._derived = [refit(fit) for fit in fitted.fits_], {}
+    _set(result, **parameters)
+    return result
 
 
 def with_engine(fitted: Any, engine: Engine, **changes: Any) -> Any:
@@ -86,15 +113,22 @@ def with_engine(fitted: Any, engine: Engine, **changes: Any) -> Any:
 
     ``changes`` are to its `Options`.
     """
-    if isinstance(fitted, Pipeline):
-        *leading, (name, last) = fitted.steps
-        return Pipeline([*leading, (name, with_engine(last, engine, **changes))])
 
     def rerun(fit: Fit) -> Fit:
-        options, model = restated(fit, engine=engine, **changes)
-        return run_engine(options, fit.tuning, model, fit.posterior.optimum, fit.seed)
+        options, model, start = restated(fit, engine=engine, **changes)
+        return run_engine(options, fit.tuning, model, start, fit.seed)
 
-    result = copy.copy(fitted)
-    result.fits_, result._derived = [rerun(fit) for fit in fitted.fits_], {}
-    _set(result, inference=engine.name, **vars(engine), **changes)
-    return result
+    return _with_fits(fitted, rerun, inference=engine.name, **vars(engine), **changes)
+
+
+def as_textbook(fitted: Any) -> Any:
+    """Return a type-II fit, or its pipeline, as ``calibrate=False`` gives it on the same kernel."""
+
+    def refit(fit: Fit) -> Fit:
+        most = fit.options.max_vectors or (None if fit.options.kernel is None else _MOST_VECTORS)
+        options = replace(fit.options, calibrate=False, max_vectors=most)
+        model = replace(fit.model, prior=options.prior)
+        tuning = Tuning(fit.tuning.kernel, Sparsity(), n_rows=fit.tuning.n_rows)
+        return run_engine(options, tuning, model, optimum_of(options, model), fit.seed)
+
+    return _with_fits(fitted, refit, calibrate=False)

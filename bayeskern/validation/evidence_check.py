@@ -1,23 +1,31 @@
 """Can type-II ML be trusted on these data? Fit every engine on one basis, and see."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.inference.diagnostics import SamplingWarning
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
-from bayeskern.validation import agreement
+from bayeskern.validation import agreement, verdicts
+from bayeskern.validation.check_result import NOISE, EvidenceCheck, Rows, Summary
 from bayeskern.validation.checked_estimator import CheckedEstimator
+from bayeskern.validation.integration import Effort
+from bayeskern.validation.jobs import is_graph
+from bayeskern.validation.marginal_result import MarginalLikelihood
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.problem import Problem, Split
-from bayeskern.validation.verdicts import NOISE, EvidenceCheck, Rows, Summary
+from bayeskern.validation.verdicts import Findings, Judgement, Parameter
 
-_ENOUGH_HELD_OUT = 400
-_PARAMETER_TAIL = 0.005
+_ENOUGH_HELD_OUT, _FIRST_HELD_OUT, _FIRST_FOLDS = 400, 40, 2
+# The evidence is usually tens of nats too high, which a short run shows.
+_ANNEALING_TOLERANCE, _ANNEALING_SWEEPS = 0.5, (1_600, 16_000)
+_EVIDENCE = "maximised log evidence"
 
 
 class Checked(Protocol):
@@ -27,6 +35,8 @@ class Checked(Protocol):
     n_jobs: int | None  # how many folds may run at once
     sampler: str  # for the advice: how the user samples this model,
     more_draws: str  # and samples it for longer
+    diagnostics: list[dict[str, float]]  # the sampler's on all rows, for each output or for all
+    learns_kernel: bool  # whether the posterior holds a kernel that was learnt beforehand
 
     def fit(self) -> dict[str, Any]:
         """Fit to all rows. This comes first."""
@@ -34,10 +44,13 @@ class Checked(Protocol):
     def hold_out(self, split: Split) -> dict[str, Predictions]:
         """Fit to some rows, and predict others."""
 
-    def summarize(
-        self, fits: dict[str, Any], rng: np.random.Generator, marginal_likelihood: bool
-    ) -> Summary:
+    def summarize(self, fits: dict[str, Any]) -> Summary:
         """Describe the fits to all rows."""
+
+    def integrate(
+        self, fits: dict[str, Any], rng: np.random.Generator, effort: Effort, holds_kernel: bool
+    ) -> MarginalLikelihood:
+        """Return the marginal likelihood, perhaps at the kernel that the posterior holds."""
 
 
 @reported
@@ -58,50 +71,121 @@ def check_evidence(
 
     Parameters
     ----------
-    estimator : RVR, RVC, ARDRegressor or ARDClassifier, or a pipeline that ends in one
+    estimator : one of bayeskern's Bayesian estimators, a pipeline that ends in one, or a pm.Model
         It need not be fitted, and stays as it was. Its ``draws``, ``chains``, ``tune`` and
         ``thin`` set the sampler. A ``pm.Model`` with `sparse_weights` needs no X and y.
     X, y, sample_weight : array or DataFrame
     cv, groups
-        The folds, as for `compare`. By default they stop once 400 rows have been held out.
+        The folds, as for `compare`. By default they stop once 400 rows have been held out, or
+        after two if each must learn a kernel and the verdict is clear.
     marginal_likelihood : bool
-        Whether to spend a short annealing run on it. The verdict does not use it.
+        Whether to spend a short annealing run on it. Without it, the verdict on the evidence is
+        ``"inconclusive"``.
     random_state, n_jobs, progressbar
         As for `compare`.
 
     Returns
     -------
     EvidenceCheck
-        With ``verdict``, ``advice``, ``table`` and ``plot()``.
+        With ``verdicts``, ``advice``, ``table`` and ``plot()``.
     """
     rng = np.random.default_rng(random_state)
     kind: Any = CheckedEstimator
-    if hasattr(estimator, "free_RVs"):
+    if is_graph(estimator):
         from bayeskern.validation.checked_graph import CheckedGraph as kind
 
     checked: Checked = kind(estimator, (X, y, sample_weight, groups), rng, n_jobs, progressbar)
     splits = _splits(cv, rng, checked.problem)
     with warnings.catch_warnings(), one_blas_thread():
-        warnings.simplefilter("ignore", SamplingWarning)  # the verdict reports on convergence
+        warnings.simplefilter("ignore", SamplingWarning)  # the verdicts report on convergence
         fits = checked.fit()
-        folds = run_jobs(checked.hold_out, splits, "Cross-validating", checked.n_jobs, progressbar)
-    predictions = {name: Predictions.joined([fold[name] for fold in folds]) for name in fits}
-    units = checked.problem.units(splits)[np.concatenate([split.test for split in splits])]
-    summary = checked.summarize(fits, rng, marginal_likelihood)
-    diagnostics = summary.diagnostics * (
-        len(predictions["MCMC"].outputs) // len(summary.diagnostics)
-    )
+        predictions, units = _cross_validate(checked, splits, cv is None, progressbar)
+        summary = checked.summarize(fits)
+        marginal: MarginalLikelihood | str = "The marginal likelihood was not estimated."
+        if marginal_likelihood:
+            effort = Effort(
+                _ANNEALING_TOLERANCE, n_jobs=n_jobs, progressbar=progressbar, factors=()
+            )
+            marginal = _marginal(checked, fits, summary.evidence[_EVIDENCE]["type-II"], rng, effort)
+
+    def judged(engine: str) -> dict[str, Judgement]:
+        found = _findings(checked, predictions, units, engine)
+        parameters = _parameters(summary, engine, predictions["MCMC"].outputs)
+        return {
+            "predictions": verdicts.judge(found),
+            "parameters": verdicts.judge_parameters(found, parameters, summary.selections[engine]),
+            "evidence": verdicts.judge_evidence(summary.evidence[_EVIDENCE][engine], marginal),
+        }
+
+    estimate = None if isinstance(marginal, str) else marginal
+    textbook = judged("textbook") if "textbook" in fits else {}
     return EvidenceCheck(
-        _table(summary, predictions, units),
-        agreement.findings(predictions["type-II"], predictions["MCMC"], diagnostics, units),
+        _table(summary, estimate, checked.diagnostics, predictions, units),
+        judged("type-II"),
+        _findings(checked, predictions, units, "type-II"),
         predictions,
+        {question: own.verdict for question, own in textbook.items()},
         summary.parameters.get(NOISE, {}),
         summary.vectors,
-        summary.marginal,
+        estimate,
         fits,
-        _notes(summary, len(units)),
+        _notes(summary, estimate, len(units)),
         {"sampler": checked.sampler, "more_draws": checked.more_draws},
     )
+
+
+def _cross_validate(
+    checked: Checked, splits: list[Split], may_stop: bool, progressbar: bool | None
+) -> tuple[dict[str, Predictions], np.ndarray]:
+    """Return each engine's held-out predictions, and the independent unit of each row."""
+    held_out = np.cumsum([len(split.test) for split in splits])
+    folds: list[dict[str, Predictions]] = []
+    first = max(_FIRST_FOLDS, int(np.searchsorted(held_out, _FIRST_HELD_OUT)) + 1)
+    for count in [first] * (may_stop and checked.learns_kernel and first < len(splits)) + [None]:
+        rest = splits[len(folds) : count]
+        folds += run_jobs(checked.hold_out, rest, "Cross-validating", checked.n_jobs, progressbar)
+        predictions = {name: Predictions.joined([f[name] for f in folds]) for name in folds[0]}
+        rows = np.concatenate([split.test for split in splits[:count]])
+        units = checked.problem.units(splits)[rows]
+        if count and verdicts.is_clear(_findings(checked, predictions, units, "type-II")):
+            break
+    return predictions, units
+
+
+def _findings(
+    checked: Checked, predictions: dict[str, Predictions], units: np.ndarray, engine: str
+) -> list[Findings]:
+    exact, diagnostics = predictions["MCMC"], checked.diagnostics
+    each = diagnostics * (len(exact.outputs) // len(diagnostics))
+    return agreement.findings(predictions[engine], exact, each, units)
+
+
+def _marginal(
+    checked: Checked,
+    fits: dict[str, Any],
+    evidence: float,
+    rng: np.random.Generator,
+    effort: Effort,
+) -> MarginalLikelihood | str:
+    """Spend only what the verdict needs.
+
+    An evidence that is too high even for the marginal likelihood at the learnt kernel is too
+    high for the one that averages over kernels. So that is estimated only to confirm a pass.
+    """
+    for holds_kernel in [True] * checked.learns_kernel + [False]:
+        for sweeps in _ANNEALING_SWEEPS:
+            try:
+                found = checked.integrate(
+                    fits, rng, replace(effort, max_sweeps=sweeps), holds_kernel
+                )
+            except UnsupportedGraphError as error:
+                return f"There is no marginal likelihood. {error}"
+            verdict = verdicts.judge_evidence(evidence, found).verdict
+            if verdict != "inconclusive":
+                break
+        if verdict == "disagrees" and found.log_z < evidence:
+            break
+    return found
 
 
 def _splits(cv: Any, rng: np.random.Generator, problem: Problem) -> list[Split]:
@@ -112,24 +196,36 @@ def _splits(cv: Any, rng: np.random.Generator, problem: Problem) -> list[Split]:
     return splits
 
 
-def _quantiles(draws: dict[str, np.ndarray]) -> np.ndarray:
-    """Return where type-II ML's value lies in the posterior; nothing for a given parameter."""
-    quantiles = np.mean(draws["MCMC"] < draws["type-II"], axis=0)
-    return quantiles if len(draws["MCMC"]) > 1 else quantiles[:0]
+def _parameters(summary: Summary, engine: str, outputs: np.ndarray) -> list[Parameter]:
+    """Return those that are learnt; a given one has a single draw."""
+    return [
+        Parameter(
+            name + f" of {outputs[k]}" * (draws["MCMC"].shape[1] > 1), value, draws["MCMC"][:, k]
+        )
+        for name, draws in summary.parameters.items()
+        for k, value in enumerate(draws[engine][0])
+        if len(draws["MCMC"]) > 1
+    ]
 
 
 def _table(
-    summary: Summary, predictions: dict[str, Predictions], units: np.ndarray
+    summary: Summary,
+    marginal: MarginalLikelihood | None,
+    diagnostics: list[dict[str, float]],
+    predictions: dict[str, Predictions],
+    units: np.ndarray,
 ) -> pd.DataFrame:
     outputs, rows = predictions["MCMC"].outputs, dict(summary.evidence)
-    if summary.marginal is not None:
-        rows["log marginal likelihood"] = {"MCMC": summary.marginal.log_z}
-        rows["its Monte Carlo error"] = {"MCMC": summary.marginal.se}
-    frames = agreement.side_by_side(predictions, units)
+    if marginal is not None:
+        rows["log marginal likelihood"] = {"MCMC": marginal.log_z}
+        rows["its Monte Carlo error"] = {"MCMC": marginal.se}
+    frames, maximized = agreement.side_by_side(predictions, units), list(summary.selections)
     for name, draws in summary.parameters.items():
         frames[name] = pd.DataFrame({engine: own.mean(axis=0) for engine, own in draws.items()})
-        owner = "" if name == NOISE else f"{name}: "
-        frames[f"{owner}its posterior quantile"] = pd.DataFrame({"type-II": _quantiles(draws)})
+        if len(exact := draws["MCMC"]) > 1:
+            owner = "" if name == NOISE else f"{name}: "
+            quantiles = {engine: np.mean(exact < draws[engine], axis=0) for engine in maximized}
+            frames[f"{owner}its posterior quantile"] = pd.DataFrame(quantiles)
     shared: Rows = {}
     for k, output in enumerate(outputs):
         for quantity, frame in frames.items():
@@ -138,22 +234,18 @@ def _table(
             elif len(frame):
                 shared[quantity] = dict(frame.iloc[0])
     rows |= shared | summary.sizes
-    rows["R-hat"] = {"MCMC": np.max([own["r_hat"] for own in summary.diagnostics])}
-    rows["ESS"] = {"MCMC": np.round(np.min([own["ess"] for own in summary.diagnostics]))}
+    rows["R-hat"] = {"MCMC": np.max([own["r_hat"] for own in diagnostics])}
+    rows["ESS"] = {"MCMC": np.round(np.min([own["ess"] for own in diagnostics]))}
     index = pd.Index(list(rows), name="quantity")
-    return pd.DataFrame(list(rows.values()), index, ["type-II", "VI", "MCMC"], dtype=float)
+    return pd.DataFrame(list(rows.values()), index, [*maximized, "VI", "MCMC"], dtype=float)
 
 
-def _notes(summary: Summary, n_held_out: int) -> list[str]:
+def _notes(summary: Summary, marginal: MarginalLikelihood | None, n_held_out: int) -> list[str]:
     notes = [f"Predictions are compared at {n_held_out:,} held-out rows.", *summary.notes]
-    for name, draws in summary.parameters.items():
-        if np.any(np.abs(_quantiles(draws) - 0.5) > 0.5 - _PARAMETER_TAIL):
-            notes.append(f"Type-II ML's {name} lies outside the posterior's central 99% interval.")
-    marginal = summary.marginal
     if marginal is not None and marginal.conditional_on:
-        notes.append(
-            f"The marginal likelihood is conditional on {'; '.join(marginal.conditional_on)}."
-        )
+        warning = " It is no basis for a Bayes factor." * marginal.is_tuned
+        conditions = "; ".join(marginal.conditional_on)
+        notes.append(f"The marginal likelihood is conditional on {conditions}.{warning}")
     if marginal is not None and marginal.doubt:
         notes.append(
             f"The marginal likelihood is rough: short runs each way gave {marginal.bounds[0]:.1f} "

@@ -24,3 +24,16 @@ def check_counts(least: int, **counts: Any) -> None:
     for name, value in counts.items():
         if not isinstance(value, Integral) or int(value) < least:
             raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+
+
+def is_graph(model: Any) -> bool:
+    """Whether this is a ``pm.Model``. Asking PyMC would import it."""
+    return hasattr(model, "free_RVs")
+
+
+def refuse_data(**arguments: Any) -> None:
+    """Raise ``TypeError`` if any of these was given beside a ``pm.Model``."""
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise TypeError(
+            f"A pm.Model holds its own data and priors: give it no {' or '.join(given)}."
+        )

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 from sklearn.utils.validation import has_fit_parameter
 
 from bayeskern.estimators import RVC, RVR
+from bayeskern.validation.jobs import is_graph
 from bayeskern.validation.predictions import Predictions, final_step
 from bayeskern.validation.problem import Problem, Split
 
@@ -24,12 +25,13 @@ _MOST_INTEGER_CLASSES, _LEAST_ROWS_PER_CLASS = 10, 5
 
 def named(models: Any) -> dict[Any, Any]:
     """Return the models by name. Those of a list are named as they print."""
-    if isinstance(models, str) or hasattr(models, "fit") or callable(models):
+    if isinstance(models, str) or hasattr(models, "fit") or callable(models) or is_graph(models):
         models = [models]
     if not isinstance(models, Mapping):
         listed, models, seen = list(models), {}, Counter[str]()
         for model in listed:
             name = model if isinstance(model, str) else " ".join(repr(model).split())
+            name = (model.name or "pm.Model") if is_graph(model) else name
             seen[name] += 1
             models[name if seen[name] == 1 else f"{name} ({seen[name]})"] = model
     if not models:
@@ -146,12 +148,24 @@ class Outcome(NamedTuple):
 
 def attempt(problem: Problem, job: tuple[Any, Split | None]) -> Outcome:
     """Fit to all rows or, given a split, predict its held-out rows."""
-    (estimator, split), started = job, time.perf_counter()
+    estimator, split = job
+
+    def task() -> Any:
+        if split is None:
+            return fit_rows(estimator, problem, np.arange(len(problem.y)))
+        fitted = fit_rows(estimator, problem, split.train)
+        return Predictions.of(
+            fitted, *problem.take(fitted, split.test, split.train), problem.classes
+        )
+
+    return outcome_of(task)
+
+
+def outcome_of(task: Callable[[], Any]) -> Outcome:
+    """Run and time one candidate's task."""
+    started = time.perf_counter()
     try:
-        rows = np.arange(len(problem.y)) if split is None else split.train
-        value = fit_rows(estimator, problem, rows)
-        if split is not None:
-            value = Predictions.of(value, *problem.take(value, split.test, rows), problem.classes)
+        value = task()
     except Exception as error:  # whatever one candidate raises, the others go on
         return Outcome(None, np.nan, error)
     return Outcome(value, time.perf_counter() - started)

@@ -27,7 +27,8 @@ from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
 from bayeskern.tuning.fitting import fit
 from bayeskern.tuning.options import Options
-from bayeskern.validation.jobs import check_counts
+from bayeskern.validation.jobs import check_counts, is_graph, refuse_data
+from bayeskern.validation.truths import Ranks, prior_draws, ranks_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,16 +36,17 @@ if TYPE_CHECKING:
 FALSE_ALARMS = 0.01
 """How often a sound engine fails."""
 
-_LEAST_SIMULATIONS, _MOST_RANKED_DRAWS, _PROBED_ROWS, _POLYNOMIALS = 20, 99, 3, 4
-_LARGEST_COUNT = 1e6
+_LEAST_SIMULATIONS, _PROBED_ROWS, _POLYNOMIALS = 20, 3, 4
 
 
 @reported
 def sbc(
     estimator: Any,
-    X: Any,
+    X: Any = None,
     n_simulations: int = 200,
     *,
+    draws: int | None = None,
+    tune: int | None = None,
     n_classes: int = 2,
     n_outputs: int = 1,
     random_state: Any = 0,
@@ -58,10 +60,14 @@ def sbc(
 
     Parameters
     ----------
-    estimator : RVR, RVC, ARDRegressor or ARDClassifier
-        It names the model and the engine. ``draws``, ``chains`` and ``thin`` set the cost.
+    estimator : one of bayeskern's Bayesian estimators, or a pm.Model
+        It names the model and the engine. ``draws``, ``chains`` and ``thin`` set the cost. A
+        ``pm.Model`` is sampled as by `bayeskern.sample`, with its observed values replaced.
     X : array or DataFrame
+        For an estimator.
     n_simulations : int
+    draws, tune : int, optional
+        For a ``pm.Model``, the length of its one chain: by default 300 draws after 150.
     n_classes : int
         For a classifier.
     n_outputs : int
@@ -78,12 +84,43 @@ def sbc(
     """
     import xarray as xr
 
-    if not isinstance(estimator, SparseEstimator):
-        raise TypeError(f"sbc needs one of bayeskern's estimators; got {type(estimator).__name__}.")
     check_counts(_LEAST_SIMULATIONS, n_simulations=n_simulations)
+    rng = np.random.default_rng(random_state)
+    if is_graph(estimator):
+        from bayeskern.validation.graph_simulation import simulate
+
+        refuse_data(X=X)
+        results, described = simulate(estimator, n_simulations, draws, tune, rng, progressbar)
+    elif not isinstance(estimator, SparseEstimator):
+        raise TypeError(
+            f"sbc needs a bayeskern estimator or a pm.Model; got {type(estimator).__name__}."
+        )
+    elif X is None or draws is not None or tune is not None:
+        raise TypeError("For an estimator, give sbc an X, and set draws and tune on the estimator.")
+    else:
+        sizes, running = (n_simulations, n_classes, n_outputs), (n_jobs, progressbar)
+        results, described = _simulate(clone(estimator), X, sizes, rng, running)
+    ranks, n_draws = np.array([list(own.values()) for own, _ in results]), results[0][1]
+    p_values = uniformity((ranks + rng.random(ranks.shape)) / (n_draws + 1))
+    variables = {
+        "rank": (("simulation", "quantity"), ranks),
+        "p_value": ("quantity", p_values),
+        "passed": p_values.min() * len(p_values) > FALSE_ALARMS,
+        "n_draws": n_draws,
+    }
+    return xr.Dataset(variables, {"quantity": list(results[0][0])}, described)
+
+
+def _simulate(
+    estimator: Any,
+    X: Any,
+    sizes: tuple[int, int, int],
+    rng: np.random.Generator,
+    running: tuple[int | None, bool | None],
+) -> tuple[list[Ranks], dict[str, str]]:
+    n_simulations, n_classes, n_outputs = sizes
     check_counts(2, n_classes=n_classes)
     check_counts(1, n_outputs=n_outputs)
-    estimator, rng = clone(estimator), np.random.default_rng(random_state)
     check_parameters(estimator)
     X = validated(estimator, X, reset=True, ensure_min_samples=2)
     n_classes, n_outputs = (n_classes, 1) if is_classifier(estimator) else (0, n_outputs)
@@ -95,21 +132,12 @@ def sbc(
     model = replace(model, location=np.zeros(n_outputs), scale=np.ones(n_outputs))
     if not options.engine.crosses_atom:
         model = replace(model, prior=model.prior.continuous(model.n_bases))
-    truths = _prior_draws(model, n_simulations, rng)
+    truths = prior_draws(to_pymc({"": (model, None)}), n_simulations, rng)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the ranks are the test
         jobs = list(zip(truths, rng.spawn(n_simulations), strict=True))
-        results = run_jobs(partial(_rank, options, model), jobs, "Simulating", n_jobs, progressbar)
-    ranks, n_draws = np.array([list(own.values()) for own, _ in results]), results[0][1]
-    p_values = uniformity((ranks + rng.random(ranks.shape)) / (n_draws + 1))
-    variables = {
-        "rank": (("simulation", "quantity"), ranks),
-        "p_value": ("quantity", p_values),
-        "passed": p_values.min() * len(p_values) > FALSE_ALARMS,
-        "n_draws": n_draws,
-    }
-    described = {"prior": model.prior.name, "inference": options.engine.name}
-    return xr.Dataset(variables, {"quantity": list(results[0][0])}, described)
+        results = run_jobs(partial(_rank, options, model), jobs, "Simulating", *running)
+    return results, {"prior": model.prior.name, "inference": options.engine.name}
 
 
 def uniformity(values: np.ndarray) -> np.ndarray:
@@ -130,38 +158,9 @@ def _untuned(estimator: Any, X: np.ndarray) -> Options:
     return replace(options, kernel=kernel, calibrate=False, engine=engine, likelihood=likelihood)
 
 
-def _prior_draws(model: SparseModel, count: int, rng: np.random.Generator) -> list[Variables]:
-    """Draw from the graph, which shares no code with the compiled samplers.
-
-    Wide priors on a log rate can give counts too large to compute with. Those are drawn again,
-    and a choice that looks only at y leaves the ranks uniform.
-    """
-    import pymc as pm
-
-    graph = to_pymc({"": (model, None)})
-    named = [*graph.free_RVs, *graph.deterministics, *graph.observed_RVs]
-    draw = pm.compile([], named, random_seed=int(rng.integers(2**31)), mode="FAST_COMPILE")
-    truths, failure = list[Variables](), None
-    for _ in range(10 * count):
-        try:
-            with np.errstate(over="ignore"):
-                truth = {
-                    v.name: np.asarray(own)[None, None]
-                    for v, own in zip(named, draw(), strict=True)
-                }
-        except ValueError as error:  # NumPy refuses a rate whose counts would overflow
-            failure = error
-            continue
-        if truth["y"].dtype.kind == "f" or truth["y"].max() <= _LARGEST_COUNT:
-            truths.append(truth)
-        if len(truths) == count:
-            return truths
-    raise ValueError("The prior seldom gives a y that can be fitted. Narrow it.") from failure
-
-
 def _rank(
     options: Options, model: SparseModel, job: tuple[Variables, np.random.Generator]
-) -> tuple[dict[str, int], int]:
+) -> Ranks:
     """Return the truth's rank in each quantity, and the number of draws that it is among."""
     (truth, rng), n_classes = job, model.data.n_classes
     y = truth["y"][0, 0].astype(int if n_classes else np.float64)
@@ -169,16 +168,8 @@ def _rank(
     placed = {"location": model.location, "scale": model.scale}
     posterior = fit(options, data, int(rng.integers(2**63)), **placed).graph_draws()  # type: ignore[arg-type]
     true = _quantities(SampledPosterior(model, posterior.optimum, truth), data)
-    drawn, total = _quantities(posterior, data), options.engine.chains * options.engine.draws
-    # Neighbouring draws are alike, which would pile the ranks up at both ends.
-    kept = np.linspace(0, total - 1, min(max(total // 4, 1), _MOST_RANKED_DRAWS)).astype(int)
-    ranks = {}
-    for name, value in true.items():
-        draws = drawn[name].ravel()[kept]
-        ranks[name] = int(
-            np.sum(draws < value.item()) + rng.integers(np.sum(draws == value.item()) + 1)
-        )
-    return ranks, len(kept)
+    total = options.engine.chains * options.engine.draws
+    return ranks_of(true, _quantities(posterior, data), total // 4, rng)
 
 
 def _quantities(posterior: SampledPosterior, data: TrainingData) -> Variables:

@@ -1,18 +1,14 @@
-"""The rules that judge type-II ML against sampling, and the result that carries the verdict.
+"""The rules that judge type-II ML against sampling: its predictions, parameters and evidence.
 
 Nothing here knows how the fits were obtained.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from bayeskern.validation.display import Displayed
-from bayeskern.validation.marginal import MarginalLikelihood
-from bayeskern.validation.predictions import Predictions
+from bayeskern.validation.marginal_result import MarginalLikelihood
 
 type Verdict = Literal["agrees", "overconfident", "disagrees", "inconclusive"]
 
@@ -24,15 +20,14 @@ FARTHEST_DISTANCE = 0.2
 LEAST_SCORE_LOSS = 0.1
 STANDARD_ERRORS = 2.0
 
-NOISE = "noise sd"
+PARAMETER_TAIL = 0.005
+LEAST_PARAMETER_ERROR = 0.05  # relative. Among very many rows, a posterior excludes less than that
+PROBABLE, IMPROBABLE = 0.95, 0.1  # inclusion probabilities
+LEAST_SPURIOUS = 3
+WIDEST_EVIDENCE_GAP = 5.0  # nats: an error of 150 times in a Bayes factor
 
+_MARGIN, _MOST_NAMED = 0.7, 5
 _GRAVITY: tuple[Verdict, ...] = ("agrees", "disagrees", "overconfident", "inconclusive")
-_ADVICE: dict[Verdict, str] = {
-    "agrees": "Type-II ML predicts as the full posterior does, so the fast fit will serve.",
-    "overconfident": "Do not rely on type-II ML's error bars here: sample, with {sampler}.",
-    "disagrees": "Type-II ML predicts unlike the full posterior: sample, with {sampler}.",
-    "inconclusive": "The sampler did not converge: {more_draws}.",
-}
 
 
 class Findings(NamedTuple):
@@ -57,20 +52,26 @@ class Judgement(NamedTuple):
     reasons: list[str]
 
 
-type Rows = dict[str, dict[str, Any]]
-"""For each quantity, each engine's value."""
+class Parameter(NamedTuple):
+    """Type-II ML's value of one number, and the posterior's draws of it."""
+
+    name: str
+    value: float
+    draws: np.ndarray
+
+    @property
+    def quantile(self) -> float:
+        return float(np.mean(self.draws < self.value))
 
 
-class Summary(NamedTuple):
-    """What the engines' fits to all rows show."""
+class Selection(NamedTuple):
+    """The bases that type-II ML chose from one set, against the posterior's."""
 
-    evidence: Rows
-    parameters: Rows  # draws × outputs, or × 1 for one that the outputs share
-    sizes: Rows
-    diagnostics: list[dict[str, float]]  # the sampler's, for each output or for all
-    notes: list[str]
-    vectors: pd.DataFrame
-    marginal: MarginalLikelihood | None = None
+    owner: str  # named where there are several
+    n_chosen: int
+    sizes: np.ndarray | None  # draws of the number of active bases, under an atom
+    missed: list[str]  # probable groups of near-duplicates, of which it chose none
+    spurious: list[str]  # chosen, though improbable even with their near-duplicates
 
 
 def allows_verdict(r_hat: float, ess: float) -> bool:
@@ -90,7 +91,7 @@ def judge(outputs: Sequence[Findings]) -> Judgement:
 
 
 def _faults(found: Findings) -> list[tuple[Verdict, str]]:
-    def is_clear(loss: float, se: float, least: float) -> bool:
+    def is_shown(loss: float, se: float, least: float) -> bool:
         return loss > least and loss > STANDARD_ERRORS * se
 
     rules: list[tuple[bool, Verdict, str]] = [
@@ -106,7 +107,7 @@ def _faults(found: Findings) -> list[tuple[Verdict, str]]:
             f"Its predictions are {found.width_ratio:.2g} times as wide as MCMC's.",
         ),
         (
-            is_clear(found.coverage_loss, found.coverage_loss_se, LEAST_COVERAGE_LOSS),
+            is_shown(found.coverage_loss, found.coverage_loss_se, LEAST_COVERAGE_LOSS),
             "overconfident",
             f"Its 95% intervals miss {found.coverage_loss:.0%} of held-out rows beyond those "
             "that MCMC's miss.",
@@ -117,7 +118,7 @@ def _faults(found: Findings) -> list[tuple[Verdict, str]]:
             f"Its predictions lie at a Hellinger distance of {found.distance:.2f} from MCMC's.",
         ),
         (
-            is_clear(found.score_loss, found.score_loss_se, LEAST_SCORE_LOSS),
+            is_shown(found.score_loss, found.score_loss_se, LEAST_SCORE_LOSS),
             "disagrees",
             f"Its held-out log score is {found.score_loss:.3g} nats a row below MCMC's.",
         ),
@@ -125,60 +126,64 @@ def _faults(found: Findings) -> list[tuple[Verdict, str]]:
     return [(verdict, reason) for fires, verdict, reason in rules if fires]
 
 
-@dataclass(frozen=True, repr=False)
-class EvidenceCheck(Displayed):
-    """Type-II ML, VI and MCMC side by side.
+def is_clear(outputs: Sequence[Findings]) -> bool:
+    """Whether the predictions are so far from every rule's limit that more folds are needless."""
 
-    Attributes
-    ----------
-    verdict : {"agrees", "overconfident", "disagrees", "inconclusive"}
-    reasons : list of str
-        The rules that fired.
-    advice : str
-    table : DataFrame
-        A row for each quantity, and the columns ``"type-II"``, ``"VI"`` and ``"MCMC"``.
-    findings : list of Findings
-        The figures behind the verdict, for each output.
-    predictions : dict of Predictions
-        Each engine's predictions of the same rows.
-    noise : dict of arrays, draws × outputs
-        Each engine's noise sd. Type-II ML has a single draw.
-    vectors : DataFrame
-        The bases that type-II ML chose, and those that it missed, with inclusion probabilities.
-    marginal : MarginalLikelihood or None
-    models : dict
-        Each engine's fit to all rows: an estimator or, for a ``pm.Model``, a DataTree.
-    notes : list of str
-    """
+    def is_sound(own: Findings) -> bool:
+        losses = own.score_loss / LEAST_SCORE_LOSS, own.coverage_loss / LEAST_COVERAGE_LOSS
+        is_near = own.distance < FARTHEST_DISTANCE * _MARGIN and not any(v > 1 for v in losses)
+        return is_near and own.width_ratio > LEAST_WIDTH_RATIO**_MARGIN
 
-    table: pd.DataFrame
-    findings: list[Findings]
-    predictions: dict[str, Predictions]
-    noise: dict[str, np.ndarray] = field(default_factory=dict)
-    vectors: pd.DataFrame = field(default_factory=pd.DataFrame)
-    marginal: MarginalLikelihood | None = None
-    models: dict[str, Any] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    _wording: dict[str, str] = field(default_factory=dict)  # of the ways to sample
+    is_narrow = any(own.width_ratio < LEAST_WIDTH_RATIO**2 for own in outputs)
+    return is_narrow or all(map(is_sound, outputs))
 
-    @property
-    def verdict(self) -> Verdict:
-        return judge(self.findings).verdict
 
-    @property
-    def reasons(self) -> list[str]:
-        return judge(self.findings).reasons
+def _unconverged(outputs: Sequence[Findings]) -> Judgement | None:
+    return found if (found := judge(outputs)).verdict == "inconclusive" else None
 
-    @property
-    def advice(self) -> str:
-        return _ADVICE[self.verdict].format(**self._wording)
 
-    def plot(self, output: Any = 0, ax: Any = None) -> Any:
-        """Draw the engines' predictions, calibration, noise and vectors; return the Axes."""
-        from bayeskern.plots.checks import plot_evidence_check
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    return ", ".join(names[:_MOST_NAMED]) + more
 
-        return plot_evidence_check(self, output=output, ax=ax)
 
-    def _sections(self) -> list[str | pd.DataFrame]:
-        verdict, reasons = judge(self.findings)
-        return [" ".join([f"Verdict: {verdict}.", *reasons, self.advice]), self.table, *self.notes]
+def judge_parameters(
+    outputs: Sequence[Findings], parameters: Sequence[Parameter], selections: Sequence[Selection]
+) -> Judgement:
+    """Say whether the noise and its like, the model's size and its bases are the posterior's."""
+    reasons = []
+    for name, value, draws in parameters:
+        lower, median, upper = np.quantile(draws, [PARAMETER_TAIL, 0.5, 1 - PARAMETER_TAIL])
+        if not lower <= value <= upper and abs(value - median) > LEAST_PARAMETER_ERROR * abs(
+            median
+        ):
+            reasons.append(
+                f"Its {name} is {value:.3g}, outside the posterior's central 99% interval of "
+                f"{lower:.3g} to {upper:.3g}."
+            )
+    for owner, n_chosen, sizes, missed, spurious in selections:
+        start = f"{owner}: It" if owner else "It"
+        # The posterior also holds weights too small to matter, so having fewer is no fault.
+        if sizes is not None and n_chosen > np.quantile(sizes, 1 - PARAMETER_TAIL) + 1:
+            reasons.append(f"{start} keeps {n_chosen} bases, and the posterior {sizes.mean():.3g}.")
+        if missed:
+            reasons.append(f"{start} leaves out bases that the posterior needs: {_listed(missed)}.")
+        if len(spurious) >= max(LEAST_SPURIOUS, n_chosen / 3):
+            reasons.append(f"{start} keeps bases that the posterior rejects: {_listed(spurious)}.")
+    return _unconverged(outputs) or Judgement("disagrees" if reasons else "agrees", reasons)
+
+
+def judge_evidence(log_evidence: float, marginal: MarginalLikelihood | str) -> Judgement:
+    """Say whether the maximised evidence is near the marginal likelihood, if that is known."""
+    if isinstance(marginal, str):
+        return Judgement("inconclusive", [marginal])
+    gap = log_evidence - marginal.log_z
+    if marginal.doubt and abs(abs(gap) - WIDEST_EVIDENCE_GAP) <= STANDARD_ERRORS * marginal.se:
+        return Judgement("inconclusive", ["The marginal likelihood is too rough to tell."])
+    if abs(gap) <= WIDEST_EVIDENCE_GAP:
+        return Judgement("agrees", [])
+    reason = (
+        f"Its maximised log evidence is {abs(gap):.1f} ± {marginal.se:.1f} nats "
+        f"{'above' if gap > 0 else 'below'} the log marginal likelihood."
+    )
+    return Judgement("disagrees", [reason])

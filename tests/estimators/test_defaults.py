@@ -127,7 +127,10 @@ def test_the_graph_of_a_projected_fit_gives_its_predictions():
 
 def test_a_marginal_likelihood_says_that_the_projection_was_learnt():
     X, y = single_index(120)
-    result = bk.marginal_likelihood(bk.RVR(max_centres=20), X, y, width_prior=0.3, tolerance=2.0)
+    result = bk.marginal_likelihood(
+        bk.RVR(Projected(RBF(1.0)), max_centres=20), X, y, tolerance=2.0
+    )
+    assert result.is_tuned
     assert "projection" in str(result)
 
 

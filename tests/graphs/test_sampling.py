@@ -173,7 +173,8 @@ def test_check_evidence_catches_a_graph_that_interpolates():
     assert check.verdict == "overconfident"
     assert "bayeskern.sample" in check.advice
     assert check.table.loc["held-out 95% coverage", "MCMC"] > 0.8
-    assert len(check.plot()) == 2
+    assert set(check.verdicts.values()) == {"overconfident", "disagrees"}
+    assert len(check.plot()) == 4
 
 
 BRIEF = {"draws": 20, "tune": 5, "chains": 2, "cores": 1, "random_seed": 0}

@@ -279,8 +279,9 @@ def test_draws_of_the_free_variables_reproduce_the_graph(estimator, target):
         *(pm.logp(rv, graph.rvs_to_values[rv]) for rv in graph.observed_RVs),
     ]
     evaluate = pm.compile(graph.free_RVs, outputs, mode="FAST_COMPILE", on_unused_input="ignore")
+    densities = idata["log_density" if "log_density" in idata else "log_likelihood"]
     stored = [idata.posterior[v.name] for v in graph.deterministics] + [
-        idata.log_likelihood[v.name] for v in graph.observed_RVs
+        densities[v.name] for v in graph.observed_RVs
     ]
     for computed, values in zip(
         evaluate(*(idata.posterior[rv.name].values[1, 3] for rv in graph.free_RVs)),

@@ -72,7 +72,7 @@ def test_the_closed_forms_are_those_of_the_graph(likelihood):
     pointwise = pm.compute_log_likelihood(
         tree, model=graph, extend_inferencedata=False, progressbar=False
     )
-    np.testing.assert_allclose(tree["log_likelihood"]["y"], pointwise["y"], rtol=1e-7)
+    np.testing.assert_allclose(tree["log_density"]["y"], pointwise["y"], rtol=1e-7)
     evidence = bk.maximize_evidence(graph, draws=2).attrs["log_evidence"]
     assert evidence == pytest.approx(model.log_evidence_, abs=1.5)  # greedy paths differ
 

@@ -100,7 +100,7 @@ def test_a_pipeline_with_several_outputs(multi_output):
     model = make_pipeline(StandardScaler().set_output(transform="pandas"), inner)
     check = bk.check_evidence(model, X, y, **QUICK)
     assert check.verdict == "agrees"
-    assert list(check.table.loc["b: noise sd"]) == pytest.approx([1e3] * 3, rel=0.25)
+    assert list(check.table.loc["b: noise sd"]) == pytest.approx([1e3] * 4, rel=0.25)
     assert (check.vectors.query("basis == 'u'")["inclusion"] == 1).all()
 
 

@@ -192,13 +192,13 @@ def test_outputs_add_and_threads_change_nothing(tiny):
     assert_close(serial, sum(regression_log_z(X, column, "ard") for column in Y.T))
 
 
-def test_a_starved_run_says_so_and_names_what_it_holds():
+def test_a_starved_run_says_so_and_states_its_priors():
     X, y = bk.datasets.make_sinc(300, noise=1e-3, random_state=0)
     with pytest.warns(bk.SamplingWarning, match="Raise max_sweeps"):
         found = bk.marginal_likelihood(bk.RVR(RBF(), max_centres=60), X, y, max_sweeps=2_000)
     assert not found.reliable
-    assert "lengthscale, learnt" in found.conditional_on[0]
-    assert "60 of the 300 centres" in found.conditional_on[1]
+    assert not found.is_tuned
+    assert "kernel_lengthscale log-normal" in " ".join(found.stated)
     assert "Unreliable" in str(found)
 
 

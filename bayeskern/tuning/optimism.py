@@ -1,0 +1,43 @@
+"""Whether reweighting a fit's draws can stand for refitting it without a row."""
+
+import numpy as np
+
+from bayeskern.tuning.fitted import Fit
+
+
+def loo_refusal(fit: Fit) -> str | None:
+    """Say why ``az.loo`` would flatter this fit, if it would."""
+    from bayeskern.inference.unscored import TYPE_II
+
+    engine = fit.options.engine
+    if engine.is_calibrated:
+        return TYPE_II
+    if not engine.is_exact:
+        return (
+            "These draws only approximate the posterior, and are too narrow to be reweighted. Use "
+            "bayeskern.compare, which refits, or inference='mcmc'."
+        )
+    # Each number that was tuned adds about a nat, and the score's standard error is about √(N/2).
+    count = _n_tuned(fit)
+    if count**2 > fit.model.data.weights.sum() / 2:
+        return (
+            f"The kernel holds {count} numbers that were tuned on every row, so leaving one out of "
+            "these draws would flatter the fit. Use bayeskern.compare, which refits, or give a "
+            "kernel and sample_kernel=True."
+        )
+    return None
+
+
+def _n_tuned(fit: Fit) -> int:
+    """Count what the search learnt of the kernel and the sampler then held."""
+    learnt = fit.model.basis.kernel
+    if learnt is None:
+        return 0
+    form = fit.options.form_of(learnt)
+    left_out = [name for name, value in form.get_params().items() if value is None]
+    count = sum(np.size(learnt.lookup(name)) for name in left_out if name.endswith("projection"))
+    paths = [] if fit.model.kernel_prior.paths else form.free_parameters()
+    guess = learnt.replace(**dict.fromkeys(paths)).initialized(fit.model.data.X)
+    # Widths that were pooled differ from their first guesses by one factor.
+    factors = (np.log(learnt.lookup(path) / guess.lookup(path)) for path in paths)
+    return count + sum(1 if np.ptp(own) < 1e-6 else np.size(own) for own in factors)

@@ -1,0 +1,149 @@
+"""The models of a comparison, estimators and PyMC graphs alike, and the work done on each."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bayeskern.estimators.base import SparseEstimator
+from bayeskern.runtime import one_blas_thread
+from bayeskern.runtime.jobs import run_jobs
+from bayeskern.validation import integration, refitting
+from bayeskern.validation.bayes_factors import Marginals
+from bayeskern.validation.jobs import is_graph, repeatable
+from bayeskern.validation.marginal import SEARCHED
+from bayeskern.validation.predictions import final_step
+from bayeskern.validation.problem import Problem, Split
+from bayeskern.validation.refitting import Outcome, message_of, outcome_of
+from bayeskern.validation.verdicts import allows_verdict
+
+
+def _integrate(problem: Problem, seed: int, estimator: Any) -> Outcome:
+    rng, effort = np.random.default_rng(seed), integration.Effort(n_jobs=1, progressbar=False)
+    return outcome_of(partial(integration.of_estimator, estimator, problem, rng, effort))
+
+
+def _is_search(estimator: Any) -> bool:
+    steps = [step for _, step in getattr(estimator, "steps", [])]
+    return hasattr(estimator, "best_estimator_") or any(map(_is_search, steps))
+
+
+class Contenders:
+    """A model that fails is set aside in ``errors``, and the others go on."""
+
+    def __init__(
+        self,
+        models: dict[Any, Any],
+        rows: tuple[Any, Any, Any],
+        task: str | None,
+        n_jobs: int | None,
+        progressbar: bool | None,
+    ) -> None:
+        (X, y, groups), self.models, self.running = rows, models, (n_jobs, progressbar)
+        self.errors: dict[Any, Exception] = {}
+        self.candidates: dict[Any, Any] = {}
+        self.graphs: dict[Any, Any] = {}
+        others = {name: model for name, model in models.items() if not is_graph(model)}
+        for name in (name for name in models if name not in others):
+            from bayeskern.validation.graph_folds import FoldedGraph
+
+            if (
+                graph := self._kept(name, outcome_of(partial(FoldedGraph, models[name])))
+            ) is not None:
+                self.graphs[name] = graph
+        self._check_some_remain()
+        if X is None and y is None and not others:
+            self.problem: Problem = next(iter(self.graphs.values())).problem(groups)
+            return
+        if X is None or y is None:
+            raise TypeError("compare needs X and y, unless every model is a pm.Model.")
+        if task is None and self.graphs and not any(hasattr(m, "fit") for m in others.values()):
+            has_labels = next(iter(self.graphs.values())).has_labels
+            task = "classification" if has_labels else "regression"
+        self.problem = Problem.of(X, y, refitting.is_classification(others, y, task), groups)
+
+    def _kept(self, name: Any, outcome: Outcome) -> Any:
+        if outcome.error is not None:
+            self.errors[name] = outcome.error
+        return outcome.value
+
+    def _check_some_remain(self) -> None:
+        if len(self.errors) == len(self.models):
+            name, first = next(iter(self.errors.items()))
+            raise ValueError(f"No model could be fitted. {name!r}: {message_of(first)}") from first
+
+    def prepare(self, seed: int) -> None:
+        """Seed each estimator, and see that each graph observes the same y."""
+        self.seed = seed
+
+        def prepared(name: Any) -> Any:
+            if name in self.graphs:
+                self.graphs[name].check_rows(self.problem)
+                return self.graphs[name]
+            estimator = refitting.as_estimator(self.models[name], self.problem)
+            return repeatable(estimator, np.random.default_rng(seed))
+
+        for name in [name for name in self.models if name not in self.errors]:
+            if (candidate := self._kept(name, outcome_of(partial(prepared, name)))) is not None:
+                self.candidates[name] = candidate
+
+    def _sample(self, job: tuple[Any, Split | None]) -> Outcome:
+        (graph, split), rng = job, np.random.default_rng(self.seed)
+        with one_blas_thread():
+            if split is None:
+                return outcome_of(partial(graph.sample, rng))
+            rng = np.random.default_rng([self.seed, split.test[0]])
+            return outcome_of(partial(graph.hold_out, self.problem, split, rng))
+
+    def run(self, parts: list[Split] | list[None], description: str) -> dict[Any, list[Outcome]]:
+        """Fit each sound model to all rows, given None, or predict each split's held-out rows."""
+        names = [name for name in self.candidates if name not in self.errors]
+        outcomes: dict[Any, list[Outcome]] = {}
+        for task, own, n_jobs in (
+            (
+                partial(refitting.attempt, self.problem),
+                [n for n in names if n not in self.graphs],
+                self.running[0],
+            ),
+            (self._sample, [name for name in names if name in self.graphs], 1),
+        ):
+            jobs = [(self.candidates[name], part) for name in own for part in parts]
+            done = iter(run_jobs(task, jobs, description, n_jobs, self.running[1]) if jobs else ())
+            outcomes |= {name: [next(done) for _ in parts] for name in own}
+        for name, each in outcomes.items():
+            for outcome in each:
+                self._kept(name, outcome)
+        self._check_some_remain()
+        return {name: outcomes[name] for name in names if name not in self.errors}
+
+    def doubts(self, whole: dict[Any, Outcome]) -> list[str]:
+        """Name the graphs whose chains disagree. An estimator warns of its own."""
+        found = {name: whole[name].value.attrs for name in self.graphs if name in whole}
+        return [
+            f"The chains of {name} disagree (R-hat {own['r_hat']:.2f}, ESS {own['ess']:.0f}), so "
+            "its scores are rough."
+            for name, own in found.items()
+            if not allows_verdict(own["r_hat"], own["ess"])
+        ]
+
+    def marginals(self, fits: dict[Any, Any]) -> Marginals:
+        """Integrate each fitted model that has a prior."""
+        ours = [
+            name for name, fit in fits.items() if isinstance(final_step(fit)[0], SparseEstimator)
+        ]
+        names = [name for name in ours if not _is_search(fits[name])]
+        jobs, task = (
+            [self.candidates[name] for name in names],
+            partial(_integrate, self.problem, self.seed),
+        )
+        outcomes = dict(zip(names, run_jobs(task, jobs, "Annealing", *self.running), strict=True))
+        for name in (name for name in fits if name in self.graphs):
+            graph, rng = self.graphs[name], np.random.default_rng(self.seed)
+            outcomes[name] = outcome_of(partial(graph.integrate, rng, integration.Effort()))
+        searches = {
+            name: f"It would be conditional on {SEARCHED}." for name in ours if name not in names
+        }
+        return searches | {
+            name: own.value if own.error is None else message_of(own.error)
+            for name, own in outcomes.items()
+        }
