@@ -21,44 +21,51 @@ TABLES = {
     "Titanic": ("Stat2Data", "Titanic", "Survived", False, "Name SexCode"),
     "wages": ("carData", "SLID", "wages", True, ""),
 }
-MOST_ROWS = 4_500
+MOST_ROWS, N_FOLDS = 4_500, 4
 
 
 def load(name: str) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """Return X, y and which rows are held out."""
+    """Return X, y and each row's fold."""
     package, table, target, is_logged, without = TABLES[name]
     frame = r_data(package, table).drop(columns=["rownames", *without.split()])
     frame = frame.dropna(subset=target).sample(frac=1, random_state=0).head(MOST_ROWS)
     y = frame.pop(target).to_numpy()
-    return frame, np.log(y) if is_logged else y, np.arange(len(y)) % 4 == 0
+    return frame, np.log(y) if is_logged else y, np.arange(len(y)) % N_FOLDS
 
 
 def race(name: str) -> Row:
     from catboost import CatBoostClassifier, CatBoostRegressor
 
-    X, y, is_test = load(name)
+    X, y, folds = load(name)
     is_labelled, text = y.dtype.kind != "f", list(X.select_dtypes(exclude="number"))
     ours, boosted = (bk.RVC(), CatBoostClassifier) if is_labelled else (bk.RVR(), CatBoostRegressor)
     peer = boosted(thread_count=1, verbose=False, allow_writing_files=False, cat_features=text)
-    errors, seconds = [], []
-    for model, table in (ours, X), (peer, X.fillna(dict.fromkeys(text, "missing"))):
-        seconds.append(on_processor(partial(model.fit, table[~is_test], y[~is_test]))[1])
-        errors.append(
-            log_loss(y[is_test], model.predict_proba(table[is_test]))
-            if is_labelled
-            else root_mean_squared_error(y[is_test], model.predict(table[is_test]))
-        )
-    is_incomplete = ours.unknown_cells(X[is_test]).any(axis=1)
-    row = {"table": name, "rows": np.sum(~is_test), "columns": X.shape[1], "categories": len(text)}
-    row |= {"incomplete %": 100 * is_incomplete.mean(), "cover %": "", "on incomplete": ""}
-    if not is_labelled:
-        lower, upper = ours.predict_interval(X[is_test])
-        covered = 100.0 * ((lower <= y[is_test]) & (y[is_test] <= upper))
-        row |= {"cover %": covered.mean(), "on incomplete": covered[is_incomplete].mean()}
-    return row | {
+    tables = X, X.fillna(dict.fromkeys(text, "missing"))
+    seconds, predicted = np.zeros(2), np.zeros((2, len(y)))
+    is_incomplete, is_covered = np.zeros((2, len(y)), dtype=bool)
+    for is_test in folds == np.arange(N_FOLDS)[:, None]:
+        for k, (model, table) in enumerate(zip((ours, peer), tables, strict=True)):
+            seconds[k] += on_processor(partial(model.fit, table[~is_test], y[~is_test]))[1]
+            new = table[is_test]
+            predicted[k, is_test] = (
+                model.predict_proba(new)[:, 1] if is_labelled else model.predict(new)
+            )
+        is_incomplete[is_test] = ours.unknown_cells(X[is_test]).any(axis=1)
+        if not is_labelled:
+            lower, upper = ours.predict_interval(X[is_test])
+            is_covered[is_test] = (lower <= y[is_test]) & (y[is_test] <= upper)
+    errors = [(log_loss if is_labelled else root_mean_squared_error)(y, own) for own in predicted]
+    return {
+        "table": name,
+        "rows": len(y),
+        "columns": X.shape[1],
+        "categories": len(text),
+        "incomplete %": 100 * is_incomplete.mean(),
+        "cover %": "" if is_labelled else 100 * is_covered.mean(),
+        "on incomplete": "" if is_labelled else 100 * is_covered[is_incomplete].mean(),
         "error": errors[0],
         "error ratio": errors[0] / errors[1],
-        "seconds": seconds[0],
+        "seconds": seconds[0] / N_FOLDS,
         "time ratio": seconds[0] / seconds[1],
     }
 

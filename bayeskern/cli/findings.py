@@ -10,7 +10,6 @@ from bayeskern.cli.scores import Scored
 from bayeskern.cli.tables import Dataset
 from bayeskern.estimators.effects import effect, spectrum_of
 from bayeskern.tables.errors import quoted
-from bayeskern.validation.display import format_number
 
 _MOST_INPUTS = 10
 _ONE_WAY = 0.7  # the least size of `direction` that reads as a plain rise or fall
@@ -55,7 +54,7 @@ def odd_rows_of(scored: Scored, data: Dataset, with_data: bool) -> pd.DataFrame:
     if scored.held_out.classes is None:
         table["looks"] = np.where(odd["observed"] > odd["predicted"], "too high", "too low")
     table["chance"] = [
-        "under 1 in a million" if chance < 1e-6 else f"1 in {float(format_number(1 / chance)):,.0f}"
+        "under 1 in a million" if chance < 1e-6 else f"1 in {float(f'{1 / chance:.2g}'):,.0f}"
         for chance in odd["chance"]
     ]
     if with_data:

@@ -30,7 +30,7 @@ th, td { padding: .25rem .55rem; text-align: right; border-bottom: 1px solid #e4
 td { white-space: nowrap }
 thead th { position: sticky; top: 0; background: #f1f4f8; vertical-align: bottom }
 th[scope=row], .name { text-align: left }
-td.name { white-space: normal; min-width: 8rem }
+td.name { white-space: normal; min-width: 6.5rem }
 th[scope=row] { font-weight: 500 }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr));
           gap: 1rem 2rem; align-items: end }

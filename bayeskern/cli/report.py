@@ -59,7 +59,10 @@ def _headline(study: Study, place: int) -> str:
     scored, inputs = study.scored[place], inputs_of(study.model, place).head(3)
     parts = [scored.verdict]
     if scored.beats_baseline and len(inputs):
-        named = [f"{quoted(name)} ({words})" for name, words in inputs["effect"].items()]
+        channels = inputs.index.isin(study.model._input_names[spectrum_of(study.model)[0]])
+        named = [f"{quoted(name)} ({words})" for name, words in inputs["effect"][~channels].items()]
+        if channels.any():
+            named.insert(channels.argmax(), f"the spectrum, near {listed(inputs.index[channels])}")
         parts.append(f"It depends most on {', '.join(named)}.")
     if count := len(scored.odd_rows):
         parts.append(f"{counted(count, 'row')} should be checked.")
@@ -101,8 +104,12 @@ def _predictions(study: Study, place: int) -> list[str]:
             partial(plots.plot_calibration, scored.held_out),
         ),
     ]
-    counts = [] if scored.held_out.classes is None else page.prose(scored.confusion)
-    return [*counts, page.grid(charts)]
+    if scored.held_out.classes is None:
+        return [page.grid(charts)]
+    return [
+        page.grid(charts),
+        page.folded("The confusion table, with each class's recall", page.prose(scored.confusion)),
+    ]
 
 
 def _inputs(study: Study, place: int) -> list[str]:
@@ -113,7 +120,8 @@ def _inputs(study: Study, place: int) -> list[str]:
     unit = "in the target's units" if is_plain else "on a log scale"
     guide = (
         f"Importance is how much the prediction varies with an input, as an sd {unit}, with its "
-        "95% interval. These are associations in this table, and need not be causes."
+        "95% interval. Inputs that move together can cancel, and then each looks large. These are "
+        "associations in this table, and need not be causes."
     )
     names, charts = model._input_names, []
     for column in ranked_panels(model, place)[:_MOST_EFFECTS]:
@@ -130,7 +138,7 @@ def _inputs(study: Study, place: int) -> list[str]:
             caption = "Other inputs keep their values; with a 95% interval."
             charts.append(page.chart(f"Effect of {names[column]}", caption, draw, (5.0, 3.2)))
     return [
-        *page.prose(guide, table[["importance", "effect", "lower", "upper"]]),
+        *page.prose(guide, table[["effect", "importance", "lower", "upper"]]),
         page.grid(charts),
     ]
 

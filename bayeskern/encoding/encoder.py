@@ -91,7 +91,7 @@ class Encoder:
         if not (many := [j for j, own in categories.items() if not own.names]):
             return result, result._filled(X)
         Y = residuals(result._filled(X), Y, weights)
-        folds, by_row = folds_of(hashes if groups is None else groups), {}
+        folds, by_row = folds_of(_units(cells, hashes, Y) if groups is None else groups), {}
         for j in many:
             categories[j], by_row[j] = _by_effects(categories[j], cells, j, Y, weights, folds)
         result = cls(values.shape[1], categories, marked, None)  # type: ignore[arg-type]
@@ -201,6 +201,17 @@ class Encoder:
                 f"{'; '.join(found[:_MOST_NAMED])}{more}.",
                 UnknownCellWarning,
             )
+
+
+def _units(cells: Cells, hashes: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    """Return a number for each row, equal where rows may be copies of one observation.
+
+    Where no column is a fine measurement, equal rows are replicates, and each is a unit.
+    """
+    numbers = np.delete(cells.values, list(cells.labels), axis=1)
+    if any(len(np.unique(column)) > _MOST_LEVELS for column in numbers.T):
+        return hashes
+    return np.argsort(np.lexsort((*Y.T.round(9), hashes)))
 
 
 def _counts(cells: np.ndarray, n_labels: int, weights: np.ndarray) -> np.ndarray:

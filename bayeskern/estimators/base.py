@@ -151,8 +151,9 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
         seed = int(_generator(self.random_state).integers(2**63))
         # More rows change what the encoded columns mean.
         earlier = earlier if cells.is_plain else None
-        self.fits_ = self._fit_parts(options, X, y, weights, seed, groups, earlier)
-        self._measure_gaps()
+        self._fit_with_gaps(
+            lambda own: self._fit_parts(options, X, y, own, seed, groups, earlier), weights
+        )
 
     def _check_training(
         self, X: Any, y: Any, reset: bool, classes: Any

@@ -1,7 +1,8 @@
 """How an estimator takes a table: categories, times, missing cells and sparse matrices."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,13 +14,14 @@ from bayeskern.batching import by_blocks
 from bayeskern.encoding import Cells, Encoder
 from bayeskern.encoding.cells import read_cells
 from bayeskern.encoding.gaps import N_COMPLETIONS
+from bayeskern.encoding.misses import Misses
 from bayeskern.hashing import row_hashes
 from bayeskern.inputs import wild_rows, without_rounding
+from bayeskern.likelihoods.calibration import Corrected
 from bayeskern.tuning.fitted import Fit
 
-_MOST_ROWS, _LEAST_ROWS = 2_000, 20  # on which the variance of familiar gaps is measured
-_GAP_SCALES = np.append(np.linspace(0.2, 1, 9), 1 + np.logspace(-2, 2, 41))
-_TAIL = 0.92  # near enough an interval's end to judge it, and clear of a few outliers
+_MOST_LEVERAGE = 0.9
+_MOST_ROWS = 2_000  # on which the variance of familiar gaps is measured
 
 
 class Tabular:
@@ -186,26 +188,42 @@ class Tabular:
         scaled = np.where(is_new.any(axis=1), 1.0, factors) * np.vstack(variances)
         return np.split(scaled + terms * is_familiar, len(self.fits_))
 
-    def _measure_gaps(self) -> None:
-        """Scale the variance of gaps like the training rows' by those rows' own residuals.
-
-        The noise already holds part of it, and rows with gaps may be noisier in other ways.
-        """
-        self._gap_scales = None
+    def _misses(self) -> Iterator[Misses]:
+        """Yield how each function misses some of the training rows, if any have gaps."""
         if self._cells is None or not self.fits_[0].model.likelihood.is_additive:
             return
         rows = np.argsort(row_hashes(self._cells.values))[:_MOST_ROWS]
-        cells, scales = Cells(self._cells.values[rows], self._cells.labels), []
+        cells = Cells(self._cells.values[rows], self._cells.labels)
         has_gap = np.isnan(cells.values).any(axis=1)
-        if has_gap.sum() < _LEAST_ROWS:
-            return
-        for fit in self.fits_:
+        for fit in self.fits_ if has_gap.any() else ():
             data = fit.model.data
-            predictive, is_used = fit.predictive(data.given_X[rows]), data.given_weights[rows] > 0
-            squares = (data.given_y[rows].T - predictive.mean) ** 2
+            predictive, weights = fit.predictive(data.given_X[rows]), data.given_weights[rows]
+            noise = fit.posterior.likelihood.typical().latent_noise + 1e-300
+            leverages = fit.latent(data.given_X[rows]).variance * weights / noise
+            leverages = np.minimum(leverages, _MOST_LEVERAGE)
+            squares = (
+                (data.given_y[rows].T - predictive.mean) ** 2 * (1 + leverages) / (1 - leverages)
+            )
             for own in zip(squares, predictive.variance, self._spread(fit, cells), strict=True):
-                scales.append(_gap_scale(has_gap[is_used], *np.array(own)[:, is_used]))
-        self._gap_scales = np.transpose(scales)
+                yield Misses(has_gap[weights > 0], *np.array([weights, *own])[:, weights > 0])
+
+    def _fit_with_gaps(self, fit: Callable[[np.ndarray], list[Fit]], weights: np.ndarray) -> None:
+        """Set ``fits_`` from a function of the weights, and measure the variance of their gaps.
+
+        If what the gaps hide is much of the noise, their rows count for less in a second fit.
+        """
+        self.fits_ = fit(weights)
+        misses = list(self._misses())
+        if misses and self.calibrate and self.fits_[0].options.engine.is_calibrated:
+            noises = np.array([[own.complete_noise()] for own in misses])
+            if np.isfinite(noises).any() and self._cells is not None:
+                spreads = np.vstack([self._spread(own, self._cells) for own in self.fits_])
+                lighter = weights / (1 + np.max(spreads / noises, axis=0))
+                self.fits_ = [
+                    _recounted(own, lighter.sum() / weights.sum()) for own in fit(lighter)
+                ]
+                misses = list(self._misses())
+        self._gap_scales = np.transpose([own.scale() for own in misses]) if misses else None
 
     def _completed(
         self, cells: Cells, chosen: np.ndarray, function: Callable[[np.ndarray], np.ndarray]
@@ -231,18 +249,12 @@ class Tabular:
         return tags
 
 
-def _gap_scale(
-    has_gap: np.ndarray, squares: np.ndarray, variances: np.ndarray, spreads: np.ndarray
-) -> tuple[float, float]:
-    """Return the least factor and term under which rows with gaps miss no more than all do."""
-    if has_gap.sum() < _LEAST_ROWS or not np.all(np.isfinite(variances) & (variances > 0)):
-        return 1.0, 0.0
-    usual = np.quantile(squares / variances, _TAIL)
-    factors, terms = np.minimum(_GAP_SCALES, 1), np.maximum(_GAP_SCALES - 1, 0) * variances.mean()
-    totals = (variances + factors[:, None] * spreads + terms[:, None])[:, has_gap]
-    is_enough = np.quantile(squares[has_gap] / totals, _TAIL, axis=1) <= usual
-    least = np.append(is_enough[:-1], True).argmax()
-    return factors[least], terms[least]
+def _recounted(fit: Fit, share: float) -> Fit:
+    """Weights count rows, so the noise's squares were divided by only this share of the rows."""
+    likelihood, function, scatter = fit.corrected
+    if "sigma" in fit.model.parameter_priors:
+        likelihood = likelihood.with_noise(np.sqrt(share * likelihood.latent_noise))
+    return replace(fit, corrected=Corrected(likelihood, share * function, scatter))
 
 
 def _without_gaps(values: np.ndarray, is_number: np.ndarray) -> np.ndarray:

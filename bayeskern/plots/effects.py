@@ -82,7 +82,8 @@ def ranked_panels(model: Any, output: int) -> list[int | None]:
     """Return the columns by importance, with None for a spectrum in the place of its best."""
     channels = set(spectrum_of(model)[0].tolist())
     order = np.argsort(-_sizes(model, output)[0], kind="stable").tolist()
-    return list(dict.fromkeys(None if j in channels else j for j in order))
+    empty = {j for j, labels in model.encoder_.labels.items() if not labels}  # as of identifiers
+    return list(dict.fromkeys(None if j in channels else j for j in order if j not in empty))
 
 
 def _output(model: Any, output: Any) -> int:
@@ -102,21 +103,15 @@ def _sizes(model: Any, output: int, prob: float = 0.95) -> np.ndarray:
     return np.quantile(draws, [0.5, 0.5 - prob / 2, 0.5 + prob / 2], axis=0)
 
 
-def _target(model: Any, output: int) -> str:
+def _prediction(model: Any, output: int) -> str:
     name = model.output_names_[output]
-    return (
-        label(name)
-        if isinstance(name, str)
-        else f"output {name}"
-        if len(model.output_names_) > 1
-        else "y"
-    )
+    return f"predicted {label(name)}" if isinstance(name, str) else "prediction"
 
 
 def _draw_effect(ax: Axes, model: Any, curve: Effect, output: int) -> None:
     shown, names = [0], [""]
     if not is_classifier(model):
-        ax.set_ylabel(f"mean predicted {_target(model, output)}")
+        ax.set_ylabel(f"mean {_prediction(model, output)}")
     elif len(names := [label(name) for name in model.classes_]) == 2:
         shown = [1]
         ax.set_ylabel(f"probability of {names[1]}")
@@ -159,7 +154,7 @@ def draw_spectrum(ax: Axes, model: Any, output: int, prob: float) -> None:
     text = "importance, in logits"
     if not is_classifier(model) or len(directions) == 1:
         sizes = sizes * np.where(directions[output, columns] < 0, -1, 1)
-        subject = "the logit" if is_classifier(model) else _target(model, output)
+        subject = "the logit" if is_classifier(model) else _prediction(model, output)
         text = f"change in {subject} for one sd"
     ax.axhline(0, color="0.7", lw=0.8)
     ax.fill_between(positions, *sizes[1:], color="C0", alpha=0.25, lw=0)

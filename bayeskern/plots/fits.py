@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
 from bayeskern.encoding.cells import read_cells
+from bayeskern.encoding.frames import as_pandas
 from bayeskern.inputs import in_days
 from bayeskern.model.withheld import WithheldData
 from bayeskern.plots.boundaries import _MARKERS, _ask, _grid, _labelled_axes, _points
@@ -46,6 +47,7 @@ def plot_fit(
     """
     if is_classifier(estimator) or get_tags(estimator).input_tags.pairwise:
         raise ValueError("plot_fit draws a regressor on features, not classes or a kernel matrix.")
+    X = as_pandas(X)
     seen, frame = Predictions.of(estimator, X, y), pd.DataFrame(X)
     column = position(feature, frame.columns, "feature")
     k = position(output, seen.outputs, "output")

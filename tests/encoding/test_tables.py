@@ -99,6 +99,14 @@ def test_many_levels_are_one_column_that_leaks_no_target(effect):
     assert 0.93 < cover(model, X[1500:], y[1500:]) < 0.975
 
 
+def test_a_table_of_nothing_but_many_levels_is_learnt():
+    codes = np.arange(300) % 60
+    X = pd.DataFrame({"shop": [f"s{code}" for code in codes]})
+    assert bk.ARDClassifier().fit(X, codes % 3).score(X, codes % 3) == 1
+    noise = np.random.default_rng(0).integers(0, 2, 300)
+    assert np.ptp(bk.ARDClassifier().fit(X, noise).predict_proba(X)[:, 0]) < 0.2
+
+
 def test_levels_that_are_the_groups_have_no_effect_on_held_out_rows():
     rng = np.random.default_rng(0)
     codes = np.repeat(np.arange(60), 5)
@@ -115,6 +123,8 @@ def test_rows_with_gaps_are_learnt_from_and_covered():
     new = is_gap & (np.arange(2000) >= 800)
     assert abs(np.mean(model.predict(X[new]) - y[new])) < 0.4
     assert 0.91 < cover(model, X[new], y[new]) < 0.99
+    complete = ~is_gap & (np.arange(2000) >= 800)
+    assert 0.91 < cover(model, X[complete], y[complete]) < 0.98
 
 
 def test_a_gap_is_filled_from_the_columns_that_move_with_it():
