@@ -106,7 +106,8 @@ def sparse_weights(
     local_dims = dims[-1:] if shared else dims
     global_dims = local_dims[:-1] or None
     constants = prior.constants(lengths[-1])
-    spread = pt.shape_padright(pm.HalfCauchy(f"{name}_global", constants.scale, dims=global_dims))
+    half = pm.HalfNormal if constants.half_normal else pm.HalfCauchy
+    spread = pt.shape_padright(half(f"{name}_global", constants.scale, dims=global_dims))
     local = prior.declare_local(f"{name}_local", dims=local_dims)
     if local is not None:
         spread = spread * local ** (0.5 / prior.local_power)

@@ -1,66 +1,164 @@
 """One chain of the collapsed sampler, for any model and any likelihood.
 
 The compiled sweeps need Gaussian rows. A likelihood is Gaussian already, or becomes so given
-auxiliary variables, or else is swept through a surrogate and corrected by a Metropolis step.
+auxiliary variables, or else has its moves shaped by a surrogate and judged by itself.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from bayeskern.inference.moves import Moves
 from bayeskern.inference.state import Draw
-from bayeskern.solvers.collapsed import collapse
+from bayeskern.inference.target import Target
+from bayeskern.inference.walk import Walk
+from bayeskern.solvers.collapsed import collapse, log_marginal
 from bayeskern.solvers.greedy import data_term
-from bayeskern.solvers.spaces import Rows
+from bayeskern.solvers.modes import Core, Jumps, scout
+from bayeskern.solvers.shrinkage import RIDGE, Scales, log_prior, variances
+from bayeskern.solvers.spaces import Rows, SparseSpace
+
+WATCHED_ROWS = 12
+
+_STEPS_PER_LESSON = 25  # of warm-up
+_USAGE_RATE = 0.05
+_JUMP_SHARE, _PRIOR_SLICE_SHARE = 0.5, 0.2  # of the steps
+_SLICES = 3
+_USUAL_ACTIVE, _MOST_ACTIVE_IN_TEAM = 10, 80
 
 
 class Chain(Moves):
+    """``walked`` names the entries of the point that it moves; by default, all."""
+
+    def __init__(
+        self, target: Target, rng: np.random.Generator, walked: Sequence[str] | None = None
+    ) -> None:
+        super().__init__(target, rng)
+        walked = list(target.point) if walked is None else walked
+        self.walk = Walk(self, walked) if walked else None
+        self.cores: dict[tuple[int, int], list[Core]] = {}
+        self.jumps: dict[tuple[int, int], Jumps] = {}
+        self._usage: dict[tuple[int, int], np.ndarray] = {}
+
+    @property
+    def learning_rate(self) -> float:
+        """The ``adaptation`` that suits the next step of warm-up."""
+        return 2 * (self.n_adapted + 5) ** -0.6
+
     def step(self, power: float = 1.0, adaptation: float = 0.0) -> None:
         """Sweep once, with the likelihood raised to ``power``. Only warm-up should adapt."""
         self.power, self.adaptation = power, adaptation
-        if self.target.rows:
-            for group, rows in enumerate(self.target.rows):
-                self._sweep(group, rows, power)
-        else:
+        if adaptation and not self.target.rows:
+            self.adapt(self.target.latent(self.weights))
+        if self.walk:
             with np.errstate(all="ignore"):  # a proposal that overflows is rejected
-                self._update_functions()
-        if self.walks:
+                self.walk.step()
+        for group, rows in enumerate(self.target.rows):
+            self._sweep(group, rows, power)
+        if not self.target.rows:
             with np.errstate(all="ignore"):
-                self.walk()
+                self._update_functions()
+        if adaptation:
+            self._learn()
 
     def _update_functions(self) -> None:
-        target, terms = self.target, self.target.terms
-        latent, counts = target.latent(self.weights), self.power * terms.weights
-        if self.adaptation:
-            self.adapt(latent, self.adaptation)
-        for group in range(len(latent)):
-            pseudo = terms.likelihood.augment(terms.y, latent, counts, group, self.rng)
-            if pseudo is None:
-                for block in range(len(terms.blocks)):
-                    self.propose_scales(group, block, latent)
-                # A surrogate's tails can be lighter than the likelihood's, and would trap a chain.
-                for power in (self.power, 0.0):
-                    self.slice_weights(group, latent, power)
+        target, terms, rng = self.target, self.target.terms, self.rng
+        latent, counts, unswept = target.latent(self.weights), self.power * terms.weights, []
+        for group, priors in enumerate(target.priors):
+            if pseudo := terms.likelihood.augment(terms.y, latent, counts, group, rng):
+                self._sweep(group, target.rows_of(pseudo, group), 1.0)
                 continue
-            self._sweep(group, target.rows_of(pseudo, group), 1.0)
-            if terms.likelihood.is_separable:
-                latent = target.latent(self.weights)
-                self.leapfrog(group, latent)
-        if terms.likelihood.is_separable:
-            self.stretch(latent)
+            unswept.append(group)
+            for block, prior in enumerate(priors):
+                if jump := self._jump(group, block):
+                    self.carrier(group, block, latent)(*jump)
+                if not prior.exclusion and not (self.walk and prior.family == RIDGE):
+                    self.propose_scales(group, block, latent)
+        if not unswept:
+            return
+        if len(unswept) < len(latent):
+            latent = target.latent(self.weights)
+        for block, prior in enumerate(target.priors[0]):
+            for groups in self._teams(unswept) if prior.exclusion else ():
+                self.shear(groups, block, latent)
+        is_whole = self.leapfrog(latent)
+        for group in unswept:
+            if not is_whole:
+                self.slice_weights(group, latent, self.power, _SLICES)
+            # A surrogate's tails can be lighter than the likelihood's, and would trap a chain.
+            if self.power < 1 or rng.random() < _PRIOR_SLICE_SHARE:
+                self.slice_weights(group, latent, 0.0)
+        self.stretch(latent)
+
+    def _teams(self, groups: list[int]) -> list[np.ndarray]:
+        """Split functions by lot into those that are swept together, which helps rivals."""
+        size = sum(usage.sum() for usage in self._usage.values()) or _USUAL_ACTIVE * len(groups)
+        count = min(int(np.ceil(size / _MOST_ACTIVE_IN_TEAM)), (len(groups) + 1) // 2)
+        count = count if self.surrogate.shares.any() else len(groups)
+        return np.array_split(self.rng.permutation(groups), count)
+
+    def _jump(self, group: int, block: int) -> tuple[Scales, float] | None:
+        if (jumps := self.jumps.get((group, block))) and self.rng.random() < _JUMP_SHARE:
+            prior = self.target.priors[group][block]
+            return jumps.propose(prior, self.scales[group][block], self.rng)
+        return None
 
     def _sweep(self, group: int, rows: Rows, power: float) -> None:
         """Update each block's scales with its weights integrated out, then draw the weights."""
-        target, own = self.target, self.target.groups[group]
-        for block, (prior, scales) in enumerate(
-            zip(target.priors[group], self.scales[group], strict=True)
-        ):
-            given = self._beside(group, block, rows), power, prior, scales
-            drawn = target.space(group, block).sweep(
-                *given, target.terms.learns_noise, self.adaptation, self.rng
-            )
+        target, own, blocks = self.target, self.target.groups[group], self.scales[group]
+        for block, prior in enumerate(target.priors[group]):
+            space, left = target.space(group, block), self.beside(group, block, rows)
+            if jump := self._jump(group, block):
+                levels = []
+                for scales in (blocks[block], jump[0]):
+                    system = space.system(used := np.flatnonzero(scales.included), left, power)
+                    collapsed = collapse(
+                        system, variances(prior, scales.local[used], scales.shared)
+                    )
+                    levels.append(log_marginal(collapsed, 0.0, scales.noise, 0 * scales.noise))
+                if self.accepts(levels[1] - levels[0] + jump[1]):
+                    blocks[block] = jump[0]
+            given = left, power, prior, blocks[block], target.terms.learns_noise
+            drawn = space.sweep(*given, self.adaptation, self.rng)
             self.weights[own, slice(None) if target.is_simple else target.places[block]] = drawn
         if not target.is_simple:  # blocks that could stand in for each other would mix slowly
             self.redraw(group, rows.tempered(power))
+
+    def _learn(self) -> None:
+        """Keep up with a step of warm-up, and now and then fit the proposals to all so far."""
+        self.n_adapted += 1
+        is_lesson = self.n_adapted % _STEPS_PER_LESSON == 0
+        for group, priors in enumerate(self.target.priors):
+            for block, prior in enumerate(priors):
+                key, scales = (group, block), self.scales[group][block]
+                if prior.exclusion:
+                    usage = self._usage.setdefault(key, scales.included.astype(float))
+                    usage += _USAGE_RATE * (scales.included - usage)
+                    space = self.target.space(*key)
+                    if isinstance(space, SparseSpace) and (is_lesson or self.n_adapted == 1):
+                        space.focus(scales, usage, min(len(self.scales), 3))
+                if self.n_adapted == _STEPS_PER_LESSON and prior.family != RIDGE:
+                    self._scout(*key)
+        if is_lesson:
+            self.learn_from([self])
+
+    def _scout(self, group: int, block: int) -> None:
+        """Look for other modes. Kernel bases have near twins, by which the sweeps pass freely."""
+        target, span = self.target, self.target.terms.blocks[block].span
+        if target.model.basis_inputs or np.any(target.terms.design.home_rows[span] >= 0):
+            return
+        rows = self.beside(group, block, self.surrogate_rows(group, 1.0))
+        noise = self.noise(group) * (not target.terms.learns_noise)
+        columns, prior = target.space(group, block).columns[:], target.priors[group][block]
+        self.cores[group, block] = scout(columns, rows, prior, noise, self.rng)
+
+    def learn_from(self, chains: Sequence["Chain"]) -> None:
+        """Fit the jumps and the walk to what some chains of the same model have seen."""
+        for key in self.cores:
+            faint = 1 / self.surrogate_rows(key[0], 1.0).weights.sum()
+            self.jumps[key] = Jumps([core for chain in chains for core in chain.cores[key]], faint)
+        if self.walk and len(self.walk.history) > _STEPS_PER_LESSON:
+            self.walk.proposal.fit(np.vstack([own.walk.recent() for own in chains if own.walk]))
 
     def log_likelihood(self, power: float = 1.0) -> float:
         """Return log p(y | state)^power; a conjugate one has the weights integrated out."""
@@ -74,9 +172,20 @@ class Chain(Moves):
         jacobian = power * rows.n_rows * np.log(target.terms.units).sum()
         return fit - 0.5 * len(noise) * collapsed.log_det - jacobian
 
+    def _watch(self, rows: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the log density of all but the scales, and the fit at some rows."""
+        target, terms = self.target, self.target.terms
+        latent, level = target.latent(self.weights), target.model.log_prior(target.point, True)
+        level += self.scales[0][0].evidence[0] if target.rows else target.log_likelihood(latent)
+        if terms.likelihood.is_separable:
+            latent = np.exp(terms.likelihood.log_density(terms.y, latent))
+        return level, latent[:, rows]
+
     def sample(self, count: int, thin: int = 1) -> Draw:
         """Advance a model with one block, and return ``count`` states ``thin`` sweeps apart."""
         n_groups, (n_functions, n_bases) = len(self.scales), self.weights.shape
+        terms, is_plain = self.target.terms, bool(self.target.rows) and not self.walk
+        rows = spread_rows(len(terms.weights), terms.likelihood.is_separable)
         draws = Draw(
             np.empty((count, n_functions, n_bases)),
             np.empty((count, len(self.noise(0)))),
@@ -84,19 +193,35 @@ class Chain(Moves):
             np.empty((count, n_groups, n_bases), dtype=bool),
             np.empty((count, n_groups, 2)),
             np.empty((count, sum(map(np.size, self.target.point.values())))),
+            np.empty(count),
         )
-        units = np.empty((count, n_functions))
+        units, fits = np.tile(terms.units, (count, 1)), []
         for index in range(count):
             for _ in range(thin):
                 self.step()
             draws.weights[index], draws.noise[index] = self.weights, self.noise(0)
-            units[index] = self.target.terms.units
-            if self.target.point:
-                draws.hyper[index] = np.hstack(list(self.target.point.values()))
             for group, (scales,) in enumerate(self.scales):
                 draws.local[index, group] = scales.local
                 draws.included[index, group] = scales.included
                 draws.shared[index, group] = scales.shared
+            if is_plain:
+                draws.log_density[index] = scales.evidence[0]
+                continue
+            draws.log_density[index], fit = self._watch(rows)
+            units[index] = self.target.terms.units
+            fits.append(fit)
+            if self.target.point:
+                draws.hyper[index] = np.hstack(list(self.target.point.values()))
+        for group, (prior,) in enumerate(self.target.priors):
+            own = draws.local[:, group], draws.included[:, group], draws.shared[:, group]
+            draws.log_density[:] += log_prior(prior, *own)
+        fit = draws.weights @ self.target.columns(0)[:][:, rows] if is_plain else np.array(fits)
         draws.weights[:] *= units[..., None]
         draws.noise[:] *= units[:, : draws.noise.shape[1]] ** 2
-        return draws
+        return draws._replace(fit=fit.reshape(count, -1))
+
+
+def spread_rows(n_rows: int, is_separable: bool) -> np.ndarray:
+    """Return rows spread over the data: more where most will be too certain to be worth a look."""
+    count = WATCHED_ROWS * (10 if is_separable else 1)
+    return np.unique(((np.arange(count) + 0.5) / count * n_rows).astype(int))

@@ -7,6 +7,8 @@ from bayeskern.conventions import warn
 
 HIGHEST_R_HAT, LEAST_ESS = 1.01, 400
 
+_MOST_DISPUTED, _NEGLIGIBLE_ERROR = 8, 0.015
+
 
 class SamplingWarning(ConvergenceWarning):
     """Draws or a variational approximation may not represent the posterior."""
@@ -19,15 +21,32 @@ def convergence(monitored: np.ndarray) -> dict[str, float]:
     """
     from arviz_stats.base import array_stats
 
+    monitored = np.asarray(monitored, dtype=float)
     varying = np.moveaxis(monitored[..., np.ptp(monitored, axis=(0, 1)) > 0], -1, 0)
     if len(monitored) == 1:
         half = monitored.shape[1] // 2
         varying = varying[..., : 2 * half].reshape(len(varying), 2, half)
     if varying.shape[-1] < 4:
         return {"r_hat": np.nan, "ess": np.nan}
-    r_hat = np.max(array_stats.rhat(varying)) if len(varying) else 1.0
-    ess = np.min(array_stats.ess(varying)) if len(varying) else monitored[..., 0].size
-    return {"r_hat": float(r_hat), "ess": float(ess)}
+    if not len(varying):
+        return {"r_hat": 1.0, "ess": float(monitored.shape[0] * monitored.shape[1])}
+    with np.errstate(divide="ignore", invalid="ignore"):  # each chain may hold a value of its own
+        r_hat, ess = np.max(array_stats.rhat(varying)), np.min(array_stats.ess(varying))
+    return {"r_hat": float(np.inf if np.isnan(r_hat) else r_hat), "ess": float(ess)}
+
+
+def disputed(indicators: np.ndarray) -> np.ndarray:
+    """Return those of chain × draw × many indicators on whose mean the half-chains differ most.
+
+    A rare event has a poor R-hat however well its small probability is known, so it is left out.
+    """
+    n_chains, n_draws, count = indicators.shape
+    if n_draws < 2:
+        return indicators[..., :0]
+    halves = indicators[:, : n_draws - n_draws % 2].reshape(2 * n_chains, -1, count).mean(axis=1)
+    errors = halves.std(axis=0, ddof=1) / np.sqrt(len(halves))
+    worst = np.argsort(-errors, kind="stable")[:_MOST_DISPUTED]
+    return indicators[..., worst[errors[worst] > _NEGLIGIBLE_ERROR]]
 
 
 def has_converged(diagnostics: dict[str, float]) -> bool:

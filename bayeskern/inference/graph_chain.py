@@ -12,6 +12,8 @@ from bayeskern.inference.variables import scale_variables
 from bayeskern.model.latent import Point
 from bayeskern.solvers.shrinkage import Scales, variances
 
+_MOST_WALKED_SIZE = 16  # larger variables are left to NUTS
+
 
 class GraphChain:
     """Other step methods change the point between steps, so the chain reads it anew each time."""
@@ -22,9 +24,8 @@ class GraphChain:
         own = [*self.variables, *predictor.predictor.terms]
         rest = [term for term in (*graph.basic_RVs, *graph.potentials) if term not in own]
         density = PointFunction(graph, [density_of(graph, rest, jacobian=True)])
-        self.model = GraphModel(
-            [predictor], {name: start[name] for name in predictor.inputs}, density
-        )
+        names = predictor.inputs + ([] if predictor.family else predictor.derivatives.names)
+        self.model = GraphModel([predictor], {name: start[name] for name in names}, density)
         # These also compile the functions, here and not again in each chain's process.
         check_numbers(predictor, start)
         check_likelihood(predictor, self.model.at(start)[0])
@@ -32,13 +33,18 @@ class GraphChain:
 
     def reset(self, rng: np.random.Generator) -> None:
         """Forget all that a chain has adapted."""
-        self.chain = Chain(Target(self.model, self.start), rng)
+        walked = [
+            name
+            for name, value in self.model.start().items()
+            if value.dtype.kind == "f" and value.size <= _MOST_WALKED_SIZE
+        ]
+        self.chain = Chain(Target(self.model, self.start), rng, walked)
 
     def _names(self, block: Block) -> dict[str, str]:
         values = self.predictor.model.rvs_to_values
         return {suffix: values[variable].name for suffix, variable in block.variables.items()}
 
-    def step(self, point: Point, adaptation: float) -> Point:
+    def step(self, point: Point, is_tuning: bool) -> Point:
         chain, predictor = self.chain, self.predictor
         chain.target, layout = Target(self.model, point, chain.target), self.model.layout(0, point)
         by_block = zip(predictor.blocks, zip(*chain.scales, strict=True), strict=True)
@@ -50,7 +56,7 @@ class GraphChain:
         chain.weights = np.hstack(
             [fixed, *(self._read(block, own, point) for block, own in by_block)]
         )
-        chain.step(adaptation=adaptation)
+        chain.step(adaptation=chain.learning_rate * is_tuning)
         point = dict(chain.target.point)
         parts, terms, _, fixed, fixed_sizes = self.model.layout(0, point)
         coefficients = parts.sds * chain.rng.standard_normal(parts.sds.shape)

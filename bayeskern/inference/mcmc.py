@@ -4,15 +4,17 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from bayeskern.conventions import warn
-from bayeskern.inference.chain import Chain
+from bayeskern.inference.chain import WATCHED_ROWS, Chain, spread_rows
 from bayeskern.inference.diagnostics import (
     LEAST_ESS,
     SamplingWarning,
     convergence,
+    disputed,
     has_converged,
     warn_unless_converged,
 )
@@ -25,12 +27,16 @@ from bayeskern.inference.variables import graph_variables
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import leaves_process, require_memory, run_all
 from bayeskern.runtime.progress import Progress, may_end_early
+from bayeskern.solvers.shrinkage import GLOBAL, RIDGE
 
 DEFAULT_TUNE = 200
-MOST_THINNING = 16
+MOST_THINNING = 64
 LEAST_DRAWS_TO_KEEP = 10
 
-_MONITORED_ROWS = 12
+_JITTER = 0.3  # of each hyperparameter at the start, on its unbounded scale
+_NOTICED = 10.0  # a weight's prior variance over its sampling variance, from which it counts as in
+_MODAL_R_HAT = 1.2
+_POOLS_PER_STAGE = 8
 _SECONDS_PER_BATCH = 0.5
 _SECONDS_PER_REMOTE_BATCH = 10.0  # each one carries the chains there and back
 
@@ -47,11 +53,10 @@ def _predictions(posterior: SampledPosterior, rows: np.ndarray) -> np.ndarray:
 def watched_rows(posterior: SampledPosterior) -> np.ndarray:
     """Return rows spread over the data or, where most are certain, the least certain."""
     is_separable = posterior.likelihood.is_separable
-    count = _MONITORED_ROWS * (10 if is_separable else 1)
-    rows = np.unique(((np.arange(count) + 0.5) / count * len(posterior.model.data.X)).astype(int))
+    rows = spread_rows(len(posterior.model.data.X), is_separable)
     if not is_separable:
         return rows
-    return rows[np.argsort(-_predictions(posterior, rows).std(axis=(0, 1)))[:_MONITORED_ROWS]]
+    return rows[np.argsort(-_predictions(posterior, rows).std(axis=(0, 1)))[:WATCHED_ROWS]]
 
 
 def monitored(posterior: SampledPosterior, rows: np.ndarray | None = None) -> np.ndarray:
@@ -65,13 +70,55 @@ def monitored(posterior: SampledPosterior, rows: np.ndarray | None = None) -> np
     return np.concatenate([_predictions(posterior, rows), *parts], axis=-1)
 
 
-def _warm_up(done: int, count: int, chain: Chain) -> tuple[Chain, None]:
-    for sweep in range(done, done + count):
-        chain.step(adaptation=2 * (sweep + 5) ** -0.6)
+def _watched(model: SparseModel, draws: Draw) -> dict[str, np.ndarray]:
+    """Return what the chains must agree on, each as chain × draw × value."""
+    fit, first = draws.fit, int(model.fit_intercept)
+    if model.likelihood.is_separable:
+        fit = fit[..., np.argsort(-fit.std(axis=(0, 1)))[:WATCHED_ROWS]]
+    parts = {
+        "the predictions": fit,
+        "the parameters": np.concatenate([draws.noise, draws.hyper], axis=-1),
+        "the log density": draws.log_density[..., None],
+        "the number of bases": draws.included.sum(axis=(2, 3))[..., None],
+    }
+    if model.basis.kernel is None and model.home_rows[0] < 0:  # centres share their inclusion
+        is_in, prior = draws.included[..., first:], model.prior.constants(1)
+        if not prior.exclusion and prior.family != RIDGE:
+            least = np.log(_NOTICED / model.data.weights.sum()) - draws.shared[..., GLOBAL, None]
+            is_in = draws.local[..., first:] > least
+        parts["which columns are in"] = disputed(is_in.reshape(*fit.shape[:2], -1))
+    return parts
+
+
+def _advice(model: SparseModel, draws: Draw, diagnostics: dict[str, float]) -> str:
+    """Say what mixes worst, and what would mend it."""
+    parts = {name: convergence(values) for name, values in _watched(model, draws).items()}
+    worst, thin = max(parts, key=lambda name: parts[name]["r_hat"]), int(diagnostics["thin"])
+    found = f"They agree least on {worst}."
+    if model.likelihood.is_separable and not model.prior.constants(1).half_normal:
+        bounded = "prior='ard' or 'regularized_horseshoe'"
+        if not model.prior.constants(1).slab_scale and np.median(draws.fit) > 0.999:
+            return f"{found} The classes are nearly separable, so bound the weights: {bounded}."
+    if diagnostics["r_hat"] > _MODAL_R_HAT and thin >= MOST_THINNING // 4:
+        return (
+            f"{found} They stay in different modes, whose weights a longer run is unlikely to "
+            "settle. Compare the chains in idata_.sample_stats, and fit a simpler model: a "
+            "narrower kernel, fewer columns or a given noise_std."
+        )
+    if draws.log_density.size < 2 * LEAST_ESS:
+        return f"{found} Raise draws, so that all chains give at least {2 * LEAST_ESS} in all."
+    # R-hat settles below its limit at about twice the least ESS.
+    factor = max(2 * LEAST_ESS / max(diagnostics["ess"], 1.0), 2.0)
+    return f"{found} Raise draws {factor:.0f} times, or set thin={factor * thin:.0f}."
+
+
+def _warm_up(count: int, chain: Chain) -> tuple[Chain, None]:
+    for _ in range(count):
+        chain.step(adaptation=chain.learning_rate)
     return chain, None
 
 
-def _sample(thin: int, done: int, count: int, chain: Chain) -> tuple[Chain, Draw]:
+def _sample(thin: int, count: int, chain: Chain) -> tuple[Chain, Draw]:
     return chain, chain.sample(count, thin)
 
 
@@ -94,7 +141,7 @@ class _Run:
             # Threads only contend for the interpreter when sweeps are very short.
             is_short = self.sweeps_per_batch > 1_000 and not self.is_remote
             n_jobs = 1 if is_short or not self.progress.done else self.n_jobs
-            outcomes = run_all(partial(work, done, count), self.chains, n_jobs)
+            outcomes = run_all(partial(work, count), self.chains, n_jobs)
             rate = count * sweeps_each / max(time.monotonic() - started, 1e-6)
             seconds = _SECONDS_PER_REMOTE_BATCH if self.is_remote else _SECONDS_PER_BATCH
             self.sweeps_per_batch = rate * seconds
@@ -103,6 +150,18 @@ class _Run:
                 self.batches.append(Draw(*map(np.stack, zip(*draws, strict=True))))
             done += count
             self.progress.advance(count * sweeps_each)
+
+    def extend(self, count: int, thin: int) -> None:
+        """Add draws. Pools come at fixed counts, so that no draw depends on the clock."""
+        n_parts = _POOLS_PER_STAGE if self.chains[0].walk else 1
+        for done, stop in pairwise(np.linspace(0, count, n_parts + 1).astype(int)):
+            self.advance(partial(_sample, thin), stop - done, thin)
+            self.pool()
+
+    def pool(self) -> None:
+        """Let each chain's proposals learn from all the chains."""
+        for chain in self.chains:
+            chain.learn_from(self.chains)
 
     def draws(self) -> Draw:
         fields = zip(*self.batches, strict=True)
@@ -125,47 +184,69 @@ class Collapsed(Engine):
     thin: int | None = None
 
     def run(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> SampledPosterior:
-        posterior = self.sample(*self.prepared(model, start), rng)
-        advice = "Raise draws, or thin (the sweeps for each draw)."
-        warn_unless_converged(posterior.diagnostics, advice)
-        return posterior
+        return self.sample(*self.prepared(model, start), rng, warns=True)
+
+    def _chains(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> list[Chain]:
+        """Start the first chain with all of the optimum's bases and the last with none."""
+        target, chains = Target(replace(model), model.start() | start.point), []
+        shares = np.linspace(1, 0, self.chains)
+        for stream, share in zip(rng.spawn(self.chains), shares, strict=True):
+            point = {name: np.array(stream.normal(v, _JITTER)) for name, v in target.point.items()}
+            chains.append(Chain(Target(target.model, point, target) if point else target, stream))
+            chains[-1].start_near(start, share)
+        return chains
 
     def sample(
-        self, model: SparseModel, start: Optimum, rng: np.random.Generator
+        self, model: SparseModel, start: Optimum, rng: np.random.Generator, warns: bool = False
     ) -> SampledPosterior:
-        """Sample a model on all its bases, without a warning if the chains disagree."""
+        """Sample a model on all its bases."""
         size = 9.0 * self.chains * self.draws * model.n_functions + 3 * len(model.data.X)
         way_out = "Lower draws or max_centres."
         require_memory(model.n_bases * size, f"Sampling {model.n_bases:,} bases", way_out)
-        target = Target(replace(model), model.start() | start.point)
-        chains = [Chain(target, stream) for stream in rng.spawn(self.chains)]
-        for chain in chains:
-            chain.start_near(start)
         tune, thin = DEFAULT_TUNE if self.tune is None else self.tune, self.thin or 1
         may_extend = self.thin is None and self.chains * self.draws >= 2 * LEAST_ESS
 
-        def finish() -> SampledPosterior:
-            result = SampledPosterior(model, start, graph_variables(model, run.draws(), rng))
-            result.diagnostics.update(convergence(monitored(result)), thin=thin)
-            return result
+        def diagnose() -> dict[str, float]:
+            watched = np.concatenate(list(_watched(model, run.draws()).values()), axis=-1)
+            return convergence(watched) | {"thin": thin}
 
         with Progress("Sampling", tune + self.draws * thin, self.progressbar) as progress:
-            run = _Run(chains, -1 if self.n_jobs is None else self.n_jobs, progress)
+            n_jobs = -1 if self.n_jobs is None else self.n_jobs
+            run = _Run(self._chains(model, start, rng), n_jobs, progress)
             try:
-                run.advance(_warm_up, tune)
-                run.advance(partial(_sample, thin), self.draws, thin)
-                result = finish()
-                while may_extend and thin < MOST_THINNING and not has_converged(result.diagnostics):
+                for done, stop in pairwise([0, tune // 2, 3 * tune // 4, tune]):
+                    run.advance(_warm_up, stop - done)
+                    run.pool()
+                run.extend(self.draws, thin)
+                diagnostics = diagnose()
+                while may_extend and _is_worth_extending(diagnostics):
                     thin, n_new = 2 * thin, self.draws - self.draws // 2
                     run.batches = [Draw(*(field[:, 1::2] for field in run.draws()))]
                     progress.total += n_new * thin
-                    run.advance(partial(_sample, thin), n_new, thin)
-                    result = finish()
+                    run.extend(n_new, thin)
+                    diagnostics = diagnose()
             except KeyboardInterrupt:
                 n_kept = sum(batch.noise.shape[1] for batch in run.batches)
                 if n_kept < LEAST_DRAWS_TO_KEEP or not may_end_early():
                     raise
                 message = f"Sampling was interrupted; keeping {n_kept} draws from each chain."
                 warn(message, SamplingWarning)
-                result = finish()
-        return result
+                diagnostics = diagnose()
+        draws = run.draws()
+        if warns and not has_converged(diagnostics):
+            warn_unless_converged(diagnostics, _advice(model, draws, diagnostics))
+        statistics = {
+            "log_density": draws.log_density,
+            "n_active": draws.included[..., int(model.fit_intercept) :].sum(axis=(2, 3)),
+        }
+        variables = graph_variables(model, draws, rng)
+        return SampledPosterior(
+            model, start, variables, statistics=statistics, diagnostics=diagnostics
+        )
+
+
+def _is_worth_extending(diagnostics: dict[str, float]) -> bool:
+    """Whether the chains disagree, and are not already seen to need more than the longest run."""
+    room = MOST_THINNING / diagnostics["thin"]
+    is_hopeless = room <= 4 and diagnostics["ess"] * room < LEAST_ESS / 4
+    return room > 1 and not is_hopeless and not has_converged(diagnostics)

@@ -1,234 +1,252 @@
-"""The collapsed sampler's Metropolis and slice moves, which need only a likelihood's density."""
+"""Moves on scales and weights that a surrogate shapes and the exact likelihood judges."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dtrtri
 
 from bayeskern.inference.state import State
 from bayeskern.inference.target import Target
-from bayeskern.solvers.collapsed import shift_global
+from bayeskern.solvers.centred import shift_global, update_given_weights
 from bayeskern.solvers.coupling import Conditional, Coupling
+from bayeskern.solvers.proposals import FIRST_STEP, TARGET_ACCEPTANCE
+from bayeskern.solvers.shear import Function, sheared_moves
 from bayeskern.solvers.shrinkage import RIDGE, Scales, shared_log_density, variances
-from bayeskern.solvers.spaces import Rows
+from bayeskern.solvers.spaces import DenseSpace, Rows, combination
 
-_TARGET_ACCEPTANCE, _HAMILTONIAN_ACCEPTANCE = 0.4, 0.75  # the usual optima
-_FIRST_STEP = 0.3
-# Hyperparameters beyond these are left to later steps, or in a graph to NUTS.
-_MOST_WALKED_SIZE, _WALKS_PER_STEP = 16, 3
+_HAMILTONIAN_ACCEPTANCE = 0.75
 _MOST_PROPOSALS = 4  # of local scales in a step
-_MOST_IN_HAMILTONIAN = 64  # weights, since its mass matrix is dense
+# The Hamiltonian move's mass matrix is dense, so it takes only so many weights.
+_DENSE_IN_HAMILTONIAN, _MOST_IN_HAMILTONIAN = 48, 400
+# A normal posterior needs a quarter turn of 1.6, but a one-sided bound leaves a wider one.
+_TRAJECTORY, _MOST_LEAPFROGS = 4.0, 32
 
 
 def _first_step() -> float:
-    return _FIRST_STEP
+    return FIRST_STEP
 
 
 class Moves(State):
-    """``power`` tempers the likelihood, and step sizes learn at the rate ``adaptation``."""
-
-    power, adaptation = 1.0, 0.0
+    """Each move keeps ``latent``, the functions at the rows, in step with the weights."""
 
     def __init__(self, target: Target, rng: np.random.Generator) -> None:
         super().__init__(target, rng)
         self.steps: dict[Any, float] = defaultdict(_first_step)
-        self.walks = [
-            (name, entry)
-            for name, value in target.model.start().items()
-            if value.dtype.kind == "f" and value.size <= _MOST_WALKED_SIZE
-            for entry in range(value.size)
-        ]
 
-    def _accepts(self, move: Any, log_ratio: float) -> bool:
+    def accepts(self, log_ratio: float, move: Any = None) -> bool:
+        """Make a Metropolis decision, and adapt the step of any move that is named."""
         accepted = bool(np.inf > log_ratio > -self.rng.standard_exponential())
-        self.steps[move] *= np.exp(self.adaptation * (accepted - _TARGET_ACCEPTANCE))
+        if move is not None and self.adaptation:
+            self.steps[move] *= np.exp(self.adaptation * (accepted - TARGET_ACCEPTANCE))
         return accepted
 
-    def _beside(self, group: int, block: int, rows: Rows) -> Rows:
+    def beside(self, group: int, block: int, rows: Rows) -> Rows:
         """Return what rows say of one block, given the weights outside it."""
         if self.target.is_simple:
             return rows
         others = self.weights[self.target.groups[group]].copy()
         others[:, self.target.places[block]] = 0.0
-        return rows.less(others @ self.target.columns(group))
+        return rows.less(combination(others, self.target.columns(group)))
 
-    def walk(self) -> None:
-        """Change some hyperparameters, carrying the weights along, which would pin them if held."""
-        model, groups = self.target.model, range(len(self.scales))
+    def _exact(self, groups: Any, latent: np.ndarray) -> Callable[[np.ndarray], float]:
+        terms = self.target.terms
+        return terms.likelihood.given_others(terms.y, latent, terms.weights, np.atleast_1d(groups))
 
-        def posteriors(target: Target) -> list[Conditional]:
-            rows = (self.surrogate_rows(group, self.power, target) for group in groups)
-            return [
-                self.conditional(*own, target, not model.basis_inputs) for own in enumerate(rows)
-            ]
-
-        def objective(target: Target, at: list[Conditional], weights: np.ndarray) -> float:
-            """The exact log likelihood less the surrogate's."""
-            if target.rows:
-                return self.power * target.log_likelihood(target.terms.y)
-            latent = target.latent(weights)
-            parts = (latent - target.terms.offset) / target.terms.units[:, None]
-            surrogate = sum(
-                own.log_likelihood(part[None]) for own, part in zip(at, parts, strict=True)
+    def shear(self, groups: np.ndarray, block: int, latent: np.ndarray) -> None:
+        """Add, drop and relocate the bases of a block with an atom, in some functions at once."""
+        target, places, power = self.target, self.target.places[block], self.power
+        functions = [
+            Function(
+                target.space(k, block).columns,
+                target.terms.units[k],
+                target.priors[k][block],
+                self.scales[k][block],
+                self.weights[k, places],
             )
-            return self.power * target.log_likelihood(latent) - surrogate
+            for k in groups
+        ]
+        near, _ = self.surrogate.near(latent, power)
+        exact, values = self._exact(groups, latent), latent[groups]
+        sheared_moves(functions, values, near, groups, lambda f: power * exact(f), self.rng)
+        latent[groups] = values
+        for k, own in zip(groups, functions, strict=True):
+            update_given_weights(own.prior, own.scales, own.weights[None], self.rng)
+            self.weights[k, places] = own.weights
 
-        present = posteriors(self.target)
-        pairs = zip(present, self.target.groups, strict=True)
-        couplings = [Coupling(own, self.weights[group], self.rng) for own, group in pairs]
-        level = objective(self.target, present, self.weights) + sum(c.log_z for c in couplings)
-        level += model.log_prior(self.target.point, True)
-        for walk in self.rng.permutation(len(self.walks))[:_WALKS_PER_STEP]:
-            name, entry = move = self.walks[walk]
-            point = self.target.point | {name: np.array(self.target.point[name])}
-            point[name].flat[entry] += self.steps[move] * self.rng.standard_normal()
-            trial = model.log_prior(point, True)
-            try:
-                if trial > -np.inf:
-                    at = posteriors(target := Target(model, point, self.target))
-                    carried, log_z = zip(*map(Coupling.carry, couplings, at), strict=True)
-                    trial += objective(target, at, weights := np.concatenate(carried)) + sum(log_z)
-            except np.linalg.LinAlgError:
-                trial = -np.inf
-            if self._accepts(move, trial - level):
-                self.target, self.weights, level = target, weights, trial
-
-    def propose_scales(self, group: int, block: int, latent: np.ndarray) -> None:
-        """Sweep a block under the surrogate, and accept the outcome by the exact likelihood."""
-        target, rng, places = self.target, self.rng, self.target.places[block]
-        prior, space = target.priors[group][block], target.space(group, block)
-        rows = self._beside(group, block, self.surrogate_rows(group, self.power))
+    def carrier(self, group: int, block: int, latent: np.ndarray) -> Callable[..., None]:
+        """Return a function that tries other scales for a block, carrying its weights along."""
+        target, places, unit = (
+            self.target,
+            self.target.places[block],
+            self.target.terms.units[group],
+        )
+        prior, space = target.priors[group][block], self.space(group, block)
+        rows = self.beside(group, block, self.surrogate_rows(group, self.power, latent=latent))
 
         def posterior(scales: Scales) -> Conditional:
             variance = variances(prior, scales.local, scales.shared) * scales.included
             return Conditional(space.columns, rows, variance, scales.noise, space)
 
-        scales, weights = self.scales[group][block], self.weights[group : group + 1, places]
-        present, unit = posterior(scales), target.terms.units[group]
-        coupling, part = Coupling(present, weights, rng), present.function(weights)
-        rest, log_z = latent[group] - unit * part[0], coupling.log_z
-        level = self.power * target.log_likelihood(latent) - present.log_likelihood(part)
+        present, weights = posterior(self.scales[group][block]), self.weights[[group]][:, places]
+        coupling, part = Coupling(present, weights, self.rng), present.function(weights)
+        rest, log_z, exact = (
+            latent[group] - unit * part[0],
+            coupling.log_z,
+            self._exact(group, latent),
+        )
+        level = self.power * exact(latent[[group]]) - present.log_likelihood(part)
 
-        def attempt(move: Any, trial: Scales, counts_evidence: bool, log_odds: float = 0.0) -> None:
-            nonlocal scales, level, log_z
-            at, values = posterior(trial), latent.copy()
-            carried, trial_log_z = coupling.carry(at)
-            values[group] = rest + unit * (part := at.function(carried))[0]
-            excess = self.power * target.log_likelihood(values) - at.log_likelihood(part)
-            if self._accepts(
-                move, excess - level + counts_evidence * (trial_log_z - log_z) + log_odds
-            ):
-                scales, level, log_z, latent[group] = trial, excess, trial_log_z, values[group]
-                self.weights[group, places] = carried[0]
+        def attempt(trial: Scales, log_odds: float | None, move: Any = None) -> None:
+            """Without odds, the trial came from a move that keeps the surrogate's posterior."""
+            nonlocal level, log_z
+            carried, trial_log_z = coupling.carry(at := posterior(trial))
+            values = rest + unit * (part := at.function(carried))[0]
+            excess = self.power * exact(values[None]) - at.log_likelihood(part)
+            gain = 0.0 if log_odds is None else trial_log_z - log_z + log_odds
+            if self.accepts(excess - level + gain, move):
+                level, log_z, latent[group] = excess, trial_log_z, values
+                self.scales[group][block], self.weights[group, places] = trial, carried[0]
 
+        return attempt
+
+    def propose_scales(self, group: int, block: int, latent: np.ndarray) -> None:
+        """Sweep a block with a continuous prior under the surrogate, and judge the outcome."""
+        prior, space = self.target.priors[group][block], self.space(group, block)
+        attempt, own, rng = self.carrier(group, block, latent), self.scales[group], self.rng
+        assert isinstance(space, DenseSpace)
         if prior.family != RIDGE:
+            rows = self.beside(group, block, self.surrogate_rows(group, self.power, latent=latent))
             move = "effort", group, block
             for _ in range(min(int(np.ceil(1 / self.steps[move])), _MOST_PROPOSALS)):
-                trial = scales._replace(local=scales.local.copy(), included=scales.included.copy())
+                trial = own[block]._replace(local=own[block].local.copy())
                 space.propose(rows, prior, trial, min(self.steps[move], 1.0), rng)
-                attempt(move, trial, False)
+                attempt(trial, None, move)
             self.steps[move] = min(self.steps[move], 1.0)
-            local = scales.local[scales.included]
-            shift_global(prior, local, scales.shared, rng)
-            scales.local[scales.included] = local
+            shift_global(prior, own[block].local, own[block].shared, rng)
         for which in range(2 if prior.slab_scale else 1):
-            walk, shared = ("shared", group, block, which), scales.shared.copy()
+            walk, shared = ("shared", group, block, which), own[block].shared.copy()
+            log_odds = -shared_log_density(prior, *shared)
             shared[which] += self.steps[walk] * rng.standard_normal()
-            log_odds = shared_log_density(prior, *shared) - shared_log_density(
-                prior, *scales.shared
-            )
-            attempt(walk, scales._replace(shared=shared), True, log_odds)
-        self.scales[group][block] = scales
+            log_odds += shared_log_density(prior, *shared)
+            attempt(own[block]._replace(shared=shared), log_odds, walk)
 
-    def slice_weights(self, group: int, latent: np.ndarray, power: float) -> None:
+    def slice_weights(self, group: int, latent: np.ndarray, power: float, count: int = 1) -> None:
         """Elliptical slice sampling (Murray and others, 2010) around a surrogate's posterior.
 
         ``power`` is the surrogate's, so that 0 goes around the prior.
         """
-        target, rng = self.target, self.rng
-        posterior = self.conditional(group, self.surrogate_rows(group, power))
-        factors = posterior.factorize()
-        mean, drawn = (posterior.draw(factors, np.full(1, size), rng)[0] for size in (0.0, 1.0))
-        axes = np.array([mean, self.weights[group] - mean, drawn - mean])
-        functions, angle, threshold = posterior.function(axes), 0.0, None
-        upper = 2 * np.pi * rng.random()
-        lower = upper - 2 * np.pi
-        while True:
-            mixing = np.array([1.0, np.cos(angle), np.sin(angle)])
-            part = mixing @ functions
-            latent[group] = target.terms.offset[group] + target.terms.units[group] * part
-            excess = self.power * target.log_likelihood(latent) - posterior.log_likelihood(
-                part[None]
-            )
-            if threshold is None:
-                threshold = excess - rng.standard_exponential()
-            elif excess > threshold or upper - lower < 1e-12:
-                break
+        terms, rng, exact = self.target.terms, self.rng, self._exact(group, latent)
+        posterior = self.conditional(group, self.surrogate_rows(group, power, latent=latent))
+        factors = posterior.factorize() if power else None
+        mean = posterior.draw(factors, np.zeros(1), rng)[0] if factors else 0 * posterior.variances
+        for _ in range(count):
+            if factors:
+                axis = posterior.draw(factors, np.ones(1), rng)[0] - mean
             else:
-                lower, upper = (angle, upper) if angle < 0 else (lower, angle)
-            angle = rng.uniform(lower, upper)
-        self.weights[group] = mixing @ axes
+                axis = rng.normal(0.0, np.sqrt(posterior.variances))
+            axes = np.array([mean, self.weights[group] - mean, axis])
+            functions, angle, threshold = posterior.function(axes), 0.0, None
+            upper = 2 * np.pi * rng.random()
+            lower = upper - 2 * np.pi
+            while True:
+                mixing = np.array([1.0, np.cos(angle), np.sin(angle)])
+                part = mixing @ functions
+                latent[group] = terms.offset[group] + terms.units[group] * part
+                excess = self.power * exact(latent[group, None])
+                excess -= posterior.log_likelihood(part[None])
+                if threshold is None:
+                    threshold = excess - rng.standard_exponential()
+                elif excess > threshold or upper - lower < 1e-12:
+                    break
+                else:
+                    lower, upper = (angle, upper) if angle < 0 else (lower, angle)
+                angle = rng.uniform(lower, upper)
+            self.weights[group] = mixing @ axes
 
-    def leapfrog(self, group: int, latent: np.ndarray) -> None:
-        """Let the likelihood move the weights of largest prior variance by a method of its own."""
-        terms, variance, move = self.target.terms, self.variances(group), ("leapfrog", group)
-        free = np.flatnonzero(variance)
-        if len(free) > _MOST_IN_HAMILTONIAN:
-            shuffled = self.rng.permutation(free)
-            free = shuffled[np.argsort(-variance[shuffled], kind="stable")[:_MOST_IN_HAMILTONIAN]]
-        if not len(free):
-            return
-        unit, columns = terms.units[group], self.target.columns(group)[free]
-        moved, step = (
-            unit * self.weights[group, free],
-            self.steps[move] * self.rng.uniform(0.3, 1.0),
-        )
-        accepted = terms.likelihood.move_weights(
-            terms.y,
-            latent,
-            self.power * terms.weights,
-            group,
-            moved,
-            columns,
-            1 / (unit**2 * variance[free]),
-            step,
-            self.power * self.surrogate.precision[group],
-            self.rng,
-        )
-        if accepted:
-            latent[group] += (moved - unit * self.weights[group, free]) @ columns
-            self.weights[group, free] = moved / unit
-        if accepted is not None:
-            self.steps[move] *= np.exp(self.adaptation * (accepted - _HAMILTONIAN_ACCEPTANCE))
+    def _most_free(self, variance: np.ndarray) -> np.ndarray:
+        """Return a mask of the included weights, or of those that let the functions vary most."""
+        is_sparse = all(prior.exclusion for prior in self.target.priors[0])
+        most = _MOST_IN_HAMILTONIAN
+        most = most if is_sparse else min(_DENSE_IN_HAMILTONIAN * len(variance), most)
+        if np.count_nonzero(variance) <= most:
+            return variance > 0
+        reach = variance * self.rng.uniform(0.5, 1.0, variance.shape)  # so that ties take turns
+        if not is_sparse:
+            columns = self.target.columns(0)[:]
+            reach *= np.einsum("ij,ij->i", columns, columns)
+        return reach > np.partition(reach, -most - 1, axis=None)[-most - 1]
+
+    def leapfrog(self, latent: np.ndarray) -> bool:
+        """Make a Hamiltonian move on all functions at once. Return whether it held no weight.
+
+        The mass matrix is the Hessian of the surrogate's posterior.
+        """
+        target, terms, rng = self.target, self.target.terms, self.rng
+        variance = np.array([self.variances(group) for group in range(len(latent))])
+        is_free = self._most_free(variance)
+        free = functions, _ = is_free.nonzero()
+        if len(functions):
+            parts = [terms.units[k] * target.columns(k)[own] for k, own in enumerate(is_free)]
+            columns, precisions = np.concatenate(parts), 1 / variance[free]
+            mass = self.surrogate.near(None, self.power)[0].gram(columns, functions)
+            mass.flat[:: len(mass) + 1] += precisions + 1e-10 * mass.diagonal()
+            root = dtrtri(np.linalg.cholesky(mass), lower=1)[0]
+            owners, counts = (
+                functions == np.arange(len(latent))[:, None],
+                self.power * terms.weights,
+            )
+            position, values, entries = self.weights[free], latent, np.arange(len(functions))
+            momentum = rng.standard_normal(len(position))
+
+            def energy() -> float:
+                fit = self.power * target.log_likelihood(values)
+                return 0.5 * float(momentum @ momentum + position**2 @ precisions) - fit
+
+            def force() -> np.ndarray:
+                pulls = columns @ terms.likelihood.gradient(terms.y, values, counts).T
+                return root @ (pulls[entries, functions] - precisions * position)
+
+            step = self.steps["leapfrog"] * rng.uniform(0.4, 1.0)
+            length = _TRAJECTORY * rng.uniform(0.25, 1.0)
+            before, n_steps = energy(), min(int(length / step) + 1, _MOST_LEAPFROGS)
+            for index in range(n_steps):
+                momentum = momentum + (step if index else step / 2) * force()
+                change = step * (momentum @ root)
+                position, values = position + change, values + (owners * change) @ columns
+            momentum = momentum + step / 2 * force()
+            if accepted := self.accepts(before - energy()):
+                self.weights[free], latent[:] = position, values
+            factor = np.exp(self.adaptation * (accepted - _HAMILTONIAN_ACCEPTANCE))
+            self.steps["leapfrog"] = min(self.steps["leapfrog"] * factor, 1.0)
+        return len(functions) == np.count_nonzero(variance)
 
     def stretch(self, latent: np.ndarray) -> None:
-        """Scale the weights with their prior, which augmentation alone does slowly."""
+        """Scale the weights together with their prior, along which separable classes drift."""
         target = self.target
         n_held = target.n_fixed * self.rng.integers(2)  # half the time, fixed columns stretch too
-        units = target.terms.units[:, None]
-        level = target.terms.offset + units * (
-            self.weights[:, :n_held] @ target.terms.fixed[:n_held]
-        )
+        held = self.weights[:, :n_held] @ target.terms.fixed[:n_held]
+        level = target.terms.offset + target.terms.units[:, None] * held
 
         def objective(log_factor: float) -> float:
-            total = self.power * target.log_likelihood(
-                level + np.exp(log_factor) * (latent - level)
-            )
+            stretched = level + np.exp(log_factor) * (latent - level)
+            total = self.power * target.log_likelihood(stretched)
             for group, (priors, blocks) in enumerate(zip(target.priors, self.scales, strict=True)):
                 for prior, scales in zip(priors, blocks, strict=True):
                     scales.shared[: 2 if prior.slab_scale else 1] += 2 * log_factor
                     total += shared_log_density(prior, *scales.shared)
-                if not any(prior.least_precision for prior in priors):
-                    continue  # the variances stretch exactly as the weights do
                 spread = self.variances(group)[n_held:] * np.exp(-2 * log_factor)
                 weights, spread = self.weights[group, n_held:][spread > 0], spread[spread > 0]
                 total -= 0.5 * np.sum(weights**2 / spread + np.log(spread))
             return total
 
         kept = [(scales, scales.shared.copy()) for blocks in self.scales for scales in blocks]
-        before, log_factor = objective(0.0), self.steps["stretch"] * self.rng.standard_normal()
-        if self._accepts("stretch", objective(log_factor) - before):
+        move = "stretch", bool(n_held)
+        before, log_factor = objective(0.0), self.steps[move] * self.rng.standard_normal()
+        if self.accepts(objective(log_factor) - before, move):
             self.weights[:, n_held:] *= np.exp(log_factor)
+            latent[:] = level + np.exp(log_factor) * (latent - level)
         else:
             for scales, shared in kept:
                 scales.shared[:] = shared

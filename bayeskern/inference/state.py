@@ -8,12 +8,13 @@ from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.target import Target
 from bayeskern.likelihoods.base import PseudoData
 from bayeskern.solvers.coupling import Conditional
+from bayeskern.solvers.quadratic import Quadratic
 from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, draw_scales, variances
-from bayeskern.solvers.spaces import Rows
+from bayeskern.solvers.spaces import DenseSpace, Rows, Space
 
 # A row's precision in the surrogate, beside the mean: its target must stay finite.
 _LEAST_PRECISION = 1e-6
-_KEPT_AT_START = 0.7  # of the optimum's bases, so that chains start apart
+_STEPS_PER_SURROGATE = 10  # in warm-up, since each new one must be factorised
 
 
 class Draw(NamedTuple):
@@ -24,15 +25,44 @@ class Draw(NamedTuple):
     local: np.ndarray  # groups × (intercept + bases)
     included: np.ndarray
     shared: np.ndarray  # groups × 2
-    hyper: np.ndarray  # the point's values
+    hyper: np.ndarray  # the point's entries, flattened in order
+    log_density: np.ndarray = np.zeros(0)  # of the data and the scales, up to a constant
+    fit: np.ndarray = np.zeros(0)  # at the watched rows: f or, if that can run away, p(y | f)
+
+
+class Surrogate(NamedTuple):
+    """A Gaussian stand-in for the likelihood, as K × N sums that can be averaged over states.
+
+    States count by their curvature, so that a row is fitted where it bears on the function.
+    """
+
+    gradient: np.ndarray
+    curvature: np.ndarray  # where the functions interact, the trace of each row's Hessian
+    latent: np.ndarray  # times the curvature
+    shares: np.ndarray  # as in `Quadratic`, times the curvature; 0 without interaction
+
+    def near(self, latent: np.ndarray | None, power: float = 1.0) -> tuple[Quadratic, np.ndarray]:
+        """Return it expanded at some values of the functions or at its centre, and those values."""
+        total, shares = self.curvature + 1e-300, None
+        centre, curvature = self.latent / total, power * self.curvature
+        if self.shares.any():
+            shares = self.shares / total
+            curvature = curvature * shares / (_LEAST_PRECISION + 1 - np.sum(shares**2, axis=0))
+        own = Quadratic(0.0, power * self.gradient, curvature, shares)
+        if latent is None:
+            return own, centre
+        gradient = own.gradient - own.couple(curvature * (latent - centre))
+        return own._replace(gradient=gradient), latent
 
 
 class State:
     """Hyperparameters, scales and weights. The last two start as a draw from the prior.
 
-    ``surrogate`` is a Gaussian stand-in for the likelihood, which shapes proposals. Only warm-up
-    changes it.
+    The ``surrogate`` shapes proposals, and only warm-up changes it. ``power`` tempers the
+    likelihood, and step sizes learn at the rate ``adaptation``.
     """
+
+    power, adaptation, n_adapted = 1.0, 0.0, 0
 
     def __init__(self, target: Target, rng: np.random.Generator) -> None:
         self.target, self.rng, terms = target, rng, target.terms
@@ -44,7 +74,8 @@ class State:
         spreads = [np.outer(self.noise(g), self.variances(g)) for g in range(len(self.scales))]
         self.weights = rng.normal(0.0, np.sqrt(np.concatenate(spreads)))
         self.surrogate = self.expansion(terms.offset + np.zeros(len(terms.weights)))
-        self.has_adapted = False
+        self._average = self.surrogate
+        self._spaces: dict[tuple[int, int], tuple[Space, Surrogate, Space]] = {}
 
     def noise(self, group: int) -> np.ndarray:
         return self.scales[group][0].noise
@@ -58,35 +89,63 @@ class State:
             parts.append(own[target.first :])
         return np.concatenate(parts)
 
-    def expansion(self, latent: np.ndarray) -> PseudoData:
+    def expansion(self, latent: np.ndarray) -> Surrogate:
         """Return the Gaussian that matches the likelihood at these values, row by row."""
         terms = self.target.terms
-        _, gradient, precision, shares = terms.likelihood.expand(terms.y, latent, terms.weights)
-        precision = precision if shares is None else precision * (1 - shares)
-        precision = precision + _LEAST_PRECISION * precision.mean() * (terms.weights > 0)
-        return PseudoData(precision, gradient + precision * latent)
+        _, gradient, curvature, shares = terms.likelihood.expand(terms.y, latent, terms.weights)
+        if shares is not None:
+            curvature = np.sum(curvature * (1 - shares), axis=0) + np.zeros(latent.shape)
+        curvature = curvature + _LEAST_PRECISION * curvature.mean() * (terms.weights > 0)
+        shares = np.zeros(latent.shape) if shares is None else shares
+        return Surrogate(gradient, curvature, curvature * latent, curvature * shares)
 
-    def adapt(self, latent: np.ndarray, adaptation: float) -> None:
+    def adapt(self, latent: np.ndarray) -> None:
         """Move the surrogate towards its mean over the posterior."""
-        rate, self.has_adapted = min(adaptation / 2, 1) if self.has_adapted else 1.0, True
-        pairs = zip(self.surrogate, self.expansion(latent), strict=True)
-        self.surrogate = PseudoData(*(old + rate * (new - old) for old, new in pairs))
+        rate = min(self.adaptation / 2, 1) if self.n_adapted else 1.0
+        pairs = zip(self._average, self.expansion(latent), strict=True)
+        self._average = Surrogate(*(old + rate * (new - old) for old, new in pairs))
+        if self.n_adapted < _STEPS_PER_SURROGATE or self.n_adapted % _STEPS_PER_SURROGATE == 0:
+            self.surrogate = self._average
 
-    def surrogate_rows(self, group: int, power: float, target: Target | None = None) -> Rows:
-        """Return the surrogate for a group, or a conjugate likelihood itself, to a power."""
+    def surrogate_rows(
+        self,
+        group: int,
+        power: float,
+        target: Target | None = None,
+        latent: np.ndarray | None = None,
+        surrogate: Surrogate | None = None,
+    ) -> Rows:
+        """Return the surrogate for a group, or a conjugate likelihood itself, to a power.
+
+        A move that holds the other functions may give their ``latent`` values, for a closer fit.
+        """
         target = target or self.target
         if target.rows:
-            return target.rows[group].tempered(power)
-        own = PseudoData(*(power * field[group] for field in self.surrogate))
+            return target.rows[group] if power == 1 else target.rows[group].tempered(power)
+        (_, gradient, curvature, shares), values = (surrogate or self.surrogate).near(latent, power)
+        precision = curvature[group] * (1 if shares is None else 1 + 1e-9 - shares[group])
+        own = PseudoData(precision, gradient[group] + precision * values[group])
         weights, pull, _, n_rows = target.rows_of(own, group)
         return Rows(weights, pull, np.sum(pull**2 / (weights + 1e-300), axis=1), n_rows)
 
-    def conditional(
-        self, group: int, rows: Rows, target: Target | None = None, by_space: bool = True
-    ) -> Conditional:
+    def space(self, group: int, block: int, target: Target | None = None) -> Space:
+        """Return a block's bases, prepared for `surrogate_rows` where that repays the work."""
+        target = target or self.target
+        shared, kept = target.space(group, block), self._spaces.get((group, block))
+        if target.rows or not isinstance(shared, DenseSpace):
+            return shared
+        if kept is None or kept[0] is not shared or kept[1] is not self.surrogate:
+            own = shared.under(self.surrogate_rows(group, 1.0, target))
+            kept = self._spaces[group, block] = shared, self.surrogate, own
+        return kept[2]
+
+    def conditional(self, group: int, rows: Rows, target: Target | None = None) -> Conditional:
         """Return the posterior of all of a group's weights, given Gaussian rows."""
         target = target or self.target
-        space = target.space(group, 0) if target.is_simple and by_space else None
+        # Other bases than the present ones are only on trial, and not worth a decomposition.
+        is_trial = target.columns(group) is not self.target.columns(group)
+        has_space = target.is_simple and not (is_trial and target.priors[group][0].family != RIDGE)
+        space = self.space(group, 0, target) if has_space else None
         variance = self.variances(group, target)
         return Conditional(target.columns(group), rows, variance, self.noise(group), space)
 
@@ -96,11 +155,11 @@ class State:
         drawn = posterior.draw(posterior.factorize(), posterior.noise, self.rng)
         self.weights[self.target.groups[group]] = drawn
 
-    def start_near(self, optimum: Optimum) -> None:
-        """Move to the type-II optimum of a model with one block, with some of its bases dropped."""
+    def start_near(self, optimum: Optimum, kept: float = 0.7) -> None:
+        """Move to the type-II optimum of a model with one block, with a share of its bases."""
         target, rng, first = self.target, self.rng, self.target.first
         for group, ((scales,), (prior,)) in enumerate(zip(self.scales, target.priors, strict=True)):
-            own = (optimum.latents == group) & (rng.random(len(optimum.bases)) < _KEPT_AT_START)
+            own = (optimum.latents == group) & (rng.random(len(optimum.bases)) < kept)
             bases, log_variances = first + optimum.bases[own], -np.log(optimum.precisions[own])
             typical = np.median(log_variances) if own.any() else 0.0
             if prior.exclusion:

@@ -100,14 +100,12 @@ class CollapsedStep(BlockedStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self.tune, self.n_steps = tune > 0, 0
+        self.tune = tune > 0
         for update in self.updates:
             update.reset(self.rng)
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
-        adaptation = 2 * (self.n_steps + 5) ** -0.6 if self.tune else 0.0
-        self.n_steps += 1
         with np.errstate(all="ignore"):
             for update in self.updates:
-                point = update.step(point, adaptation)
+                point = update.step(point, self.tune)
         return point, [{"n_active": sum(update.n_active for update in self.updates)}]

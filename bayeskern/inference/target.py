@@ -1,14 +1,14 @@
 """A model at one point, prepared for the collapsed sampler's sweeps. Chains share it."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from bayeskern.likelihoods.base import PseudoData
-from bayeskern.model.latent import LatentModel, Point
+from bayeskern.model.latent import LatentModel, Point, Terms
 from bayeskern.solvers.factor import LEAST_PRECISION
-from bayeskern.solvers.shrinkage import Shrinkage
-from bayeskern.solvers.spaces import Rows, Space, space_for
+from bayeskern.solvers.shrinkage import RIDGE, Shrinkage
+from bayeskern.solvers.spaces import Columns, OnDemand, Rows, Space, combination, space_for
 
 
 class Target:
@@ -24,7 +24,7 @@ class Target:
         self.groups = [slice(0, count)] if terms.shared else [slice(k, k + 1) for k in range(count)]
         self.n_fixed, self.first = len(terms.fixed), min(len(terms.fixed), 1)
         self.is_simple = len(terms.blocks) == 1 and self.n_fixed <= 1
-        self._columns: dict[int, np.ndarray] = {}
+        self._columns: dict[int, Columns] = {}
         self._spaces: dict[tuple[int, int], Space] = {}
         self.places = [
             np.concatenate([np.arange(self.first), self.n_fixed + np.arange(s.start, s.stop)])
@@ -34,23 +34,28 @@ class Target:
         if earlier is not None and is_alike and np.array_equal(earlier.terms.fixed, terms.fixed):
             self._columns, self._spaces = earlier._columns, earlier._spaces
 
-    def columns(self, group: int) -> np.ndarray:
+    def columns(self, group: int) -> Columns:
+        """Return a group's columns. Where the kernel moves, a sparse model needs only a few."""
         terms = self.terms
         group *= terms.ratios is not None
         if group not in self._columns:
-            bases = terms.design.standardized(np.arange(len(terms.design.home_rows)), terms.weights)
-            ratios = 1.0 if terms.ratios is None else terms.ratios[group, :, None]
-            self._columns[group] = np.vstack([terms.fixed, bases.columns * ratios])
+            count, compute = len(terms.design.home_rows), partial(_columns, terms, group)
+            if self.model.basis_inputs and all(prior.exclusion for prior in self.priors[0]):
+                shape = self.n_fixed + count, len(terms.weights)
+                self._columns[group] = OnDemand(compute, shape)
+            else:
+                self._columns[group] = compute(np.arange(self.n_fixed + count))
         return self._columns[group]
 
     def space(self, group: int, block: int) -> Space:
-        key = group * (self.terms.ratios is not None), block
+        key, prior = (group * (self.terms.ratios is not None), block), self.priors[group][block]
         if key not in self._spaces:
             columns = self.columns(group)
             self._spaces[key] = space_for(
-                self.priors[group][block],
+                prior,
                 columns if self.is_simple else columns[self.places[block]],
                 self.rows[group] if self.rows else None,
+                bool(self.model.basis_inputs) and prior.family == RIDGE,
             )
         return self._spaces[key]
 
@@ -95,13 +100,23 @@ class Target:
 
     def latent(self, weights: np.ndarray) -> np.ndarray:
         """Return the K functions at the rows."""
-        (used,) = weights.any(axis=0).nonzero()
-        kept = used if len(used) < weights.shape[1] else slice(None)
         if self.terms.ratios is None:
-            values = weights[:, kept] @ self.columns(0)[kept]
+            values = combination(weights, self.columns(0))
         else:
-            values = np.array([own[kept] @ self.columns(k)[kept] for k, own in enumerate(weights)])
+            values = np.vstack(
+                [combination(w[None], self.columns(k)) for k, w in enumerate(weights)]
+            )
         return self.terms.offset + self.terms.units[:, None] * values
 
     def log_likelihood(self, latent: np.ndarray) -> float:
         return self.terms.likelihood.total(self.terms.y, latent, self.terms.weights)
+
+
+def _columns(terms: Terms, group: int, places: np.ndarray) -> np.ndarray:
+    is_basis, result = places >= len(terms.fixed), np.empty((len(places), len(terms.weights)))
+    result[~is_basis] = terms.fixed[places[~is_basis]]
+    if len(bases := places[is_basis] - len(terms.fixed)):
+        values = terms.design.standardized(bases, terms.weights).columns
+        ratios = terms.ratios
+        result[is_basis] = values if ratios is None else values * ratios[group, bases, None]
+    return result

@@ -4,6 +4,7 @@ Latent values f are arrays of K functions × N rows, and so is y. Draws add a fi
 and to the parameters.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
@@ -211,11 +212,21 @@ class Likelihood:
         """Draw auxiliary variables that make it Gaussian in one function, if there are any."""
         return None
 
-    def move_weights(
-        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, function: int, *move: Any
-    ) -> bool | None:
-        """Move one function's weights as `hamiltonian_move` does, if it has a way of its own."""
-        return None
+    def gradient(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return that of `expand` alone."""
+        return self.expand(y, f, weights).gradient
+
+    def given_others(
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
+    ) -> Callable[[np.ndarray], float]:
+        """Return `total` as a function of some rows of f, up to a constant, for samplers."""
+        values = f.copy()
+
+        def total(own: np.ndarray) -> float:
+            values[functions] = own
+            return self.total(y, values, weights)
+
+        return total
 
     # Predicting
 

@@ -1,5 +1,6 @@
 """Class labels 0 … K − 1: one logit for two classes, otherwise a softmax of K functions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,12 +10,10 @@ from sklearn.utils import column_or_1d
 
 from bayeskern.batching import by_blocks
 from bayeskern.kernels.base import Tensor
-from bayeskern.likelihoods.base import Likelihood, PseudoData
+from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.calibration import Calibration, Corrected, Score, maximize_on_grids
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.predictive import Predictive
-from bayeskern.solvers.hamiltonian import hamiltonian_move
-from bayeskern.solvers.polya_gamma import draw_polya_gamma
 from bayeskern.solvers.quadratic import Quadratic, log_softmax
 
 # Σ shareᵢ Φ(slopeᵢ x) is within 1e-5 of the logistic function, and averages in closed form.
@@ -98,36 +97,31 @@ class Categorical(Likelihood):
         own = shifted[y[0], np.arange(len(weights))]
         return float((own - np.log(np.exp(shifted).sum(axis=0))) @ weights)
 
-    def _as_logistic(
-        self, y: np.ndarray, f: np.ndarray, function: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Given its rivals a class is logistic: return its rows, and what its logit is against."""
-        if len(f) == 1:
-            return y[0] == 1, 0 * f[0]
-        return y[0] == function, np.logaddexp.reduce(np.delete(f, function, axis=0), axis=0)
+    def gradient(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if self.n_classes == 2:
+            return (y - 0.5 - 0.5 * np.tanh(f / 2)) * weights
+        odds = np.exp(f - f.max(axis=0))
+        odds *= -weights / odds.sum(axis=0)
+        odds[y[0], np.arange(len(weights))] += weights
+        return odds
 
-    def augment(
-        self,
-        y: np.ndarray,
-        f: np.ndarray,
-        weights: np.ndarray,
-        function: int,
-        rng: np.random.Generator,
-    ) -> PseudoData:
-        (is_class, rivals), used = self._as_logistic(y, f, function), weights > 0
-        precision = np.zeros(len(weights))
-        precision[used] = draw_polya_gamma(weights[used], (f[function] - rivals)[used], rng)
-        return PseudoData(precision, weights * (is_class - 0.5) + precision * rivals)
+    def given_others(
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
+    ) -> Callable[[np.ndarray], float]:
+        """The other classes count as one."""
+        counts = self._indicators(y)[functions] * weights
+        others = np.delete(f, functions, axis=0) if len(f) > 1 else 0 * f
+        top = others.max(axis=0, initial=-np.inf)
+        rival = top + np.log(np.exp(others - top).sum(axis=0)) if len(others) else top
 
-    def move_weights(
-        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, function: int, *move: Any
-    ) -> bool:
-        moved, columns, precisions, step, curvature, rng = move
-        is_class, rivals = self._as_logistic(y, f, function)
-        offset = f[function] - rivals - moved @ columns
-        return hamiltonian_move(
-            moved, columns, precisions, offset, is_class, weights, curvature, step, rng
-        )
+        def total(own: np.ndarray) -> float:
+            top = np.maximum(np.maximum.reduce(own), rival)
+            sums = np.add.reduce(np.exp(own - top))
+            if len(others):
+                sums += np.exp(rival - top)
+            return np.vdot(own, counts) - (np.log(sums) + top).dot(weights)
+
+        return total
 
     def summarize(self, latent: Latent) -> np.ndarray:
         """Return classes × rows of probabilities, averaged over the posterior."""

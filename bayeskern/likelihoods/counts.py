@@ -53,6 +53,10 @@ class Counts(Likelihood):
     ) -> tuple[np.ndarray, np.ndarray]:
         return np.log((y @ weights + 0.5) / weights.sum()) * center, np.ones(1)
 
+    def gradient(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Without the log density, whose gamma functions cost most."""
+        return np.where(weights > 0, weights * self.derivatives(y, f)[0], 0.0)
+
     def moments(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean = np.average(y, axis=1, weights=weights, keepdims=True)
         return mean, np.average((y - mean) ** 2, axis=1, weights=weights, keepdims=True)

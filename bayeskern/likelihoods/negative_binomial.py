@@ -1,5 +1,6 @@
 """Counts that vary more than a Poisson's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,3 +43,15 @@ class NegativeBinomial(Counts):
     def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         trials, logit = y + 1 / self.dispersion, f + np.log(self.dispersion)
         return y - trials * expit(logit), trials * expit(logit) * expit(-logit)
+
+    def given_others(
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
+    ) -> Callable[[np.ndarray], float]:
+        trials, shift = weights * (y + 1 / self.dispersion), np.log(self.dispersion)
+
+        def total(own: np.ndarray) -> float:
+            sizes = np.abs(logits := own + shift)
+            softplus = (logits + sizes) / 2 + np.log1p(np.exp(-sizes))
+            return np.vdot(weights * y, own) - np.vdot(trials, softplus)
+
+        return total

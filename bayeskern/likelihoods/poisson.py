@@ -1,5 +1,6 @@
 """Poisson counts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,3 +32,8 @@ class Poisson(Counts):
     def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rate = np.exp(f)
         return y - rate, rate
+
+    def given_others(
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
+    ) -> Callable[[np.ndarray], float]:
+        return lambda own: np.vdot(y * own - np.exp(np.where(weights, own, 0.0)), weights)

@@ -22,6 +22,8 @@ from bayeskern.solvers.shrinkage import (
     tabulate,
 )
 
+_HALF_NORMAL_SD = 3.0  # in logits, for a basis of mean square 1
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Prior:
@@ -55,6 +57,10 @@ class Prior:
     def __post_init__(self) -> None:
         for field in fields(self):
             value, may_be_any = getattr(self, field.name), field.name == "penalty"
+            if field.name == "half_normal":
+                if value not in (None, True, False):
+                    raise ValueError(f"half_normal must be True, False or None; got {value!r}.")
+                continue
             is_sound = isinstance(value, Real) and (
                 float(value) >= 0 if may_be_any else 0 < float(value) < 1e300
             )
@@ -87,6 +93,10 @@ class Prior:
 
     def continuous(self, n_bases: int) -> "Prior":
         """Return the prior that engines fit when they cannot cross an atom at zero."""
+        return self
+
+    def for_separable(self) -> "Prior":
+        """Return the prior to use where a fit can improve without end as its weights grow."""
         return self
 
     def declare_local(self, name: str, **size: Any) -> Any:
@@ -137,6 +147,9 @@ class ARD(StudentT):
 
     Type-II ML maximises each precision over (0, ∞] and uses none of the constants below. For
     sampling, the share of bases that are active is Beta(1, P / expected_active).
+
+    With ``half_normal``, τ ~ HalfNormal(3 · scale). The classifiers take that by default: on
+    separable classes the data set no upper limit, and a half-Cauchy τ runs away.
     """
 
     name = "ard"
@@ -145,14 +158,23 @@ class ARD(StudentT):
     scale: float | None = 1.0
     nu: float = 4.0
     expected_active: float = 5.0
+    half_normal: bool | None = None
 
     def constants(self, n_bases: int) -> Shrinkage:
         exclusion = max(n_bases / self.expected_active, 1.0)
-        return super().constants(n_bases)._replace(exclusion=float(exclusion))
+        own = super().constants(n_bases)._replace(exclusion=float(exclusion))
+        if not self.half_normal:
+            return own
+        return own._replace(scale=_HALF_NORMAL_SD * own.scale, half_normal=True)
+
+    def for_separable(self) -> Prior:
+        return replace(self, half_normal=True) if self.half_normal is None else self
 
     def continuous(self, n_bases: int) -> Prior:
         # Without an atom, heavier tails and a scale shared out over all bases give the sparsity.
-        factor = self.constants(n_bases).scale * (self.expected_active / ARD.expected_active) ** 0.5
+        factor = (
+            super().constants(n_bases).scale * (self.expected_active / ARD.expected_active) ** 0.5
+        )
         scale = None if factor == 1 else factor / max(n_bases, 1) ** 0.5
         return StudentT(nu=self.nu / 2, scale=scale, max_variance=self.max_variance)
 

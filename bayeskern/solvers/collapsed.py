@@ -9,12 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeskern.runtime import compiled
+from bayeskern.solvers.blas import factor_in_place, self_product
+from bayeskern.solvers.centred import shift_global, update_given_weights
 from bayeskern.solvers.factor import LEAST_NOISE, combine_rows, contribution
 from bayeskern.solvers.shrinkage import (
     GLOBAL,
+    RIDGE,
     SLAB,
     Scales,
     Shrinkage,
+    half_cauchy_log_density,
     local_log_density,
     shared_log_density,
     variances,
@@ -22,6 +26,7 @@ from bayeskern.solvers.shrinkage import (
 
 _SLICE_WIDTH = 16.0
 _TARGET_ACCEPTANCE = 0.4
+_SHARED_STEPS = 3  # under a continuous prior, where each costs little beside the local scales
 
 
 class System(NamedTuple):
@@ -46,12 +51,13 @@ class Collapsed(NamedTuple):
 
 @compiled
 def scatter(coordinates: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return coordinatesᵀ · diag(weights) · coordinates."""
+    """Return coordinatesᵀ · diag(weights) · coordinates, for weights of 0 or more."""
     scaled = np.empty(coordinates.shape)
     for j in range(len(weights)):
+        root = np.sqrt(weights[j])
         for i in range(coordinates.shape[1]):
-            scaled[j, i] = weights[j] * coordinates[j, i]
-    return coordinates.T @ scaled
+            scaled[j, i] = root * coordinates[j, i]
+    return self_product(scaled, False)
 
 
 @compiled
@@ -60,7 +66,9 @@ def cholesky_with_diagonal(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarr
     total = matrix.copy()
     for i in range(len(total)):
         total[i, i] += diagonal[i]
-    return np.ascontiguousarray(np.linalg.cholesky(total)) if len(total) else total
+        total[i, i + 1 :] = 0.0
+    factor_in_place(total)
+    return total
 
 
 @compiled
@@ -107,7 +115,7 @@ def collapse(system: System, variance: np.ndarray) -> Collapsed:
 
 
 @compiled
-def _log_marginal(
+def log_marginal(
     collapsed: Collapsed, n_rows: float, noise: np.ndarray, rates: np.ndarray
 ) -> float:
     """Up to a constant. Where a rate is positive, σ² ~ InverseGamma(½, rate) is integrated out."""
@@ -152,25 +160,6 @@ def update_local(
 
 
 @compiled
-def shift_global(
-    prior: Shrinkage, local: np.ndarray, shared: np.ndarray, rng: np.random.Generator
-) -> None:
-    """Trade τ against all local scales, which leaves the likelihood as it is."""
-    first = int(prior.intercept_precision > 0)
-    step, accepted, objective = 3.0 / np.sqrt(len(local) + 1), 0.0, 0.0
-    for attempt in range(4):
-        shift = accepted + (step * rng.standard_normal() if attempt else 0.0)
-        trial = shared_log_density(prior, shared[GLOBAL] + shift, shared[SLAB])
-        for j in range(first, len(local)):
-            trial += local_log_density(prior, local[j] - shift)
-        if attempt == 0 or trial - objective > -rng.standard_exponential():
-            accepted, objective = shift, trial
-    shared[GLOBAL] += accepted
-    for j in range(first, len(local)):
-        local[j] -= accepted
-
-
-@compiled
 def draw_noise_rates(noise: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A half-Cauchy σ is an inverse-gamma σ² with a random rate; draw that rate."""
     rates = np.empty(len(noise))
@@ -198,25 +187,27 @@ def finish_sweep(
     system: System,
     prior: Shrinkage,
     scales: Scales,
-    local: np.ndarray,
-    has_locals: bool,
     learn_noise: bool,
     adaptation: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Update the shared scales, then draw the noise and return weights, K × len(local)."""
-    shared, noise = scales.shared, scales.noise
-    if has_locals:
+    """Update the shared scales, then draw the noise and return weights, K × P.
+
+    The system is that of the included bases.
+    """
+    shared, noise, active = scales.shared, scales.noise, np.flatnonzero(scales.included)
+    local, n_shared = scales.local[active], 2 if prior.slab_scale > 0 else 1
+    if prior.family != RIDGE:
         shift_global(prior, local, shared, rng)
     rates = draw_noise_rates(noise, rng) if learn_noise else np.zeros(len(noise))
     current = collapse(system, variances(prior, local, shared))
-    objective = _log_marginal(current, system.n_rows, noise, rates)
+    objective = log_marginal(current, system.n_rows, noise, rates)
     objective += shared_log_density(prior, shared[GLOBAL], shared[SLAB])
-    for which in range(2 if prior.slab_scale > 0 else 1):
-        moved = shared.copy()
+    for attempt in range(n_shared if prior.exclusion else _SHARED_STEPS):
+        moved, which = shared.copy(), attempt % n_shared
         moved[which] += scales.step_sizes[which] * rng.standard_normal()
         trial = collapse(system, variances(prior, local, moved))
-        trial_objective = _log_marginal(trial, system.n_rows, noise, rates)
+        trial_objective = log_marginal(trial, system.n_rows, noise, rates)
         trial_objective += shared_log_density(prior, moved[GLOBAL], moved[SLAB])
         accepted = trial_objective - objective > -rng.standard_exponential()
         if accepted:
@@ -224,7 +215,18 @@ def finish_sweep(
         scales.step_sizes[which] *= np.exp(adaptation * (accepted - _TARGET_ACCEPTANCE))
     if learn_noise:
         draw_noise(noise, rates, current.misfit, system.n_rows, rng)
-    return draw_weights(system, current, noise, rng)
+    scales.evidence[0] = log_marginal(current, system.n_rows, noise, 0 * rates)
+    for log_noise in np.log(noise[: len(noise) * learn_noise]):
+        scales.evidence[0] += half_cauchy_log_density(log_noise) - 0.5 * system.n_rows * log_noise
+    drawn = draw_weights(system, current, noise, rng)
+    weights = np.zeros((len(noise), len(scales.local)))
+    for place, j in enumerate(active):
+        scales.local[j] = local[place]
+        for k in range(len(noise)):
+            weights[k, j] = drawn[k, place]
+    if prior.exclusion:  # the data pin down the weights of the few bases that are in
+        update_given_weights(prior, scales, weights, rng)
+    return weights
 
 
 @compiled

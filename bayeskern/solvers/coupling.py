@@ -10,23 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeskern.solvers.collapsed import Collapsed, System, collapse, draw_weights
-from bayeskern.solvers.spaces import Rows, Space, primal_system
+from bayeskern.solvers.spaces import Columns, Rows, Space, combination, primal_system
 
 
 class Conditional(NamedTuple):
     """The weights' Gaussian posterior given rows. An excluded basis has variance 0."""
 
-    columns: np.ndarray
+    columns: Columns
     rows: Rows
     variances: np.ndarray
     noise: np.ndarray  # K
     space: Space | None = None  # of the same columns, where it is at hand
 
     def function(self, weights: np.ndarray) -> np.ndarray:
-        used = np.flatnonzero(self.variances)
-        if len(used) == len(self.columns):
-            return weights @ self.columns
-        return weights[:, used] @ self.columns[used]
+        return combination(weights, self.columns)
 
     def log_likelihood(self, function: np.ndarray) -> float:
         """Return that of the rows, without their constant."""

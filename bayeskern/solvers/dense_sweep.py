@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayeskern.runtime import compiled
+from bayeskern.solvers.blas import self_product, whiten_in_place
 from bayeskern.solvers.collapsed import (
     System,
     cholesky_with_diagonal,
@@ -10,7 +11,6 @@ from bayeskern.solvers.collapsed import (
     scatter,
     update_local,
 )
-from bayeskern.solvers.factor import combine_rows
 from bayeskern.solvers.shrinkage import (
     GLOBAL,
     RIDGE,
@@ -22,17 +22,6 @@ from bayeskern.solvers.shrinkage import (
 )
 
 _LEAST_BLOCK = 40
-
-
-@compiled
-def _invert_lower(cholesky: np.ndarray) -> np.ndarray:
-    inverse, known = np.zeros(cholesky.shape), np.empty(len(cholesky))
-    for i in range(len(cholesky)):
-        combine_rows(inverse, cholesky[i, :i], known[:i])
-        for j in range(i):
-            inverse[i, j] = -known[j] / cholesky[i, i]
-        inverse[i, i] = 1 / cholesky[i, i]
-    return inverse
 
 
 @compiled
@@ -58,13 +47,16 @@ def _sweep_block(
         for i in range(j):
             links[i] = gains[i] * products[i, j]
         row = products[j, j:]
-        for i in range(0, j - 1, 2):
-            a, b, upper, lower = links[i], links[i + 1], products[i, j:], products[i + 1, j:]
-            for c in range(len(row)):
-                row[c] -= a * upper[c] + b * lower[c]
-        if j % 2:
-            for c in range(len(row)):
-                row[c] -= links[j - 1] * products[j - 1, j + c]
+        whole = j - j % 4
+        for i in range(0, whole, 4):  # four rows a pass, to store less often
+            a, b, c, d = links[i], links[i + 1], links[i + 2], links[i + 3]
+            p, q = products[i, j:], products[i + 1, j:]
+            r, s = products[i + 2, j:], products[i + 3, j:]
+            for n in range(len(row)):
+                row[n] -= a * p[n] + b * q[n] + c * r[n] + d * s[n]
+        for i in range(whole, j):
+            for n in range(len(row)):
+                row[n] -= links[i] * products[i, j + n]
         if j < first:
             continue
         remainder, quality = max(1 - variance[j] * row[0], 1e-15), 0.0
@@ -85,7 +77,7 @@ def sweep_locals(
 ) -> None:
     """Update the local scales of the first ``count`` bases, a block at a time."""
     coordinates, local = system.matrix, scales.local
-    (n_bases, rank), n_targets = coordinates.shape, len(scales.noise)
+    n_bases, rank = coordinates.shape
     n_blocks = max(n_bases // max(rank, _LEAST_BLOCK), 1)
     variance = variances(prior, local, scales.shared)
     # B is summed afresh for each block: subtracting a large old variance would leave rounding.
@@ -99,9 +91,9 @@ def sweep_locals(
     for block in range(n_blocks):
         start, stop = block * n_bases // n_blocks, (block + 1) * n_bases // n_blocks
         _sum_into(total, earlier, later[block])
-        inverse = _invert_lower(cholesky_with_diagonal(total, np.ones(rank)))
-        whitened = np.concatenate((coordinates[start:stop], system.targets)) @ inverse.T
-        products = whitened[: len(whitened) - n_targets] @ whitened.T
+        whitened = np.concatenate((coordinates[start:stop], system.targets))
+        whiten_in_place(cholesky_with_diagonal(total, np.ones(rank)), whitened)
+        products = self_product(whitened, True)
         first = int(prior.intercept_precision > 0 and block == 0)
         own = variance[start:stop], local[start:stop]
         _sweep_block(products, own[0], own[1], first, count - start, prior, scales, rng)
@@ -112,18 +104,18 @@ def sweep_locals(
 
 @compiled
 def dense_sweep(
-    system: System,
+    dual: System,
+    cheapest: System,
     prior: Shrinkage,
     scales: Scales,
     learn_noise: bool,
     adaptation: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Sweep a continuous prior. Returns a draw of the weights, K × P."""
-    local, has_locals = scales.local, prior.family != RIDGE
-    if has_locals:
-        sweep_locals(system, prior, scales, len(local), rng)
-    return finish_sweep(system, prior, scales, local, has_locals, learn_noise, adaptation, rng)
+    """Sweep a continuous prior, given two forms of one system. Returns weights, K × P."""
+    if prior.family != RIDGE:
+        sweep_locals(dual, prior, scales, len(scales.local), rng)
+    return finish_sweep(cheapest, prior, scales, learn_noise, adaptation, rng)
 
 
 @compiled

@@ -15,6 +15,9 @@ from bayeskern.runtime import compiled
 STUDENT, HORSESHOE, LASSO, RIDGE, TABULATED = range(5)
 GLOBAL, SLAB = range(2)
 
+LEAST_CANDIDATES = 96
+"""How many inactive bases a sparse sweep looks at, until warm-up finds that it needs more."""
+
 # A table has a cell for each hundredth of log ξ from −40 to 40.
 _TABLE_START, _TABLE_STEP, _TABLE_SIZE = -40.0, 0.01, 8_000
 
@@ -31,6 +34,7 @@ class Shrinkage(NamedTuple):
     intercept_precision: float = 0.0  # 0 for no intercept
     least_precision: float = 0.0
     table: np.ndarray = np.zeros((2, 0))  # see `tabulate`
+    half_normal: bool = False  # whether τ ~ HalfNormal(scale) instead
 
 
 def tabulate(log_density: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -49,7 +53,8 @@ class Scales(NamedTuple):
     shared: np.ndarray  # log τ², log c²
     noise: np.ndarray  # σ² of each target
     step_sizes: np.ndarray  # of the random walks on the shared scales
-    working_size: np.ndarray  # one entry: how many bases a sparse sweep looks at
+    chances: np.ndarray  # that a sparse sweep looks at each basis while it is inactive
+    evidence: np.ndarray  # one entry: log p(y, σ | scales) after the last Gaussian sweep
 
 
 @compiled
@@ -109,7 +114,10 @@ def draw_local(prior: Shrinkage, rng: np.random.Generator) -> float:
 @compiled
 def shared_log_density(prior: Shrinkage, log_global: float, log_slab: float) -> float:
     """Of log τ² and log c², up to the slab's constant."""
-    total = half_cauchy_log_density(log_global - 2 * np.log(prior.scale))
+    relative = log_global - 2 * np.log(prior.scale)
+    total = half_cauchy_log_density(relative)
+    if prior.half_normal:
+        total = 0.5 * (relative - np.exp(relative) - np.log(2 * np.pi))
     if prior.slab_scale > 0:
         total += _student_log_density(prior.slab_df, log_slab - 2 * np.log(prior.slab_scale))
     return total
@@ -140,12 +148,14 @@ def draw_scales(
     share = rng.beta(1, prior.exclusion) if prior.exclusion else 1.0
     included = rng.random(n_bases) < share
     included[: int(prior.intercept_precision > 0)] = True
-    shared = np.array([np.log((prior.scale * rng.standard_cauchy()) ** 2), 0.0])
+    relative = rng.standard_normal() if prior.half_normal else rng.standard_cauchy()
+    shared = np.array([np.log((prior.scale * relative) ** 2), 0.0])
     if prior.slab_scale:
         shared[SLAB] = np.log(prior.slab_scale**2 * prior.slab_df / rng.chisquare(prior.slab_df))
     noise = np.where(noise > 0, noise, rng.standard_cauchy(len(noise)) ** 2)
     local = draw_locals(prior, n_bases, rng)
-    return Scales(local, included, shared, noise, np.ones(2), np.zeros(1, np.int64))
+    chances = np.full(n_bases, min(LEAST_CANDIDATES / max(n_bases, 1), 1.0))
+    return Scales(local, included, shared, noise, np.ones(2), chances, np.zeros(1))
 
 
 @compiled
@@ -156,15 +166,35 @@ def draw_locals(prior: Shrinkage, count: int, rng: np.random.Generator) -> np.nd
     return result
 
 
-def log_prior(prior: Shrinkage, scales: Scales) -> float:
-    """Return the log density of the shared scales, the active set and its local scales."""
+@compiled
+def _unnormalized(
+    prior: Shrinkage, local: np.ndarray, included: np.ndarray, shared: np.ndarray
+) -> np.ndarray:
+    totals = np.empty(len(local))
+    for index in range(len(local)):
+        totals[index] = shared_log_density(prior, shared[index, GLOBAL], shared[index, SLAB])
+        for j in range(int(prior.intercept_precision > 0), local.shape[1]):
+            if included[index, j]:
+                totals[index] += local_log_density(prior, local[index, j])
+    return totals
+
+
+def log_prior(
+    prior: Shrinkage, local: np.ndarray, included: np.ndarray, shared: np.ndarray
+) -> np.ndarray:
+    """Return the log density of each of a stack of states' scales and active sets."""
     first = int(prior.intercept_precision > 0)
-    local = scales.local[first:][scales.included[first:]]
-    total = shared_log_density(prior, *scales.shared) + len(local) * local_log_normalizer(prior)
-    total += sum(local_log_density(prior, value) for value in local)
+    n_in = included[:, first:].sum(axis=1)
+    total = _unnormalized(prior, *map(np.ascontiguousarray, (local, included, shared)))
+    total += n_in * local_log_normalizer(prior)
     if prior.slab_scale:
         total += _student_log_normalizer(prior.slab_df)
-    if prior.exclusion:
-        n_out = len(scales.local) - first - len(local)
-        total += betaln(1 + len(local), prior.exclusion + n_out) - betaln(1, prior.exclusion)
-    return total
+    return total + set_log_prior(prior, n_in + first, local.shape[1])
+
+
+def set_log_prior(prior: Shrinkage, n_included: np.ndarray, n_bases: int) -> np.ndarray | float:
+    """Return the log probability of any one active set of each size. Both count an intercept."""
+    if not prior.exclusion:
+        return 0.0
+    n_in, n_out = n_included - int(prior.intercept_precision > 0), n_bases - n_included
+    return betaln(1 + n_in, prior.exclusion + n_out) - betaln(1, prior.exclusion)

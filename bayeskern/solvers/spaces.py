@@ -1,20 +1,23 @@
 """Bases prepared for the collapsed sampler: by their Gram matrix, or in their own span."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular, svd
 
+from bayeskern.runtime import compiled
 from bayeskern.solvers.collapsed import System, solve_lower
 from bayeskern.solvers.dense_sweep import dense_sweep, sweep_locals
 from bayeskern.solvers.factor import Products
 from bayeskern.solvers.quadratic import weighted_gram
-from bayeskern.solvers.shrinkage import Scales, Shrinkage
-from bayeskern.solvers.sparse_sweep import reversible_moves, sparse_sweep, submatrix
+from bayeskern.solvers.shrinkage import LEAST_CANDIDATES, RIDGE, Scales, Shrinkage
+from bayeskern.solvers.sparse_sweep import sparse_sweep, submatrix, working_set
 
 _LARGEST_STORED_GRAM = 3_000
-_LEAST_WORKING_SET = 96
+_PRIMAL_BASES_PER_RANK = 1.8  # where the two forms take equal work
+_CANDIDATES_PER_ACTIVE, _NEIGHBOURS = 3, 10
 # Directions weaker than this, per row, change nothing even at the largest variance allowed.
 _LEAST_SPAN = 1e-14
 
@@ -43,6 +46,34 @@ class Rows(NamedTuple):
         return Rows(self.weights, pull, totals, self.n_rows)
 
 
+class OnDemand:
+    """A matrix of columns that computes each at first need, for bases that soon change again."""
+
+    def __init__(self, compute: Callable[[np.ndarray], np.ndarray], shape: tuple[int, int]) -> None:
+        self.compute, self.shape = compute, shape
+        self.values, self.is_known = np.empty(shape), np.zeros(shape[0], dtype=bool)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, chosen: Any) -> np.ndarray:
+        wanted = np.arange(len(self))[chosen]
+        if len(missing := wanted[~self.is_known[wanted]]):
+            self.values[missing] = self.compute(missing)
+            self.is_known[missing] = True
+        return self.values[chosen]
+
+
+type Columns = np.ndarray | OnDemand
+
+
+def combination(weights: np.ndarray, columns: Columns) -> np.ndarray:
+    """Return weights @ columns for rows of weights, without reading the unused columns."""
+    (used,) = weights.any(axis=0).nonzero()
+    kept = used if len(used) < len(columns) else slice(None)
+    return weights[:, kept] @ columns[kept]
+
+
 def primal_system(columns: np.ndarray, rows: Rows, power: float = 1.0) -> System:
     """Return the system of all these bases, with the likelihood raised to a power."""
     gram, projections = weighted_gram(columns, rows.weights), rows.pull @ columns.T
@@ -51,38 +82,58 @@ def primal_system(columns: np.ndarray, rows: Rows, power: float = 1.0) -> System
     )
 
 
-class SparseSpace:
-    """For priors with an atom. ``usual`` rows, which recur in every sweep, are multiplied once."""
+@compiled
+def _proportion(weights: np.ndarray, usual: np.ndarray) -> float:
+    """Return the factor between two sets of row weights, or 0 if there is none."""
+    factor = weights.sum() / usual.sum()
+    for i in range(len(weights)):
+        if not abs(weights[i] - factor * usual[i]) <= 1e-13 * weights[i]:
+            return 0.0
+    return factor
 
-    def __init__(self, columns: np.ndarray, usual: Rows | None = None) -> None:
+
+class SparseSpace:
+    """For priors with an atom. The Gram matrix of the ``usual`` rows is formed only once."""
+
+    def __init__(self, columns: Columns, usual: Rows | None = None) -> None:
         self.columns = columns
-        self.usual = usual if len(columns) <= _LARGEST_STORED_GRAM else None
+        is_stored = isinstance(columns, np.ndarray) and len(columns) <= _LARGEST_STORED_GRAM
+        self.usual = usual if is_stored else None
 
     @cached_property
     def _stored(self) -> System:
         assert self.usual is not None
-        return primal_system(self.columns, self.usual)
+        return primal_system(self.columns[:], self.usual)
 
     def system(self, bases: np.ndarray, rows: Rows, power: float = 1.0) -> System:
-        if rows is not self.usual:
-            return primal_system(self.columns[bases], rows, power)
-        _, gram, projections, totals, n_rows = self._stored
-        if len(bases) < len(gram):
-            gram, projections = submatrix(gram, bases, bases), projections.take(bases, axis=1)
-        if power == 1:
-            return System(False, gram, projections, totals, n_rows)
-        return System(False, power * gram, power * projections, power * totals, power * n_rows)
+        factor = self.usual and (rows is self.usual or _proportion(rows[0], self.usual.weights))
+        is_all = len(bases) == len(self.columns)
+        chosen = slice(None) if is_all else bases
+        if not factor:
+            return primal_system(self.columns[chosen], rows, power)
+        gram, projections = self._stored.matrix, self._stored.targets
+        gram = gram if is_all else submatrix(gram, bases, bases)
+        if rows is self.usual:
+            projections = projections.take(bases, axis=1)
+        else:
+            projections = rows.pull @ self.columns[chosen].T
+        gram = gram if factor * power == 1 else factor * power * gram
+        return System(False, gram, power * projections, power * rows.totals, power * rows.n_rows)
 
-    def _working_set(self, scales: Scales, rng: np.random.Generator) -> np.ndarray:
-        """The active bases and a random choice of others."""
-        n_bases, n_active = len(self.columns), np.count_nonzero(scales.included)
-        # The size must not follow the state, so it only grows, and soon settles.
-        if scales.working_size[0] < max(3 * n_active, _LEAST_WORKING_SET):
-            scales.working_size[0] = max(4 * n_active, _LEAST_WORKING_SET)
-        size = scales.working_size[0]
-        if size >= n_bases:
-            return np.arange(n_bases)
-        return np.sort(np.argpartition(rng.random(n_bases) - scales.included, size)[:size])
+    def focus(self, scales: Scales, usage: np.ndarray, n_rivals: int) -> None:
+        """Fit the working sets to the share of recent sweeps in which each basis was active.
+
+        Among many candidates, those most like a basis in steady use are always looked at.
+        ``n_rivals`` functions are swept together, and share the least number of candidates.
+        """
+        count = max(_CANDIDATES_PER_ACTIVE * usage.sum(), LEAST_CANDIDATES / n_rivals)
+        share = count / len(usage)
+        scales.chances[:] = min(share, 1.0)
+        if count * _NEIGHBOURS < len(usage) / n_rivals and len(
+            steady := np.flatnonzero(usage > 0.2)
+        ):
+            likeness = np.abs(self.columns[steady] @ self.columns[:].T)
+            scales.chances[np.argpartition(-likeness, _NEIGHBOURS)[:, :_NEIGHBOURS]] = 1.0
 
     def sweep(
         self,
@@ -95,31 +146,36 @@ class SparseSpace:
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Sweep a working set; return a draw of the weights."""
-        working = self._working_set(scales, rng)
-        data = Products(*self.system(working, rows, power)[1:])
+        working, is_stored = working_set(scales, rng), rows is self.usual and power == 1
+        data = Products(*(self._stored if is_stored else self.system(working, rows, power))[1:])
         return sparse_sweep(data, working, prior, scales, learn_noise, adaptation, rng)
-
-    def propose(
-        self, rows: Rows, prior: Shrinkage, scales: Scales, effort: float, rng: np.random.Generator
-    ) -> None:
-        """Move some local scales in place, reversibly under the posterior given these rows."""
-        working = self._working_set(scales, rng)
-        data = Products(*self.system(working, rows)[1:])
-        reversible_moves(data, working, prior, scales, effort, rng)
 
 
 class DenseSpace:
-    """For continuous priors: the bases' coordinates in their numerical range."""
+    """For continuous priors: the bases' coordinates in their numerical range.
 
-    def __init__(self, columns: np.ndarray, usual: Rows | None = None) -> None:
-        self.columns, self.usual = columns, usual
+    ``is_brief`` bases will not last long enough to repay the search for that range.
+    """
+
+    def __init__(
+        self, columns: np.ndarray, usual: Rows | None = None, is_brief: bool = False
+    ) -> None:
+        self.columns, self.usual, self.is_brief = columns, usual, is_brief
+        self._primal = SparseSpace(columns, usual)
         self._last: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+
+    def under(self, usual: Rows) -> Self:
+        """Return the same bases with other usual rows."""
+        result = type(self)(self.columns, usual, self.is_brief)
+        if not self.is_brief:
+            result._span = self._span
+        return result
 
     @cached_property
     def _span(self) -> tuple[np.ndarray, np.ndarray]:
         left, values, right = svd(self.columns, full_matrices=False)
         rank = max(np.count_nonzero(values**2 > _LEAST_SPAN * self.columns.shape[1]), 1)
-        return left[:, :rank] * values[:rank], np.ascontiguousarray(right[:rank])
+        return np.ascontiguousarray(left[:, :rank] * values[:rank]), right[:rank].copy()
 
     @cached_property
     def _stored(self) -> System:
@@ -129,11 +185,26 @@ class DenseSpace:
     def _metric(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The Cholesky factor of the axes' weighted products, and the bases' coordinates in it."""
         last = self._last
-        if last is None or last[0] is not rows.weights:
-            weights = np.maximum(rows.weights, 1e-12 * rows.weights.max() + 1e-100)
-            cholesky = np.linalg.cholesky(weighted_gram(self._span[1], weights))
-            last = self._last = rows.weights, cholesky, self._span[0] @ cholesky
+        if last is not None and last[0] is rows.weights:
+            return last[1:]
+        factor = self.usual and rows is not self.usual and _proportion(rows[0], self.usual.weights)
+        if factor:
+            cholesky, coordinates = self._usual_metric
+            return factor**0.5 * cholesky, factor**0.5 * coordinates
+        if rows is self.usual:
+            return self._usual_metric
+        last = self._last = rows.weights, *self._measure(rows.weights)
         return last[1:]
+
+    def _measure(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights = np.maximum(weights, 1e-12 * weights.max() + 1e-100)
+        cholesky = np.linalg.cholesky(weighted_gram(self._span[1], weights))
+        return cholesky, self._span[0] @ cholesky
+
+    @cached_property
+    def _usual_metric(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.usual is not None
+        return self._measure(self.usual.weights)
 
     def whitened_axes(self, rows: Rows) -> np.ndarray:
         """Return the r × N matrix that takes a system's coordinates to values at the rows."""
@@ -145,7 +216,8 @@ class DenseSpace:
         outside = np.maximum(rows.totals - np.sum(targets**2, axis=1), 0.0)
         return System(True, coordinates, targets, outside, rows.n_rows)
 
-    def system(self, bases: np.ndarray | None, rows: Rows, power: float = 1.0) -> System:
+    def dual(self, rows: Rows, power: float = 1.0) -> System:
+        """Return the system in the bases' range."""
         system = self._stored if rows is self.usual else self._reduce(rows)
         if power == 1:
             return system
@@ -153,6 +225,19 @@ class DenseSpace:
         return System(
             True, power**0.5 * matrix, power**0.5 * targets, power * totals, power * n_rows
         )
+
+    @cached_property
+    def _is_primal(self) -> bool:
+        rank = self.columns.shape[1] if self.is_brief else len(self._span[1])
+        return len(self.columns) <= _PRIMAL_BASES_PER_RANK * rank
+
+    def system(self, bases: np.ndarray | None, rows: Rows, power: float = 1.0) -> System:
+        """Return the system of all bases in the form that is cheaper to factorise."""
+        if not self._is_primal:
+            return self.dual(rows, power)
+        if rows is self._primal.usual and power == 1:
+            return self._primal._stored
+        return self._primal.system(np.arange(len(self.columns)), rows, power)
 
     def sweep(
         self,
@@ -165,15 +250,18 @@ class DenseSpace:
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Sweep every basis; return a draw of the weights."""
-        return dense_sweep(
-            self.system(None, rows, power), prior, scales, learn_noise, adaptation, rng
-        )
+        cheapest = self.system(None, rows, power)
+        dual = cheapest if cheapest.is_dual or prior.family == RIDGE else self.dual(rows, power)
+        return dense_sweep(dual, cheapest, prior, scales, learn_noise, adaptation, rng)
 
     def propose(
         self, rows: Rows, prior: Shrinkage, scales: Scales, effort: float, rng: np.random.Generator
     ) -> None:
-        """As `SparseSpace.propose`. A sweep in a random order is reversible."""
-        first, system = int(prior.intercept_precision > 0), self.system(None, rows)
+        """Move a share ``effort`` of the local scales in place, under the posterior given rows.
+
+        A sweep in a random order is reversible, so its result can serve as a Metropolis proposal.
+        """
+        first, system = int(prior.intercept_precision > 0), self.dual(rows)
         order = np.concatenate(
             [np.arange(first), first + rng.permutation(len(scales.local) - first)]
         )
@@ -186,6 +274,8 @@ class DenseSpace:
 type Space = SparseSpace | DenseSpace
 
 
-def space_for(prior: Shrinkage, columns: np.ndarray, usual: Rows | None = None) -> Space:
+def space_for(prior: Shrinkage, columns: Columns, usual: Rows | None, is_brief: bool) -> Space:
     """Prepare bases, an intercept's first if the prior has one, for that prior's sweep."""
-    return (SparseSpace if prior.exclusion else DenseSpace)(columns, usual)
+    if prior.exclusion:
+        return SparseSpace(columns, usual)
+    return DenseSpace(columns[:], usual, is_brief)

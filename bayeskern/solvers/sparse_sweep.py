@@ -2,13 +2,15 @@
 
 The working set is cut at random into blocks. While one block moves, the other active bases are
 integrated out by matrix products, so each birth, death or relocation touches a small factor.
-"""
 
-from typing import NamedTuple
+An inactive basis is in the working set only by chance. Given the set, the odds for including it
+are therefore divided by that chance, whose negative logarithm is its rarity.
+"""
 
 import numpy as np
 
 from bayeskern.runtime import compiled
+from bayeskern.solvers.blas import self_product, whiten_in_place
 from bayeskern.solvers.collapsed import (
     System,
     cholesky_with_diagonal,
@@ -21,7 +23,6 @@ from bayeskern.solvers.factor import (
     Factor,
     Products,
     add,
-    combine_rows,
     contribution,
     delete,
     factorize,
@@ -42,12 +43,19 @@ _FLIP_PASSES = 3
 _BLOCK_SIZE = 160
 
 
-class _Counts(NamedTuple):
-    """Numbers of bases, none counting an intercept."""
-
-    in_model: int
-    in_working_set: int
-    active_elsewhere: int
+@compiled
+def birth_log_odds(
+    prior: Shrinkage,
+    n_bases: int,
+    n_others: float,
+    variance: float,
+    sparsity: float,
+    quality: float,
+    n_targets: int,
+) -> float:
+    """Return the log odds for one of ``n_bases`` bases, beside ``n_others`` that are active."""
+    odds = (1 + n_others) / (prior.exclusion + n_bases - n_others - 1)
+    return np.log(odds) + contribution(variance, sparsity, quality, n_targets)
 
 
 @compiled
@@ -57,25 +65,25 @@ def _flip(
     prior: Shrinkage,
     scales: Scales,
     local: np.ndarray,
-    counts: _Counts,
-    order: np.ndarray,
+    rarity: np.ndarray,
+    active_elsewhere: int,
     rng: np.random.Generator,
 ) -> None:
     """Propose for each basis in turn its birth, with a scale from the prior, or its death."""
-    n_targets, n_bases = data.projections.shape
+    n_targets, size = data.projections.shape
+    n_bases = len(scales.local) - int(prior.intercept_precision > 0)
     log_global, extra = scales.shared[GLOBAL], extra_precision(prior, scales.shared[SLAB])
-    sparsity, quality, slots = np.empty(n_bases), np.empty(n_bases), factor.slots
+    sparsity, quality, slots = np.empty(size), np.empty(size), factor.slots
     scores(factor, data, scales.noise, sparsity, quality)
-    for j in order:
+    for j in range(size):
         is_active = slots[j] >= 0
-        others = counts.active_elsewhere + factor.size[0] - is_active
-        # The beta-binomial odds, times a correction for the chance of drawing this working set.
-        odds = (1 + others) / (prior.exclusion + counts.in_model - others - 1)
-        odds *= (counts.in_model - others) / (counts.in_working_set - others)
+        others = active_elsewhere + factor.size[0] - is_active
         if not is_active:
             local[j] = draw_local(prior, rng)
         precision = np.exp(-local[j] - log_global) + extra
-        gain = contribution(1 / precision, sparsity[j], quality[j], n_targets) + np.log(odds)
+        gain = rarity[j] + birth_log_odds(
+            prior, n_bases, others, 1 / precision, sparsity[j], quality[j], n_targets
+        )
         if (-gain if is_active else gain) > -rng.standard_exponential():
             if is_active:
                 delete(factor, j)
@@ -85,57 +93,61 @@ def _flip(
 
 
 @compiled
+def draw_place(
+    factor: Factor,
+    variance: float,
+    sparsity: np.ndarray,
+    quality: np.ndarray,
+    rarity: np.ndarray,
+    rng: np.random.Generator,
+) -> int:
+    """Draw the inactive basis that takes a weight of this prior variance, from its posterior."""
+    size, n_targets, slots = len(rarity), len(factor.cross), factor.slots
+    chances, spreads, highest, total = np.empty(size), np.empty(size), -np.inf, 0.0
+    for j in range(size):
+        spreads[j] = 1 + variance * max(sparsity[j], 0.0)
+        chances[j] = rarity[j] + 0.5 * variance * quality[j] / spreads[j]
+    for j in range(size):
+        if slots[j] < 0:
+            highest = max(highest, chances[j])
+    for j in range(size):
+        if slots[j] < 0 and chances[j] > highest - 30 - 15 * n_targets:
+            shrink = 1 / np.sqrt(spreads[j])
+            total += np.exp(chances[j] - highest) * (
+                shrink if n_targets == 1 else shrink**n_targets
+            )
+        chances[j] = total
+    drawn = total * rng.random()
+    for j in range(size):
+        if chances[j] > drawn:
+            return j
+    return int(np.argmin(slots))  # the scores have overflowed
+
+
+@compiled
 def _relocate(
     factor: Factor,
     data: Products,
     prior: Shrinkage,
     scales: Scales,
     local: np.ndarray,
+    rarity: np.ndarray,
     count: int,
-    is_reversible: bool,
     rng: np.random.Generator,
 ) -> None:
-    """Lift out active bases in turn, and redraw where each goes and its scale (Gibbs moves).
-
-    Both in a fixed order would not be reversible; one of the two, by lot, is.
-    """
-    n_targets, n_bases = data.projections.shape
+    """Lift out active bases in turn, and redraw where each goes and its scale (Gibbs moves)."""
+    n_targets, size = data.projections.shape
     log_global, extra = scales.shared[GLOBAL], extra_precision(prior, scales.shared[SLAB])
-    sparsity, quality, chances, slots = (
-        np.empty(n_bases),
-        np.empty(n_bases),
-        np.empty(n_bases),
-        factor.slots,
-    )
+    sparsity, quality = np.empty(size), np.empty(size)
     for _ in range(count):
-        only_scale = is_reversible and rng.random() < 0.5
         basis = factor.active[int(rng.random() * factor.size[0])]
         variance, value = 1 / factor.precisions[basis], local[basis]
         delete(factor, basis)
         scores(factor, data, scales.noise, sparsity, quality)
-        highest, total = 0.0, 0.0
-        for j in range(n_bases):
-            sparsity[j] = max(sparsity[j], 0.0)
-            chances[j] = 0.5 * variance * quality[j] / (1 + variance * sparsity[j])
-            if slots[j] < 0:
-                highest = max(highest, chances[j])
-        for j in range(n_bases):
-            if slots[j] < 0 and chances[j] > highest - 30 - 15 * n_targets:
-                shrink = 1 / np.sqrt(1 + variance * sparsity[j])
-                total += np.exp(chances[j] - highest) * (
-                    shrink if n_targets == 1 else shrink**n_targets
-                )
-            chances[j] = total
-        drawn = total * rng.random()
-        for j in range(0 if only_scale else n_bases):
-            if chances[j] > drawn:
-                basis = j
-                break
-        if only_scale or not is_reversible:
-            value = update_local(
-                value, sparsity[basis], quality[basis], n_targets, prior, log_global, extra, rng
-            )
-        local[basis] = value
+        basis = draw_place(factor, variance, sparsity, quality, rarity, rng)
+        local[basis] = update_local(
+            value, sparsity[basis], quality[basis], n_targets, prior, log_global, extra, rng
+        )
         add(factor, data, basis, np.exp(-local[basis] - log_global) + extra)
 
 
@@ -158,15 +170,11 @@ def _beside(
     projections = submatrix(data.projections, np.arange(n_targets), block)
     if not len(held):
         return Products(gram, projections, totals, data.n_rows)
-    cholesky = cholesky_with_diagonal(submatrix(data.gram, held, held), precisions[held])
-    solved, known = np.empty((len(held), size + n_targets)), np.empty(size + n_targets)
-    for i, basis in enumerate(held):
-        combine_rows(solved, cholesky[i, :i], known)
-        for j in range(size):
-            solved[i, j] = (data.gram[basis, block[j]] - known[j]) / cholesky[i, i]
-        for k in range(n_targets):
-            solved[i, size + k] = (data.projections[k, basis] - known[size + k]) / cholesky[i, i]
-    explained = solved.T @ solved
+    cholesky = cholesky_with_diagonal(submatrix(data.gram, held, held), precisions)
+    known = submatrix(data.projections, np.arange(n_targets), held)
+    solved = np.concatenate((submatrix(data.gram, block, held), known))
+    whiten_in_place(cholesky, solved)
+    explained = self_product(solved, True)
     for i in range(size):
         for j in range(size):
             gram[i, j] -= explained[i, j]
@@ -175,6 +183,16 @@ def _beside(
         for j in range(size):
             projections[k, j] -= explained[size + k, j]
     return Products(gram, projections, totals, data.n_rows)
+
+
+@compiled
+def working_set(scales: Scales, rng: np.random.Generator) -> np.ndarray:
+    """Return the active bases, and each of the others by its chance."""
+    chosen, size = np.empty(len(scales.local), np.int64), 0
+    for j in range(len(chosen)):
+        if scales.included[j] or rng.random() < scales.chances[j]:
+            chosen[size], size = j, size + 1
+    return chosen[:size]
 
 
 @compiled
@@ -187,9 +205,10 @@ def sparse_sweep(
     adaptation: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Sweep a working set that holds all active bases. Returns a draw of the weights, K × P."""
-    n_targets, n_working = data.projections.shape
-    first, local, noise = int(prior.intercept_precision > 0), scales.local[working], scales.noise
+    """Sweep a working set, given its products or those of all bases. Returns weights, K × P."""
+    n_working, first = len(working), int(prior.intercept_precision > 0)
+    places = working if len(data.gram) > n_working else np.arange(n_working)
+    local, rarity, noise = scales.local[working], -np.log(scales.chances[working]), scales.noise
     precisions, homes = variances(prior, local, scales.shared), np.full(n_working, -1)
     n_blocks = max(n_working // _BLOCK_SIZE, 1)
     for j in range(n_working):
@@ -198,66 +217,29 @@ def sparse_sweep(
             homes[j] = int(rng.random() * n_blocks)
     for home in range(n_blocks):
         block, held = _split(homes, home, precisions)
-        counts = _Counts(len(scales.local) - first, n_working - first, len(held) - first)
-        part, moving = _beside(data, precisions, held, block), local[block]
-        factor = factorize(part, precisions[block], len(block))
+        part = _beside(data, precisions[held], places[held], places[block])
+        factor, moving, rare = (
+            factorize(part, precisions[block], len(block)),
+            local[block],
+            rarity[block],
+        )
         for _ in range(_FLIP_PASSES):
-            _flip(factor, part, prior, scales, moving, counts, np.arange(len(block)), rng)
+            _flip(factor, part, prior, scales, moving, rare, len(held) - first, rng)
             n_lifted = (factor.size[0] + _FLIP_PASSES - 1) // _FLIP_PASSES
-            _relocate(factor, part, prior, scales, moving, n_lifted, False, rng)
+            _relocate(factor, part, prior, scales, moving, rare, n_lifted, rng)
             if learn_noise:
                 draw_noise(
                     noise, draw_noise_rates(noise, rng), misfits(factor, part), data.n_rows, rng
                 )
         for place, j in enumerate(block):
             local[j], precisions[j] = moving[place], factor.precisions[place]
-            scales.included[working[j]] = precisions[j] > 0
-    active = _split(homes, n_blocks, precisions)[1]
-    projections = submatrix(data.projections, np.arange(n_targets), active)
-    gram, kept = submatrix(data.gram, active, active), local[active]
-    system = System(False, gram, projections, data.totals, data.n_rows)
-    drawn = finish_sweep(system, prior, scales, kept, True, learn_noise, adaptation, rng)
-    weights = np.zeros((n_targets, len(scales.local)))
-    for place, j in enumerate(active):
-        scales.local[working[j]] = kept[place]
-        for k in range(n_targets):
-            weights[k, working[j]] = drawn[k, place]
-    return weights
-
-
-@compiled
-def reversible_moves(
-    data: Products,
-    working: np.ndarray,
-    prior: Shrinkage,
-    scales: Scales,
-    effort: float,
-    rng: np.random.Generator,
-) -> None:
-    """Make a share ``effort`` of a sweep's moves on the local scales, keeping detailed balance.
-
-    Births and deaths come in a random order, before and after the relocations, so that the
-    sequence is as likely backwards. The result can then serve as a Metropolis proposal.
-    """
-    first, local = int(prior.intercept_precision > 0), scales.local[working]
-    precisions = variances(prior, local, scales.shared)
-    for j in range(len(working)):
-        precisions[j] = 1 / precisions[j] if scales.included[working[j]] else 0.0
-    block = np.arange(first, len(working))
-    counts = _Counts(len(scales.local) - first, len(block), 0)
-    part, moving = _beside(data, precisions, np.arange(first), block), local[block]
-    factor = factorize(part, precisions[block], len(block))
-    order = np.empty(int(np.ceil(effort * len(block))), np.int64)
-    for is_second in range(2):
-        if is_second:
-            n_lifted = int(2 * effort * factor.size[0] + rng.random()) if factor.size[0] else 0
-            _relocate(factor, part, prior, scales, moving, n_lifted, True, rng)
-        for i in range(len(order)):
-            order[i] = int(rng.random() * len(block))
-        _flip(factor, part, prior, scales, moving, counts, order, rng)
-    for j in range(len(block)):
-        basis = working[first + j]
-        scales.local[basis], scales.included[basis] = moving[j], factor.slots[j] >= 0
+            scales.local[working[j]], scales.included[working[j]] = local[j], precisions[j] > 0
+    active = places[_split(homes, n_blocks, precisions)[1]]
+    projections = submatrix(data.projections, np.arange(len(noise)), active)
+    system = System(
+        False, submatrix(data.gram, active, active), projections, data.totals, data.n_rows
+    )
+    return finish_sweep(system, prior, scales, learn_noise, adaptation, rng)
 
 
 @compiled

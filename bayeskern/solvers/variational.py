@@ -95,7 +95,7 @@ class _Ascent:
         problem, noise = self.problem, np.exp(point.noise)
         for index in range(problem.n_latent):
             rows = problem.rows or _bounding_rows(problem, new, index)
-            system = self.space.system(None, rows)
+            system = self.space.dual(rows)
             precisions = self._precisions(point, index)
             collapsed = collapse(system, 1 / precisions)
             factors.append((system, collapsed))

@@ -131,7 +131,7 @@ class Options:
             self.likelihood,
             basis,
             home_rows,
-            self.prior,
+            self.prior.for_separable() if self.likelihood.is_separable else self.prior,
             *self.likelihood.locate(data.y, data.weights, self.fit_intercept),
             self.fit_intercept,
             self.kernel_prior(data, kernel),

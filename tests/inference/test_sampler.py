@@ -77,7 +77,8 @@ def test_collapsed_density_is_the_graphs_with_the_weights_integrated_out(prior):
                 - beta.logpdf(share)
                 - np.log(share * (1 - share))
             )
-        assert_allclose(log_prior(constants, chain.scales[0][0]), expected, atol=1e-7)
+        scales = (field[None] for field in chain.scales[0][0][:3])
+        assert_allclose(log_prior(constants, *scales)[0], expected, atol=1e-7)
 
         # p(y | scales) = p(y | z) p(z) / p(z | y), with the last from dense algebra.
         basis = RBF(2.0)(x)
@@ -95,12 +96,11 @@ def test_collapsed_density_is_the_graphs_with_the_weights_integrated_out(prior):
         assert_allclose(chain.log_likelihood(), marginal, atol=1e-5)
 
 
-def enumerate_subsets(log_likelihood, n_bases, count=150_000):
+def enumerate_subsets(log_likelihood, n_bases, count=150_000, half_normal=False):
     """Average each subset's likelihood over prior draws; return inclusion chances and errors."""
     rng, prior = np.random.default_rng(5), bk.priors.ARD()
-    sds = np.abs(rng.standard_cauchy((count, 1))) / np.sqrt(
-        rng.gamma(prior.nu / 2, 2 / prior.nu, (count, n_bases))
-    )
+    shared = rng.normal(0, 3, (count, 1)) if half_normal else rng.standard_cauchy((count, 1))
+    sds = np.abs(shared) / np.sqrt(rng.gamma(prior.nu / 2, 2 / prior.nu, (count, n_bases)))
     subsets = np.array(list(itertools.product([0, 1], repeat=n_bases)))
     logs = np.array(
         [
@@ -152,9 +152,9 @@ def test_random_working_sets_leave_the_posterior_unchanged(monkeypatch):
         included = model.fit(wide, y).fits_[0].posterior.variables["w_included"]
         return np.stack([included.sum(axis=-1), included[..., 0]], axis=-1)
 
-    monkeypatch.setattr(spaces, "_LEAST_WORKING_SET", 40)
+    monkeypatch.setattr(spaces, "LEAST_CANDIDATES", 40)
     part = sizes()
-    monkeypatch.setattr(spaces, "_LEAST_WORKING_SET", 1000)
+    monkeypatch.setattr(spaces, "LEAST_CANDIDATES", 1000)
     whole = sizes()
     gap = np.abs(part.mean(axis=(0, 1)) - whole.mean(axis=(0, 1)))
     assert np.all(gap < 4 * np.hypot(error_of_mean(part), error_of_mean(whole)))
@@ -169,7 +169,8 @@ def test_classification_inclusion_probabilities_match_enumeration():
         return log_expit(logits).sum(axis=1) + 0.5 * level[:, 0] ** 2 * (1 - 0.01)
 
     model = bk.ARDClassifier(inference="mcmc", calibrate=False, draws=1500, thin=1, random_state=0)
-    assert_inclusion_matches(model.fit(X, LABELS), *enumerate_subsets(log_likelihood, 3))
+    expected = enumerate_subsets(log_likelihood, 3, half_normal=True)
+    assert_inclusion_matches(model.fit(X, LABELS), *expected)
 
 
 def test_bayesian_lasso_penalty_on_diabetes_is_near_the_published_value():

@@ -1,0 +1,67 @@
+"""Symmetric and triangular routines of SciPy's BLAS and LAPACK, for compiled code.
+
+numba offers only the general products, which take twice the work or more. Arrays here are
+C-contiguous, so Fortran sees their transposes, and a lower triangle as an upper one.
+"""
+
+import numpy as np
+from llvmlite.binding import add_symbol
+from numba import types
+from numba.extending import get_cython_function_address
+
+from bayeskern.runtime import compiled
+
+_UPPER, _LEFT, _PLAIN, _TRANSPOSED = b"ULNT"
+
+
+def _routine(library: str, name: str, n_arguments: int) -> types.ExternalFunction:
+    """Link by name, since code that holds an address cannot be cached."""
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    add_symbol(f"bayeskern_{name}", address)
+    return types.ExternalFunction(f"bayeskern_{name}", types.void(*[types.voidptr] * n_arguments))
+
+
+_syrk = _routine("blas", "dsyrk", 10)
+_trsm = _routine("blas", "dtrsm", 11)
+_potrf = _routine("lapack", "dpotrf", 5)
+
+
+@compiled
+def self_product(matrix: np.ndarray, of_rows: bool) -> np.ndarray:
+    """Return the inner products of a matrix's rows, or of its columns."""
+    size, length = matrix.shape if of_rows else matrix.shape[::-1]
+    result = np.zeros((size, size))
+    if size and length:
+        flags = np.array([_UPPER, _TRANSPOSED if of_rows else _PLAIN], np.uint8)
+        sizes, factors = np.array([size, length, matrix.shape[1]], np.int32), np.array([1.0, 0.0])
+        _syrk(
+            flags.ctypes, flags[1:].ctypes, sizes.ctypes, sizes[1:].ctypes, factors.ctypes,
+            matrix.ctypes, sizes[2:].ctypes, factors[1:].ctypes, result.ctypes, sizes.ctypes,
+        )  # fmt: skip
+    for i in range(size):
+        for j in range(i):
+            result[j, i] = result[i, j]
+    return result
+
+
+@compiled
+def factor_in_place(matrix: np.ndarray) -> None:
+    """Replace a lower triangle by the Cholesky factor. The upper triangle is left alone."""
+    if len(matrix):
+        flags, sizes = np.array([_UPPER], np.uint8), np.array([len(matrix), 0], np.int32)
+        _potrf(flags.ctypes, sizes.ctypes, matrix.ctypes, sizes.ctypes, sizes[1:].ctypes)
+        if sizes[1]:
+            raise np.linalg.LinAlgError("Matrix is not positive definite.")
+
+
+@compiled
+def whiten_in_place(cholesky: np.ndarray, vectors: np.ndarray) -> None:
+    """Replace each row v by L⁻¹v."""
+    if vectors.size:
+        flags = np.array([_LEFT, _UPPER, _TRANSPOSED, _PLAIN], np.uint8)
+        sizes, one = np.array([len(cholesky), len(vectors)], np.int32), np.ones(1)
+        _trsm(
+            flags.ctypes, flags[1:].ctypes, flags[2:].ctypes, flags[3:].ctypes, sizes.ctypes,
+            sizes[1:].ctypes, one.ctypes, cholesky.ctypes, sizes.ctypes, vectors.ctypes,
+            sizes.ctypes,
+        )  # fmt: skip
