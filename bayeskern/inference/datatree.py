@@ -12,6 +12,7 @@ from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import require_memory
 
 MOST_POINTWISE_ENTRIES = 2**25
+_MOST_WIDE_ENTRIES, _LEAST_WIDE_DRAWS = 2**22, 200
 
 _LAST_DIMS = dict.fromkeys(["w", "w_z", "w_local", "w_included"], "basis") | {"remainder_z": "wave"}
 
@@ -34,19 +35,47 @@ def pointwise_log_likelihood(posterior: SampledPosterior, rows: np.ndarray) -> n
     return by_blocks(pointwise, rows, 1 if posterior.model.kernel_prior else width, axis=-1)
 
 
+def _top_log_priors(posterior: SampledPosterior) -> dict[str, np.ndarray]:
+    """Return the log prior of each variable whose prior depends on no other.
+
+    A prior sensitivity check raises these to a power. Doing that to the standard normal and local
+    parts of the weights as well would change the model, and report a conflict that is not there.
+    """
+    model, variables = posterior.model, posterior.variables
+    priors = model.parameter_priors | model.kernel_prior.hyperpriors
+    with np.errstate(divide="ignore"):
+        logs = {name: own.log_density(variables[name] - own.least) for name, own in priors.items()}
+    shared = model.prior.constants(model.n_bases)
+    relative = variables["w_global"] / shared.scale
+    logs["w_global"] = -np.log(shared.scale) + (
+        np.log(2 / np.pi) / 2 - relative**2 / 2
+        if shared.half_normal
+        else np.log(2 / np.pi) - np.log1p(relative**2)
+    )
+    return logs
+
+
+def _wide_step(parts: dict[str, SampledPosterior], n_rows: int, n_draws: int) -> int:
+    """Return the thinning that keeps small the draws of far more columns than there are rows."""
+    wide = [own for own in parts.values() if own.model.n_bases > 4 * n_rows]
+    size = sum(3 * own.variables["w"][0, 0].size * n_draws for own in wide)
+    return max(min(-(-size // _MOST_WIDE_ENTRIES), n_draws // _LEAST_WIDE_DRAWS), 1)
+
+
 def to_datatree(parts: dict[str, SampledPosterior], loo_refusal: str | None = None) -> Any:
     """Return the ``xarray.DataTree`` of named draws of models on the same rows.
 
     The pointwise log likelihood is times each row's weight, and leaves out rows of weight 0. It is
     joint over the outputs. Given a reason against leave-one-out scores, ArviZ is told that instead.
-    Draws are thinned where it would pass 2²⁵ numbers (270 MB).
+    Draws are thinned where it would pass 2²⁵ numbers (270 MB), or those of wide data 2²².
     """
     from arviz_base import from_dict
 
     from bayeskern.inference.unscored import unscored
 
     groups: dict[str, dict[str, np.ndarray]] = {
-        group: {} for group in ("posterior", "sample_stats", "log_likelihood", "observed_data")
+        group: {}
+        for group in ("posterior", "sample_stats", "log_prior", "log_likelihood", "observed_data")
     }
     data = next(iter(parts.values())).model.data
     dims = {"X": ["row", "feature"]}
@@ -54,12 +83,14 @@ def to_datatree(parts: dict[str, SampledPosterior], loo_refusal: str | None = No
     n_observed = sum(posterior.model.observed.size for posterior in parts.values())
     n_chains, n_draws = min(posterior.shape for posterior in parts.values())
     step = -(-n_chains * n_draws * n_observed // MOST_POINTWISE_ENTRIES)
+    step = max(step, _wide_step(parts, len(data.given_X), n_chains * n_draws))
     kept, rows = np.s_[:, :n_draws:step], np.arange(len(data.given_X))
     require_memory(2.0 * n_observed * n_chains * n_draws / step, "idata_", "Fit to fewer rows.")
     for part, posterior in parts.items():
         model, prefix = posterior.model, prefix_of(part)
         posterior = replace(
-            posterior, variables={n: v[kept] for n, v in posterior.variables.items()}
+            posterior,
+            variables={n: np.ascontiguousarray(v[kept]) for n, v in posterior.variables.items()},
         )
         coords |= model.coords(prefix)
         for name, values in posterior.variables.items():
@@ -68,6 +99,7 @@ def to_datatree(parts: dict[str, SampledPosterior], loo_refusal: str | None = No
         groups["sample_stats"] |= {
             prefix + name: v[kept] for name, v in posterior.statistics.items()
         }
+        groups["log_prior"] |= {prefix + n: v for n, v in _top_log_priors(posterior).items()}
         pointwise = (pointwise_log_likelihood(posterior, rows) * data.given_weights).swapaxes(1, 2)
         groups["log_likelihood"][f"{prefix}y"] = pointwise.reshape(
             *posterior.shape, *model.observed.shape

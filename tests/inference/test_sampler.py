@@ -17,6 +17,7 @@ import bayeskern as bk
 from bayeskern.inference.chain import Chain
 from bayeskern.inference.state import Draw
 from bayeskern.inference.target import Target
+from bayeskern.inference.unscored import OptimisticScoreError
 from bayeskern.inference.variables import graph_variables
 from bayeskern.kernels import RBF
 from bayeskern.model.priors import NAMED_PRIORS
@@ -236,13 +237,18 @@ def test_idata_works_with_arviz_and_pymc(inference):
             )
             < 0.01
         )
-        assert az.compare({"poor": poor.idata_, "good": good.idata_}).index[0] == "good"
-        assert az.loo(good.idata_).elpd > 15
+        if inference == "mcmc":
+            assert az.compare({"poor": poor.idata_, "good": good.idata_}).index[0] == "good"
+            assert az.loo(good.idata_).elpd > 15
+        else:
+            with pytest.raises(OptimisticScoreError):
+                az.loo(good.idata_)
     graph = good.to_pymc()
     recomputed = pm.compute_log_likelihood(
         good.idata_, model=graph, extend_inferencedata=False, progressbar=False
     )
-    assert_allclose(recomputed["y"], good.idata_.log_likelihood["y"], atol=1e-8)
+    densities = good.idata_["log_likelihood" if inference == "mcmc" else "log_density"]
+    assert_allclose(recomputed["y"], densities["y"], atol=1e-8)
     new = np.linspace(-9, 9, 7)[:, None]
     pm.set_data({"X": new}, model=graph)
     predicted = pm.sample_posterior_predictive(
