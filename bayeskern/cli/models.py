@@ -1,7 +1,5 @@
 """From the flags to named estimators: ours, and scikit-learn's baselines."""
 
-import ast
-import operator
 from argparse import Namespace
 from collections.abc import Sequence
 from itertools import product
@@ -12,47 +10,18 @@ from bayeskern.cli.parser import DEFAULT_KERNEL
 from bayeskern.cli.tables import Dataset
 from bayeskern.estimators import GPC, GPR, RVC, RVR, ARDClassifier, ARDRegressor
 from bayeskern.kernels import Kernel
-from bayeskern.kernels.adapters import NAMED_KERNELS
+from bayeskern.kernels.formulas import parse_formula
 from bayeskern.model.priors import NAMED_PRIORS
 
-_KERNELS = {name: make for name, make in NAMED_KERNELS.items() if name != "precomputed"}
-_OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
 _TYPE_II_PRIORS = [name for name, prior in NAMED_PRIORS.items() if prior.method]
 
 
 def parse_kernel(formula: str) -> Kernel | None:
-    """Return the kernel of a formula such as ``rbf(2) + linear``; None for "none".
-
-    The text is parsed, never evaluated.
-    """
-    if formula.strip().lower() == "none":
-        return None
+    """Return the kernel of a formula such as ``rbf(2) + linear``; None for "none"."""
     try:
-        kernel = _term(ast.parse(formula.strip(), mode="eval").body)
-    except (SyntaxError, TypeError, ValueError, KeyError, ArithmeticError) as error:
-        kernel = error
-    if not isinstance(kernel, Kernel):
-        detail = f" ({kernel})" if isinstance(kernel, TypeError) else ""
-        raise ValueError(
-            f"--kernel {formula!r} is not a kernel{detail}. Choose from {DEFAULT_KERNEL}, "
-            f"{', '.join(_KERNELS)} and none, or write a formula such as 'rbf+linear' or "
-            "'periodic(period=12)'."
-        )
-    return kernel
-
-
-def _term(node: ast.expr) -> Any:
-    match node:
-        case ast.Name(name):
-            return _KERNELS[name.lower()]()
-        case ast.Call(ast.Name(name), values, keywords):
-            named = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
-            return _KERNELS[name.lower()](*map(ast.literal_eval, values), **named)
-        case ast.BinOp(left, symbol, right):
-            return _OPERATORS[type(symbol)](_term(left), _term(right))
-        case ast.Constant(int() | float() as number):
-            return float(number)
-    raise ValueError("not part of a kernel's formula")
+        return None if formula.strip().lower() == "none" else parse_formula(formula)
+    except ValueError as error:
+        raise ValueError(f"{error} --kernel also takes {DEFAULT_KERNEL} and none.") from None
 
 
 def our_models(args: Namespace, data: Dataset, kernels: Sequence[str]) -> dict[str, Any]:

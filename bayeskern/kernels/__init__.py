@@ -3,7 +3,8 @@
 from bayeskern.kernels import geometry
 from bayeskern.kernels.adapters import CallableKernel, Precomputed, as_kernel
 from bayeskern.kernels.algebra import Bilinear, Centered, Exp, Normalized, PolynomialOf
-from bayeskern.kernels.base import Kernel, Power, Product, Scaled, Sum
+from bayeskern.kernels.base import Constant, Kernel, Power, Product, Scaled, Sum
+from bayeskern.kernels.changepoint import ChangePoint
 from bayeskern.kernels.dot_product import Linear, Polynomial, Sigmoid
 from bayeskern.kernels.geometry import is_positive_semidefinite
 from bayeskern.kernels.projected import Projected
@@ -16,6 +17,8 @@ __all__ = [
     "Bilinear",
     "CallableKernel",
     "Centered",
+    "ChangePoint",
+    "Constant",
     "Exp",
     "Kernel",
     "Laplacian",

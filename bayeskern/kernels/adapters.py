@@ -1,16 +1,15 @@
-"""Kernels from elsewhere: names, callables, precomputed matrices, scikit-learn's and PyMC's."""
+"""Kernels from elsewhere: formulas, callables, precomputed matrices, scikit-learn's and PyMC's."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bayeskern.kernels.base import Kernel, Tensor, as_rows
-from bayeskern.kernels.dot_product import Linear, Polynomial, Sigmoid
-from bayeskern.kernels.radial import RBF, Matern, RationalQuadratic
-from bayeskern.kernels.separable import Laplacian, LinearSpline, Periodic
+from bayeskern.kernels.formulas import parse_formula
+from bayeskern.kernels.radial import RBF
 
 
 class CallableKernel(Kernel):
@@ -72,37 +71,19 @@ class Precomputed(Kernel):
         return as_rows(X)
 
 
-NAMED_KERNELS: dict[str, Callable[[], Kernel]] = {
-    "rbf": RBF,
-    "matern": Matern,
-    "matern12": partial(Matern, nu=0.5),
-    "matern32": partial(Matern, nu=1.5),
-    "matern52": partial(Matern, nu=2.5),
-    "laplacian": Laplacian,
-    "rational_quadratic": RationalQuadratic,
-    "periodic": Periodic,
-    "linear": Linear,
-    "poly": Polynomial,
-    "polynomial": Polynomial,
-    "sigmoid": Sigmoid,
-    "spline": LinearSpline,
-    "precomputed": Precomputed,
-}
-
-
 def as_kernel(kernel: Any) -> Kernel:
     """Return the `Kernel` that an estimator's ``kernel=`` stands for; ``None`` is ``RBF()``."""
     if kernel is None:
         return RBF()
     if isinstance(kernel, Kernel):
         return kernel
-    if isinstance(kernel, str) and kernel.lower() in NAMED_KERNELS:
-        return NAMED_KERNELS[kernel.lower()]()
+    if isinstance(kernel, str):
+        return Precomputed() if kernel.lower() == "precomputed" else parse_formula(kernel)
     if isinstance(kernel, type):
         raise ValueError(f"kernel must be an instance: write {kernel.__name__}().")
     if callable(kernel):
         return CallableKernel(kernel)
     raise ValueError(
-        f"Unknown kernel {kernel!r}. Give a kernel object, a function k(X, Y), or one of: "
-        f"{', '.join(NAMED_KERNELS)}."
+        f"Unknown kernel {kernel!r}. Give a kernel object, a function k(X, Y), or a formula such "
+        "as 'rbf + linear'."
     )

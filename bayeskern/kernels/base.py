@@ -181,6 +181,10 @@ class Kernel(BaseEstimator):
         children = self._children().items()
         return self.replace(**{name: child.initialized(X, y) for name, child in children})
 
+    def _with_levels(self) -> Self:
+        """Return a copy in which a line that is to be learnt need not vanish at the mean."""
+        return self.replace(**{name: own._with_levels() for name, own in self._children().items()})
+
     def with_column_names(self, names: Sequence[str] | None) -> Self:
         """Return a copy in which columns chosen by name are chosen by position."""
         children = self._children().items()
@@ -212,6 +216,16 @@ class Kernel(BaseEstimator):
         """Return the summands; a kernel that is not a sum is its only term."""
         return [self]
 
+    def __str__(self) -> str:
+        from bayeskern.kernels.formulas import as_formula
+
+        return as_formula(self)
+
+    def __repr__(self, N_CHAR_MAX: int = 0) -> str:
+        from bayeskern.kernels.formulas import as_code
+
+        return as_code(self)
+
     def __add__(self, other: Kernel) -> Kernel:
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
 
@@ -242,6 +256,17 @@ def check_positive(kernel: Kernel, name: str, *, or_zero: bool = False) -> None:
         raise ValueError(
             f"{type(kernel).__name__}'s {name} must be positive and finite; got {value!r}."
         )
+
+
+class Constant(Kernel):
+    """1 for any two rows: a level, which does not depend on X."""
+
+    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
+        return xp.ones((X.shape[0], Y.shape[0]))
+
+    @property
+    def is_stationary(self) -> bool:
+        return True
 
 
 class Sum(Kernel):
@@ -306,6 +331,9 @@ class Product(Kernel):
 
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
         return self.left.formula(X, Y, xp) * self.right.formula(X, Y, xp)
+
+    def initialized(self, X: np.ndarray, y: np.ndarray | None = None) -> Self:
+        return Kernel.initialized(self._with_levels(), X, y)
 
     def _sensitivity(self, operand: str, X: np.ndarray) -> np.ndarray:
         return (self.right if operand == "left" else self.left).matrix(X, X)

@@ -1,10 +1,10 @@
 """Kernels of the scaled inner product t = Σ (x − center)(y − center) / lengthscale²."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from bayeskern.kernels.base import Gradient, Tensor, is_whole
+from bayeskern.kernels.base import Gradient, Tensor, check_positive, is_whole
 from bayeskern.kernels.leaf import Columns, Profiled
 
 
@@ -52,12 +52,37 @@ class Linear(DotProduct):
         Divides the columns. If left out, estimators learn it and centre the columns.
     center : float or array, optional
         Subtracted from the columns.
+    offset : float, optional
+        Added to t. It is 0, but 1 for a learnt line in a product or a `ChangePoint`, which would
+        otherwise vanish at the columns' mean.
     columns, per_feature
         As for `RBF`.
     """
 
+    offset: Tensor = None  # for earlier pickles
+
+    def __init__(
+        self,
+        lengthscale: Tensor = None,
+        *,
+        center: Tensor = None,
+        offset: Tensor = None,
+        columns: Columns = None,
+        per_feature: bool = True,
+    ) -> None:
+        super().__init__(lengthscale, center=center, columns=columns, per_feature=per_feature)
+        self.offset = offset
+
     def _profile(self, argument: Tensor, xp: Any) -> Tensor:
-        return argument
+        return argument if self.offset is None else argument + self.offset
+
+    def validate(self, n_features: int) -> None:
+        check_positive(self, "offset", or_zero=True)
+        super().validate(n_features)
+
+    def _with_levels(self) -> Self:
+        is_open = self.lengthscale is None and self.center is None and self.offset is None
+        return self.replace(offset=1.0) if is_open else self
 
     def _column_gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
         scaled = self._scaled(X)

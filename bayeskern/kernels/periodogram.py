@@ -21,6 +21,7 @@ _DRIFT_TERMS = 12  # follows a level that wanders up and down three times
 _FEWEST_CYCLES = 1.5
 # Uneven times have no Nyquist limit, so cost sets one: so many cycles in a typical gap, in a range.
 _CYCLES_PER_GAP, _HIGHEST_CYCLES = 4, (2**13, 2**16)
+_CLOSE_GAPS = 0.1  # a quantile
 _STEPS_PER_PEAK = 6  # a peak is about a cycle wide
 _REACH = 1 / 3  # frequencies this close are on the same peak
 _LATTICE_TOLERANCE = 1e-3  # of a gap: allows for times that were stored rounded
@@ -65,6 +66,16 @@ def plausible_periods(x: np.ndarray, y: np.ndarray | None) -> Iterator[float]:
         if np.min(np.abs(np.subtract(found, cycles))) > _REACH:
             found.append(cycles)
             yield span / cycles
+
+
+def peak_periods(x: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    """Return the periods of the highest peaks, down to twice the closer gaps, without judging."""
+    times = np.unique(x)
+    span, Y = times[-1] - times[0], standard_targets(Y)
+    if not Y.size or len(times) < _FEWEST_TIMES:
+        return np.zeros(0)
+    highest = min(span / np.quantile(np.diff(times), _CLOSE_GAPS) / 2, _HIGHEST_CYCLES[0])
+    return span / _peaks((x - times[0]) / span, Y, max(highest, 2 * _FEWEST_CYCLES))
 
 
 def _nyquist(gaps: np.ndarray) -> float:

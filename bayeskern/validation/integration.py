@@ -65,7 +65,7 @@ def of_estimator(
     fitted = [fit_rows(template, problem, rows)]
     options = own_step(fitted[0]).fits_[0].options
     if options.rivals:  # the default kernel is a choice among several, which is averaged over
-        forms = [form for form in (options.kernel, *options.rivals) if not _is_projected(form)]
+        forms = [form for form in (options.kernel, *options.rivals) if not form.is_supervised]
         fitted = [fit_rows(_with_kernel(template, form), problem, rows) for form in forms]
     settings = engine_of(step, ENGINES[step.inference]), as_prior(step.prior)
     factor = width_prior or getattr(step, "width_prior", None)
@@ -109,11 +109,6 @@ def _with_kernel(estimator: Any, kernel: Kernel) -> Any:
     return result
 
 
-def _is_projected(form: Kernel) -> bool:
-    """Whether it has a projection to learn, which has no prior."""
-    return any(n.endswith("projection") and v is None for n, v in form.get_params().items())
-
-
 def _front_reads_y(template: Any, fitted: Any, problem: Problem, rng: np.random.Generator) -> bool:
     """Whether a pipeline's earlier steps would give other columns if y were shuffled."""
     while isinstance(template, Pipeline) and len(template) == 1:
@@ -140,7 +135,7 @@ def of_fit(
     """Integrate the model that an engine would sample, and every learnt parameter of its kernel."""
     learnt = fit.model.basis.kernel
     form = None if learnt is None else fit.options.form_of(learnt)
-    is_projected = form is not None and _is_projected(form)
+    is_supervised = form is not None and form.is_supervised
     model, start = replace(fit.model, prior=prior), fit.posterior.optimum
     kernel_prior = _kernel_prior(model, form, width_prior)
     if not is_exact_process(model, engine.max_centres):
@@ -148,7 +143,7 @@ def of_fit(
             if prior.is_whitened:
                 sampler = Collapsed(max_centres=engine.max_centres)
                 varied = {
-                    "sample_kernel": not (is_projected or width_prior),
+                    "sample_kernel": not (is_supervised or width_prior),
                     "width_prior": width_prior,
                 }
                 _, model, start = restated(fit, engine=sampler, **varied)
@@ -160,7 +155,10 @@ def of_fit(
                 model, start = engine.prepared(model, start)
     model = replace(model, kernel_prior=kernel_prior)
     result = of_model(model, start, engine.max_centres, rng, effort)
-    return tuned_to(result, *["the kernel's projection, which was learnt from y"] * is_projected)
+    return tuned_to(
+        result,
+        *["the kernel's projection or change point, which was learnt from y"] * is_supervised,
+    )
 
 
 def _kernel_prior(
