@@ -4,6 +4,7 @@ The weights and the level integrate out exactly, and the noise by quadrature. Th
 kernel's parameters and τ, for Laplace's method and then importance sampling.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -17,13 +18,12 @@ from bayeskern.likelihoods.parameters import HalfCauchy
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime.progress import counted
-from bayeskern.solvers.factor import LEAST_NOISE, LEAST_PRECISION
-from bayeskern.solvers.gaussian_process import Cholesky
+from bayeskern.solvers.factor import LEAST_PRECISION
+from bayeskern.tuning.process_likelihood import ProcessLikelihood
 
 MOST_ROWS = 2_000
 """Each of some thousand evaluations costs the cube of the distinct rows."""
 
-_NOISE_NODES = np.linspace(-8.0, 16.0, 49)  # in sds of log σ; few rows give a long upper tail
 _DIFFERENCE = 1e-5
 _BATCH, _MOST_BATCHES, _FEWEST_EFFECTIVE = 250, 40, 50
 _DEGREES = 5.0  # of the proposals, so that their tails are heavier than the posterior's
@@ -56,12 +56,8 @@ class ProcessDensity:
     kernel: Kernel
     kernel_prior: KernelPrior
     X: np.ndarray
-    residuals: np.ndarray  # rows × outputs: y less its location, over its scale
-    scale: np.ndarray
-    weights: np.ndarray
+    likelihood: ProcessLikelihood
     signal_scale: float  # of τ's half-Cauchy prior
-    has_level: bool = True
-    noise_sd: np.ndarray | None = None  # if it is fixed, in the units of the residuals
 
     @classmethod
     def of(cls, model: SparseModel) -> Self:
@@ -69,8 +65,8 @@ class ProcessDensity:
         assert kernel is not None
         residuals = (data.y.T - model.location) / scale
         noise = None if model.parameter_priors else np.ravel(model.likelihood.unit(1.0)) / scale
-        parts = scale, data.weights, model.prior.constants(1).scale, model.fit_intercept, noise
-        return cls(kernel, model.kernel_prior, data.X, residuals, *parts)
+        likelihood = ProcessLikelihood(residuals, scale, data.weights, model.fit_intercept, noise)
+        return cls(kernel, model.kernel_prior, data.X, likelihood, model.prior.constants(1).scale)
 
     @cached_property
     def _prior_moments(self) -> np.ndarray:
@@ -92,51 +88,22 @@ class ProcessDensity:
             values[name] = np.exp(own).reshape(np.shape(prior.median))[()]
         return self.kernel_prior.applied(self.kernel, values)
 
-    def _centred(self, matrix: np.ndarray, transposed: bool = False) -> np.ndarray:
-        """Return HMHᵀ, or HᵀMH, where H takes the weighted mean from each value."""
-        if not self.has_level:
-            return matrix
-        left, right = np.ones(len(matrix)), self.weights / self.weights.sum()
-        left, right = (right, left) if transposed else (left, right)
-        means = matrix @ right
-        half = np.outer(left, means - left * (means @ right) / 2)
-        return matrix - half - half.T
-
-    def _over_noise(self, misfit: np.ndarray) -> tuple[float, np.ndarray]:
-        """Integrate σ^−N exp(−misfit/2σ²) under σ's prior. Return that, and 1/E[σ⁻²]."""
-        count = self.weights.sum()
-        misfit = np.maximum(misfit, LEAST_NOISE * count)
-        if self.noise_sd is not None:
-            logs = -count * np.log(self.noise_sd) - misfit / self.noise_sd**2 / 2
-            return float(logs.sum()), self.noise_sd**2 + 0 * misfit
-        nodes = _NOISE_NODES[:, None] / np.sqrt(2 * count)
-        log_sd = np.log(misfit / count) / 2 + nodes
-        logs = HalfCauchy(1.0).log_density(np.exp(log_sd)) + (1 - count) * log_sd
-        logs += np.log(nodes[1] - nodes[0]) - misfit * np.exp(-2 * log_sd) / 2
-        shares = np.exp(logs - (top := logs.max(axis=0)))
-        totals = shares.sum(axis=0)
-        return float(np.sum(top + np.log(totals))), totals / np.sum(shares * np.exp(-2 * log_sd), 0)
-
     def _evaluate(self, point: np.ndarray, with_gradient: bool) -> tuple[float, np.ndarray]:
-        kernel, gradient, count = self.kernel_at(point), np.zeros(len(point)), self.weights.sum()
+        kernel, gradient = self.kernel_at(point), np.zeros(len(point))
         K, tau = kernel.matrix(self.X, self.X), np.exp(point[-1])
         peak = int(np.argmax(K.diagonal()))
-        damping = 1 / (1 + LEAST_PRECISION * count * tau**2)  # the samplers' bound on a variance
+        # The samplers' bound on a variance.
+        damping = 1 / (1 + LEAST_PRECISION * self.likelihood.count * tau**2)
         signal = damping * tau**2 / K[peak, peak]
-        process = Cholesky(
-            self._centred(signal * K), self.residuals, 1 / self.weights, float(self.has_level)
-        )
-        if not np.isfinite(process.loss):
+        if (solution := self.likelihood.solve(signal * K)) is None:
             return -np.inf, gradient
-        value, process.amplitudes = self._over_noise(process.amplitudes * len(K))
-        log_det = np.sum(np.log(process.factor.diagonal() ** 2 * self.weights))
-        value -= np.sum(log_det / 2 + count * np.log(np.sqrt(2 * np.pi) * self.scale))
+        value = solution.value
         _, means, sds = self._prior_moments
         scores = (point[:-1] - means) / sds
         value -= np.sum(scores**2 / 2 + np.log(np.sqrt(2 * np.pi) * sds))
         value += HalfCauchy(self.signal_scale).log_density(tau) + point[-1]
         if with_gradient:
-            by_K = -signal * self._centred(process.gradient(), transposed=True)
+            by_K = signal * solution.gradient()
             by_size = np.vdot(by_K, K)
             by_K[peak, peak] -= by_size / K[peak, peak]
             by_path = kernel.gradient(self.X, by_K) if self.kernel_prior else {}
@@ -189,7 +156,12 @@ def _student_log_density(points: np.ndarray, centre: np.ndarray, root: np.ndarra
 
 
 def importance_sample(
-    density: ProcessDensity, modes: list[Mode], rng: np.random.Generator, tolerance: float = 0.1
+    density: Callable[[np.ndarray], float],
+    modes: list[Mode],
+    rng: np.random.Generator,
+    tolerance: float = 0.1,
+    batch: int = _BATCH,
+    most_batches: int = _MOST_BATCHES,
 ) -> Estimate:
     """Draw from Student-t proposals until the standard error is within a tolerance.
 
@@ -199,11 +171,11 @@ def importance_sample(
     size, proposals = len(modes[0].point), []
     points, values, by_proposal = np.zeros((0, size)), np.zeros(0), np.zeros((0, 0))
     coming = [(mode.point, mode.covariance) for mode in modes]
-    for _ in counted(range(_MOST_BATCHES), "Importance sampling"):
+    for _ in counted(range(most_batches), "Importance sampling"):
         centre, covariance = coming.pop(0)
         proposals.append((centre, root := np.linalg.cholesky(covariance)))
-        radii = np.sqrt(_DEGREES / rng.chisquare(_DEGREES, (_BATCH, 1)))
-        new = centre + radii * rng.standard_normal((_BATCH, size)) @ root.T
+        radii = np.sqrt(_DEGREES / rng.chisquare(_DEGREES, (batch, 1)))
+        new = centre + radii * rng.standard_normal((batch, size)) @ root.T
         by_proposal = np.hstack(
             [
                 np.vstack([by_proposal, _student_log_density(points, centre, root)]),
