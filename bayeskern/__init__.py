@@ -45,6 +45,7 @@ _EXPORTS = {
     ],
     "validation": [
         "compare",
+        "search_kernels",
         "check_evidence",
         "marginal_likelihood",
         "sbc",

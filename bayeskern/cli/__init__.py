@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes again on leaving, and would complain of the pipe then.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
-    except _Interrupted:
+    except (_Interrupted, KeyboardInterrupt):
         tell("Interrupted.")
         return INTERRUPTED
     except (ValueError, OSError, MemoryError) as error:

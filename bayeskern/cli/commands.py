@@ -14,6 +14,7 @@ from bayeskern.cli.console import tell
 from bayeskern.cli.findings import inputs_of
 from bayeskern.cli.predicting import predict
 from bayeskern.cli.printing import Section, print_json, print_sections
+from bayeskern.cli.searching import SearchStudy
 from bayeskern.cli.study import Study
 from bayeskern.cli.tables import source_path, training_data
 from bayeskern.encoding import UnknownCellWarning
@@ -33,7 +34,7 @@ def run(args: Namespace) -> None:
     if args.command == "predict":
         predict(args)
         return
-    study = Study(args, training_data(args))
+    study = (SearchStudy if args.search else Study)(args, training_data(args))
     # The table's own wild cells have been named, and a fold would count rows in its own way.
     warnings.simplefilter("ignore", WildCellWarning)
     schema = study.data.schema
@@ -45,6 +46,8 @@ def run(args: Namespace) -> None:
         "notes": study.data.notes,
     }
     with on_cluster(args.scheduler):
+        if isinstance(study, SearchStudy):
+            study.search()
         if args.out:  # first, so that no later step can lose the fit
             save(study.model, args.out, schema=schema, data=args.with_data)
             tell(f"Saved the {study.name} model to {args.out}.")
@@ -68,6 +71,10 @@ def run(args: Namespace) -> None:
 def _findings(study: Study) -> Iterator[Finding]:
     """Yield each result as soon as it is known."""
     args = study.args
+    if isinstance(study, SearchStudy):
+        found = study.comparison
+        fields = {"kernel": str(found.kernel), "components": found.components}
+        yield fields | {"findings": found.features}, found._explanation()
     if args.command == "compare" or study.is_contest:
         sections = study.ranking
         if len(study.data.schema.targets) > 1:

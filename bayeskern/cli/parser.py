@@ -61,6 +61,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         refuse(f"unrecognised arguments: {' '.join(unknown)}")
     if (args.file is None) == (args.example is None):
         refuse("give either FILE, before the options, or --example NAME")
+    if args.command == "compare":
+        fixed = "kernel", "prior", "likelihood", "engine", "baselines", "no_calibrate"
+        if args.search and (given := [name for name in fixed if getattr(args, name)]):
+            refuse(f"--search chooses its own models: leave out --{given[0].replace('_', '-')}")
+        if args.max_time and not args.search:
+            refuse("--max-time needs --search")
     return args
 
 
@@ -148,6 +154,15 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
         f"{' '.join(COMPARED_KERNELS) if name == 'compare' else DEFAULT_KERNEL})",
         **_SEVERAL,
     )
+    command.set_defaults(search=False)
+    if name == "compare":
+        add("--search", action="store_true", help="find the kernel's structure, and explain it")
+        add(
+            "--max-time",
+            type=_number(float, lambda value: value > 0, "a positive number of seconds"),
+            metavar="SECONDS",
+            help="end the search by then",
+        )
     add("--prior", choices=PRIORS, metavar="PRIOR", help=_listed(PRIORS, "ard"), **_SEVERAL)
     add(
         "--likelihood",

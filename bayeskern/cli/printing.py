@@ -17,6 +17,7 @@ _FORMATS = {
     "r_hat": "{:.3f}",
     "ess": "{:.0f}",
     "weight": "{:.2f}",
+    "probability": "{:.2f}",
     "r2": "{:.3f}",
     "auc": "{:.3f}",
     "seconds": "{:.2f}",

@@ -12,6 +12,7 @@ import pandas as pd
 from bayeskern import __version__, plots
 from bayeskern.cli import page
 from bayeskern.cli.findings import inputs_of, odd_rows_of
+from bayeskern.cli.searching import SearchStudy
 from bayeskern.cli.study import Study, per_target
 from bayeskern.estimators.effects import spectrum_of
 from bayeskern.plots.effects import draw_spectrum, ranked_panels
@@ -46,6 +47,9 @@ def write_report(study: Study, path: Path) -> None:
         "Evidence check": _check(study),
         "Reading the file": [page.bullets(_notes(study))],
     }
+    if isinstance(study, SearchStudy):
+        chapters = {"Structure": study.chapter()} | chapters
+        del chapters["Evidence check"]
     opening = [_headline(study, place) for place in range(len(targets))[:_MOST_CHARTED_TARGETS]]
     if len(targets) > _MOST_CHARTED_TARGETS:
         opening.append(f"Only the first {_MOST_CHARTED_TARGETS} targets have charts.")
@@ -239,7 +243,7 @@ def _vectors(study: Study, place: int) -> list[str]:
 
 
 def _check(study: Study) -> list[str]:
-    if study.args.no_check:
+    if study.args.no_check or study.args.search:
         return page.prose("Left out by --no-check.")
     try:
         check = study.check

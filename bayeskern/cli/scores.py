@@ -69,7 +69,8 @@ class Scored:
     def confusion(self) -> pd.DataFrame:
         """The rows of each observed class, by the class predicted, and the share that is right."""
         own = self.held_out
-        counts = pd.crosstab(own.observed, own.predicted).reindex(columns=own.classes, fill_value=0)
+        counts = pd.crosstab(own.observed, own.predicted)
+        counts = counts.reindex(index=own.classes, columns=own.classes, fill_value=0)
         table = counts.add_prefix("as ").rename_axis(index="observed", columns=None)
         return table.assign(recall=np.diagonal(counts) / counts.sum(axis=1))
 

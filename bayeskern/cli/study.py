@@ -105,10 +105,10 @@ class Study:
             chosen = {self.name: self.contenders[self.name]}
             found = self._sound(self._compare(chosen, data) if self.has_gaps else self.comparison)
             held_out = found.held_out[self.name].output(0 if self.has_gaps else place)
-            # PSIS-LOO has no folds, and twenty runs of rows give nearly the same baseline.
+            # Without several folds, twenty runs of rows give nearly the same baseline.
             sizes = np.cumsum([len(split.test) for split in found.splits])[:-1]
             places = np.arange(len(found.rows))
-            folds = np.split(places, sizes) if found.splits else [places[i::20] for i in range(20)]
+            folds = np.split(places, sizes) if len(sizes) else [places[i::20] for i in range(20)]
             rows = np.searchsorted(self.data.rows, data.rows[found.rows])
             result.append(Scored(target, held_out, rows, folds))
         return result

@@ -3,6 +3,7 @@
 from bayeskern.plots.boundaries import plot_class_boundary, plot_novelty_boundary
 from bayeskern.plots.checks import plot_evidence_check
 from bayeskern.plots.comparisons import plot_comparison
+from bayeskern.plots.components import plot_components
 from bayeskern.plots.effects import plot_effects, plot_relevance
 from bayeskern.plots.fits import plot_decision_surface, plot_fit
 from bayeskern.plots.loadings import plot_loadings
@@ -15,6 +16,7 @@ __all__ = [
     "plot_calibration",
     "plot_class_boundary",
     "plot_comparison",
+    "plot_components",
     "plot_coverage",
     "plot_decision_surface",
     "plot_effects",

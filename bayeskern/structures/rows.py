@@ -1,0 +1,119 @@
+"""The rows that structures are scored on, with their columns gathered into inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bayeskern.model.data import TrainingData
+from bayeskern.tuning.process_likelihood import ProcessLikelihood
+
+# Shares of y's variance. The first keeps noise-free rows within reach of a Cholesky factor. The
+# second stops the steps between labels from being traced as if they were exact.
+_HIDDEN_NOISE, _HIDDEN_LABEL_NOISE = 1e-6, 0.1
+_FEWEST_VALUES = 8
+
+
+class Input(NamedTuple):
+    """One of the user's columns."""
+
+    name: str | int
+    columns: tuple[int, ...]  # of the encoded X. After a number's own comes any mark of its gaps
+    kind: str = "number"  # or "date", "duration" or "category"
+    is_ordered: bool = False  # whether a change point may lie along it
+    levels: tuple[tuple[str, np.ndarray], ...] = ()  # a category's labels, with their encoding
+
+    @property
+    def active(self) -> list[int]:
+        """The columns that kernels act on."""
+        return list(self.columns if self.kind == "category" else self.columns[:1])
+
+
+class Axis(NamedTuple):
+    """An input's values at the rows, and the figures that place the priors."""
+
+    values: np.ndarray  # rows × its active columns
+    mean: float
+    sd: float
+    low: float
+    span: float
+    n_values: int
+    kinds: tuple[str, ...]  # of the factors that can act on it
+
+    @classmethod
+    def of(cls, values: np.ndarray, is_category: bool) -> Self:
+        x, n_values = values[:, 0], len(np.unique(values, axis=0))
+        kinds: tuple[str, ...] = ("linear", "rbf", "matern12", "periodic")
+        if n_values < 3:
+            kinds = ("linear",) * (n_values - 1) if values.shape[1] == 1 else ("rbf",)
+        elif is_category:
+            kinds = kinds[values.shape[1] > 1 : 2]  # one column holds the effects of many levels
+        elif n_values < _FEWEST_VALUES:
+            kinds = kinds[:2]
+        sd = float(np.sqrt((values - values[0]).var(axis=0).sum()))
+        return cls(values, x.mean(), sd, x.min(), np.ptp(x), n_values, kinds if sd else ())
+
+    @property
+    def x(self) -> np.ndarray:
+        return self.values[:, 0]
+
+    @property
+    def z(self) -> np.ndarray:
+        return (self.x - self.mean) / self.sd
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Distinct rows. Each output, or each class's indicator, has a process of the same kernel."""
+
+    X: np.ndarray
+    Y: np.ndarray  # rows × outputs
+    weights: np.ndarray
+    inputs: Sequence[Input]
+    sources: np.ndarray  # each row's place among those given
+    are_labels: bool = False
+    outliers: tuple[int, ...] = ()  # the places of those that were dropped
+
+    @classmethod
+    def of(cls, data: TrainingData, inputs: Sequence[Input], most: int) -> Self:
+        """Take at most so many of the rows."""
+        data = data.take(data.sample(most))
+        Y = data.y.T
+        if data.n_classes:
+            classes = np.unique(Y)
+            Y = (classes[int(len(classes) == 2) :] == Y) * 1.0
+        return cls(data.X, Y, data.weights, inputs, data.rows, bool(data.n_classes))
+
+    def without(self, row: int) -> Self:
+        names = "X", "Y", "weights", "sources"
+        kept: dict[str, Any] = {name: np.delete(getattr(self, name), row, 0) for name in names}
+        return replace(self, **kept, outliers=(*self.outliers, int(self.sources[row])))
+
+    @cached_property
+    def location(self) -> np.ndarray:
+        return self.Y[0] + np.average(self.Y - self.Y[0], axis=0, weights=self.weights)
+
+    @cached_property
+    def likelihood(self) -> ProcessLikelihood:
+        residuals = self.Y - self.location
+        scale = np.sqrt(np.average(residuals**2, axis=0, weights=self.weights))
+        scale = np.where(scale > 0, scale, 1.0)
+        hidden = _HIDDEN_LABEL_NOISE if self.are_labels else _HIDDEN_NOISE
+        return ProcessLikelihood(residuals / scale, scale, self.weights, hidden_noise=hidden)
+
+    @cached_property
+    def axes(self) -> list[Axis]:
+        return [Axis.of(self.X[:, own.active], own.kind == "category") for own in self.inputs]
+
+    @cached_property
+    def usable(self) -> list[int]:
+        """The inputs that vary."""
+        return [j for j, axis in enumerate(self.axes) if axis.kinds]
+
+    @cached_property
+    def ordered(self) -> int | None:
+        """The input along which there may be change points."""
+        able = (j for j in self.usable if "periodic" in self.axes[j].kinds)
+        return next((j for j in able if self.inputs[j].is_ordered), None)
