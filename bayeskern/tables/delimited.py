@@ -97,5 +97,8 @@ def _find_delimiter(text: str) -> str:
     # A sample of the first lines, cut short so that very wide files stay quick.
     lines = islice(io.StringIO(text, newline=None), 100)
     sample = "\n".join(line[:1000].rstrip("\n") for line in lines).replace("\x00", "")
+    # One column of decimal commas has no delimiter to find.
+    if re.fullmatch(r"[^,;|\t\n]+(?:\n+-?[\d.]+(?:,\d+)?)+\n*", sample):
+        return ";"
     dialect = clevercsv.Detector().detect(sample, delimiters=_DELIMITERS)
     return (dialect and dialect.delimiter) or ","

@@ -81,6 +81,7 @@ def test_limits_and_abbreviations_are_named(table, cells, cause):
 def test_a_later_file_is_read_as_the_first_was(table):
     schema = schema_of(table("x;y\n1.234,5;1,5\n2.000,0;2,5\n900;3,5\n"))
     assert schema.encode(table("x\n1.500\n2.500\n")).X["x"].tolist() == [1500, 2500]
+    assert schema.encode(table("x\n1.500,5\n2.500\n")).X["x"].tolist() == [1500.5, 2500]
     assert schema.encode(table("x,z\n1.500,0.25\n2.500,1.5\n")).X["x"].tolist() == [1.5, 2.5]
     schema = schema_of(table(text(["14/03/24", "20/05/54"])))
     assert schema.encode(table("x\n01/02/45\n")).X["x"][0] == pd.Timestamp("2045-02-01")
