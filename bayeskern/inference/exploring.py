@@ -148,8 +148,8 @@ class Explorer:
 
 def _steps(count: int, is_warm_up: bool, chain: Chain) -> tuple[Chain, list[Snapshot]]:
     draws = []
-    for sweep in range(count):
-        chain.step(adaptation=is_warm_up * 2 * (sweep + 5) ** -0.6)
+    for _ in range(count):
+        chain.step(adaptation=is_warm_up * chain.learning_rate)
         if not is_warm_up:
             draws.append(Snapshot(chain.target.point, [Position.of(chain)]))
     return chain, draws
@@ -170,6 +170,8 @@ class ChainExplorer(Explorer):
     def _advance(self, count: int, is_warm_up: bool) -> list[list[Snapshot]]:
         outcomes = self.run(partial(_steps, count, is_warm_up), self.chains)
         self.chains = [chain for chain, _ in outcomes]
+        for chain in self.chains if is_warm_up else ():
+            chain.learn_from(self.chains)
         return [draws for _, draws in outcomes]
 
     def surrogates(self) -> list[Any]:

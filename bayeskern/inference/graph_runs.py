@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
+from pymc.step_methods.compound import CompoundStep
 
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.numeric import PointFunction
@@ -40,7 +41,7 @@ class GraphSampler:
             model, [], chosen, step_kwargs=settings, initial_point=self.start
         )
         # The collapsed step comes last, so that its state is that of the point.
-        self.step = pm.CompoundStep([*(others if isinstance(others, list) else [others]), *own])
+        self.step = CompoundStep([*(others if isinstance(others, list) else [others]), *own])
 
     def chain(self, rng: np.random.Generator, tune: int) -> Iterator[Point]:
         """Warm up on the present data, and yield draws until the next chain is begun."""
