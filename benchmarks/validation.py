@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 import warnings
+from dataclasses import replace
 from functools import partial
 
 import dynesty
@@ -21,6 +22,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_iris, make_friedman1
 
 import bayeskern as bk
+from bayeskern.graphs.declaration import to_pymc
 from bayeskern.kernels import RBF, Matern, Periodic
 
 SEEDS, REPEATS = 20, int(os.environ.get("REPEATS", "1"))
@@ -153,17 +155,19 @@ def cost():
 
 
 def by_smc(model, X, y, exact, most_seconds):
-    """Double the particles until three chains are within 0.3 nats. Return one's error and time."""
-    graph, particles = clone(model).set_params(calibrate=False).fit(X, y).to_pymc(), 500
+    """Double the particles until two chains are within 0.3 nats. Return one's error and time."""
+    fit = clone(model).fit(X, y).fits_[0]
+    evenly = fit.model.take(fit.model.spread_centres(fit.options.engine.max_centres))
+    graph, particles = to_pymc({"": (replace(evenly, prior=fit.options.prior), None)}), 500
     settings = {"cores": 1, "progressbar": False, "compute_convergence_checks": False}
     while True:
-        task = partial(pm.sample_smc, particles, model=graph, chains=3, random_seed=0, **settings)
+        task = partial(pm.sample_smc, particles, model=graph, chains=2, random_seed=0, **settings)
         tree, seconds = on_processor(task)
-        stages = tree.sample_stats["log_marginal_likelihood"].values.reshape(3, -1)
+        stages = tree.sample_stats["log_marginal_likelihood"].values.reshape(2, -1)
         chains = [np.hstack(list(chain)).astype(float) for chain in stages]
         error = np.sqrt(np.mean([(own[~np.isnan(own)][-1] - exact) ** 2 for own in chains]))
         if error <= 0.3 or seconds > most_seconds / 2:
-            return error, seconds / 3
+            return error, seconds / 2
         particles *= 2
 
 
@@ -235,24 +239,24 @@ def marginal():
     cases = [
         ("Linear, 10 columns", bk.ARDRegressor(), table, ["dynesty", "SMC"]),
         ("Sinc, `GPR(RBF())`", bk.GPR(RBF()), curve, ["dynesty"]),
-        ("Sinc, `RVR(RBF(2.5))`", bk.RVR(RBF(2.5)), curve, ["SMC"]),
+        ("Sinc, `RVR(RBF(2.5))`, 40 centres", bk.RVR(RBF(2.5), max_centres=40), curve, ["SMC"]),
     ]
     rows = []
     for name, model, (X, y), peers in cases:
         estimate = partial(bk.marginal_likelihood, model, X, y, **QUIET)
-        exact = estimate(tolerance=0.12).log_z
+        exact = estimate(tolerance=0.15).log_z
         runs = [on_processor(partial(estimate, tolerance=0.3, random_state=s)) for s in range(1, 6)]
         seconds = [own for _, own in runs]
         ours = {"our error": np.sqrt(np.mean([(own.log_z - exact) ** 2 for own, _ in runs]))}
         ours |= {"median s": np.median(seconds), "worst s": max(seconds)}
         for peer in peers:
             if peer == "SMC":
-                error, theirs = by_smc(model, X, y, exact, 24)
+                error, theirs = by_smc(model, X, y, exact, 20)
             else:
                 is_process = isinstance(model, bk.GPR)
                 log_z, theirs = nested_process(X, y, X.std()) if is_process else nested_ard(X, y)
                 error = abs(log_z - exact)
-            ratio = f"{'over ' * bool(peer == 'SMC' and error > 0.3)}{theirs / np.median(seconds):.0f}"
+            ratio = f"{'over ' * bool(error > (0.3 if peer == 'SMC' else 1.0))}{theirs / np.median(seconds):.0f}"
             rows.append(
                 {"model": name}
                 | ours

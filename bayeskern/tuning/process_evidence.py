@@ -26,6 +26,7 @@ MOST_ROWS = 2_000
 
 _DIFFERENCE = 1e-5
 _BATCH, _MOST_BATCHES, _FEWEST_EFFECTIVE = 250, 40, 50
+_LEAST_BATCH = 32  # a loose tolerance in few dimensions needs no more
 _DEGREES = 5.0  # of the proposals, so that their tails are heavier than the posterior's
 
 
@@ -211,4 +212,6 @@ def log_marginal_likelihood(
     offset = second.point - first.point
     is_apart = offset @ np.linalg.solve(first.covariance, offset) > 1
     is_needed = is_apart and second.log_z > first.log_z + np.log(tolerance / 100)
-    return importance_sample(density, [second, first] if is_needed else [first], rng, tolerance)
+    batch = int(np.clip(len(first.point) / tolerance**2, _LEAST_BATCH, _BATCH))
+    modes = [second, first] if is_needed else [first]
+    return importance_sample(density, modes, rng, tolerance, batch)
