@@ -77,11 +77,13 @@ def one_blas_thread() -> Iterator[None]:
 _this_thread = threading.local()
 
 
-def run_all[T](task: Callable[..., T], items: Iterable[Any], n_jobs: int | None) -> list[T]:
+def run_all[T](
+    task: Callable[..., T], items: Iterable[Any], n_jobs: int | None, prefer: str = "threads"
+) -> list[T]:
     """Return ``[task(item) for item in items]``, on threads or on the active joblib backend.
 
     Only the outermost call with several items spreads out, so workers never multiply. Ctrl-C or
-    an error stops them all.
+    an error stops them all. ``prefer="processes"`` suits tasks that hold the interpreter's lock.
     """
     items = list(items)
     with one_blas_thread():
@@ -91,7 +93,7 @@ def run_all[T](task: Callable[..., T], items: Iterable[Any], n_jobs: int | None)
         with Crew() as crew:
             # Dask would park a large argument on one worker, and lose it if that worker died.
             jobs = (partial(crew.run, partial(_as_worker, task, item, config)) for item in items)
-            return Parallel(n_jobs=n_jobs, prefer="threads")(delayed(job)() for job in jobs)
+            return Parallel(n_jobs=n_jobs, prefer=prefer)(delayed(job)() for job in jobs)
 
 
 def _is_serial(n_jobs: int | None) -> bool:

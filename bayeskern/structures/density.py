@@ -5,6 +5,7 @@ length, and each of its derivatives is the term times a matrix that is already a
 """
 
 from collections import Counter
+from functools import cache
 from math import lgamma
 from typing import NamedTuple
 
@@ -77,10 +78,20 @@ class Evaluation(NamedTuple):
     parts: list[Part]
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it stops returning smaller ones to the system.
+
+    Faulting each matrix in afresh would otherwise take a third of a search's time.
+    """
+    np.empty(4_000_000)
+
+
 class StructureDensity:
     """The priors are those of `factor_priors` and `change_priors`."""
 
     def __init__(self, structure: Structure, rows: Rows) -> None:
+        _keep_freed_memory()
         self.structure, self.rows = structure, rows
         priors = [own for _ in structure.changes for own in change_priors(self._ordered)]
         for term in structure.terms:

@@ -15,6 +15,8 @@ from bayeskern.kernels import RBF, ChangePoint, Constant, Kernel, Linear, Matern
 from bayeskern.structures.rows import Input, Rows
 
 KINDS = "linear", "rbf", "matern12", "periodic"
+# Prior odds of one more term, and of one more factor of any kind on any input.
+_TERM_ODDS, _FACTOR_ODDS = 0.5, 0.4
 _IDLE = 1e12  # a width by which a column has no effect
 
 
@@ -153,18 +155,18 @@ class Structure(NamedTuple):
         return [term for term in self.terms if term.side == number]
 
     def log_prior(self, rows: Rows) -> float:
-        """Up to a constant. Each factor pays for the choice of its input and kind, each term log 2.
+        """Up to a constant. Each factor also pays for the choice of its input and its kind.
 
-        So terms arise as a Poisson process. A parabola counts as one choice, since a trend is as
-        likely to bend as to be straight. A change pays as a term with one factor and another log 2.
+        So terms arise as a Poisson process. A parabola counts as one factor, since a trend is as
+        likely to bend as to be straight. A change counts as one factor and two terms.
         """
         terms, n_inputs = [term for term in self.terms if term.factors], max(len(rows.usable), 1)
         n_choices = sum(1 if own.degree and not own.side else len(own.factors) for own in terms)
         # A product of cycles holds their sum, and would pass for it at less cost.
         n_choices += 2 * sum(len(own.of_kind("periodic")[1:]) for own in terms)
         return -float(
-            (n_choices + len(self.changes)) * np.log(len(KINDS) * n_inputs)
-            + (len(terms) + 2 * len(self.changes)) * np.log(2)
+            (n_choices + len(self.changes)) * np.log(len(KINDS) * n_inputs / _FACTOR_ODDS)
+            - (len(terms) + 2 * len(self.changes)) * np.log(_TERM_ODDS)
         )
 
     def formula(self, rows: Rows) -> str:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import batched
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from joblib import effective_n_jobs
 
-from bayeskern.runtime import one_blas_thread, run_all
+from bayeskern.runtime import leaves_process, one_blas_thread, run_all
 from bayeskern.runtime.progress import remark
 from bayeskern.structures.climbing import MOST_STEPS, Scored, climb
 from bayeskern.structures.expressions import Structure
@@ -22,7 +22,7 @@ _FIRST_STEPS = 2  # that every candidate is given, before the hopeless ones are 
 _WINDOW = 6.0  # nats behind the best, beyond which a structure has no say
 _PATIENCE, _MOST_ROUNDS = 2, 60  # rounds
 _SHORTLIST = 4, 16
-_JOBS_PER_WORKER = 8
+_JOBS_PER_WORKER, _START_SECONDS = 16, 3.0
 
 
 @dataclass
@@ -32,12 +32,20 @@ class Effort:
     n_jobs: int | None = None
     deadline: float = np.inf  # by `time.time`, which other machines share
     stopped_by: str | None = None
+    started: float = field(default_factory=time.time)
 
-    def run[T](self, task: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+    def _workers(self) -> int | None:
+        """Small matrices keep threads waiting on each other, and processes are slow to start."""
+        is_long = self.started + _START_SECONDS < time.time() < self.deadline - 2 * _START_SECONDS
+        return self.n_jobs if is_long or leaves_process(self.n_jobs) else 1
+
+    def run[T](
+        self, task: Callable[[Any], T], items: Sequence[Any], prefer: str = "processes"
+    ) -> Iterator[T]:
         """Yield the results in order, leaving out those that the deadline overtook."""
-        workers = effective_n_jobs(self.n_jobs)
-        for batch in batched(items, 1 if workers == 1 else _JOBS_PER_WORKER * workers):
-            for result in run_all(partial(_in_time, task, self.deadline), batch, self.n_jobs):
+        count = effective_n_jobs(n_jobs := self._workers())
+        for batch in batched(items, 1 if count == 1 else _JOBS_PER_WORKER * count):
+            for result in run_all(partial(_in_time, task, self.deadline), batch, n_jobs, prefer):
                 if result is None:
                     self.stopped_by = self.stopped_by or "max_time"
                 else:

@@ -67,7 +67,8 @@ def search_kernels(
     random_state : int or Generator
         Seeds the fold and the importance sampling.
     n_jobs : int, optional
-        Workers: threads, or those of the active joblib backend. Results do not depend on it.
+        Workers: those of the active joblib backend, or else processes, which start once the search
+        has lasted a few seconds. Results do not depend on it.
     progressbar : bool, optional
         By default a line appears in terminals and notebooks after two seconds.
 
@@ -189,7 +190,7 @@ def _result(
     task = partial(_fit, [(whole, None), (part, split)])
     outcomes = dict([task(jobs[0])])
     try:
-        outcomes.update(effort.run(task, jobs[1:]))
+        outcomes.update(effort.run(task, jobs[1:], prefer="threads"))
     except KeyboardInterrupt:
         effort.stopped_by = "Ctrl-C"
     names = {place: posterior.scored[place].structure.formula(rows) for place in outcomes}

@@ -14,6 +14,7 @@ from bayeskern.validation.averaging import AveragedClassifier, AveragedRegressor
 from bayeskern.validation.comparison_table import Comparison
 
 _LEAST_SHOWN, _MOST_SHOWN = 0.05, 8  # a feature's probability, and structures
+_LONGEST_NAME = 60  # beyond which the table would not fit a screen
 _SHOWN = ["probability", "log_z", "log_score", "se", "rmse", "coverage", "accuracy"]
 
 
@@ -113,10 +114,15 @@ class KernelSearch(Comparison):
 
     def _structures(self) -> list[str | pd.DataFrame]:
         shown = self.table.head(_MOST_SHOWN).filter(_SHOWN).round({"probability": 3})
+        key: list[str] = []
+        if shown.index.str.len().max() > _LONGEST_NAME:
+            key = [f"{number}: {name}" for number, name in enumerate(shown.index, 1)]
+            shown = shown.set_axis(pd.RangeIndex(1, len(shown) + 1, name="model"))
         return [
             f"The most probable of {len(self.table)} structures. Scores after log_z are for "
             f"{len(self.rows):,} rows that the search did not see.",
             shown,
+            *key,
             *(f"{name} failed. {error}" for name, error in self.table["error"].dropna().items()),
             *self.notes,
         ]

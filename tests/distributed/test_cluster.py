@@ -103,6 +103,12 @@ def test_compare_runs_on_the_workers_and_equals_serial(client, serial_table):
     pd.testing.assert_frame_equal(remote.table.drop(columns="seconds"), serial_table)
 
 
+def test_a_search_over_kernels_is_the_same_on_a_cluster(client):
+    local = bk.search_kernels(X, y)
+    spread = on_workers(client, lambda: bk.search_kernels(X, y, n_jobs=-1), 4)
+    pd.testing.assert_frame_equal(*(own.table.drop(columns="seconds") for own in (local, spread)))
+
+
 def test_the_command_line_uses_the_scheduler(client, tmp_path, capsys):
     path = tmp_path / "sinc.csv"
     pd.DataFrame({"x": X[:, 0], "y": y}).to_csv(path, index=False)

@@ -62,9 +62,12 @@ def test_held_out_rows_have_no_say_in_their_own_predictions(found):
         np.testing.assert_allclose(other.held_out[name].predicted, own.predicted)
 
 
-@pytest.mark.parametrize("backend", ["threading", pytest.param("loky", marks=pytest.mark.slow)])
-def test_workers_give_the_same_result(found, backend):
-    with parallel_config(backend=backend):
+@pytest.mark.parametrize(
+    "backend", [{"backend": "threading"}, pytest.param({}, marks=pytest.mark.slow)]
+)
+def test_workers_give_the_same_result(found, backend, monkeypatch):
+    monkeypatch.setattr(search, "_START_SECONDS", 0.0)
+    with parallel_config(**backend):
         other = bk.search_kernels(t, y, n_jobs=2)
     pd.testing.assert_frame_equal(*(own.table.drop(columns="seconds") for own in (found, other)))
 
