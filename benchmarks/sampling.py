@@ -1,7 +1,12 @@
-"""The collapsed sampler beside nutpie on the same posterior, and its default runs."""
+"""The collapsed sampler's default runs, and its speed beside nutpie and ``pm.sample``.
 
-import time
+Run ``python benchmarks/sampling.py [default_runs] [horseshoe] [graphs]``. Times are of the
+processor, on one thread, after compilation.
+"""
+
+import sys
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +14,10 @@ import nutpie
 import problems
 import pymc as pm
 from arviz_stats.base import array_stats
-from harness import geometric_mean, print_table, timed
+from harness import on_processor, print_table, summaries
 from scipy.special import expit
-from sklearn.base import is_classifier
-from sklearn.datasets import make_friedman1
+from sklearn.base import clone, is_classifier
+from sklearn.datasets import load_iris
 
 import bayeskern as bk
 from bayeskern.kernels import RBF
@@ -41,9 +46,9 @@ def hand_written(estimator: Any) -> pm.Model:
 def with_nutpie(estimator: Any, X_test: np.ndarray, draws: int) -> tuple[float, np.ndarray, float]:
     """Return the seconds without compilation, the watched draws and the share that diverged."""
     compiled, model = nutpie.compile_pymc_model(hand_written(estimator)), estimator.fits_[0].model
-    started = time.perf_counter()
-    trace = nutpie.sample(compiled, draws=draws, chains=CHAINS, cores=1, seed=0, progress_bar=False)
-    seconds, posterior = time.perf_counter() - started, trace.posterior
+    settings = {"draws": draws, "chains": CHAINS, "cores": 1, "seed": 0, "progress_bar": False}
+    trace, seconds = on_processor(lambda: nutpie.sample(compiled, **settings))
+    posterior = trace.posterior
     _, means, scales = model.standardized()
     latent = (
         posterior["level"].values[..., None]
@@ -60,13 +65,13 @@ def watched(latent: np.ndarray, sigma: np.ndarray | None) -> np.ndarray:
 
 
 def race(
-    name: str, estimator: Any, X: np.ndarray, y: np.ndarray, X_test: np.ndarray, draws: int = 1000
+    name: str, estimator: Any, X: np.ndarray, y: np.ndarray, X_test: np.ndarray, draws: int = 500
 ) -> dict[str, Any]:
     estimator.set_params(
         prior="horseshoe", inference="mcmc", calibrate=False, thin=1, n_jobs=1, random_state=0
     )
     estimator.set_params(draws=10).fit(X, y)  # loads the compiled code
-    seconds = timed(lambda: estimator.set_params(draws=draws).fit(X, y))
+    seconds = on_processor(lambda: estimator.set_params(draws=draws).fit(X, y))[1]
     sigma = None if is_classifier(estimator) else estimator.fits_[0].posterior.variables["sigma"]
     ours = watched(estimator.predict_draws(X_test[:TEST_ROWS]).values, sigma)
     their_seconds, theirs, diverged = with_nutpie(estimator, X_test[:TEST_ROWS], draws)
@@ -90,14 +95,13 @@ def horseshoe() -> None:
     grid = np.linspace(-9.5, 9.5, TEST_ROWS)[:, None]
     rows = [
         race("sinc", bk.RVR(RBF(2.1)), *bk.datasets.make_sinc(size, random_state=0), grid)
-        for size in (100, 400)
+        for size in (100, 200)
     ]
     rows.append(
         race(
             "Friedman 1",
             bk.RVR(RBF(3.2)),
             *problems.standardized_split("Friedman 1", 240)[:3],
-            draws=500,
         )
     )
     rows.append(
@@ -109,35 +113,85 @@ def horseshoe() -> None:
             bk.RVC(RBF(0.35)),
             *problems.ripley(),
             problems.ripley("te")[0][::50],
-            draws=500,
         )
     )
     print_table(
         "Horseshoe: the worst effective draws a second, on one core",
-        [*rows, geometric_mean(rows, "×")],
+        [*rows, *summaries(rows, "×", worst=min)],
     )
 
 
+def correlated_columns() -> problems.Pair:
+    """500 × 5,000, with neighbours correlated 0.95 and six true columns."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 5_000))
+    for j in range(1, X.shape[1]):
+        X[:, j] = 0.95 * X[:, j - 1] + (1 - 0.95**2) ** 0.5 * X[:, j]
+    weights = np.array([1.0, -1.0, 0.8, -0.6, 0.5, 0.4])
+    return X, X[:, 300::820] @ weights + rng.normal(size=500)
+
+
 def default_runs() -> None:
+    concrete = problems.sample(bk.datasets.load_concrete(return_X_y=True), 927)
+    boston = problems.sample(problems.from_r("MASS", "Boston", "medv"), 455)
+    cases = {
+        "iris": (bk.RVC(), load_iris(return_X_y=True)),
+        "penguins": (bk.RVC(), bk.datasets.load_penguins(return_X_y=True)),
+        "concrete": (bk.RVR(), concrete),
+        "Boston, horseshoe": (bk.RVR(prior="horseshoe"), boston),
+        "5,000 correlated columns": (bk.ARDRegressor(), correlated_columns()),
+    }
     rows = []
-    concrete = problems.sample(bk.datasets.load_concrete(return_X_y=True), 1000)
-    for name, (X, y) in {
-        "concrete": concrete,
-        "Friedman 1": make_friedman1(1000, noise=1.0, random_state=0),
-    }.items():
-        model = bk.RVR(inference="mcmc", random_state=0)
-        seconds = timed(lambda model=model, X=X, y=y: model.fit(X, y))
+    for name, (model, (X, y)) in cases.items():
+        model.set_params(inference="mcmc", random_state=0, n_jobs=1)
+        clone(model).set_params(draws=4, tune=30).fit(X[::5], y[::5])  # loads the compiled code
+        seconds = on_processor(partial(model.fit, X, y))[1]
+        found = model.diagnostics_
         rows.append(
-            {"data": name, "seconds": seconds, "vectors": model.n_vectors_, **model.diagnostics_}
+            {"data": name, "rows": len(X), "seconds": seconds, "R-hat": f"{found['r_hat']:.3f}"}
+            | {"ESS": found["ess"], "thin": found["thin"], "ESS/s": found["ess"] / seconds}
         )
-    print_table('RVR(inference="mcmc") on 1,000 rows, on all cores', rows)
+    print_table('Default inference="mcmc"', [*rows, *summaries(rows, "ESS/s", worst=min)])
 
 
-def main() -> None:
-    warnings.simplefilter("ignore", bk.SamplingWarning)
-    horseshoe()
-    default_runs()
+def declared(family: str) -> pm.Model:
+    """The horseshoe on 30 kernel bases, as a user would declare it."""
+    (X, y), rng = bk.datasets.make_sinc(100, random_state=0), np.random.default_rng(0)
+    with pm.Model() as model:
+        basis = bk.kernel_basis(RBF(2.0), X, 30)
+        f = basis @ bk.sparse_weights("w", "horseshoe", basis=basis)
+        f = pm.Deterministic("f", f if family == "ordinal" else f + pm.Normal("level"))
+        if family == "counts":
+            pm.Poisson("y", pm.math.exp(f), observed=rng.poisson(np.exp(1 + 2 * y)))
+        elif family == "ordinal":
+            cuts = pm.Normal("cuts", [-1, 1], 2, transform=pm.distributions.transforms.ordered)
+            grades = np.digitize(5 * y + rng.logistic(size=100), [0, 2])
+            pm.OrderedLogistic("y", f, cuts, observed=grades, compute_p=False)
+        else:
+            noise = pm.Normal.dist(f, pm.HalfNormal("sigma"))
+            pm.Censored("y", noise, 0, None, observed=y.clip(0))
+    return model
+
+
+def graphs() -> None:
+    rows = []
+    settings = {"draws": 500, "chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
+    for family in ("counts", "ordinal", "censored"):
+        model, row = declared(family), dict[str, Any](likelihood=family)
+        for name, sample in (
+            ("bk.sample", bk.sample),
+            ("pm.sample", partial(pm.sample, quiet=True)),
+        ):
+            sample(model=model, **settings | {"draws": 10, "tune": 30})  # fills PyTensor's cache
+            tree, seconds = on_processor(partial(sample, model=model, **settings))
+            ess = array_stats.ess(np.moveaxis(tree["posterior"]["f"].values, -1, 0)).min()
+            row |= {f"{name}, s": seconds, f"{name}, ESS/s": ess / seconds}
+        rows.append(row)
+    print_table("Users' graphs: the worst effective draws of the function", rows)
 
 
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore", bk.SamplingWarning)
+    for part in (default_runs, horseshoe, graphs):
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            part()
