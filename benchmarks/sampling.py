@@ -105,7 +105,12 @@ def horseshoe() -> None:
         )
     )
     rows.append(
-        race("diabetes, ARD", bk.ARDRegressor(), *problems.standardized_split("diabetes", 420)[:3])
+        race(
+            "diabetes, ARD",
+            bk.ARDRegressor(),
+            *problems.standardized_split("diabetes", 420)[:3],
+            draws=1000,
+        )
     )
     rows.append(
         race(

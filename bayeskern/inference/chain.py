@@ -98,7 +98,9 @@ class Chain(Moves):
         return np.array_split(self.rng.permutation(groups), count)
 
     def _jump(self, group: int, block: int) -> tuple[Scales, float] | None:
-        if (jumps := self.jumps.get((group, block))) and self.rng.random() < _JUMP_SHARE:
+        # Among few columns a sweep costs less than a jump, and crosses between modes more easily.
+        share = min(_JUMP_SHARE, 0.05 + len(self.scales[group][block].local) / 400)
+        if (jumps := self.jumps.get((group, block))) and self.rng.random() < share:
             prior = self.target.priors[group][block]
             return jumps.propose(prior, self.scales[group][block], self.rng)
         return None
