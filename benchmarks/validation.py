@@ -237,7 +237,8 @@ def marginal():
     rng = np.random.default_rng(0)
     table, curve = linear(10, 3, 300, rng), sinc(300, rng)
     cases = [
-        ("Linear, 10 columns", bk.ARDRegressor(), table, ["dynesty", "SMC"]),
+        ("10 columns, `ARDRegressor()`", bk.ARDRegressor(), table, ["dynesty"]),
+        ("10 columns, ridge prior", bk.ARDRegressor(prior="ridge"), table, ["SMC"]),
         ("Sinc, `GPR(RBF())`", bk.GPR(RBF()), curve, ["dynesty"]),
         ("Sinc, `RVR(RBF(2.5))`, 40 centres", bk.RVR(RBF(2.5), max_centres=40), curve, ["SMC"]),
     ]

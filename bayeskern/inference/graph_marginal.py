@@ -79,7 +79,8 @@ def log_prior_mass(model: Any, rng: np.random.Generator) -> float:
 def _apart(updates: list[GraphChain]) -> list[GraphChain]:
     """Of predictors that feed the same data, such as a mean and a noise, only one is annealed."""
     chosen: list[GraphChain] = []
-    for update in updates:
+    # An atom cannot be bridged, so its predictor comes first.
+    for update in sorted(updates, key=lambda own: all("float" in v.dtype for v in own.variables)):
         taken = {term for other in chosen for term in other.predictor.predictor.terms}
         chosen += [update] * taken.isdisjoint(update.predictor.predictor.terms)
     return chosen

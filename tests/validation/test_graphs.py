@@ -78,6 +78,19 @@ def test_two_blocks_and_a_given_noise_match_quadrature():
 
 
 @pytest.mark.slow
+def test_sparse_weights_on_the_mean_and_on_the_noise_match_the_priors_average():
+    x, y, rng, count = X[:12, :1], Y[:12], np.random.default_rng(0), 400_000
+    with pm.Model() as model:
+        noise = pm.math.exp(x @ bk.sparse_weights("v", bk.priors.Ridge(scale=0.2), shape=1))
+        pm.Normal("y", x @ bk.sparse_weights("w", shape=1), noise, observed=y)
+    w = rng.integers(2, size=count) * rng.standard_cauchy(count) * rng.standard_t(4, count)
+    v = np.clip(0.2 * rng.standard_cauchy(count) * rng.normal(size=count), -50, 50)
+    exact = logsumexp(stats.norm.logpdf(y, (x * w).T, np.exp(x * v).T).sum(axis=1)) - np.log(count)
+    found = bk.marginal_likelihood(model, tolerance=0.3)
+    assert found.log_z == pytest.approx(exact, abs=3 * found.se)
+
+
+@pytest.mark.slow
 def test_an_ordered_prior_is_renormalised():
     y = np.array([-1.0, 1.0])
     with pm.Model() as model:
