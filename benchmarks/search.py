@@ -1,10 +1,9 @@
 """The search over kernels: planted structures, real series, and scikit-learn's Gaussian process.
 
-python benchmarks/search.py [planted] [series] [speed] [others]
+python benchmarks/search.py [planted] [series] [speed]
 """
 
 import sys
-import time
 import warnings
 from functools import reduce
 from operator import add, mul
@@ -20,8 +19,7 @@ from sklearn.gaussian_process import kernels as sk
 import bayeskern as bk
 from bayeskern.structures import search
 
-OTHERS = ["rbf", "matern12", "rbf + periodic"]
-N_SEEDS, REPLAY_STEP = 20, 5
+N_SEEDS, N_REPLAYED = 20, 30
 
 
 def recovery(formulas):
@@ -100,11 +98,15 @@ def as_sklearn(structure, rows):
     return reduce(add, terms, sk.WhiteKernel(0.1))
 
 
-def speed():
-    """Give scikit-learn a fifth of the same candidates, once each, and scale its time up.
+def replayed(starts, rows):
+    """Return the seconds that scikit-learn and we take to fit one candidate to its end."""
+    peer = GaussianProcessRegressor(as_sklearn(starts[0], rows), normalize_y=True)
+    theirs = on_processor(lambda: peer.fit(rows.axes[0].z[:, None], rows.Y[:, 0]))[1]
+    return theirs, on_processor(lambda: search.climb(starts, rows))[1]
 
-    It has no change points, so it is spared those candidates. Our time is the whole call's.
-    """
+
+def speed():
+    """Replay a search's candidates, or an even sample of them, but none with a change point."""
     rows = []
     for formula in ["constant", "rbf", "linear + periodic", "linear*periodic"]:
         X, y = planted(formula, 0)
@@ -113,22 +115,21 @@ def speed():
         ours = on_processor(lambda X=X, y=y: bk.search_kernels(X, y), repeats=2)[1]
         tried = {call.args[0][0].key: call.args for call in reversed(spy.call_args_list)}
         plain = [own for own in tried.values() if not own[0][0].changes]
-        started = time.process_time()
-        for starts, seen, *_ in (sample := plain[::REPLAY_STEP]):
-            peer = GaussianProcessRegressor(as_sklearn(starts[0], seen), normalize_y=True)
-            on_processor(lambda own=peer, at=seen: own.fit(at.axes[0].z[:, None], at.Y[:, 0]))
-        theirs = (time.process_time() - started) * len(plain) / len(sample)
+        sample = plain[:: len(plain) // N_REPLAYED + 1]
+        theirs, alike = len(plain) * np.mean([replayed(*own[:2]) for own in sample], axis=0)
         rows.append(
             {
                 "data": f"`{formula}`",
-                "our structures": len(tried),
-                "our seconds": ours,
-                "its structures": len(plain),
+                "candidates": len(plain),
                 "its seconds": theirs,
-                "speed-up": theirs / ours,
+                "our seconds": alike,
+                "speed-up": theirs / alike,
+                "our whole call": ours,
+                "its seconds over that": theirs / ours,
             }
         )
-    print_table("Beside scikit-learn", rows + summaries(rows, "speed-up", worst=min))
+    closing = summaries(rows, "speed-up", "its seconds over that", worst=min)
+    print_table("Beside scikit-learn", rows + closing)
 
 
 if __name__ == "__main__":
@@ -136,10 +137,9 @@ if __name__ == "__main__":
     print_setting()
     bk.search_kernels(*planted("linear", 0, n_rows=30))  # compiles
     parts = {
-        "planted": lambda: recovery([own for own in [*SERIES, *TABLES] if own not in OTHERS]),
+        "planted": lambda: recovery([*SERIES, *TABLES]),
         "series": extrapolation,
         "speed": speed,
-        "others": lambda: recovery(OTHERS),
     }
-    for part in sys.argv[1:] or list(parts)[:3]:
+    for part in sys.argv[1:] or parts:
         parts[part]()
