@@ -12,12 +12,12 @@ def load():
     return crash["times"].to_numpy(), crash["accel"].to_numpy()
 
 
-def build(times, y):
+def build(times, y, prior="ard"):
     """The mean is sparse; the log of the noise is a smooth curve of a few coefficients."""
     with pm.Model() as model:
         time = pm.Data("times", times, dims="row")
         basis = bk.kernel_basis(RBF(4.0), time, centres=50)
-        w = bk.sparse_weights("w", basis=basis, scale=y.std())
+        w = bk.sparse_weights("w", prior, basis=basis, scale=y.std())
         broad = bk.kernel_basis(RBF(8.0), time, centres=6, dim="knot", center=True)
         bumps = pm.Normal("bumps", 0, 2, dims="knot")
         typical = pm.HalfNormal("typical", y.std())

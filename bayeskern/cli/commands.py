@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from bayeskern.cli.cluster import on_cluster
+from bayeskern.cli.conditions import likelihoods_of
 from bayeskern.cli.console import tell
 from bayeskern.cli.findings import inputs_of
 from bayeskern.cli.predicting import predict
@@ -86,6 +87,11 @@ def _findings(study: Study) -> Iterator[Finding]:
     if args.command == "fit":
         yield _scores(study)
         yield _inputs(study)
+    if args.command in ("fit", "compare") and not args.search:
+        chosen, sentences = likelihoods_of(
+            study.model, study.data.schema.target_names, study.data.rows
+        )
+        yield {"likelihood": chosen}, [*sentences]
     if args.command == "compare" and not args.no_sample and study.sampled is not None:
         heading = f"{study.name} by type-II ML, beside its full posterior."
         yield {"sampled": study.sampled}, [heading, study.sampled]

@@ -35,7 +35,7 @@ def showing_warnings() -> Iterator[None]:
     seen: set[str] = set()
 
     def show(message: Any, *origin: Any, **stream: Any) -> None:
-        if (kind := re.sub(r"[\d.]+", "", str(message))) not in seen:
+        if (kind := re.sub(r"[\d.]+", "", str(message).split(". ")[0])) not in seen:
             seen.add(kind)
             tell(f"bayeskern: warning: {message}")
 

@@ -11,6 +11,7 @@ from bayeskern.cli.tables import Dataset
 from bayeskern.estimators import GPC, GPR, RVC, RVR, ARDClassifier, ARDRegressor
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.formulas import parse_formula
+from bayeskern.likelihoods import Ordinal
 from bayeskern.model.priors import NAMED_PRIORS
 
 _TYPE_II_PRIORS = [name for name, prior in NAMED_PRIORS.items() if prior.method]
@@ -49,13 +50,22 @@ def our_models(args: Namespace, data: Dataset, kernels: Sequence[str]) -> dict[s
         is_default = formula.strip().lower() == DEFAULT_KERNEL
         kernel = None if is_default else parse_kernel(formula)
         is_linear = kernel is None and not is_default
-        if args.likelihood and not is_regression:
+        if args.likelihood == "ordinal" or args.order:
+            if is_regression or args.likelihood not in (None, "ordinal"):
+                raise ValueError("--likelihood ordinal and --order are for classes in an order.")
+            order = args.order and [label.strip() for label in ",".join(args.order).split(",")]
+            settings["likelihood"] = Ordinal(order=order or None)
+        elif args.likelihood not in (None, "auto") and not is_regression:
             raise ValueError(
                 f"--likelihood {args.likelihood} is for regression. If the target was taken for "
                 "classes, add --task regression."
             )
-        if args.likelihood:
+        elif args.likelihood:
             settings["likelihood"] = args.likelihood
+        if args.noise and not is_regression:
+            raise ValueError("--noise is for regression.")
+        if args.noise:
+            settings["noise"] = args.noise
         if kernel is not None:
             kernel.with_column_names(data.schema.feature_names).validate(data.X.shape[1])
         if is_linear:

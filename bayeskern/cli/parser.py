@@ -63,7 +63,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         refuse("give either FILE, before the options, or --example NAME")
     if args.command == "compare":
         fixed = "kernel", "prior", "likelihood", "engine", "baselines", "no_calibrate"
-        if args.search and (given := [name for name in fixed if getattr(args, name)]):
+        more = "noise", "order", "y_std", "censored", "exposure"
+        if args.search and (given := [name for name in fixed + more if getattr(args, name)]):
             refuse(f"--search chooses its own models: leave out --{given[0].replace('_', '-')}")
         if args.max_time and not args.search:
             refuse("--max-time needs --search")
@@ -91,8 +92,8 @@ def _likelihood(name: str) -> str:
     """Stand in for ``choices``, which would make ``--help`` wait for the numerical libraries."""
     from bayeskern.likelihoods import NAMED_LIKELIHOODS
 
-    if name not in NAMED_LIKELIHOODS:
-        choices = ", ".join(NAMED_LIKELIHOODS)
+    if name not in (names := ["auto", *NAMED_LIKELIHOODS, "ordinal"]):
+        choices = ", ".join(names)
         raise argparse.ArgumentTypeError(f"invalid choice: {name!r} (choose from {choices})")
     return name
 
@@ -135,12 +136,23 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
     add("--use", help="what to predict from (default: all others but identifiers)", **columns)
     add("--ignore", help="columns to leave out", **columns)
     add("--categorical", help="columns of numbers that are codes, not amounts", **columns)
-    add("--group", metavar="COLUMN", help="rows that share its value are held out together")
+    add(
+        "--group",
+        metavar="COLUMN",
+        help="rows that share its value share an intercept, and are held out together",
+    )
     add(
         "--no-group",
         action="store_true",
         help="do not hold out a repeated identifier's rows together",
     )
+    add("--y-std", metavar="COLUMN", help="the known error bar of each row's target")
+    add(
+        "--censored",
+        metavar="COLUMN",
+        help="1 or true where the real value is higher than the target; -1 where it is lower",
+    )
+    add("--exposure", metavar="COLUMN", help="the time or population behind each count")
     add("--task", choices=("regression", "classification"), help="default: told from the target")
 
     add = command.add_argument_group("model").add_argument
@@ -167,9 +179,15 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
     add(
         "--likelihood",
         type=_likelihood,
-        help="for regression: gaussian (default), student_t for outliers, poisson for counts, or "
-        "negative_binomial for counts that vary more",
+        help="auto, which held-out rows choose (default); gaussian; student_t for outliers; "
+        "lognormal; poisson or negative_binomial for counts; or ordinal for classes in an order",
     )
+    add(
+        "--noise",
+        choices=("auto", "constant", "varying"),
+        help="whether its size depends on the inputs (default: auto)",
+    )
+    add("--order", metavar="LABEL", help="ordinal classes, from the lowest up", **_SEVERAL)
     if name == "check":
         command.set_defaults(engine=None)
     else:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
+from bayeskern.cli.conditions import for_predictions
 from bayeskern.cli.console import tell
 from bayeskern.cli.printing import print_json
 from bayeskern.cli.tables import column_names, read
@@ -45,7 +46,7 @@ def predict(args: Namespace) -> None:
             f"--surprise needs the observed {listed(schema.target_names)} in the file."
         )
     X = _as_fitted(model, data.X[data.ok])
-    results = _predictions(model, X, data, args)
+    results = _predictions(model, X, data, args, for_predictions(schema, table, data.rows[data.ok]))
     results["problem"] = _unknown_cells(model, X, data)
     if (is_unknown := results["problem"] != "").any():
         rows = data.rows[data.ok][is_unknown]
@@ -128,10 +129,12 @@ def _chosen_classes(probabilities: np.ndarray, classes: np.ndarray, args: Namesp
     return np.where(probabilities[:, k] >= args.threshold, classes[k], classes[1 - k])
 
 
-def _predictions(model: Any, X: Any, data: Encoded, args: Namespace) -> pd.DataFrame:
+def _predictions(
+    model: Any, X: Any, data: Encoded, args: Namespace, conditions: dict[str, Any]
+) -> pd.DataFrame:
     """Return the results of the usable rows, indexed by their place among all rows."""
     targets = data.schema.target_names
-    distribution = model.predict_distribution(X)
+    distribution = model.predict_distribution(X, **conditions)
     surprise = _surprise(distribution, data) if args.surprise else None
     columns: dict[str, Any] = {}
     if is_classifier(model):

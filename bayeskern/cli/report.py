@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayeskern import __version__, plots
 from bayeskern.cli import page
+from bayeskern.cli.conditions import likelihoods_of
 from bayeskern.cli.findings import inputs_of, odd_rows_of
 from bayeskern.cli.searching import SearchStudy
 from bayeskern.cli.study import Study, per_target
@@ -158,7 +159,8 @@ def _method(study: Study) -> list[str]:
         f"{data.schema.task.capitalize()} on {counted(len(data.X), 'row')} and "
         f"{counted(len(data.schema.features), 'input')}: {listed(data.schema.feature_names)}. The "
         f"model is {study.name} ({type(model).__name__}, prior {model.prior}, engine "
-        f"{model.inference}), fitted by bayeskern {__version__} with seed {study.args.seed}."
+        f"{model.inference}), fitted by bayeskern {__version__} with seed {study.args.seed}.",
+        *likelihoods_of(model, data.schema.target_names, data.rows)[1],
     )
 
 

@@ -64,6 +64,7 @@ class Study:
             data.y,
             cv=args.folds,
             groups=data.groups,
+            **data.facts,
             random_state=args.seed,
             n_jobs=args.jobs,
         )
@@ -87,7 +88,9 @@ class Study:
         """That model, fitted to all rows. One that is to be saved waits for no held-out score."""
         if self.has_gaps or (self.args.out and len(self.contenders) == 1):
             data = self.data
-            return clone(self.contenders[self.name]).fit(data.X, data.y, groups=data.groups)
+            return clone(self.contenders[self.name]).fit(
+                data.X, data.y, groups=data.groups, **data.facts
+            )
         return self._sound(self.comparison).models[self.name]
 
     def _sound(self, comparison: Comparison) -> Comparison:
@@ -169,6 +172,7 @@ class Study:
             data.y,
             cv=args.folds,
             groups=data.groups,
+            **data.facts,
             random_state=args.seed,
             n_jobs=args.jobs,
         )

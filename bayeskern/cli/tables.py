@@ -1,13 +1,14 @@
 """From the flags to the table that they name, and to X and y."""
 
 from argparse import Namespace
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from bayeskern.cli.conditions import flag_of, named_columns, read_condition
 from bayeskern.cli.console import tell, with_flags
 from bayeskern.datasets.examples import EXAMPLES
 from bayeskern.inputs import in_days, wild_cells
@@ -28,14 +29,16 @@ class Dataset:
     rows: np.ndarray
     groups: np.ndarray | None
     notes: list[str]
+    facts: dict[str, np.ndarray] = field(default_factory=dict)  # further keywords of ``fit``
 
     def part(self, targets: list[str]) -> Self:
         """Return the rows that have all of these targets, and only those targets."""
         y = pd.DataFrame(self.y)[targets]
         kept = y.notna().all(axis="columns").to_numpy()
         groups = None if self.groups is None else self.groups[kept]
+        facts = {keyword: values[kept] for keyword, values in self.facts.items()}
         y = y[kept].squeeze(axis="columns")
-        return replace(self, X=self.X[kept], y=y, rows=self.rows[kept], groups=groups)
+        return replace(self, X=self.X[kept], y=y, rows=self.rows[kept], groups=groups, facts=facts)
 
 
 def source_path(args: Namespace) -> Path:
@@ -68,7 +71,8 @@ def training_data(args: Namespace) -> Dataset:
     """Read the table, and say what was chosen, skipped and left out."""
     table = read(args)
     targets, use = column_names(table, args.target), column_names(table, args.use)
-    ignore = column_names(table, args.ignore) + ([args.group] if args.group else [])
+    roles = named_columns(args) | ({"group": args.group} if args.group else {})
+    ignore = column_names(table, args.ignore) + list(roles.values())
     if args.example and not targets:
         example = EXAMPLES[args.example]
         targets, use = list(example.targets), use or list(example.features or ())
@@ -76,15 +80,21 @@ def training_data(args: Namespace) -> Dataset:
         raise TableError(
             f"Say what to predict with --target. The columns are {listed(table.names, 20)}."
         )
-    if args.group and table.find(args.group) in map(table.find, targets):
-        raise TableError(f"{quoted(args.group)} cannot be both --group and --target.")
+    for keyword, column in roles.items():
+        if table.find(column) in map(table.find, targets):
+            raise TableError(f"{quoted(column)} cannot be both {flag_of(keyword)} and --target.")
+    task = args.task
+    if args.likelihood == "ordinal" or args.order:
+        task = task or "classification"
+    elif named_columns(args):
+        task = task or "regression"
     data = prepare(
         table,
         targets,
         use=use or None,
         ignore=ignore,
         categorical=column_names(table, args.categorical),
-        task=args.task,
+        task=task,
         as_frame=True,
     )
     if not args.no_calibrate:
@@ -93,18 +103,29 @@ def training_data(args: Namespace) -> Dataset:
     features, group = schema.feature_names, args.group
     if not (group or args.no_group):
         unused = [own for own in table.names if own not in features + schema.target_names]
+        unused = [own for own in unused if own not in map(table.find, roles.values())]
         if group := repeating_identifier(table, unused, args.folds or 5):
             data.notes.append(
                 f"Column {quoted(group)} is an identifier that repeats, so the rows of each are "
                 "held out together, and the scores are those for a new one. --no-group stops this."
             )
     groups = _groups(table, group, data.rows, bool(args.group)) if group else None
+    if schema.task != "regression" and (given := list(named_columns(args))):
+        raise TableError(f"{flag_of(given[0])} is for regression.")
+    columns = {keyword: table.find(column) for keyword, column in named_columns(args).items()}
+    facts = {key: read_condition(table, key, column, data.rows) for key, column in columns.items()}
+    columns |= {"groups": table.find(group)} if group else {}
+    schema = replace(
+        schema, conditions=tuple(own for own in columns.items() if own[0] != "censored")
+    )
     tell(f"{name}: {counted(len(data.X), 'row')}; predicting from {listed(features, 12)}.")
     for note in data.notes:
         tell(note)
     y = pd.DataFrame(data.y, columns=schema.target_names).squeeze(axis="columns")
     X = data.X.reset_index(drop=True)
-    return Dataset(table, name, schema, X, y, data.rows, groups, list(map(with_flags, data.notes)))
+    return Dataset(
+        table, name, schema, X, y, data.rows, groups, list(map(with_flags, data.notes)), facts
+    )
 
 
 def _without_wild_rows(table: Table, data: Encoded) -> Encoded:

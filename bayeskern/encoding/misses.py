@@ -6,7 +6,8 @@ import numpy as np
 
 _LEAST_ROWS = 20
 _PRIOR_ROWS = 100  # with so many, the residuals may take a quarter off the spread
-_SCALES = np.append(np.linspace(0.2, 1, 17), 1 + np.logspace(-2, 2, 41))
+_SCALES = np.append(np.linspace(0, 1, 21), 1 + np.logspace(-2, 2, 41))
+_LEAST_FACTOR = 0.2
 _TAIL = 0.95  # the usual interval's, since what a gap hides is seldom normal
 _WORTH_A_FIT = 0.6  # complete rows' share of the variance, below which their intervals cover 99%
 
@@ -19,6 +20,7 @@ class Misses(NamedTuple):
     squares: np.ndarray  # of the residuals, each as if its row were left out
     variances: np.ndarray  # that the fit predicts, knowing nothing of the gaps
     spreads: np.ndarray  # the function's variance over what the gaps might hold
+    noise_varies: bool = False  # so that it may hold all of that already
 
     def _can_judge(self, rows: np.ndarray) -> bool:
         is_finite = np.all(np.isfinite(self.variances) & (self.variances > 0))
@@ -46,6 +48,7 @@ class Misses(NamedTuple):
         ratios = self.squares / self.variances
         usual = np.quantile(ratios, _TAIL, weights=self.weights, method="inverted_cdf")
         count, held = self.has_gap.sum(), np.average(self.has_gap, weights=self.weights)
-        is_plausible = factors >= (1 - held) * (1 - count / (count + _PRIOR_ROWS) / 2)
+        plausible = max((1 - held) * (1 - count / (count + _PRIOR_ROWS) / 2), _LEAST_FACTOR)
+        is_plausible = (factors > plausible - 1e-9) | self.noise_varies
         least = np.append(((tails <= usual) & is_plausible)[:-1], True).argmax()
         return factors[least], terms[least]

@@ -101,7 +101,8 @@ class ARDRegressor(_LinearModel, SparseRegressor):
     def __init__(
         self,
         *,
-        likelihood: str | Likelihood = "gaussian",
+        likelihood: str | Likelihood = "auto",
+        noise: str = "auto",
         prior: str | Prior = "ard",
         inference: str = "evidence",
         calibrate: bool = True,
@@ -130,6 +131,7 @@ class ARDClassifier(_LinearModel, SparseClassifier):
     def __init__(
         self,
         *,
+        likelihood: str | Likelihood = "auto",
         prior: str | Prior = "ard",
         inference: str = "evidence",
         calibrate: bool = True,

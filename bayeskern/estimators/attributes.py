@@ -50,7 +50,27 @@ def fitted_likelihood(fit: Fit) -> Likelihood:
     """The likelihood that predictions use, with its parameters' fitted values."""
     likelihood = fit.corrected.likelihood.typical()
     names = likelihood.priors(fit.model.scale)
-    return replace(likelihood, **{n: np.squeeze(getattr(likelihood, n))[()] for n in names})
+    likelihood = replace(likelihood, **{n: np.squeeze(getattr(likelihood, n))[()] for n in names})
+    return likelihood.described(fit.model.data.noise_shape is not None, fit.outliers)
+
+
+def _group_std(fit: Fit) -> float:
+    """The sd of the groups' intercepts, on the scale of the latent function; 0 without them."""
+    return fit.posterior.group_std if fit.model.data.n_groups else 0.0
+
+
+def _group_effects(fit: Fit) -> Any:
+    """A DataFrame of each group's ``effect`` and its ``sd``, by the group's label as text."""
+    import pandas as pd
+
+    if not fit.model.data.n_groups:
+        raise AttributeError("group_effects_ needs a fit with groups, within which y varies.")
+    (mean, root, variance), model = fit.posterior.effects, fit.model
+    index = pd.Index(model.data.group_names, name="group")
+    if model.lead_dims:
+        index = pd.MultiIndex.from_product([model.target_names, index], names=["class", "group"])
+    sd = np.sqrt(variance + np.sum(root**2, axis=-1))
+    return pd.DataFrame({"effect": mean.ravel(), "sd": sd.ravel()}, index)
 
 
 def _history(fit: Fit) -> Any:
@@ -91,6 +111,8 @@ class FittedAttributes:
     diagnostics_ = per_fit(lambda fit: fit.posterior.diagnostics)
     elbo_trace_ = per_fit(lambda fit: fit.posterior.elbo)
     likelihood_ = per_fit(fitted_likelihood)
+    group_std_ = per_fit(_group_std, stack=True)
+    group_effects_ = per_fit(_group_effects)
 
     @property
     def prior_(self) -> Any:

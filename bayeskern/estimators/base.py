@@ -11,13 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import drafting
 from bayeskern.encoding import Cells
+from bayeskern.estimators import conditions
 from bayeskern.estimators.importance import Summary
 from bayeskern.estimators.suggestion import Suggestion
 from bayeskern.estimators.tabular import Tabular
 from bayeskern.graphs.declaration import to_pymc
 from bayeskern.inference.datatree import to_datatree
 from bayeskern.inference.engines import ENGINES
-from bayeskern.likelihoods import Likelihood, Predictive
+from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.parameters import (
     BOOLEAN,
@@ -47,6 +48,7 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
         "calibrate": BOOLEAN,
         "fit_intercept": BOOLEAN,
         "multi_output": one_of("independent", "shared"),
+        "noise": one_of("auto", "constant", "varying"),
         "union": BOOLEAN,
         "sample_kernel": BOOLEAN,
         "width_prior": number(above=0, at_most=5) | None,
@@ -68,6 +70,7 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
     fits_: list[Fit]
     _sample_weight: np.ndarray  # as given, before any scaling
     _groups: np.ndarray | None  # as text; empty for a row that was given none
+    _given: conditions.Given
     _y_gaps: np.ndarray | None = None  # rows × outputs, if any target was missing
     calibrate: bool
     prior: str | Prior
@@ -78,24 +81,6 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments unchanged, as scikit-learn requires."""
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
-
-    def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
-    ) -> Self:
-        """Fit the model. If that fails, an earlier fit stays as it was.
-
-        Parameters
-        ----------
-        X : array, DataFrame or sparse matrix, rows × features
-            It may hold text, categories, booleans, dates and missing cells.
-        y : array, with a column for each output if there are several
-            Among several, a missing value costs only its own output the row.
-        sample_weight : array, optional
-            How many times each row counts. Weights that average below 1 are scaled to average 1.
-        groups : array, optional
-            Rows of one group stay together in the inner folds.
-        """
-        return self._commit(lambda draft: draft._learn(X, y, sample_weight, groups=groups))
 
     def _commit(self, change: Callable[[Self], None]) -> Self:
         check_parameters(self)
@@ -113,6 +98,7 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
         groups: Any = None,
         extend: bool = False,
         classes: Any = None,
+        **facts: Any,
     ) -> None:
         earlier = self.fits_ if extend and hasattr(self, "fits_") else None
         given = [fit.model.data for fit in earlier or ()]
@@ -120,7 +106,8 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
         cells, y = self._check_training(X, y, earlier is None, classes)
         self._refuse_gaps_in_kernel(cells)
         weights = checked_weights(sample_weight, len(y))
-        groups = _group_labels(groups, len(y))
+        groups = conditions.group_labels(groups, len(y))
+        facts = conditions.checked(y.shape, ~np.isnan(y), **facts)
         if old_X is not None:
             old_y = np.hstack([data.given_y for data in given])
             if old_y.shape[1] != y.shape[1]:
@@ -132,6 +119,7 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
                 groups = np.concatenate(
                     [np.full(len(v), "") if g is None else g for g, v in batches]
                 )
+            facts = conditions.joined([(self._given, old_y.shape), (facts, y.shape)])
             if self._y_gaps is not None:
                 old_y = np.where(self._y_gaps, np.nan, old_y)
             cells = cells.after(old_X if self._cells is None else self._cells.values)
@@ -141,8 +129,7 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
         self._sample_weight, self._groups, self._importance = weights.copy(), groups, None
         self._y_gaps = np.isnan(y) if np.isnan(y).any() else None
         self._schema = self._schema if given else None
-        if groups is not None:  # a row with no group is one of its own
-            groups = np.where(groups == "", np.arange(len(y)).astype(str), groups)
+        self._given, groups = facts, conditions.with_own_groups(groups)
         X, weights = self._encoded(cells, y, weights, groups)
         if given and self._is_pairwise:
             raise ValueError("partial_fit cannot add rows to a precomputed kernel.")
@@ -180,6 +167,10 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
     def _likelihood(self) -> Likelihood:
         raise NotImplementedError
 
+    @property
+    def _chooses_likelihood(self) -> bool:
+        return False
+
     def _options(self, X: np.ndarray) -> Options:
         def given(kind: Any) -> dict[str, Any]:
             return {f.name: vars(self)[f.name] for f in fields(kind) if f.name in vars(self)}
@@ -189,6 +180,7 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
             "engine": engine(**given(engine)),
             "prior": as_prior(self.prior),
             "likelihood": likelihood,
+            "chooses_likelihood": self._chooses_likelihood,
         }
         return Options(**given(Options) | parts | self._kernels(X, likelihood))
 
@@ -226,12 +218,12 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
             self._derived["idata"] = to_datatree(parts, refusal)
         return self._derived["idata"]
 
-    def predict_draws(self, X: ArrayLike) -> Any:
+    def predict_draws(self, X: ArrayLike, *, groups: Any = None, exposure: Any = None) -> Any:
         """Return draws of the latent function as a DataArray of chain × draw × row.
 
         They hold all the uncertainty of `predict_distribution` but the noise, and a sparse model's
         draw is the same function in every call. Several outputs, or three or more classes, add a
-        dimension.
+        dimension. They hold the effects of groups only if ``groups`` is given.
         """
         import xarray as xr
 
@@ -239,7 +231,8 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
         engine, names = self.fits_[0].options.engine, self._function_names()
         size = 2.0 * len(rows) * engine.chains * engine.draws * len(names)
         require_memory(size, f"Draws for {len(rows):,} rows", "Predict fewer rows at a time.")
-        parts = [fit.latent_draws(rows) for fit in self.fits_]
+        given = conditions.for_prediction(self.fits_, len(rows), groups, exposure=exposure)
+        parts = [fit.latent_draws(rows, own) for fit, own in zip(self.fits_, given, strict=True)]
         if cells is not None:
             for fit, part, added in zip(self.fits_, parts, self._gap_variances(cells), strict=True):
                 scores = np.random.default_rng([fit.seed, 2]).standard_normal(part.shape[:-1])
@@ -251,36 +244,19 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
         last = "class" if hasattr(self, "classes_") else "output"
         return xr.DataArray(draws, {last: names}, ("chain", "draw", "row", last), name="f")
 
-    def predict_distribution(self, X: ArrayLike) -> Predictive:
-        """Return the distribution of a new observation at each row.
-
-        It has ``mean``, ``std``, ``interval(prob)``, ``cdf(y)``, ``log_density(y)`` and
-        ``sample(n)``. For classes, ``mean`` holds the probabilities.
-        """
-        raise NotImplementedError
-
-    def surprise(self, X: ArrayLike, y: ArrayLike) -> np.ndarray:
+    def surprise(self: Any, X: ArrayLike, y: ArrayLike, **conditions: Any) -> np.ndarray:
         """Return −log of the chance of an outcome at least as unlikely as each observed one.
 
         If the model is right, one row in 20 passes 3 and one in 1,000 passes 6.9. Several
         outputs get a column each, and a class that the model has never seen gets infinity.
+        Keywords are those of `predict_distribution`.
         """
-        return 0.0 - self.predict_distribution(X).log_tail(y)
+        return 0.0 - self.predict_distribution(X, **conditions).log_tail(y)
 
     def unfamiliarity(self, X: ArrayLike) -> np.ndarray:
         """Return 0 for each row that is like the training rows, rising to 1 far from them all."""
         rows = self._check_X(X)
         return np.max([fit.unfamiliarity(rows) for fit in self.fits_], axis=0)
-
-
-def _group_labels(groups: Any, n_rows: int) -> np.ndarray | None:
-    """Return groups as text, so that those of several batches compare whatever their type."""
-    if groups is None:
-        return None
-    if len(groups) != n_rows:
-        raise ValueError(f"groups has {len(groups)} entries for {n_rows} rows.")
-    labels = np.asarray(groups).reshape(n_rows, -1)[:, 0].astype(str)
-    return np.strings.add("=", [label.removesuffix(".0") for label in labels.tolist()])
 
 
 def _generator(random_state: Any) -> np.random.Generator:

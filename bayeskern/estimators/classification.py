@@ -1,5 +1,7 @@
 """Classification: two or more classes, with probabilities averaged over the posterior."""
 
+import re
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +12,12 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from bayeskern.conventions import check_several_classes
 from bayeskern.encoding import Cells
+from bayeskern.estimators import conditions
 from bayeskern.estimators.attributes import FittedAttributes
 from bayeskern.estimators.base import SparseEstimator, is_type_ii
-from bayeskern.likelihoods import Categorical
+from bayeskern.likelihoods import Categorical, Likelihood, Ordinal
 from bayeskern.likelihoods.categorical import Classes
+from bayeskern.likelihoods.ordinal import MOST_LEVELS
 from bayeskern.model.data import TrainingData
 from bayeskern.parameters import check_values, number
 from bayeskern.runtime.progress import reported_method
@@ -25,6 +29,27 @@ MOST_CLASSES = 200
 
 
 class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
+    likelihood: str | Likelihood
+    _order: tuple[int, ...] | None = None  # of an ordinal y's classes, as places in ``classes_``
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
+    ) -> Self:
+        """Fit the model. If that fails, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix, rows × features
+            It may hold text, categories, booleans, dates and missing cells.
+        y : array
+            For ``likelihood="ordinal"``, numbers or an ordered ``pandas.Categorical``.
+        sample_weight : array, optional
+            How many times each row counts. Weights that average below 1 are scaled to average 1.
+        groups : array, optional
+            Each group has a random intercept, and its rows stay together in the inner folds.
+        """
+        return self._commit(lambda draft: draft._learn(X, y, sample_weight, groups=groups))
+
     @available_if(is_type_ii)
     @reported_method
     def partial_fit(
@@ -45,6 +70,10 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
     def _check_training(
         self, X: Any, y: Any, reset: bool, classes: Any
     ) -> tuple[Cells, np.ndarray]:
+        dtype = getattr(y, "dtype", None)
+        stated = (
+            dtype.categories if dtype is not None and getattr(dtype, "ordered", False) else None
+        )
         if reset and self._skips_checks(X, y, "biu"):
             cells = Cells(X)
         else:
@@ -63,6 +92,10 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
                 f"y has labels {sorted(unknown)} beyond the classes {self.classes_.tolist()}. Name "
                 "all classes in the first call of partial_fit."
             )
+        if isinstance(given := self._given_likelihood(), Ordinal):
+            earlier: Any = None if reset else self.fits_[0].model.likelihood
+            labels = stated if given.order is None else given.order
+            self._order = getattr(earlier, "order", None) or _order_of(self.classes_, labels)
         return cells, np.searchsorted(self.classes_, y)[:, None]
 
     def _fit_parts(
@@ -75,9 +108,10 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         groups: Any,
         earlier: list[Fit] | None,
     ) -> list[Fit]:
+        known = conditions.for_training({}, groups, y, weights, 0)
         result = fit(
             options,
-            TrainingData.of(X, y, weights, len(self.classes_), self._ties),
+            TrainingData.of(X, y, weights, len(self.classes_), self._ties, *known),
             seed,
             cv=self.cv,
             groups=groups,
@@ -85,46 +119,102 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
             feature_names=self._encoded_names,
             target_names=self.classes_,
         )
+        self.__dict__.pop("_order", None)  # the fit's likelihood now holds it
         return [result]
 
     def _function_names(self) -> np.ndarray:
-        return self.classes_ if len(self.classes_) > 2 else self.classes_[1:]
+        n_functions = self.fits_[0].model.n_functions
+        return self.classes_[-n_functions:]
+
+    def _given_likelihood(self) -> Ordinal | None:
+        if isinstance(self.likelihood, Ordinal):
+            return self.likelihood
+        if not (
+            isinstance(self.likelihood, str)
+            and self.likelihood in ("auto", "categorical", "ordinal")
+        ):
+            raise ValueError(
+                "A classifier's likelihood is 'auto', 'categorical', 'ordinal' or an Ordinal "
+                f"object; got {self.likelihood!r}."
+            )
+        return Ordinal() if self.likelihood == "ordinal" else None
 
     def _likelihood(self) -> Categorical:
-        return Categorical(len(self.classes_))
+        count, given = len(self.classes_), self._given_likelihood()
+        if given is None:
+            return Categorical(count)
+        gaps = None if given.gaps is None else np.array(given.gaps, dtype=np.float64, ndmin=1)
+        if gaps is not None and gaps.shape != (count - 2,):
+            raise ValueError(f"{count} classes have {count - 2} gaps; got {given.gaps!r}.")
+        return replace(Ordinal(count), gaps=gaps, order=self._order)
 
-    def predict_distribution(self, X: ArrayLike) -> Classes:
-        return Classes(self.predict_proba(X), self.classes_)
+    def predict_distribution(self, X: ArrayLike, *, groups: Any = None) -> Classes:
+        """Return the distribution of a new label at each row; its ``mean`` is `predict_proba`.
 
-    def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """Return each class's probability, rows × classes."""
+        It also has ``interval(prob)``, ``cdf(y)``, ``log_density(y)`` and ``sample(n)``.
+        """
+        probabilities = self.predict_proba(X, groups=groups)
+        likelihood: Any = self.fits_[0].model.likelihood
+        return Classes(probabilities, self.classes_, likelihood.ranks)
+
+    def predict_proba(self, X: ArrayLike, *, groups: Any = None) -> np.ndarray:
+        """Return each class's probability, rows × classes.
+
+        A group that the fit has seen takes its own effect. By default each row's is new.
+        """
         rows, cells = self._read(X)
-        probabilities = self.fits_[0].mean(rows)
+        (given,), fit = conditions.for_prediction(self.fits_, len(rows), groups), self.fits_[0]
+        probabilities = fit.mean(rows, given)
         # Where the fit saw such gaps, it has already learnt what they mean.
         if cells is not None and (is_new := self.encoder_.unforeseen(cells)).any():
-            completed = self._completed(cells, is_new, self.fits_[0].mean)
+            completed = self._completed(cells, is_new, lambda X, at: fit.mean(X, given.take(at)))
             probabilities[is_new.any(axis=1)] = completed.mean(axis=0)
         return probabilities
 
-    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
+    def predict_log_proba(self, X: ArrayLike, *, groups: Any = None) -> np.ndarray:
         """Return the logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+            return np.log(self.predict_proba(X, groups=groups))
 
-    def decision_function(self, X: ArrayLike) -> np.ndarray:
+    def decision_function(self, X: ArrayLike, *, groups: Any = None) -> np.ndarray:
         """Return the log odds of the second class or, for more classes, log probabilities."""
-        logs = np.log(self.predict_proba(X) + 1e-300)
+        logs = np.log(self.predict_proba(X, groups=groups) + 1e-300)
         return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
-    def predict(self, X: ArrayLike, threshold: float | None = None) -> np.ndarray:
+    def predict(
+        self, X: ArrayLike, threshold: float | None = None, *, groups: Any = None
+    ) -> np.ndarray:
         """Return the most probable class.
 
         With a ``threshold``, the second of two classes is given where its probability reaches it.
         """
-        probabilities = self.predict_proba(X)
+        probabilities = self.predict_proba(X, groups=groups)
         if threshold is None:
             return self.classes_[np.argmax(probabilities, axis=1)]
         check_values("predict", {"threshold": number(at_least=0, at_most=1)}, locals())
         if len(self.classes_) != 2:
             raise ValueError(f"threshold needs two classes, but there are {len(self.classes_)}.")
         return self.classes_[(probabilities[:, 1] >= threshold).astype(int)]
+
+
+def _order_of(classes: np.ndarray, stated: Any) -> tuple[int, ...]:
+    """Return the places of ordinal classes from the lowest up."""
+    labels = classes.tolist()
+    if len(labels) > MOST_LEVELS:
+        raise ValueError(
+            f"y has {len(labels)} classes, and likelihood='ordinal' takes {MOST_LEVELS}. Use a "
+            "regressor."
+        )
+    if stated is not None:
+        if missing := [label for label in labels if label not in list(stated)]:
+            raise ValueError(f"The order {list(stated)} lacks y's labels {missing}.")
+        return tuple(labels.index(label) for label in dict.fromkeys(stated) if label in labels)
+    if not isinstance(labels[0], str) or all(len(label) == 1 for label in labels):
+        return tuple(range(len(labels)))
+    numbers = [float(found[0]) for label in labels if (found := re.match(r"-?\d+(\.\d+)?", label))]
+    if len(set(numbers)) < len(labels):
+        raise ValueError(
+            f"The labels {labels} do not show their order. Give y as an ordered "
+            "pandas.Categorical, or likelihood=bk.likelihoods.Ordinal(order=[lowest, ...])."
+        )
+    return tuple(np.argsort(numbers).tolist())

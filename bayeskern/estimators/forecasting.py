@@ -44,8 +44,8 @@ class Forecaster(Reporting, BaseEstimator):
     Parameters
     ----------
     estimator : regressor, optional
-        Its ``predict`` takes ``return_std``. By default ``ARDRegressor()``, which picks the lags
-        that matter; ``RVR(Linear() + RBF())`` can learn nonlinear dynamics.
+        Its ``predict`` takes ``return_std``. By default a Gaussian `ARDRegressor`, which picks the
+        lags that matter; ``RVR(Linear() + RBF())`` can learn nonlinear dynamics.
     lags : int or list of int, optional
         How many past values to use, or which. By default up to 12, and those of a season ago.
         0 leaves the trend and the season alone.
@@ -123,7 +123,9 @@ class Forecaster(Reporting, BaseEstimator):
         self.feature_names_ += [
             f"{wave} {k}" for wave in ("cos", "sin") for k in self._orders(wave)
         ]
-        estimator = ARDRegressor() if self.estimator is None else self.estimator
+        estimator = self.estimator
+        if estimator is None:  # under a log link, lags would feed back exponentially
+            estimator = ARDRegressor(likelihood="gaussian", noise="constant")
         kept = np.ones(len(X), dtype=bool)
         if isinstance(estimator, SparseEstimator) and estimator.calibrate:
             kept = self._screened(X, series, reach)

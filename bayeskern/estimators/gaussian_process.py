@@ -48,7 +48,7 @@ class GPR(_Process, SparseRegressor):
         Whether the sampling engines and VI treat the kernel's parameters as variables.
     max_centres : int, optional
         The most inducing rows.
-    likelihood, inference, fit_intercept, noise_std, multi_output, cv, max_iter, tol
+    likelihood, noise, inference, fit_intercept, noise_std, multi_output, cv, max_iter, tol
         As for `RVR`.
     draws, chains, tune, thin, vi_method, random_state, n_jobs, progressbar
         As for `RVR`.
@@ -79,7 +79,8 @@ class GPR(_Process, SparseRegressor):
         self,
         kernel: Any = None,
         *,
-        likelihood: str | Likelihood = "gaussian",
+        likelihood: str | Likelihood = "auto",
+        noise: str = "auto",
         prior: str | Prior = "gp",
         inference: str = "evidence",
         calibrate: bool = True,
@@ -122,6 +123,7 @@ class GPC(_Process, SparseClassifier):
         self,
         kernel: Any = None,
         *,
+        likelihood: str | Likelihood = "auto",
         prior: str | Prior = "gp",
         inference: str = "evidence",
         calibrate: bool = True,

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_array, check_consistent_length
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted
 
 from bayeskern.conventions import check_spread_request
 from bayeskern.encoding import Cells
-from bayeskern.estimators.attributes import FittedAttributes, fitted_likelihood, per_fit
+from bayeskern.estimators import conditions
+from bayeskern.estimators.attributes import FittedAttributes, fitted_likelihood, one_or_all, per_fit
 from bayeskern.estimators.base import SparseEstimator, is_type_ii
-from bayeskern.likelihoods import Likelihood, as_likelihood
+from bayeskern.likelihoods import Gaussian, Likelihood, Poisson, as_likelihood
+from bayeskern.likelihoods.conditions import Conditions
 from bayeskern.likelihoods.predictive import Outputs, by_row
 from bayeskern.model.data import TrainingData
 from bayeskern.runtime.jobs import run_jobs
@@ -25,35 +27,106 @@ from bayeskern.tuning.fitting import fit
 from bayeskern.tuning.joint import covariance
 from bayeskern.tuning.options import Options
 
+_NEGLIGIBLE = 1e-6
 
-def _parameter(name: str, attribute: str, fit: Fit) -> Any:
+
+def _noise_std(fit: Fit) -> Any:
+    """The noise's sd or Student-t's scale. If that varies, its root mean square over the rows.
+
+    Under the log-normal it is that of log y, and under counts that were chosen, a usual count's.
+    """
     likelihood = fitted_likelihood(fit)
-    if not hasattr(likelihood, name):
-        raise AttributeError(f"{attribute} does not exist for likelihood={likelihood.name!r}.")
-    return getattr(likelihood, name)
+    if fit.options.chooses_likelihood and not likelihood.has_noise:
+        return float(likelihood.distribution(fit.model.location[0]).std())
+    if not hasattr(likelihood, "sigma"):
+        raise AttributeError(f"noise_std_ does not exist for likelihood={likelihood.name!r}.")
+    return likelihood.sigma
 
 
 class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, SparseEstimator):
     likelihood: str | Likelihood
+    noise: str
     multi_output: str
     noise_std: Any
 
-    noise_std_ = per_fit(partial(_parameter, "sigma", "noise_std_"), stack=True)
-    noise_std_.__doc__ = "The noise's sd or, for Student-t noise, its scale."
-    nu_ = per_fit(partial(_parameter, "nu", "nu_"), stack=True)
-    nu_.__doc__ = "The degrees of freedom of Student-t noise."
+    noise_std_ = per_fit(_noise_std, stack=True)
+    outliers_ = per_fit(lambda fit: fit.outliers)
+    outliers_.__doc__ = "The training rows that Student-t noise sets aside, counting from 0."
+
+    @property
+    def nu_(self) -> Any:
+        """The degrees of freedom of Student-t noise; infinite for outputs that have other noise."""
+        check_is_fitted(self)
+        each = [fitted_likelihood(fit) for fit in self.fits_]
+        if not any(hasattr(own, "nu") for own in each):
+            raise AttributeError(f"nu_ does not exist for likelihood={each[0].name!r}.")
+        return one_or_all(np.array([getattr(own, "nu", np.inf) for own in each]))
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: Any = None,
+        *,
+        y_std: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the model. If that fails, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix, rows × features
+            It may hold text, categories, booleans, dates and missing cells.
+        y : array, with a column for each output if there are several
+            Among several, a missing value costs only its own output the row.
+        sample_weight : array, optional
+            How many times each row counts. Weights that average below 1 are scaled to average 1.
+        groups : array, optional
+            Each group has a random intercept, and its rows stay together in the inner folds.
+        y_std : array, optional
+            The known sd of each y's measurement error. Any further noise is learnt.
+        censored : array, optional
+            True where the real value is higher than y, and −1 where it is lower.
+        exposure : array, optional
+            The time, area or population over which each count was taken.
+        """
+        facts: dict[str, Any] = {"y_std": y_std, "censored": censored, "exposure": exposure}
+        return self._commit(lambda draft: draft._learn(X, y, sample_weight, groups=groups, **facts))
 
     @available_if(is_type_ii)
     @reported_method
     def partial_fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: Any = None,
+        *,
+        y_std: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
     ) -> Self:
         """Add rows to those seen so far, and optimise on from the present solution."""
+        facts: dict[str, Any] = {"y_std": y_std, "censored": censored, "exposure": exposure}
         return self._commit(
-            lambda draft: draft._learn(X, y, sample_weight, groups=groups, extend=True)
+            lambda draft: draft._learn(X, y, sample_weight, groups=groups, extend=True, **facts)
         )
 
+    @property
+    def _is_auto(self) -> bool:
+        return isinstance(self.likelihood, str) and self.likelihood == "auto"
+
+    @property
+    def _chooses_likelihood(self) -> bool:
+        """A given noise level, or vectors that outputs share, presume Gaussian noise."""
+        is_shared = self.multi_output == "shared" and len(getattr(self, "output_names_", ())) > 1
+        return self._is_auto and self.calibrate and self.noise_std is None and not is_shared
+
     def _likelihood(self) -> Likelihood:
+        if self._is_auto:
+            return Poisson() if "exposure" in getattr(self, "_given", ()) else Gaussian()
         return as_likelihood(self.likelihood)
 
     def _check_training(
@@ -109,7 +182,8 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
         earlier: list[Fit] | None,
         is_shared: bool,
     ) -> list[Fit]:
-        n_outputs, noise = y.shape[1], _checked_noise(self.noise_std, y.shape[1])
+        n_outputs = y.shape[1]
+        noise = _checked_noise(self.noise_std, n_outputs, self._given.get("y_std"))
         parts = [slice(None)] if is_shared else [slice(k, k + 1) for k in range(n_outputs)]
         is_known = ~np.isnan(y)
         y = np.where(is_known, y, np.nanmin(y, axis=0))  # which a weight of 0 then hides
@@ -118,15 +192,24 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
         # Chains use the cores themselves.
         engine, is_parallel = options.engine, len(parts) > 1 and options.engine.is_calibrated
         options = replace(options, engine=replace(engine, n_jobs=1)) if is_parallel else options
+
+        def data(part: slice) -> TrainingData:
+            own = weights * is_known[:, part].all(axis=1)
+            known = conditions.for_training(self._given, groups, y[:, part], own, part.start or 0)
+            rows = TrainingData.of(X, y[:, part], own, 0, self._ties, *known)
+            return (
+                rows
+                if self._cells is None
+                else replace(rows, has_gap=np.isnan(self._cells.values).any(axis=1))
+            )
+
         jobs = [
             partial(
                 fit,
                 options
                 if noise is None
                 else replace(options, likelihood=options.likelihood.with_noise(noise[part, None])),
-                TrainingData.of(
-                    X, y[:, part], weights * is_known[:, part].all(axis=1), 0, self._ties
-                ),
+                data(part),
                 seed + index,
                 cv=self.cv,
                 groups=groups,
@@ -143,37 +226,82 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
     def _function_names(self) -> np.ndarray:
         return self.output_names_
 
-    def predict_distribution(self, X: ArrayLike) -> Outputs:
+    def _fits_given(self, X: Any, **given: Any) -> tuple[np.ndarray, list[tuple[Fit, Conditions]]]:
         rows, fits = self._fits_at(X)
-        return Outputs([fit.predictive(rows) for fit in fits], self._y_is_vector)
+        each = conditions.for_prediction(fits, len(rows), **given)
+        return rows, list(zip(fits, each, strict=True))
 
-    def predict(self, X: ArrayLike, return_std: bool = False, return_cov: bool = False) -> Any:
+    def predict_distribution(
+        self, X: ArrayLike, *, groups: Any = None, exposure: Any = None, y_std: Any = None
+    ) -> Outputs:
+        """Return the distribution of a new observation at each row.
+
+        It has ``mean``, ``std``, ``interval(prob)``, ``cdf(y)``, ``log_density(y)`` and
+        ``sample(n)``.
+
+        Parameters
+        ----------
+        X : array or DataFrame
+        groups : array, optional
+            A group that the fit has seen takes its own effect. By default each row's is new.
+        exposure : float or array, optional
+            That of each count. By default 1, which gives rates.
+        y_std : float or array, optional
+            The error bar that each will be measured with. By default none.
+        """
+        rows, fits = self._fits_given(X, groups=groups, exposure=exposure, y_std=y_std)
+        return Outputs([fit.predictive(rows, own) for fit, own in fits], self._y_is_vector)
+
+    def predict(
+        self,
+        X: ArrayLike,
+        return_std: bool = False,
+        return_cov: bool = False,
+        *,
+        groups: Any = None,
+        exposure: Any = None,
+        y_std: Any = None,
+    ) -> Any:
         """Return the predictive mean and, if asked, the sd or the covariance of new observations.
 
         The covariance is rows × rows, with the noise on its diagonal. Several outputs add an axis.
+        The last three keywords are those of `predict_distribution`.
         """
-        if return_cov:
-            rows, fits = self._fits_at(X)
-            check_spread_request(return_std, return_cov, len(rows), len(self.output_names_))
-            joint = np.concatenate([covariance(fit, rows) for fit in fits])
-            mean = by_row([fit.mean(rows) for fit in fits], self._y_is_vector)
-            return mean, joint[0] if self._y_is_vector else np.moveaxis(joint, 0, -1)
-        if return_std:
-            distribution = self.predict_distribution(X)
+        if return_std and not return_cov:
+            distribution = self.predict_distribution(
+                X, groups=groups, exposure=exposure, y_std=y_std
+            )
             return distribution.mean, distribution.std
-        rows, fits = self._fits_at(X)
-        return by_row([fit.mean(rows) for fit in fits], self._y_is_vector)
+        rows, fits = self._fits_given(X, groups=groups, exposure=exposure, y_std=y_std)
+        if return_cov:
+            check_spread_request(return_std, return_cov, len(rows), len(self.output_names_))
+        mean = by_row([fit.mean(rows, own) for fit, own in fits], self._y_is_vector)
+        if not return_cov:
+            return mean
+        joint = np.concatenate([covariance(fit, rows, own) for fit, own in fits])
+        return mean, joint[0] if self._y_is_vector else np.moveaxis(joint, 0, -1)
 
-    def predict_interval(self, X: ArrayLike, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """Return the lower and upper ends of the central interval for a new observation."""
-        return self.predict_distribution(X).interval(prob)
+    def predict_interval(
+        self, X: ArrayLike, prob: float = 0.95, **conditions: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lower and upper ends of the central interval for a new observation.
 
-    def predict_variance(self, X: ArrayLike) -> VarianceParts:
+        Keywords are those of `predict_distribution`.
+        """
+        return self.predict_distribution(X, **conditions).interval(prob)
+
+    def predict_variance(
+        self, X: ArrayLike, *, groups: Any = None, exposure: Any = None, y_std: Any = None
+    ) -> VarianceParts:
         """Return the variance's parts: ``noise``, ``weights``, ``held_out`` and ``unfamiliar``."""
         rows, cells = self._read(X)
+        given = conditions.for_prediction(
+            self.fits_, len(rows), groups, exposure=exposure, y_std=y_std
+        )
 
         def parts(fits: list[Fit]) -> VarianceParts:
-            each = zip(*(fit.variance_parts(rows) for fit in fits), strict=True)
+            pairs = zip(fits, given, strict=True)
+            each = zip(*(fit.variance_parts(rows, own) for fit, own in pairs), strict=True)
             return VarianceParts(*(by_row(part, self._y_is_vector) for part in each))
 
         known = parts(self.fits_)
@@ -183,11 +311,13 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
         return known._replace(unfamiliar=known.unfamiliar + added)
 
 
-def _checked_noise(noise_std: Any, n_outputs: int) -> np.ndarray | None:
+def _checked_noise(noise_std: Any, n_outputs: int, y_std: np.ndarray | None) -> np.ndarray | None:
     if noise_std is None:
         return None
     noise = np.asarray(noise_std)
     fits_shape = noise.dtype.kind in "iuf" and noise.shape in ((), (n_outputs,))
+    if fits_shape and y_std is not None:  # 0 then says that the error bars are all the noise
+        noise = np.where(noise == 0, _NEGLIGIBLE * y_std.mean(axis=0), noise)
     if not (fits_shape and np.all((noise > 0) & np.isfinite(noise))):
         raise ValueError(
             f"noise_std must be None, a positive number, or one for each of the {n_outputs} "

@@ -137,8 +137,11 @@ class RVR(KernelMachine, SparseRegressor):
         By default ``RationalQuadratic() + Linear()``, that `Projected`, or ``Warped(Laplacian())``.
         Parameters that it leaves out are learnt. Names such as ``"rbf"``, ``"linear"``,
         ``"poly"`` and ``"precomputed"``, and scikit-learn's and PyMC's kernels, work too.
-    likelihood : {"gaussian", "student_t", "poisson", "negative_binomial"} or Likelihood
-        Student-t noise withstands outliers. The last two are for counts, with a log link.
+    likelihood : str or Likelihood
+        ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"poisson"`` or ``"negative_binomial"``.
+        ``"auto"`` is the first, unless held-out rows clearly prefer another.
+    noise : {"auto", "constant", "varying"}
+        Whether the noise's scale depends on the input. ``"auto"`` leaves it to held-out rows.
     prior : {"ard", "student_t", "horseshoe", "regularized_horseshoe", "lasso", "ridge"} or Prior
         ``"gp"`` gives the model of `GPR`.
     inference : {"evidence", "mcmc", "nuts", "vi"}
@@ -149,7 +152,7 @@ class RVR(KernelMachine, SparseRegressor):
         chosen by held-out score.
     fit_intercept : bool
     noise_std : float or array, optional
-        Fixes the noise, for all outputs or for each.
+        Fixes the noise, for all outputs or for each. Beside ``y_std`` it may be 0.
     multi_output : {"independent", "shared"}
         A model for each output, or one set of vectors for all with a noise level for each.
     union : bool
@@ -194,6 +197,10 @@ class RVR(KernelMachine, SparseRegressor):
     dual_coef_, alpha_, covariance_
         Their weights' posterior mean, prior precisions and posterior covariance.
     intercept_, noise_std_, kernel_, prior_, likelihood_, n_vectors_
+    outliers_ : array
+        The training rows that Student-t noise sets aside.
+    group_std_, group_effects_
+        The sd of the groups' random intercepts, and a DataFrame of them.
     nu_ : float
         The degrees of freedom of Student-t noise, whose scale is then ``noise_std_``.
     log_evidence_ : float
@@ -212,7 +219,8 @@ class RVR(KernelMachine, SparseRegressor):
         self,
         kernel: Any = None,
         *,
-        likelihood: str | Likelihood = "gaussian",
+        likelihood: str | Likelihood = "auto",
+        noise: str = "auto",
         prior: str | Prior = "ard",
         inference: str = "evidence",
         calibrate: bool = True,
@@ -246,12 +254,14 @@ class RVC(KernelMachine, SparseClassifier):
     Parameters and attributes are those of `RVR`, without the noise or the default kernel's linear
     term. With three or more classes each has its own weights, so ``dual_coef_`` and ``alpha_`` have
     a row for each class, and ``log_evidence_`` is Laplace's approximation.
+    ``likelihood="ordinal"`` is for classes in an order, which share one function.
     """
 
     def __init__(
         self,
         kernel: Any = None,
         *,
+        likelihood: str | Likelihood = "auto",
         prior: str | Prior = "ard",
         inference: str = "evidence",
         calibrate: bool = True,

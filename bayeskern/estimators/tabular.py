@@ -173,7 +173,7 @@ class Tabular:
         is_unknown = self.encoder_.unknown(cells)
         result = np.zeros((len(fit.posterior.mean), len(is_unknown)))
         if is_unknown.any():
-            values = self._completed(cells, is_unknown, lambda X: fit.posterior.latent_mean(X).T)
+            values = self._completed(cells, is_unknown, lambda X, _: fit.posterior.latent_mean(X).T)
             result[:, is_unknown.any(axis=1)] = values.var(axis=0).T
         return result
 
@@ -190,22 +190,24 @@ class Tabular:
 
     def _misses(self) -> Iterator[Misses]:
         """Yield how each function misses some of the training rows, if any have gaps."""
-        if self._cells is None or not self.fits_[0].model.likelihood.is_additive:
+        if self._cells is None or not self.fits_[0].model.likelihood.has_noise:
             return
         rows = np.argsort(row_hashes(self._cells.values))[:_MOST_ROWS]
         cells = Cells(self._cells.values[rows], self._cells.labels)
         has_gap = np.isnan(cells.values).any(axis=1)
         for fit in self.fits_ if has_gap.any() else ():
             data = fit.model.data
-            predictive, weights = fit.predictive(data.given_X[rows]), data.given_weights[rows]
-            noise = fit.posterior.likelihood.typical().latent_noise + 1e-300
-            leverages = fit.latent(data.given_X[rows]).variance * weights / noise
-            leverages = np.minimum(leverages, _MOST_LEVERAGE)
-            squares = (
-                (data.given_y[rows].T - predictive.mean) ** 2 * (1 + leverages) / (1 - leverages)
-            )
+            conditions, weights = data.given_conditions.take(rows), data.given_weights[rows]
+            likelihood, latent = fit.at(data.given_X[rows], conditions)
+            likelihood, y, _ = likelihood.transformed(data.given_y[rows].T)
+            predictive = likelihood.predictive(latent)
+            noise = fit.posterior.likelihood.typical().given(conditions).unit(1.0) ** 2 + 1e-300
+            leverages = np.minimum(latent.variance * weights / noise, _MOST_LEVERAGE)
+            squares = (y - predictive.mean) ** 2 * (1 + leverages) / (1 - leverages)
             for own in zip(squares, predictive.variance, self._spread(fit, cells), strict=True):
-                yield Misses(has_gap[weights > 0], *np.array([weights, *own])[:, weights > 0])
+                parts = np.array([weights, *own])[:, weights > 0]
+                misses = Misses(has_gap[weights > 0], *parts)
+                yield misses._replace(noise_varies=data.noise_shape is not None)
 
     def _fit_with_gaps(self, fit: Callable[[np.ndarray], list[Fit]], weights: np.ndarray) -> None:
         """Set ``fits_`` from a function of the weights, and measure the variance of their gaps.
@@ -226,13 +228,15 @@ class Tabular:
         self._gap_scales = np.transpose([own.scale() for own in misses]) if misses else None
 
     def _completed(
-        self, cells: Cells, chosen: np.ndarray, function: Callable[[np.ndarray], np.ndarray]
+        self, cells: Cells, chosen: np.ndarray, function: Callable[..., np.ndarray]
     ) -> np.ndarray:
-        """Return completions × rows × values of a function, for the rows with a chosen cell."""
+        """Return completions × rows × values of function(X, its rows), where a cell is chosen."""
 
         def block(rows: np.ndarray) -> np.ndarray:
             X = self.encoder_.completions(Cells(cells.values[rows], cells.labels), chosen[rows])
-            return function(X.reshape(-1, X.shape[-1])).reshape(*X.shape[:2], -1)
+            return function(X.reshape(-1, X.shape[-1]), np.tile(rows, len(X))).reshape(
+                *X.shape[:2], -1
+            )
 
         width = N_COMPLETIONS * len(self.encoder_.sources) // 8
         return by_blocks(block, np.flatnonzero(chosen.any(axis=1)), width, axis=1)

@@ -8,7 +8,9 @@ import numpy as np
 from bayeskern.graphs.blocks import as_kernel_basis, row_weights, sparse_weights
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods import Likelihood
+from bayeskern.likelihoods.conditions import Conditions
 from bayeskern.model.basis import Basis
+from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.process_remainder import AnyRemainder
 from bayeskern.model.remainder import N_WAVES
 from bayeskern.model.sparse import SparseModel
@@ -40,7 +42,8 @@ def _declare(model: SparseModel, remainder: AnyRemainder | None, X: Tensor, pref
     require_memory(3.0 * len(data.given_X) * model.n_bases, "The PyMC graph", "Lower max_centres.")
     pm.modelcontext(None).add_coords(model.coords(prefix))
     location, scale = (v if len(v) > 1 else v[0] for v in (model.location, model.scale))
-    likelihood = _declare_parameters(model, scale)
+    likelihood = _declare_parameters(model, scale, prefix)
+    unit = model.unit(likelihood, scale)
     basis, values, means, sizes = _declare_basis(model, X, prefix)
     if model.home_rows[0] >= 0:
         terms = [] if model.basis.terms is None else [model.basis.terms]
@@ -49,37 +52,91 @@ def _declare(model: SparseModel, remainder: AnyRemainder | None, X: Tensor, pref
         "w",
         model.prior,
         dims=(*lead, f"{prefix}basis"),
-        scale=pt.shape_padright(pt.as_tensor(likelihood.unit(scale))) / sizes,
+        scale=pt.shape_padright(pt.as_tensor(unit)) / sizes,
         shared=likelihood.n_functions == 1,
     )
     level = pt.zeros_like(w[..., 0])
     if model.fit_intercept:
-        level = pm.Normal("level", location, likelihood.level_sd(scale), dims=lead or None)
+        level = pm.Normal("level", location, model.level_sd(likelihood, scale), dims=lead or None)
     pm.Deterministic("intercept", level - w @ (means + model.basis.origin), dims=lead or None)
     latent = level + (values - means) @ w.T
     if remainder is not None:
         pm.modelcontext(None).add_coord(f"{prefix}wave", range(N_WAVES))
         z = pm.Normal("remainder_z", dims=(*lead, f"{prefix}wave"))
-        amplitude = (pm.modelcontext(None)["w_global"] * likelihood.unit(scale)) ** 2
+        amplitude = (pm.modelcontext(None)["w_global"] * unit) ** 2
         variance, waves = remainder.declare(X, basis, amplitude)
         # Where the variance is zero, its root would have no gradient.
         sd = (pt.sqrt(pt.where(variance > 0, variance, 1.0)) * (variance > 0)).T
         latent += (sd if lead else sd[:, 0]) * (waves @ z.T)
     dims, shape = ("row", "output")[: observed.ndim], (latent.shape[0], *observed.shape[1:])
-    y = likelihood.declare("y", latent, observed=observed, dims=dims, shape=shape)
+    conditions = _declare_conditions(model, X)
+    if conditions.exposure is not None:
+        latent += pt.log(conditions.exposure)
+    if data.n_groups:
+        z = pm.Normal("group_z", dims=(*lead, f"{prefix}group"))
+        effects = model.hyperpriors[GROUP_STD].declare(GROUP_STD) * z
+        pm.Deterministic("group_effect", effects, dims=(*lead, f"{prefix}group"))
+        latent += effects.T[conditions.groups]
+    # The floor changes no training row's density, and so goes with the remainder.
+    is_floored = model.is_nonnegative and remainder is not None
+    y = _observe(model, likelihood.given(conditions), latent, is_floored, dims=dims, shape=shape)
     if np.any(data.given_weights != 1):
         row_weights("repeats", y, data.given_weights)
 
 
-def _declare_parameters(model: SparseModel, scale: Any) -> Likelihood:
+def _declare_conditions(model: SparseModel, X: Tensor) -> Conditions:
+    """Return the rows' conditions as data of the graph, which new rows replace along with X."""
+    import pymc as pm
+
+    given, shape = model.data.given_conditions, model.data.noise_shape
+    names = {"y_std": "y_std", "exposure": "exposure", "groups": "group_index"}
+    known = {
+        name: pm.Data(names[name], values, dims="row")
+        for name, values in given.known.items()
+        if name in names
+    }
+    if shape is not None:
+        known["noise_factor"] = shape.symbolic(X)
+    return Conditions(**known)
+
+
+def _observe(
+    model: SparseModel, likelihood: Likelihood, latent: Tensor, is_floored: bool, **size: Any
+) -> Tensor:
+    """Add y, within any limits at which it is censored."""
+    import pymc as pm
+
+    y, sides = model.observed, model.data.given_conditions.censored
+    if sides is None and not is_floored:
+        return likelihood.declare("y", latent, observed=y, **size)
+    with pm.Model(model=None):
+        unlimited = likelihood.declare("y", latent)
+    if sides is None:
+        return pm.Censored("y", unlimited, -np.finfo(float).tiny, None, observed=y, **size)
+    y = y + sides * unlimited.dtype.startswith("int")  # PyMC's limits include themselves
+    lower, upper = (
+        pm.Data(name, np.where(sides == side, y, side * np.inf), dims="row")
+        if np.any(sides == side)
+        else None
+        for name, side in (("lower", -1), ("upper", 1))
+    )
+    return pm.Censored("y", unlimited, lower, upper, observed=y, **size)
+
+
+def _declare_parameters(model: SparseModel, scale: Any, prefix: str) -> Likelihood:
     """Return the likelihood with a variable of the graph for each of its parameters."""
     import pymc as pm
     import pytensor.tensor as pt
 
-    variables, dims = {}, model.lead_dims or None
+    variables = {}
     for name, prior in model.likelihood.priors(scale).items():
+        dims = (
+            f"{prefix}{name}_column" if name in model.vector_parameters else model.lead_dims or None
+        )
         if (given := getattr(model.likelihood, name)) is not None:
-            value = pt.as_tensor(np.squeeze(given) * np.ones(np.shape(scale)))
+            value = pt.as_tensor(
+                np.squeeze(given) * np.ones(np.shape(prior.start) or np.shape(scale))
+            )
             variables[name] = pm.Deterministic(name, value, dims=dims)
         elif prior.least:
             variables[name] = pm.Deterministic(name, prior.least + prior.declare(f"{name}_excess"))

@@ -168,11 +168,19 @@ class Chain(Moves):
         if not target.rows:
             return power * target.log_likelihood(target.latent(self.weights))
         (rows,), variance, noise = target.rows, self.variances(0), self.noise(0)
-        used = np.flatnonzero(variance)
-        collapsed = collapse(target.space(0, 0).system(used, rows, power), variance[used])
+        if target.is_simple:
+            used = np.flatnonzero(variance)
+            collapsed = collapse(target.space(0, 0).system(used, rows, power), variance[used])
+        else:
+            collapsed = self.conditional(0, rows.tempered(power)).factorize()[1]
         fit = data_term(collapsed.misfit, power * rows.n_rows, noise)
-        jacobian = power * rows.n_rows * np.log(target.terms.units).sum()
-        return fit - 0.5 * len(noise) * collapsed.log_det - jacobian
+        jacobian = power * np.log(target.terms.noise_sd).sum(axis=0) @ target.terms.weights
+        return (
+            fit
+            - 0.5 * len(noise) * collapsed.log_det
+            - jacobian
+            + power * target.terms.log_jacobian
+        )
 
     def _watch(self, rows: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the log density of all but the scales, and the fit at some rows."""
@@ -188,11 +196,12 @@ class Chain(Moves):
         n_groups, (n_functions, n_bases) = len(self.scales), self.weights.shape
         terms, is_plain = self.target.terms, bool(self.target.rows) and not self.walk
         rows = spread_rows(len(terms.weights), terms.likelihood.is_separable)
+        n_scales = len(self.scales[0][0].local)
         draws = Draw(
             np.empty((count, n_functions, n_bases)),
             np.empty((count, len(self.noise(0)))),
-            np.empty((count, n_groups, n_bases)),
-            np.empty((count, n_groups, n_bases), dtype=bool),
+            np.empty((count, n_groups, n_scales)),
+            np.empty((count, n_groups, n_scales), dtype=bool),
             np.empty((count, n_groups, 2)),
             np.empty((count, sum(map(np.size, self.target.point.values())))),
             np.empty(count),

@@ -7,7 +7,8 @@ import numpy as np
 
 from bayeskern.batching import by_blocks
 from bayeskern.graphs.declaration import prefix_of
-from bayeskern.inference.posterior import SampledPosterior
+from bayeskern.inference.latent_at import LatentAt
+from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import require_memory
 
@@ -15,10 +16,11 @@ MOST_POINTWISE_ENTRIES = 2**25
 _MOST_WIDE_ENTRIES, _LEAST_WIDE_DRAWS = 2**22, 200
 
 _LAST_DIMS = dict.fromkeys(["w", "w_z", "w_local", "w_included"], "basis") | {"remainder_z": "wave"}
+_LAST_DIMS |= dict.fromkeys(["group_effect", "group_z"], "group")
 
 
 def _dims(model: SparseModel, name: str, values: np.ndarray, prefix: str) -> list[str]:
-    if name in model.basis_inputs:
+    if name in (*model.basis_inputs, *model.vector_parameters):
         return [f"{prefix}{name}_column"][: values.ndim - 2]
     last = [prefix + _LAST_DIMS[name]] if name in _LAST_DIMS else []
     return [*model.lead_dims[: values.ndim - 2 - len(last)], *last]
@@ -29,8 +31,10 @@ def pointwise_log_likelihood(posterior: SampledPosterior, rows: np.ndarray) -> n
     data, width = posterior.model.data, len(posterior.averaged) // 8
 
     def pointwise(rows: np.ndarray) -> np.ndarray:
-        latent = posterior.latent_draws(data.given_X[rows], posterior.averaged)
-        return posterior.likelihood.log_density(data.given_y[rows].T, latent)
+        conditions = data.given_conditions.take(rows)
+        latent = LatentAt(posterior, data.given_X[rows], conditions=conditions)
+        likelihood = posterior.likelihood.given(conditions)
+        return likelihood.log_likelihood(data.given_y[rows].T, latent.draws(np.arange(len(rows))))
 
     return by_blocks(pointwise, rows, 1 if posterior.model.kernel_prior else width, axis=-1)
 

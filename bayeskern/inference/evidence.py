@@ -1,10 +1,11 @@
 """Type-II maximum likelihood for any model: the precisions, in turn with the hyperparameters."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayeskern.inference.groups import Effects, Marginal
 from bayeskern.model.latent import LatentModel, Point, Terms
 from bayeskern.solvers.active_set import Fixed, Solution, Start
 from bayeskern.solvers.ascent import alternate
@@ -33,6 +34,7 @@ class Optimum(NamedTuple):
     log_evidence: float
     history: np.ndarray  # as `climb` gives, with the log evidence in place of the gain
     converged: bool
+    effects: Effects | None = None
 
     def placed(self, values: np.ndarray, n_functions: int, n_bases: int) -> np.ndarray:
         """Spread values shaped like the weights over functions × (fixed columns + all bases)."""
@@ -77,6 +79,7 @@ class Selection(NamedTuple):
     noise: float | None = None  # what they are relative to, unless that is the noise of the day
     latent: np.ndarray | None = None  # the functions at its mode
     unit: float | None = None  # the prior's unit at the time, if the precisions must follow it
+    effects: np.ndarray | None = None  # the groups' intercepts at its mode
 
 
 class Problem:
@@ -84,11 +87,12 @@ class Problem:
 
     def __init__(self, terms: Terms) -> None:
         self.terms, self.prior, self.jacobian = terms, terms.blocks[0].prior, 0.0
-        self.likelihood: LeastSquares | _Local
+        self.likelihood: LeastSquares | _Local | Marginal
         n_groups = len(terms.units)
-        if terms.likelihood.is_conjugate and (terms.shared or n_groups == 1):
+        is_exact = terms.likelihood.is_conjugate and terms.groups is None
+        if is_exact and (terms.shared or n_groups == 1):
             sd, n_groups = terms.noise_sd, 1
-            self.units = sd.max(axis=1)
+            self.units = terms.units if terms.keeps_units else sd.max(axis=1)
             self.jacobian = float(np.log(sd).sum(axis=0) @ terms.weights)
             self.likelihood = LeastSquares(
                 (terms.y - terms.offset) / self.units[:, None],
@@ -99,6 +103,14 @@ class Problem:
         else:
             self.units = terms.units.max(keepdims=True)
             self.likelihood = _Local(terms, float(self.units[0]))
+            if terms.groups is not None:
+                variance, modes = (
+                    (terms.group_sd / self.units[0]) ** 2,
+                    np.zeros((n_groups, terms.groups.count)),
+                )
+                self.likelihood = Marginal(
+                    self.likelihood.expand, terms.weights, terms.groups, variance, modes
+                )
         self.fixed = Fixed(
             np.tile(terms.fixed, (n_groups, 1)),
             np.repeat(np.arange(n_groups), len(terms.fixed)),
@@ -113,7 +125,9 @@ class Problem:
         return replace(design, rescale=True) if is_free and not design.rescale else design
 
     def start(self, selection: Selection) -> Start:
-        bases, latents, precisions, noise, latent, unit = selection
+        bases, latents, precisions, noise, latent, unit, effects = selection
+        if effects is not None and isinstance(self.likelihood, Marginal):
+            self.likelihood.modes = effects / self.units[0]
         if latent is not None:
             latent = (latent - self.terms.offset) / self.units[0]
         factor = 1.0 if noise is None else self.units[0] ** 2 / noise
@@ -142,7 +156,27 @@ class Problem:
         # A penalty or a bound on the variances stays constant only if they move with their unit.
         settings = self.prior.penalized(Settings())
         follows = not is_relative and (settings.lasso or settings.max_variance < np.inf)
-        return Selection(*solution[:3], noise, latent, self.terms.units.max() if follows else None)
+        unit, modes = self.terms.units.max() if follows else None, None
+        if isinstance(self.likelihood, Marginal):
+            modes = self.units[0] * self.likelihood.modes
+        return Selection(*solution[:3], noise, latent, unit, modes)
+
+    def shortfall(self, solution: Solution) -> float:
+        """Return what must be taken from the solver's log evidence to give that of the rows."""
+        if not isinstance(self.likelihood, Marginal):
+            return self.jacobian - self.terms.log_jacobian
+        quadratic: Any = solution.mode.quadratic
+        return self.likelihood.log_determinant(quadratic) / 2 - self.terms.log_jacobian
+
+    def effects(self, solution: Solution) -> Effects | None:
+        """Return the posterior of any groups' intercepts, in the units of f."""
+        if not isinstance(self.likelihood, Marginal):
+            return None
+        bases = self.design.standardized(solution.bases, self.terms.weights).columns
+        columns, mode = np.vstack([self.fixed.columns, bases]), solution.mode
+        latents, unit = np.concatenate([self.fixed.latents, solution.latents]), self.units[0]
+        mean, root, variance = self.likelihood.effects(mode.latent, columns, latents, mode.root())
+        return Effects(unit * mean, unit * root, unit**2 * variance)
 
 
 class Ascent:
@@ -184,7 +218,7 @@ class Ascent:
                     settings = replace(settings, overshoot=False)
                 solution = problem.maximize(settings, earlier)
                 self.selections[index] = problem.selection(solution)
-                solution.log[:, GAIN] -= problem.jacobian
+                solution.log[:, GAIN] -= problem.shortfall(solution)
                 self.logs.setdefault(index, []).append(solution.log)
             self.solved.append((problem, solution))
         return all(solution.converged for _, solution in self.solved)
@@ -195,8 +229,8 @@ class Ascent:
         try:
             for index, terms in enumerate(self.model.at(point) if np.isfinite(total) else ()):
                 problem = Problem(terms)
-                total += problem.condition(self.selections.get(index)).mode.log_evidence
-                total -= problem.jacobian
+                solution = problem.condition(self.selections.get(index))
+                total += solution.mode.log_evidence - problem.shortfall(solution)
         except np.linalg.LinAlgError:
             return -np.inf
         return total if np.isfinite(total) else -np.inf
@@ -222,9 +256,10 @@ class Ascent:
                 solution.mode.root(),
                 solution.mode.noise * problem.units**2,
                 point,
-                float(solution.mode.log_evidence - problem.jacobian),
+                float(solution.mode.log_evidence - problem.shortfall(solution)),
                 np.concatenate(self.logs[index]),
                 converged,
+                problem.effects(solution),
             )
             for index, (problem, solution) in enumerate(self.solved)
         ]

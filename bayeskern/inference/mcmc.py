@@ -20,10 +20,11 @@ from bayeskern.inference.diagnostics import (
 )
 from bayeskern.inference.engine import Engine
 from bayeskern.inference.evidence import Optimum
-from bayeskern.inference.posterior import SampledPosterior
+from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.inference.state import Draw
 from bayeskern.inference.target import Target
 from bayeskern.inference.variables import graph_variables
+from bayeskern.model.groups import MOST_COLUMNS
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import leaves_process, require_memory, run_all
 from bayeskern.runtime.progress import Progress, may_end_early
@@ -72,7 +73,7 @@ def monitored(posterior: SampledPosterior, rows: np.ndarray | None = None) -> np
 
 def _watched(model: SparseModel, draws: Draw) -> dict[str, np.ndarray]:
     """Return what the chains must agree on, each as chain × draw × value."""
-    fit, first = draws.fit, int(model.fit_intercept)
+    fit, first = draws.fit, -model.n_bases
     if model.likelihood.is_separable:
         fit = fit[..., np.argsort(-fit.std(axis=(0, 1)))[:WATCHED_ROWS]]
     parts = {
@@ -183,6 +184,14 @@ class Collapsed(Engine):
     tune: int | None = None
     thin: int | None = None
 
+    def refusal(self, model: SparseModel) -> str | None:
+        if model.data.n_groups <= MOST_COLUMNS:
+            return None
+        return (
+            f"There are {model.data.n_groups:,} groups, and inference='mcmc' takes "
+            f"{MOST_COLUMNS:,}. Use 'evidence' or 'nuts'."
+        )
+
     def run(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> SampledPosterior:
         return self.sample(*self.prepared(model, start), rng, warns=True)
 
@@ -237,7 +246,7 @@ class Collapsed(Engine):
             warn_unless_converged(diagnostics, _advice(model, draws, diagnostics))
         statistics = {
             "log_density": draws.log_density,
-            "n_active": draws.included[..., int(model.fit_intercept) :].sum(axis=(2, 3)),
+            "n_active": draws.included[..., -model.n_bases :].sum(axis=(2, 3)),
         }
         variables = graph_variables(model, draws, rng)
         return SampledPosterior(

@@ -11,7 +11,7 @@ from bayeskern.inference.diagnostics import convergence, warn_unless_converged
 from bayeskern.inference.engine import Engine
 from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.mcmc import LEAST_DRAWS_TO_KEEP, monitored
-from bayeskern.inference.posterior import SampledPosterior
+from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.inference.variables import Variables
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime.progress import Progress, lending_screen, may_end_early

@@ -172,7 +172,10 @@ class State:
                 scales.local[bases] = log_variances - scales.shared[GLOBAL]
             if target.terms.learns_noise:
                 scales.noise[:] = optimum.noise / target.terms.units**2 * np.exp(rng.random())
-        placed = optimum.placed(optimum.weights, len(self.weights), self.weights.shape[1] - first)
+        n_bases = self.weights.shape[1] - target.n_fixed
+        placed = optimum.placed(optimum.weights, len(self.weights), n_bases)
+        if optimum.effects is not None:
+            placed = np.hstack([placed[:, :-n_bases], optimum.effects.mean, placed[:, -n_bases:]])
         usual = self.surrogate
         self.surrogate = self.expansion(target.latent(placed / target.terms.units[:, None]))
         for group in range(len(self.scales)):

@@ -19,8 +19,9 @@ class Target:
     """
 
     def __init__(self, model: LatentModel, point: Point, earlier: "Target | None" = None) -> None:
-        self.model, self.point, (self.terms,) = model, point, model.at(point)
-        terms, count = self.terms, len(self.terms.units)
+        self.model, self.point, (given,) = model, point, model.at(point)
+        self.terms = terms = given.with_group_columns()
+        count = len(terms.units)
         self.groups = [slice(0, count)] if terms.shared else [slice(k, k + 1) for k in range(count)]
         self.n_fixed, self.first = len(terms.fixed), min(len(terms.fixed), 1)
         self.is_simple = len(terms.blocks) == 1 and self.n_fixed <= 1
@@ -90,7 +91,8 @@ class Target:
             return []
         targets = (terms.y - terms.offset) / terms.units[:, None]
         weights = terms.weights * (terms.units[:, None] / terms.noise_sd) ** 2
-        return [Rows.of(targets[group], weights[group.start]) for group in self.groups]
+        each = (Rows.of(targets[group], weights[group.start]) for group in self.groups)
+        return [rows._replace(n_rows=float(terms.weights.sum())) for rows in each]
 
     def rows_of(self, pseudo: PseudoData, function: int) -> Rows:
         """Return pseudo-data on one whole function as observations of its weights' part."""
@@ -109,7 +111,8 @@ class Target:
         return self.terms.offset + self.terms.units[:, None] * values
 
     def log_likelihood(self, latent: np.ndarray) -> float:
-        return self.terms.likelihood.total(self.terms.y, latent, self.terms.weights)
+        terms = self.terms
+        return terms.likelihood.total(terms.y, latent, terms.weights) + terms.log_jacobian
 
 
 def _columns(terms: Terms, group: int, places: np.ndarray) -> np.ndarray:

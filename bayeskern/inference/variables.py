@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -10,6 +11,7 @@ from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.state import Draw
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis
+from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.priors import Prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime.progress import counted
@@ -81,7 +83,7 @@ def chosen_share(prior: Prior) -> float:
 
 
 def with_constant_scales(
-    weights: np.ndarray, noise: np.ndarray, scales: tuple[np.ndarray, ...], hyper: list[np.ndarray]
+    weights: np.ndarray, noise: np.ndarray, scales: tuple[np.ndarray, ...], hyper: Any
 ) -> Draw:
     """Return chain × draw states that differ only in their weights and noise."""
     local, included, shared = scales
@@ -108,13 +110,18 @@ def variables_at_optimum(
     variances = np.zeros((model.likelihood.n_functions, model.n_bases))
     variances[optimum.latents, optimum.bases] = 1 / optimum.precisions
     hyper = [
-        np.log(np.squeeze(getattr(likelihood, n)) - p.least) for n, p in model.hyperpriors.items()
+        optimum.point[name] if name == GROUP_STD else np.log(getattr(likelihood, name) - p.least)
+        for name, p in model.hyperpriors.items()
     ]
+    placed = optimum.placed(weights, model.n_functions, model.n_bases)
+    if optimum.effects is not None:
+        first, effects = int(model.fit_intercept), optimum.effects.draws(normals[..., 0, :], rng)
+        placed = np.concatenate([placed[..., :first], effects, placed[..., first:]], axis=-1)
     draws = with_constant_scales(
-        optimum.placed(weights, model.n_functions, model.n_bases),
-        np.ones((*shape, 1)) * np.ravel(likelihood.unit(model.scale[:, None])) ** 2,
+        placed,
+        np.ones((*shape, 1)) * np.ravel(model.unit(likelihood, model.scale[:, None])) ** 2,
         scales_of(model.prior, variances),
-        hyper,
+        np.concatenate([[], *map(np.ravel, hyper)]),
     )
     variables = graph_variables(model, draws, rng)
     if "w_share" in variables:
@@ -137,9 +144,10 @@ def bases_of_draws(
 def graph_variables(model: SparseModel, draws: Draw, rng: np.random.Generator) -> Variables:
     """Return every variable of the graph but the remainder's, in the user's units."""
     first, shape = int(model.fit_intercept), draws.noise.shape[:2]
-    included, local = draws.included[..., first:], draws.local[..., first:]
+    bases = np.s_[..., -model.n_bases :]
+    included, local = draws.included[bases], draws.local[bases]
     scales, precisions = scale_variables(model.prior, local, included, draws.shared, rng)
-    w = draws.weights[..., first:].copy()
+    w = draws.weights[bases].copy()
     z = w * np.sqrt(precisions / draws.noise[..., None])
     inactive = np.broadcast_to(~included, z.shape)
     z[inactive] = rng.standard_normal(np.count_nonzero(inactive))
@@ -152,7 +160,15 @@ def graph_variables(model: SparseModel, draws: Draw, rng: np.random.Generator) -
     level = model.location + draws.weights[..., 0] * first
     main = {"w": w, "intercept": level - offset, "w_z": z} | ({"level": level} if first else {})
     likelihood = model.likelihood_at(point, draws.noise)
+    others = kernel_draws
+    if model.data.n_groups:
+        others[GROUP_STD] = np.exp(point[GROUP_STD])
+        main["group_effect"] = draws.weights[..., first : -model.n_bases]
+        main["group_z"] = main["group_effect"] / others[GROUP_STD][..., None, None]
     for name, prior in likelihood.priors(model.scale).items():
+        if name in model.vector_parameters:
+            others[name] = getattr(likelihood, name) * np.ones((*shape, 1))
+            continue
         values = np.reshape(
             getattr(likelihood, name), (*shape, -1) if name in model.parameter_priors else -1
         )
@@ -163,4 +179,4 @@ def graph_variables(model: SparseModel, draws: Draw, rng: np.random.Generator) -
         main = {name: values[:, :, 0] for name, values in main.items()}
     for suffix, values in scales.items():
         main[f"w_{suffix}"] = values if model.likelihood.n_functions > 1 else values[:, :, 0]
-    return main | kernel_draws
+    return main | others

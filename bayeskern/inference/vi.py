@@ -11,7 +11,7 @@ from bayeskern.inference.engine import Engine
 from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.mcmc import Collapsed, monitored, watched_rows
 from bayeskern.inference.nuts import arrays_of
-from bayeskern.inference.posterior import SampledPosterior
+from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.inference.target import Target
 from bayeskern.inference.variables import graph_variables, with_constant_scales
 from bayeskern.model.sparse import SparseModel
@@ -38,11 +38,13 @@ class Variational(Engine):
     is_checked: bool = True  # by a short exact run, which costs ten times coordinate ascent
 
     def refusal(self, model: SparseModel) -> str | None:
+        if self.is_checked and (refusal := Collapsed().refusal(model)):
+            return f"VI is checked by the collapsed sampler. {refusal}"
         if self.vi_method != "coordinate" or has_updates(model):
             return None
         return (
-            "Coordinate ascent has no update for a slab or a kernel's parameters, and fits only "
-            "Gaussian noise and classes. Use vi_method='advi' or 'fullrank_advi', or "
+            "Coordinate ascent has no update for a slab, groups or a kernel's parameters, and fits "
+            "only Gaussian noise and classes. Use vi_method='advi' or 'fullrank_advi', or "
             "inference='mcmc'."
         )
 
@@ -87,7 +89,8 @@ class Variational(Engine):
         local, shared = -found.point.local, -found.point.shared * [1, 0]
         scales = local, np.ones(local.shape, dtype=bool), shared
         draws = with_constant_scales(weights * units[:, None], noise * squares, scales, [])
-        elbo = found.elbo - terms.weights.sum() * np.log(units).sum()
+        sds = terms.noise_sd if rows else np.ones(terms.y.shape)
+        elbo = found.elbo - np.log(sds).sum(axis=0) @ terms.weights + model.log_jacobian
         return SampledPosterior(model, start, graph_variables(model, draws, rng), elbo=elbo)
 
     def _advi(
@@ -120,8 +123,8 @@ class Variational(Engine):
 
 def has_updates(model: SparseModel) -> bool:
     """Whether every factor of the mean-field approximation has a known optimum."""
-    has_bound = model.likelihood.is_conjugate or model.data.n_classes > 0
-    return has_bound and not (model.prior.constants(1).slab_scale or model.kernel_prior)
+    has_bound = model.is_conjugate or model.likelihood.is_softmax
+    return has_bound and not (model.prior.constants(1).slab_scale or model.hyperpriors)
 
 
 def _quality(posterior: SampledPosterior, reference: SampledPosterior) -> dict[str, float]:

@@ -5,7 +5,7 @@ and to the parameters.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -16,6 +16,7 @@ from scipy.special import factorial
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.calibration import Calibration, Corrected, Score, maximize_on_grids
 from bayeskern.likelihoods.compound import NORMAL_SCORES, NORMAL_SHARES, Compound, log_density_of
+from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import Hyperprior
 from bayeskern.likelihoods.predictive import Predictive
@@ -23,6 +24,12 @@ from bayeskern.solvers.quadratic import Quadratic
 
 _HERMITE_TERMS = 8  # five digits under a log link, where the sd of f is 1
 _DIFFERENCE = 1e-4  # balances rounding against truncation in a second difference
+_NEEDS = {
+    "y_std": "y_std needs likelihood='gaussian' or 'student_t'",
+    "censored": "censored needs a regressor",
+    "exposure": "exposure needs likelihood='poisson' or 'negative_binomial'",
+    "noise_factor": "noise='varying' needs likelihood='gaussian', 'student_t' or 'lognormal'",
+}
 
 
 class PseudoData(NamedTuple):
@@ -46,10 +53,19 @@ class Likelihood:
     """Whether it is Gaussian in f, so that the weights integrate out exactly."""
     is_separable: ClassVar[bool] = False
     """Whether a fit can grow ever better as its weights grow without bound."""
+    is_softmax: ClassVar[bool] = False
+    """Whether f holds the logits of classes."""
     is_additive: ClassVar[bool] = False
     """Whether y is f plus noise."""
+    has_noise: ClassVar[bool] = False
+    """Whether `link` of y is f plus noise of some scale."""
+    takes: ClassVar[frozenset[str]] = frozenset({"censored", "groups"})
+    """The conditions that it can heed."""
     dimension: ClassVar[str] = "output"
     """What several latent functions stand for."""
+
+    conditions: Conditions = field(default=NO_CONDITIONS, kw_only=True, repr=False, compare=False)
+    """Those of the rows that it is asked about."""
 
     def distribution(self, f: Any) -> Any:
         """Return the frozen ``scipy.stats`` distribution of y. It needs a finite variance."""
@@ -73,9 +89,55 @@ class Likelihood:
 
     def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the gradient of `log_density` by f, and its negative second derivative."""
-        step = _DIFFERENCE * (np.std(self.link(y)) or 1.0)
-        below, at, above = self.log_density(y, f + step * np.array([-1, 0, 1])[:, None, None])
-        return (above - below) / (2 * step), (2 * at - above - below) / step**2
+        return _differences(lambda f: self.log_density(y, f), f, np.std(self.link(y)) or 1.0)
+
+    # Conditions
+
+    def given(self, conditions: Conditions) -> Self:
+        """Return the likelihood of rows under these conditions."""
+        return self if conditions is self.conditions else replace(self, conditions=conditions)
+
+    def at_rows(self, rows: Any) -> Self:
+        return self.given(self.conditions.take(rows))
+
+    def check_conditions(self, conditions: Conditions) -> None:
+        for name in sorted(conditions.known.keys() - self.takes):
+            raise ValueError(f"{_NEEDS[name]}; the likelihood is {self.name!r}.")
+
+    def transformed(self, y: np.ndarray) -> tuple["Likelihood", np.ndarray, Any]:
+        """Return the same model of a simpler quantity, its values, and their log Jacobians."""
+        return self, y, 0.0
+
+    def log_beyond(self, y: np.ndarray, f: np.ndarray, sides: np.ndarray) -> np.ndarray:
+        """Return the log probability of a value above y or, where the side is negative, below."""
+        distribution = self.distribution(f)
+        below = distribution.logcdf(y - hasattr(distribution, "logpmf"))
+        return np.where(sides < 0, below, distribution.logsf(y))
+
+    def beyond_derivatives(
+        self, y: np.ndarray, f: np.ndarray, sides: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `derivatives`, for `log_beyond`."""
+        unit = self.unit(np.std(self.link(y)) or 1.0)
+        return _differences(lambda f: self.log_beyond(y, f, sides), f, 10 * unit)
+
+    def log_likelihood(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        """Return `log_density` or, at censored rows, `log_beyond`."""
+        if (sides := self.conditions.censored) is None:
+            return self.log_density(y, f)
+        return np.where(sides, self.log_beyond(y, f, sides), self.log_density(y, f))
+
+    def scored(self, predictive: Predictive, y: np.ndarray) -> np.ndarray:
+        """Return the same under a predictive distribution."""
+        return predictive.log_score(y, self.conditions.censored)
+
+    def outlying(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        """Return whether it treats each observation as an outlier."""
+        return np.zeros(y.shape, dtype=bool)
+
+    def described(self, noise_varies: bool, outliers: np.ndarray) -> Self:
+        """Return it with what a fit found, for users to read."""
+        return self
 
     # Parameters
 
@@ -105,7 +167,7 @@ class Likelihood:
         raise ValueError(f"likelihood={self.name!r} has no noise_std.")
 
     def _map_draws(self, change: Any) -> Self:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {own.name: getattr(self, own.name) for own in fields(self) if own.compare}
         return replace(self, **{name: change(v) for name, v in values.items() if np.ndim(v) == 3})
 
     def take(self, chosen: Any) -> Self:
@@ -122,6 +184,7 @@ class Likelihood:
 
     def check(self, y: np.ndarray) -> None:
         """Refuse parameters that make no sense, and observations that cannot occur."""
+        self.check_conditions(self.conditions)
         for name, prior in self.priors(np.ones(1)).items():
             value = getattr(self, name)
             is_number = isinstance(value, Real | np.ndarray)
@@ -234,6 +297,10 @@ class Likelihood:
         """Return the distribution of new observations."""
         return Compound(self, latent)
 
+    def floored(self, latent: Latent) -> Predictive:
+        """Return that distribution for a quantity that is known never to be negative."""
+        return self.predictive(latent)
+
     def mean(self, latent: Latent) -> np.ndarray:
         """Return that distribution's mean, with no more work than it needs."""
         return self.predictive(latent).mean
@@ -281,7 +348,7 @@ class Likelihood:
 
         def densities(log_variance: float) -> np.ndarray:
             latent = Latent(*summary).with_added(np.exp(log_variance))
-            return self.predictive(latent).log_density(y)[0]
+            return self.scored(self.predictive(latent), y)[0]
 
         top = float(np.log(scale[0] ** 2)) + 1
         best = maximize_on_grids(lambda value: densities(value) @ weights, top - 16, top)
@@ -293,3 +360,11 @@ class Likelihood:
         """Return what a type-II fit to these rows predicts with. ``given`` is before the fit."""
         variance, share = calibration.correction[:, None], calibration.function_share[:, None]
         return Corrected(self, share * variance, (1 - share) * variance)
+
+
+def _differences(
+    function: Callable[[np.ndarray], np.ndarray], f: np.ndarray, unit: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    step = _DIFFERENCE * unit
+    below, at, above = function(f + step * np.array([-1, 0, 1])[:, None, None])
+    return (above - below) / (2 * step), (2 * at - above - below) / step**2

@@ -24,12 +24,18 @@ _MOST_DRAWS = 1_024
 _LOGITS_PER_PROBABILITY = 4.0  # at a probability of a half
 
 
+def mean_logistic(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Return the logistic function's average over a normal variable, at each row."""
+    return _PROBIT_SHARES @ ndtr(mean / np.sqrt(variance + _PROBIT_SLOPES[:, None] ** -2))
+
+
 @dataclass(frozen=True)
 class Categorical(Likelihood):
     """The classifiers' likelihood. Its correction is an exponent on the probabilities."""
 
     name = "categorical"
-    is_separable = True
+    is_separable = is_softmax = True
+    takes = frozenset({"groups"})
     dimension = "class"
 
     n_classes: int
@@ -123,15 +129,21 @@ class Categorical(Likelihood):
 
         return total
 
+    @property
+    def ranks(self) -> np.ndarray:
+        """Each class's place in the order that quantiles follow."""
+        return np.arange(self.n_classes)
+
+    def _heeded(self, latent: Latent) -> Any:
+        """A corrected fit turns to the base rates far from the data, in place of a remainder."""
+        return latent.added if self.counts is None else latent.between
+
     def summarize(self, latent: Latent) -> np.ndarray:
         """Return classes × rows of probabilities, averaged over the posterior."""
         if latent.is_normal and self.n_classes == 2:
-            added = latent.added if self.counts is None else 0.0
-            scores = latent.variance + added + _PROBIT_SLOPES[:, None] ** -2
-            scores = latent.mean / np.sqrt(scores)
-            return np.array([_PROBIT_SHARES @ ndtr(-scores), _PROBIT_SHARES @ ndtr(scores)])
-        # A corrected fit turns to the base rates far from the data, in place of the added term.
-        sd = np.sqrt(latent.added if self.counts is None else 0.0) * np.ones(latent.shape)
+            variance = latent.variance + self._heeded(latent)
+            return np.array([mean_logistic(sign * latent.mean, variance) for sign in (-1, 1)])
+        sd = np.sqrt(self._heeded(latent)) * np.ones(latent.shape)
         step = latent.n_draws // _MOST_DRAWS + 1
         scores = np.random.default_rng(0).standard_normal((latent.n_draws, len(sd), 1))[::step]
 
@@ -152,7 +164,7 @@ class Categorical(Likelihood):
         probabilities = self.summarize(latent)
         if self.counts is not None:
             probabilities = self._sharpened(probabilities, latent.unfamiliarity)
-        return Classes(probabilities.T, np.arange(self.n_classes))
+        return Classes(probabilities.T, np.arange(self.n_classes), self.ranks)
 
     def score(
         self, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
@@ -188,8 +200,9 @@ class Classes(Predictive):
 
     is_discrete = True
 
-    def __init__(self, probabilities: np.ndarray, classes: np.ndarray) -> None:
+    def __init__(self, probabilities: np.ndarray, classes: np.ndarray, ranks: Any = None) -> None:
         self.mean, self.classes = probabilities, classes
+        self._order = np.arange(len(classes)) if ranks is None else np.argsort(ranks)
 
     @property
     def variance(self) -> np.ndarray:  # type: ignore[override]
@@ -217,11 +230,13 @@ class Classes(Predictive):
         indicators = self._indicators(y)
         if not indicators.any(axis=1).all():
             raise ValueError(f"y has labels beyond the classes {self.classes.tolist()}.")
-        return np.sum(np.cumsum(self.mean, axis=1) * indicators, axis=1)
+        return np.sum(
+            np.cumsum(self.mean[:, self._order], axis=1) * indicators[:, self._order], axis=1
+        )
 
     def quantile(self, level: Any) -> np.ndarray:
-        below = np.cumsum(self.mean, axis=1)[:, :-1] < np.expand_dims(level, -1)
-        return self.classes[below.sum(axis=-1)]
+        below = np.cumsum(self.mean[:, self._order], axis=1)[:, :-1] < np.expand_dims(level, -1)
+        return self.classes[self._order][below.sum(axis=-1)]
 
     def sample(self, n: int = 1, random_state: Any = None) -> np.ndarray:
         return self.quantile(np.random.default_rng(random_state).random((n, len(self.mean))))

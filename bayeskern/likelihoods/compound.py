@@ -52,16 +52,16 @@ class Compound(Predictive):
 
     @cached_property
     def is_discrete(self) -> bool:  # type: ignore[override]
-        return hasattr(self.likelihood.distribution(0.0), "logpmf")
+        return hasattr(self.likelihood.at_rows(np.s_[:1]).distribution(0.0), "logpmf")
 
     def _nodes(self, rows: np.ndarray) -> tuple["Likelihood", np.ndarray]:
         """Return the likelihood and the latent values of each component: S × K × rows."""
-        latent = self.latent
+        latent, likelihood = self.latent, self.likelihood.at_rows(rows)
         added = np.broadcast_to(latent.added, latent.shape)[:, rows]
         if latent.is_normal:
             sd = np.sqrt(latent.variance[:, rows] + added)
-            return self.likelihood, latent.mean[:, rows] + sd * NORMAL_SCORES[:, None, None]
-        likelihood, left = self.likelihood.absorb(added)
+            return likelihood, latent.mean[:, rows] + sd * NORMAL_SCORES[:, None, None]
+        likelihood, left = likelihood.absorb(added)
         scores = stratified_normals(len(self.shares))[:, None, None]
         return likelihood, latent.draws(rows, self.step) + np.sqrt(left) * scores
 

@@ -34,9 +34,22 @@ def negative_binomial_log_density(y: np.ndarray, f: np.ndarray, dispersion: Any)
     return ways + y * logit - (y + size) * np.logaddexp(0, logit)
 
 
+def plain_moments(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean = np.average(y, axis=1, weights=weights, keepdims=True)
+    return mean, np.average((y - mean) ** 2, axis=1, weights=weights, keepdims=True)
+
+
+def far_log_variance(f: Tensor, mean: Any, variance: Any, xp: Any) -> Tensor:
+    """Return as much as gives exp(f) its mean square error against the values seen."""
+    rate = xp.exp(xp.clip(f, *_LOG_RATES))
+    return xp.log1p(xp.minimum((variance + (mean - rate) ** 2) / rate**2, _MOST_RELATIVE))
+
+
 @dataclass(frozen=True)
 class Counts(Likelihood):
     """The base of likelihoods of whole numbers, with variance μ + ``overdispersion`` · μ²."""
+
+    takes = frozenset({"censored", "exposure", "groups"})
 
     @property
     def overdispersion(self) -> Any:
@@ -46,25 +59,33 @@ class Counts(Likelihood):
         return (y >= 0) & (y == np.round(y))
 
     def link(self, y: np.ndarray) -> np.ndarray:
-        return np.log(y + 0.5)
+        return np.log(y + 0.5) - self.conditions.offset
+
+    def pilot_targets(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Half a count is added for each usual exposure, so that a short one does not add more."""
+        exposure = self._exposure(weights)
+        return np.log(y / exposure + 0.5 / np.average(exposure, weights=weights)).T
+
+    def _exposure(self, weights: np.ndarray) -> np.ndarray:
+        exposure = self.conditions.exposure
+        return np.ones(len(weights)) if exposure is None else exposure
 
     def locate(
         self, y: np.ndarray, weights: np.ndarray, center: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        return np.log((y @ weights + 0.5) / weights.sum()) * center, np.ones(1)
+        total = np.sum(weights * self._exposure(weights))
+        return np.log((y @ weights + 0.5) / total) * center, np.ones(1)
 
     def gradient(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Without the log density, whose gamma functions cost most."""
         return np.where(weights > 0, weights * self.derivatives(y, f)[0], 0.0)
 
     def moments(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean = np.average(y, axis=1, weights=weights, keepdims=True)
-        return mean, np.average((y - mean) ** 2, axis=1, weights=weights, keepdims=True)
+        exposure = self._exposure(weights)
+        return plain_moments(y / exposure, weights * exposure)
 
     def far_variance(self, f: Tensor, mean: Any, variance: Any, xp: Any = np) -> Tensor:
-        """As much as gives the rate exp(f) its mean square error against the counts seen."""
-        rate = xp.exp(xp.clip(f, *_LOG_RATES))
-        return xp.log1p(xp.minimum((variance + (mean - rate) ** 2) / rate**2, _MOST_RELATIVE))
+        return far_log_variance(f, mean, variance, xp)
 
     def predictive(self, latent: Latent) -> Predictive:
         if latent.is_normal:
@@ -73,7 +94,7 @@ class Counts(Likelihood):
             relative = (1 + latent.variance + np.expm1(latent.added)) * (
                 1 + self.overdispersion
             ) - 1
-            return _GammaPoisson(rate_of(latent.mean), relative)
+            return _GammaPoisson(self.mean(latent), relative)
 
         def moments(rows: np.ndarray) -> np.ndarray:
             rates = rate_of(latent.draws(rows))
@@ -84,7 +105,9 @@ class Counts(Likelihood):
         return Compound(self, latent, (mean, mean + second * np.exp(2 * latent.added) - mean**2))
 
     def mean(self, latent: Latent) -> np.ndarray:
-        return rate_of(latent.mean) if latent.is_normal else super().mean(latent)
+        if latent.is_normal:
+            return rate_of(latent.mean + latent.between / 2)
+        return super().mean(latent)
 
 
 class _GammaPoisson(Predictive):

@@ -4,43 +4,51 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import erfcx, log_ndtr, ndtri
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import PseudoData
 from bayeskern.likelihoods.calibration import Score, maximize_on_grids
+from bayeskern.likelihoods.conditions import NO_CONDITIONS
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.noise import AdditiveNoise
 from bayeskern.likelihoods.predictive import Normal, Predictive, normal_log_density
 from bayeskern.solvers.factor import LEAST_NOISE
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Gaussian(AdditiveNoise):
     """y = f + N(0, sigma²). ``sigma`` is learnt if left out."""
 
     name = "gaussian"
     is_conjugate = True
 
-    @property
-    def noise_variance(self) -> Any:
-        return self.sigma**2
-
     def distribution(self, f: Any) -> Any:
         from scipy.stats import norm
 
-        return norm(f, self.sigma)
+        return norm(f, self.sd)
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
         import pymc as pm
 
-        return pm.Normal(name, f, self.sigma, **observed)
+        return pm.Normal(name, f, self.sd, **observed)
 
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
-        return normal_log_density(y, f, self.sigma)
+        return normal_log_density(y, f, self.sd)
 
     def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return (y - f) / self.sigma**2, np.ones(f.shape) / self.sigma**2
+        precision = self.sd**-2.0
+        return (y - f) * precision, np.ones(f.shape) * precision
+
+    def log_beyond(self, y: np.ndarray, f: np.ndarray, sides: np.ndarray) -> np.ndarray:
+        return log_ndtr(sides * (f - y) / self.sd)
+
+    def beyond_derivatives(
+        self, y: np.ndarray, f: np.ndarray, sides: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        scores = sides * (f - y) / (sd := self.sd)
+        hazard = np.sqrt(2 / np.pi) / erfcx(-scores / np.sqrt(2))
+        return sides * hazard / sd, np.clip(hazard * (scores + hazard), 0.0, 1.0) / sd**2
 
     def level_sd(self, scale: Tensor) -> Tensor:
         # The level lies within σ/√N of y's mean, so σ is already wide, and keeps it conjugate.
@@ -54,26 +62,29 @@ class Gaussian(AdditiveNoise):
         function: int,
         rng: np.random.Generator,
     ) -> PseudoData:
-        precision = np.broadcast_to(weights / self.sigma**2, y.shape)[function]
+        precision = np.broadcast_to(weights / self.sd**2, y.shape)[function]
         return PseudoData(precision, precision * y[function])
 
     def absorb(self, variance: np.ndarray) -> tuple[Self, float]:
-        return replace(self, sigma=np.sqrt(self.sigma**2 + variance)), 0.0
+        return replace(self, sigma=np.sqrt(self.sd**2 + variance), conditions=NO_CONDITIONS), 0.0
 
     def predictive(self, latent: Latent) -> Predictive:
         if not latent.is_normal:
             return super().predictive(latent)
-        variance = latent.variance + latent.added + self.sigma**2
+        variance = latent.variance + latent.added + self.sd**2
         return Normal(latent.mean, variance)
 
     def score(
         self, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
     ) -> Score:
-        mean, variance = summary
-        squares, known = ((y - mean) / scale[:, None]) ** 2, variance / scale[:, None] ** 2
+        if self.conditions.known.keys() - {"noise_factor"}:
+            return super().score(summary, y, weights, scale)
+        (mean, variance), factor = summary, self.conditions.noise_factor
+        units = scale[:, None] * (1.0 if factor is None else factor)
+        squares, known = ((y - mean) / units) ** 2, variance / units**2
         fits = [_fit_noise(*pair, weights) for pair in zip(squares, known, strict=True)]
         noise, pointwise = zip(*fits, strict=True)
-        return Score(np.sum(pointwise, axis=0) - np.log(scale).sum(), noise * scale**2)
+        return Score(np.sum(pointwise, axis=0) - np.log(units).sum(axis=0), noise * scale**2)
 
 
 def _fit_noise(

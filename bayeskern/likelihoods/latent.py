@@ -15,6 +15,8 @@ class Latent:
     """What the weights' posterior gives."""
     added: np.ndarray | float = 0.0
     """The variance of a normal term that is independent of the weights."""
+    between: np.ndarray | float = 0.0
+    """The part of that which is the effect of a group that the fit has not seen."""
     unfamiliarity: np.ndarray | float = 0.0
     """For each row, the share by which it is too far from the data for local bases to speak."""
 

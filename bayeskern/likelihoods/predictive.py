@@ -83,6 +83,28 @@ class Predictive:
             tail = np.maximum(tail, self.log_density(y))
         return np.minimum(np.log(2) + tail, 0.0)
 
+    def log_score(self, y: Any, censored: Any = None) -> np.ndarray:
+        """Return `log_density` or, at censored rows, the log probability of a value beyond y.
+
+        ``censored`` is positive where the real value is higher than y, and negative where lower.
+        """
+        if censored is None:
+            return self.log_density(y)
+        y = np.asarray(y, dtype=np.float64)
+        beyond = np.where(censored < 0, self.cdf(y - self.is_discrete), 1 - self.cdf(y))
+        # Far out in a tail the difference rounds to zero.
+        logs = np.where(beyond > 1e-9, np.log(beyond + 1e-300), self.log_tail(y) - np.log(2))
+        return np.where(censored, logs, self.log_density(y))
+
+    def log_mass(self, y: Any) -> np.ndarray:
+        """Return the log probability of a value that rounds to the whole number y."""
+        if self.is_discrete:
+            return self.log_density(y)
+        mass = self.cdf(y + 0.5) - self.cdf(y - 0.5)
+        nearer = y + np.clip(self.mean - y, -0.5, 0.5)
+        in_tail = np.minimum(self.log_density(nearer), np.log(1e-9))
+        return np.where(mass > 1e-9, np.log(np.abs(mass) + 1e-300), in_tail)
+
     def _tails(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The probabilities of at most y and of at least y. A count belongs to both."""
         return self.cdf(y), 1 - self.cdf(np.nextafter(y, -np.inf))
@@ -181,6 +203,9 @@ class Outputs(Predictive):
 
     def log_density(self, y: ArrayLike) -> np.ndarray:
         return self._each(lambda part, own: part.log_density(own), self._observed(y))
+
+    def log_mass(self, y: ArrayLike) -> np.ndarray:
+        return self._each(lambda part, own: part.log_mass(own), self._observed(y))
 
     def log_tail(self, y: ArrayLike) -> np.ndarray:
         return self._each(lambda part, own: part.log_tail(own), self._observed(y))

@@ -1,32 +1,43 @@
 """Student-t noise, which withstands outliers."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import gammainccinv, gammaincinv, gammaln, log_ndtr, logsumexp, ndtr, stdtr
+from scipy.special import (
+    gammainccinv,
+    gammaincinv,
+    gammaln,
+    log_ndtr,
+    logsumexp,
+    ndtr,
+    ndtri,
+    stdtr,
+    stdtrit,
+)
 
 from bayeskern.batching import by_blocks
 from bayeskern.kernels.base import Tensor
 from bayeskern.kernels.leaf import column_spread
 from bayeskern.likelihoods.base import PseudoData
-from bayeskern.likelihoods.calibration import Score, maximize_on_grids
 from bayeskern.likelihoods.compound import NORMAL_SCORES, NORMAL_SHARES
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.likelihoods.noise import AdditiveNoise
+from bayeskern.likelihoods.noise import AdditiveNoise, robust_sd, weighted_quantile
 from bayeskern.likelihoods.parameters import Gamma, HalfCauchy, Hyperprior
 from bayeskern.likelihoods.predictive import Predictive, normal_log_density
 
 # Degrees of freedom stay above 2, so that a new observation has a variance.
-_NU_PRIOR = Gamma(2.0, 0.1, start=4.0, least=2.1)
+NU_PRIOR = Gamma(2.0, 0.1, start=4.0, least=2.1)
+OUTLYING = 5.0
+"""An outlier lies so many robust sds from the fit: one normal row in two million does."""
+
 _NEIGHBOURS = 7  # their median survives three outliers
 _WILD = 3.0  # robust sds from the neighbours
 _FAR = 8.0  # sds, beyond which the quadrature has no component
 _TABLE_SIZE = 200
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class StudentT(AdditiveNoise):
     """y = f + sigma · Student-t(nu). Each is learnt if left out."""
 
@@ -35,29 +46,47 @@ class StudentT(AdditiveNoise):
     nu: Any = None
 
     @property
-    def noise_variance(self) -> Any:
-        return self.sigma**2 * self.nu / (self.nu - 2)
+    def variance_ratio(self) -> Any:
+        return self.nu / (self.nu - 2)
+
+    @property
+    def width_ratio(self) -> Any:
+        return stdtrit(self.nu, 0.975) / ndtri(0.975)
+
+    @property
+    def mixture(self) -> tuple[np.ndarray, np.ndarray]:
+        half, tails = np.asarray(self.nu).item() / 2, ndtr(-np.abs(NORMAL_SCORES))
+        gammas = np.where(NORMAL_SCORES < 0, gammaincinv(half, tails), gammainccinv(half, tails))
+        return half / gammas, NORMAL_SHARES
 
     def priors(self, scale: np.ndarray) -> dict[str, Hyperprior]:
-        return {**super().priors(scale), "nu": _NU_PRIOR}
+        return {**super().priors(scale), "nu": NU_PRIOR}
 
     def distribution(self, f: Any) -> Any:
         from scipy.stats import t
 
-        return t(self.nu, f, self.sigma)
+        return t(self.nu, f, self.sd)
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
         import pymc as pm
 
-        return pm.StudentT(name, nu=self.nu, mu=f, sigma=self.sigma, **observed)
+        return pm.StudentT(name, nu=self.nu, mu=f, sigma=self.sd, **observed)
 
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
-        nu, sigma = self.nu, self.sigma
+        nu, sigma = self.nu, self.sd
         constant = gammaln((nu + 1) / 2) - gammaln(nu / 2) - np.log(sigma * np.sqrt(nu * np.pi))
         return constant - (nu + 1) / 2 * np.log1p(((y - f) / sigma) ** 2 / nu)
 
+    def log_beyond(self, y: np.ndarray, f: np.ndarray, sides: np.ndarray) -> np.ndarray:
+        return np.log(stdtr(self.nu, sides * (f - y) / self.sd) + 1e-300)
+
+    def outlying(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        sides = 0 if self.conditions.censored is None else self.conditions.censored
+        is_far = np.abs(y - f) > OUTLYING * self.sd * stdtrit(self.nu, ndtr(1.0))
+        return is_far & (sides * (y - f) >= 0)
+
     def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        residual, knee = y - f, self.nu * self.sigma**2
+        residual, knee = y - f, self.nu * self.sd**2
         total = knee + residual**2
         precision = (self.nu + 1) / total
         return precision * residual, precision * (2 * knee / total - 1)
@@ -65,9 +94,9 @@ class StudentT(AdditiveNoise):
     def locate(
         self, y: np.ndarray, weights: np.ndarray, center: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        median = _quantile(y[0], 0.5, weights)
+        median = weighted_quantile(y[0], 0.5, weights)
         location = median * center
-        spread = np.hypot(_robust_sd(y[0] - median, weights), median - location)
+        spread = np.hypot(robust_sd(y[0] - median, weights), median - location)
         return np.array([location]), np.array([spread or abs(median) or 1.0])
 
     def pilot_targets(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -78,14 +107,14 @@ class StudentT(AdditiveNoise):
         nearest = KDTree(rows).query(rows, [*range(1, min(_NEIGHBOURS, len(X)) + 1)])[1]
         curve = np.median(y[0, nearest], axis=1)
         residuals = y[0] - curve
-        sd = _robust_sd(residuals, weights)
+        sd = robust_sd(residuals, weights)
         return np.where(np.abs(residuals) > _WILD * sd, curve + np.sign(residuals) * sd, y[0])[
             :, None
         ]
 
     def easier(self, y: np.ndarray, weights: np.ndarray) -> list[Self]:
         """Come down to a small noise by stages, as a learnt one does."""
-        ratio = self.locate(y, weights, True)[1][0] / np.max(self.sigma)
+        ratio = self.locate(y, weights, True)[1][0] / np.max(self.sd)
         stages = np.arange(np.log(ratio), HalfCauchy.reach / 2, -HalfCauchy.reach)
         return [replace(self, sigma=self.sigma * np.exp(stage)) for stage in stages]
 
@@ -99,7 +128,7 @@ class StudentT(AdditiveNoise):
     ) -> PseudoData:
         """The noise is normal, given a gamma precision for each row."""
         shapes = np.broadcast_to(weights * (self.nu + 1) / 2, y.shape)[function]
-        rates = (self.nu * self.sigma**2 + (y - f) ** 2)[function] / 2
+        rates = (self.nu * self.sd**2 + (y - f) ** 2)[function] / 2
         precision = rng.standard_gamma(shapes) / rates
         return PseudoData(precision, precision * y[function])
 
@@ -109,49 +138,24 @@ class StudentT(AdditiveNoise):
         variance = latent.variance + latent.added
         return _NormalPlusStudent(latent.mean, variance, self)
 
-    def score(
-        self, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
-    ) -> Score:
-        def densities(log_square: float) -> np.ndarray:
-            own = replace(self, sigma=np.exp(log_square / 2))
-            return own.predictive(Latent(*summary)).log_density(y)[0]
-
-        level = np.log(_robust_sd((y - summary[0])[0], weights) ** 2 + (1e-5 * scale[0]) ** 2)
-        best = maximize_on_grids(lambda value: densities(value) @ weights, level - 6, level + 2)
-        return Score(densities(best), np.exp([best]))
-
-
-def _quantile(values: np.ndarray, level: float, weights: np.ndarray) -> float:
-    return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
-
-
-def _robust_sd(residuals: np.ndarray, weights: np.ndarray) -> float:
-    """An sd that a fifth of the values cannot move, however wild they are."""
-    distances = np.abs(residuals)
-    return _quantile(distances, 0.8, weights) / 1.2816 or np.average(distances, weights=weights)
-
 
 class _NormalPlusStudent(Predictive):
     """A mixture of normals over the noise's gamma precision, which is exact at any ratio of sds."""
 
     def __init__(self, mean: np.ndarray, latent_variance: np.ndarray, noise: StudentT) -> None:
         self.mean, self.latent_variance, self.noise = mean, latent_variance, noise
-        self.variance = latent_variance + noise.noise_variance
-        self.sigma, self.nu = np.asarray(noise.sigma).item(), np.asarray(noise.nu).item()
-
-    @cached_property
-    def _noise_variances(self) -> np.ndarray:
-        half, tails = self.nu / 2, ndtr(-np.abs(NORMAL_SCORES))
-        gammas = np.where(NORMAL_SCORES < 0, gammaincinv(half, tails), gammainccinv(half, tails))
-        return self.sigma**2 * half / gammas
+        self.sigma, self.nu = noise.sd + 0 * mean, np.asarray(noise.nu).item()
+        self.variance = latent_variance + self.sigma**2 * noise.variance_ratio
 
     def _mixed(self, y: np.ndarray, log_term: Any, far: np.ndarray) -> np.ndarray:
+        multiples, shares = self.noise.mixture
+
         def block(rows: np.ndarray) -> np.ndarray:
-            sds = np.sqrt(rows[:, 1:] + self._noise_variances)
-            return logsumexp(log_term(np.abs(rows[:, :1]), sds), axis=1, b=NORMAL_SHARES)
+            sds = np.sqrt(rows[:, 1:2] + rows[:, 2:] * multiples)
+            return logsumexp(log_term(np.abs(rows[:, :1]), sds), axis=1, b=shares)
 
         residuals, variance = y - self.mean, self.latent_variance
-        near = by_blocks(block, np.vstack([residuals, variance]).T, len(NORMAL_SHARES))
+        near = by_blocks(block, np.vstack([residuals, variance, self.sigma**2]).T, len(shares))
         is_far = residuals**2 > _FAR**2 * (self.sigma**2 + variance)
         return np.where(is_far, np.maximum(near, far), near)
 
@@ -175,8 +179,8 @@ class _NormalPlusStudent(Predictive):
     def quantile(self, level: float) -> np.ndarray:
         if self.mean.size <= _TABLE_SIZE:
             return super().quantile(level)
-        # The distance from the mean depends on the variance alone, so a table serves all rows.
-        scales = np.sqrt(self.sigma**2 + self.latent_variance)
+        # In units of sigma the distance depends on one ratio alone, so a table serves all rows.
+        scales = np.sqrt(1 + self.latent_variance / self.sigma**2)
         table = np.geomspace(scales.min(), scales.max(), _TABLE_SIZE)[None]
-        centred = _NormalPlusStudent(0 * table, np.maximum(table**2 - self.sigma**2, 0), self.noise)
-        return self.mean + np.interp(scales, table[0], centred.quantile(level)[0])
+        centred = _NormalPlusStudent(0 * table, np.maximum(table**2 - 1, 0), StudentT(1.0, self.nu))
+        return self.mean + self.sigma * np.interp(scales, table[0], centred.quantile(level)[0])

@@ -1,12 +1,18 @@
 """Training data, as given and in the canonical form that the solvers see."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from bayeskern.hashing import row_hashes
+from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
+from bayeskern.model.groups import group_keys
 from bayeskern.runtime import compiled
+
+if TYPE_CHECKING:
+    from bayeskern.model.noise_shape import NoiseShape
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,10 @@ class TrainingData:
     weights: np.ndarray
     inputs: np.ndarray  # equal where X is; numbered in order of appearance
     ties: np.ndarray | None = None  # equal for the columns that share a kernel's width
+    given_conditions: Conditions = NO_CONDITIONS
+    group_names: np.ndarray | None = None  # the label of each group's number
+    noise_shape: "NoiseShape | None" = None  # which gave the conditions' noise factor
+    has_gap: np.ndarray | None = None  # whether each of the user's rows had a missing cell
 
     @classmethod
     def of(
@@ -36,20 +46,64 @@ class TrainingData:
         weights: np.ndarray | None = None,
         n_classes: int = 0,
         ties: np.ndarray | None = None,
+        conditions: Conditions = NO_CONDITIONS,
+        group_names: np.ndarray | None = None,
     ) -> Self:
         X, y = np.add(X, 0.0, order="C"), np.array(y).reshape(len(X), -1)  # a copy, without −0.0
         weights = np.ones(len(X)) if weights is None else np.array(weights, dtype=np.float64)
         used = np.flatnonzero(weights)
         _, firsts, inputs = np.unique(row_hashes(X)[used], return_index=True, return_inverse=True)
-        order = np.lexsort((inputs, *y[used].T, _order_keys(X, used[firsts])[inputs]))
+        facts = [values[used] for values in conditions.known.values()]
+        order = np.lexsort((*facts, inputs, *y[used].T, _order_keys(X, used[firsts])[inputs]))
         used, inputs = used[order], inputs[order]
         is_new = np.ones(len(used), dtype=bool)
         is_new[1:] = (inputs[1:] != inputs[:-1]) | (y[used[1:]] != y[used[:-1]]).any(axis=1)
+        for values in facts:
+            is_new[1:] |= np.diff(values[order]) != 0
         places = np.full(len(X), -1)
         places[used] = np.cumsum(is_new) - 1
         rows, merged = used[is_new], np.bincount(places[used], weights[used])
-        return cls(
-            X, y, weights, n_classes, rows, places, X[rows], merged, _renumber(inputs[is_new]), ties
+        distinct = rows, places, X[rows], merged, _renumber(inputs[is_new])
+        return cls(X, y, weights, n_classes, *distinct, ties, conditions, group_names)
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        """Those of the distinct rows."""
+        return self.given_conditions.take(self.rows)
+
+    @property
+    def known(self) -> frozenset[str]:
+        """The names of the conditions that the user gave."""
+        return frozenset(self.given_conditions.known) - {"noise_factor"}
+
+    @property
+    def n_groups(self) -> int:
+        return 0 if self.group_names is None else len(self.group_names)
+
+    @cached_property
+    def group_keys(self) -> np.ndarray:
+        return group_keys(() if self.group_names is None else self.group_names.tolist())
+
+    @property
+    def precisions(self) -> np.ndarray:
+        """How much each distinct row says of the function, relative to the others."""
+        factor = self.conditions.noise_factor
+        return self.weights if factor is None else self.weights / factor**2
+
+    def with_noise(self, shape: "NoiseShape | None") -> Self:
+        """Return the data under noise that varies so, or that is constant."""
+        factor = None if shape is None else shape.at(self.given_X)
+        conditions = replace(self.given_conditions, noise_factor=factor)
+        return replace(self, given_conditions=conditions, noise_shape=shape)
+
+    def standing_in(self, y: np.ndarray, conditions: Conditions) -> Self:
+        """Return the data with other targets and conditions, given for the distinct rows."""
+        given_y = np.repeat(y[:, :1].T, len(self.given_y), axis=0)
+        given_y[self.rows], place = y.T, np.zeros(len(given_y), dtype=int)
+        place[self.rows] = np.arange(len(self.rows))
+        names = None if conditions.groups is None else self.group_names
+        return replace(
+            self, given_y=given_y, given_conditions=conditions.take(place), group_names=names
         )
 
     @property

@@ -3,12 +3,13 @@
 Estimators build it from their settings, and a user's PyMC graph is compiled to it.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from bayeskern.likelihoods import Likelihood
+from bayeskern.model.groups import Membership
 from bayeskern.model.priors import Prior
 from bayeskern.solvers.design import Design
 
@@ -42,6 +43,20 @@ class Terms:
     ratios: np.ndarray | None = None  # K × P, where the functions' priors are not proportional
     shared: bool = False  # whether the functions share τ and ξ, and so their active bases
     learns_noise: bool = False  # whether solvers learn a factor on the Gaussian noise and all sds
+    log_jacobian: float = 0.0  # what turns a density of ``y`` into one of the user's values
+    keeps_units: bool = False  # whether an optimum must be in ``units``, whatever the rows' noise
+    groups: Membership | None = None  # each has a normal intercept in each function
+    group_sd: float = 0.0
+
+    def with_group_columns(self) -> Self:
+        """Return the same predictor, with the groups' indicators after the fixed columns."""
+        if self.groups is None:
+            return self
+        sds = np.pad(
+            self.fixed_sds, ((0, 0), (0, self.groups.count)), constant_values=self.group_sd
+        )
+        fixed = np.vstack([self.fixed, self.groups.columns])
+        return replace(self, fixed=fixed, fixed_sds=sds, groups=None)
 
     @property
     def noise_sd(self) -> np.ndarray:

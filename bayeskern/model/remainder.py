@@ -66,7 +66,7 @@ class Remainder:
     def of(cls, model: SparseModel, mean: MeanFunction, extent: Extent, noise: Any) -> Self:
         """``noise`` is the variance that predictions have at every row, on the scale of f."""
         data, kernel = model.data, model.basis.kernel
-        X, moments = data.X[data.centre_rows], model.likelihood.moments(data.y, data.weights)
+        X, moments = data.X[data.centre_rows], model.bound.moments(data.y, data.weights)
         if kernel is not None and not kernel.is_symmetric:  # a Python function has no graph
             mean = mean._replace(weights=mean.weights[:, :0])
         local = None if kernel is None else as_correlation(kernel.stationary_part, X)
@@ -134,7 +134,7 @@ def _process_of(model: SparseModel) -> tuple[float, np.ndarray]:
     local = kernel.stationary_part
     assert local is not None
     weights, variance = np.ones(len(data.X)), float(local.diag(data.X[:1])[0])
-    targets = model.likelihood.pilot_targets(data.X, data.y, weights)
+    targets = model.likelihood.given(data.conditions).pilot_targets(data.X, data.y, weights)
     whole = kernel if kernel.is_mercer else local
     ridge, amplitude = fit_ridge(whole.matrix(data.X, data.X), targets, weights)
     return ridge / variance, amplitude[:, None] * variance

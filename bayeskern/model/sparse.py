@@ -8,9 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from bayeskern.likelihoods import Likelihood
-from bayeskern.likelihoods.parameters import Hyperprior
+from bayeskern.likelihoods.censored import for_engines
+from bayeskern.likelihoods.parameters import HalfCauchy, Hyperprior
 from bayeskern.model.basis import Basis
 from bayeskern.model.data import TrainingData
+from bayeskern.model.groups import GROUP_STD, Membership
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.latent import Block, LatentModel, Point, Terms
 from bayeskern.model.priors import Prior
@@ -28,7 +30,8 @@ SPARSE_CENTRES, DENSE_CENTRES = 2_000, 500
 class SparseModel(LatentModel):
     """f(x) = level + Σⱼ wⱼ (φⱼ(x) − its mean over the training rows).
 
-    Its hyperparameters are the likelihood's and any of the kernel's, held as logarithms.
+    The likelihood sees f plus any log exposure and group's intercept. The hyperparameters are the
+    likelihood's, the intercepts' sd and any of the kernel's, held as logarithms.
     """
 
     data: TrainingData
@@ -42,6 +45,44 @@ class SparseModel(LatentModel):
     kernel_prior: KernelPrior = field(default_factory=KernelPrior)
     feature_names: np.ndarray | None = None
     target_names: np.ndarray | None = None  # of outputs or classes
+    group_std: float | None = None  # if it is held
+    is_nonnegative: bool = False  # whether new observations are, whatever the likelihood allows
+
+    @property
+    def bound(self) -> Likelihood:
+        """The likelihood, under the distinct rows' conditions."""
+        return self.likelihood.given(self.data.conditions)
+
+    @property
+    def is_conjugate(self) -> bool:
+        return self.likelihood.is_conjugate and "censored" not in self.data.known
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether Gaussian noise is all the variance, so that its level has a closed form."""
+        return self.likelihood.is_conjugate and not self.data.known
+
+    def unit(self, likelihood: Likelihood, scale: Any) -> Any:
+        """Return what the weights' prior is relative to. Error bars can leave no noise to be so."""
+        return scale if "y_std" in self.data.known else likelihood.unit(scale)
+
+    def level_sd(self, likelihood: Likelihood, scale: Any) -> Any:
+        """Return the level's prior sd. Under conditions, y's mean says less of where it lies."""
+        return (
+            Likelihood.level_sd(likelihood, scale)
+            if self.data.known
+            else likelihood.level_sd(scale)
+        )
+
+    @cached_property
+    def membership(self) -> Membership | None:
+        count = self.data.n_groups
+        return Membership(self.data.conditions.groups, count) if count else None
+
+    @cached_property
+    def log_jacobian(self) -> float:
+        """What turns a density of the `Terms`' observations into one of y."""
+        return float(np.sum(self.bound.transformed(self.data.y)[2] * self.data.weights))
 
     @property
     def n_bases(self) -> int:
@@ -74,7 +115,7 @@ class SparseModel(LatentModel):
 
     def for_fold(self, weights: np.ndarray) -> Self:
         """Return the model with some rows held out. It shares any values of the bases."""
-        location = self.likelihood.locate(self.data.y, weights, self.fit_intercept)[0]
+        location = self.bound.locate(self.data.y, weights, self.fit_intercept)[0]
         data = replace(self.data, weights=weights)
         result = replace(self, data=data, location=location)
         vars(result)["design"] = self.design
@@ -115,8 +156,10 @@ class SparseModel(LatentModel):
 
     @cached_property
     def hyperpriors(self) -> dict[str, Hyperprior]:
-        """Gaussian noise is not among them: the solvers learn it in closed form."""
-        priors = {} if self.likelihood.is_conjugate else self.parameter_priors
+        """Plain Gaussian noise is not among them: the solvers learn it in closed form."""
+        priors = {} if self.is_plain else self.parameter_priors
+        if self.data.n_groups and self.group_std is None:
+            priors[GROUP_STD] = HalfCauchy(self.scale[0])
         return priors | self.kernel_prior.hyperpriors
 
     @property
@@ -131,7 +174,16 @@ class SparseModel(LatentModel):
         return {name: np.log(prior.draw(rng)) for name, prior in self.hyperpriors.items()}
 
     def reach(self, name: str) -> float:
-        return self.hyperpriors[name].reach
+        # Only where rows can pass for outliers must a scale fall by stages.
+        is_safe = name == GROUP_STD or (
+            self.likelihood.is_conjugate and name not in self.basis_inputs
+        )
+        return Hyperprior.reach if is_safe else self.hyperpriors[name].reach
+
+    def group_std_at(self, point: Point) -> float:
+        if GROUP_STD not in point:
+            return self.group_std or 0.0
+        return float(max(np.exp(point[GROUP_STD]), LEAST_NOISE**0.5 * self.scale[0]))
 
     def log_prior(self, point: Point, jacobian: bool) -> float:
         priors = self.hyperpriors.items()
@@ -149,7 +201,7 @@ class SparseModel(LatentModel):
 
     def likelihood_at(self, point: Point, noise: Any) -> Likelihood:
         """Return the likelihood with its parameters set. ``noise`` is Gaussian noise's variance."""
-        if self.likelihood.is_conjugate and self.parameter_priors:
+        if self.is_plain and self.parameter_priors:
             return self.likelihood.with_noise(np.sqrt(noise)[..., None])
         # An exact fit would send a noise level to zero. It stops where Gaussian noise does.
         values: dict[str, Any] = {
@@ -161,20 +213,30 @@ class SparseModel(LatentModel):
     def at(self, point: Point) -> list[Terms]:
         likelihood, ones = self.likelihood_at(point, self.scale**2), np.ones((self.n_functions, 1))
         n_fixed, scale = int(self.fit_intercept), self.scale[:, None]
+        conditions = self.data.conditions
         terms = Terms(
-            likelihood,
-            self.data.y,
+            *for_engines(likelihood.given(conditions), self.data.y),
             self.data.weights,
-            self.location[:, None] * ones,
+            self.location[:, None] * ones + conditions.offset,
             np.ones((n_fixed, len(self.data.X))),
-            (likelihood.level_sd(scale) * ones)[:, :n_fixed],
+            (self.level_sd(likelihood, scale) * ones)[:, :n_fixed],
             self.with_kernel_at(point).design,
             (Block(slice(0, self.n_bases), self.prior),),
-            (likelihood.unit(scale) * ones)[:, 0],
+            (self.unit(likelihood, scale) * ones)[:, 0],
             shared=likelihood.n_functions == 1,
-            learns_noise=likelihood.is_conjugate and likelihood is not self.likelihood,
+            learns_noise=self.is_plain and likelihood is not self.likelihood,
+            log_jacobian=self.log_jacobian,
+            keeps_units=True,
+            groups=self.membership,
+            group_sd=self.group_std_at(point),
         )
         return [terms]
+
+    @property
+    def vector_parameters(self) -> list[str]:
+        """The likelihood's parameters that have several entries for one output."""
+        priors = self.likelihood.priors(self.scale[0])
+        return [name for name, prior in priors.items() if np.ndim(prior.start)]
 
     @property
     def lead_dims(self) -> tuple[str, ...]:
@@ -190,6 +252,11 @@ class SparseModel(LatentModel):
             for name, prior in self.kernel_prior.hyperpriors.items()
             if np.ndim(prior.median)
         }
+        for name, prior in self.likelihood.priors(self.scale).items():
+            if name in self.vector_parameters:
+                columns[f"{prefix}{name}_column"] = np.arange(np.size(prior.start))
+        if self.data.group_names is not None:
+            columns[f"{prefix}group"] = self.data.group_names
         return {f"{prefix}basis": labels, **dict.fromkeys(self.lead_dims, names), **columns}
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayeskern.model.data import TrainingData
+from bayeskern.model.noise_shape import NoiseShape
 
 
 class MissingDataError(ValueError):
@@ -19,6 +20,13 @@ class WithheldData:
     n_classes: int
     weights: np.ndarray  # only their sum, as one entry
     variances: np.ndarray
+    known: frozenset[str]
+    group_keys: np.ndarray
+    noise_shape: NoiseShape | None
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.group_keys)
 
     def __getattr__(self, name: str) -> Any:
         is_data = name in TrainingData.__dataclass_fields__ or hasattr(TrainingData, name)

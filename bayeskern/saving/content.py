@@ -4,6 +4,7 @@ from functools import partial
 from inspect import signature
 from typing import Any
 
+from bayeskern.likelihoods import Likelihood
 from bayeskern.saving.records import read_state, write_state
 from bayeskern.saving.registry import ESTIMATORS, class_named, name_of
 from bayeskern.saving.tree import Named, mapped
@@ -18,6 +19,8 @@ def _named(value: Any, with_data: bool) -> Any:
     if (name := name_of(type(value))) is None:
         return value
     parameters = {key: getattr(value, key) for key in signature(type(value)).parameters}
+    if isinstance(value, Likelihood):  # which is saved apart from any rows
+        del parameters["conditions"]
     if name not in ESTIMATORS or not any(key.endswith("_") for key in vars(value)):
         return Named(name, content_of(parameters))
     public = {

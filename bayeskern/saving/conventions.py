@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from bayeskern.batching import by_blocks
-from bayeskern.inference.posterior import LatentAt
+from bayeskern.inference.latent_at import LatentAt
 from bayeskern.likelihoods import Likelihood, Predictive
+from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.likelihoods.counts import rate_of
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.saving.tree import Record
@@ -59,7 +60,10 @@ class ConvertedFit(Fit):
 
         return by_blocks(block, X, X.shape[1] + len(own["coarse"]["landmarks"]))
 
-    def latent(self, X: np.ndarray) -> LatentAt:
+    def latent(self, X: np.ndarray, conditions: Conditions = NO_CONDITIONS) -> LatentAt:
+        for name in conditions.known:
+            raise ValueError(f"A model from a file of format 1 or 2 takes no {name}. Fit it again.")
+
         def beyond_bases(rows: np.ndarray) -> np.ndarray | float:
             return self.unfamiliarity(rows) if self.conventions["is_local"] else 0.0
 
@@ -69,8 +73,11 @@ class ConvertedFit(Fit):
         latent.thin = self.conventions["thin"]
         return latent
 
-    def _regression(self, X: np.ndarray) -> tuple[Likelihood, Latent, VarianceParts]:
+    def _regression(
+        self, X: np.ndarray, conditions: Conditions = NO_CONDITIONS
+    ) -> tuple[Likelihood, Latent, VarianceParts]:
         """Every engine's posterior is read as a normal function, or as a gamma rate."""
+        self.latent(X, conditions)  # which refuses any
         far, scatter = self.conventions["far"], self.corrected.scatter
         fitted: Any = self.corrected.likelihood.typical()
         mean, weights = (
@@ -103,14 +110,16 @@ class ConvertedFit(Fit):
 
         return by_blocks(moments, np.arange(len(X)), latent.n_draws, -1)
 
-    def predictive(self, X: np.ndarray) -> Predictive:
+    def predictive(self, X: np.ndarray, conditions: Conditions = NO_CONDITIONS) -> Predictive:
         if self.conventions["far"] is None:
-            return super().predictive(X)
-        likelihood, latent, _ = self._regression(X)
+            return super().predictive(X, conditions)
+        likelihood, latent, _ = self._regression(X, conditions)
         return likelihood.predictive(latent)
 
-    def variance_parts(self, X: np.ndarray) -> VarianceParts:
-        return self._regression(X)[2]
+    def variance_parts(
+        self, X: np.ndarray, conditions: Conditions = NO_CONDITIONS
+    ) -> VarianceParts:
+        return self._regression(X, conditions)[2]
 
     def lasting_share(self, X: np.ndarray) -> np.ndarray:
         """Only the weights' uncertainty lasts, out of what a draw's normal score stands for."""

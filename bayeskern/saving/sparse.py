@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from bayeskern.estimators.conditions import for_training, with_own_groups
 from bayeskern.inference.engines import ENGINES
 from bayeskern.inference.evidence import Optimum
-from bayeskern.inference.posterior import NormalPosterior, Posterior, SampledPosterior
+from bayeskern.inference.groups import Effects
+from bayeskern.inference.posterior import NormalPosterior, Posterior
+from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.likelihoods.calibration import Calibration, Corrected
 from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
 from bayeskern.model.data import TrainingData
@@ -16,6 +19,7 @@ from bayeskern.model.sparse import SparseModel
 from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.saving.conventions import ConvertedFit
 from bayeskern.saving.encoding import read_encoding, write_encoding
+from bayeskern.saving.noise_shape import read_shape, write_shape
 from bayeskern.saving.tree import Record
 from bayeskern.saving.withheld import (
     read_centres,
@@ -31,6 +35,7 @@ from bayeskern.tuning.search import Tuning
 _SETTINGS = (
     *("likelihood", "prior", "kernel", "rivals"),
     *("union", "width_prior", "sample_kernel", "calibrate", "fit_intercept", "max_vectors"),
+    *("chooses_likelihood", "noise"),
 )
 _ENGINE_SETTINGS = (
     *("solver", "max_iter", "tol", "draws", "chains", "tune", "thin"),
@@ -52,7 +57,7 @@ _OPTIMUM = {
 }
 
 
-_ROWS = "X", "y", "y_gaps", "sample_weight", "groups", "row_weights"
+_ROWS = "X", "y", "y_gaps", "sample_weight", "groups", "row_weights", "conditions"
 
 
 def write_sparse(estimator: Any, with_data: bool) -> Record:
@@ -77,16 +82,17 @@ def _write_rows(estimator: Any) -> Record:
         "sample_weight": estimator._sample_weight,
         "groups": None if groups is None else [g[1:] if g else None for g in groups.tolist()],
         "row_weights": np.max([data.given_weights for data in given], axis=0),
+        "conditions": estimator._given,
     }
 
 
 def read_sparse(fitted: Record) -> Record:
     """Take those records out of ``fitted``, and return the estimator's private attributes."""
-    X, y, gaps, given_weights, groups, weights = (fitted.pop(key, None) for key in _ROWS)
+    X, y, gaps, given_weights, groups, weights, facts = (fitted.pop(key, None) for key in _ROWS)
     if groups is not None:
         groups = np.array(["" if group is None else f"={group}" for group in groups])
     state = {"_sample_weight": given_weights, "_groups": groups, "_y_gaps": gaps, "_derived": {}}
-    state |= read_encoding(fitted)
+    state |= {"_given": facts or {}} | read_encoding(fitted)
     if (is_vector := fitted.pop("y_is_vector")) is not None:
         state["_y_is_vector"] = is_vector
     fits, start, classes, records = [], 0, fitted.get("classes_"), fitted.pop("fits")
@@ -95,11 +101,14 @@ def read_sparse(fitted: Record) -> Record:
         features = state["_encoder"].feature_names(features)
     for record in records:
         part = slice(start, start := start + len(record["scale"]))
+        shape = read_shape(record.get("noise_shape"))
         if X is None:
-            data = withheld_data(record["derived"], n_classes)
+            data = withheld_data(record["derived"], n_classes, shape)
         else:
             own = weights if gaps is None or len(records) == 1 else weights * ~gaps[:, part.start]
-            data = TrainingData.of(X, y[:, part], own, n_classes)
+            labels = with_own_groups(groups) if record["optimum"].get("group_effects") else None
+            known = for_training(facts or {}, labels, y[:, part], own, part.start)
+            data = TrainingData.of(X, y[:, part], own, n_classes, None, *known).with_noise(shape)
         targets = fitted["output_names_"][part] if classes is None else classes
         fits.append(_read_fit(record, data, features, targets))
     return state | {"fits_": fits}
@@ -123,7 +132,10 @@ def _write_fit(fit: Fit) -> Record:
             "origins": model.basis.origin if model.basis.kernel is None else None,
         },
         "search": _write_search(fit.tuning),
-        "optimum": {key: getattr(posterior.optimum, field) for key, field in _OPTIMUM.items()},
+        "noise_shape": write_shape(model.data.noise_shape),
+        "is_nonnegative": model.is_nonnegative,
+        "optimum": {key: getattr(posterior.optimum, field) for key, field in _OPTIMUM.items()}
+        | {"group_effects": (effects := posterior.optimum.effects) and effects._asdict()},
         "draws": posterior.variables if isinstance(posterior, SampledPosterior) else None,
         "sample_stats": posterior.statistics,
         "diagnostics": posterior.diagnostics,
@@ -154,8 +166,11 @@ def _read_fit(
         else options.kernel_prior(data, record["kernel"]),
         feature_names=features,
         target_names=targets,
+        is_nonnegative=record.get("is_nonnegative", False),
     )
     optimum = Optimum(**{field: record["optimum"][key] for key, field in _OPTIMUM.items()})
+    if effects := record["optimum"].get("group_effects"):
+        optimum = optimum._replace(effects=Effects(**effects))
     notes = {
         "statistics": record["sample_stats"],
         "diagnostics": record["diagnostics"],
@@ -184,7 +199,9 @@ def _read_fit(
 def _read_options(settings: Record) -> Options:
     kind = ENGINES[settings["inference"]]
     engine = kind(**{f.name: settings[f.name] for f in fields(kind) if f.name in settings})
-    return Options(engine=engine, **{name: settings[name] for name in _SETTINGS})
+    return Options(
+        engine=engine, **{name: settings[name] for name in _SETTINGS if name in settings}
+    )
 
 
 def _read_bases(

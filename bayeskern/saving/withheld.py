@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.inference.posterior import SampledPosterior
+from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.likelihoods.parameters import LogNormal
 from bayeskern.model.familiarity import Cover, Extent
 from bayeskern.model.kernel_prior import KernelPrior
+from bayeskern.model.noise_shape import NoiseShape
 from bayeskern.model.process_remainder import ProcessRemainder
 from bayeskern.model.remainder import Remainder
 from bayeskern.model.whitened import WhitenedBasis
@@ -33,6 +34,9 @@ def write_derived(fit: Fit) -> Record:
     record = {
         "total_weight": model.data.weights.sum(keepdims=True),
         "variances": model.data.variances,
+        "conditions": sorted(model.data.known),
+        "group_keys": model.data.group_keys,
+        "outliers": fit.outliers,
         "centre_places": places,
         "centres": None if model.basis.kernel is None else model.basis.centres[places],
         "gradient_steps": None if model.basis.kernel is None else fit.gradient_steps,
@@ -55,8 +59,9 @@ def write_derived(fit: Fit) -> Record:
     }
 
 
-def withheld_data(record: Record, n_classes: int) -> Any:
-    return WithheldData(n_classes, record["total_weight"], record["variances"])
+def withheld_data(record: Record, n_classes: int, shape: NoiseShape | None) -> Any:
+    known = frozenset(record.get("conditions", ())), record.get("group_keys", np.zeros(0, int))
+    return WithheldData(n_classes, record["total_weight"], record["variances"], *known, shape)
 
 
 def read_centres(record: Record, n_bases: int) -> np.ndarray:
@@ -76,6 +81,7 @@ def read_kernel_prior(record: Record) -> KernelPrior:
 
 def restore_derived(fit: Fit, record: Record) -> None:
     """Fill in the cached properties that `write_derived` kept."""
+    vars(fit)["outliers"] = record.get("outliers", np.zeros(0, int))
     if record["offsets"] is not None:
         vars(fit.posterior)["offsets"] = record["offsets"]
     if record["gradient_steps"] is not None:

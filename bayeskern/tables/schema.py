@@ -78,6 +78,8 @@ class Schema:
     targets: tuple[Field, ...]
     identifiers: tuple[str, ...] = ()
     as_frame: bool = False
+    conditions: tuple[tuple[str, str], ...] = ()
+    """Keywords of ``predict``, such as "exposure", each with the column that gives it."""
 
     @property
     def task(self) -> Task:
@@ -110,7 +112,8 @@ class Schema:
             if not features or not targets:
                 raise ValueError("no features or no targets")
             identifiers = tuple(map(str, data["identifiers"]))
-            return cls(features, targets, identifiers, bool(data.get("as_frame")))
+            conditions = tuple((str(key), str(name)) for key, name in data.get("conditions", ()))
+            return cls(features, targets, identifiers, bool(data.get("as_frame")), conditions)
         except (KeyError, TypeError, ValueError) as error:
             raise TableError(
                 f"The saved description of the columns is damaged ({error}). Fit the model again."

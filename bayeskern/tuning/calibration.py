@@ -38,10 +38,12 @@ def calibrate(
     # Choosing each basis spends about as many degrees of freedom as fitting its weight, and that
     # is all that the weights' variance counts.
     choices = judge.variance * judge.n_vectors / (judge.n_vectors + 1)
+    # Beside error bars, the noise can be too small to hold that.
+    correction = np.maximum(judge.correction, choices * ("y_std" in trials.data.known))
     # Each learnt width spends one more.
-    least_share = choices / judge.correction + trials.candidate.optimism
+    least_share = choices / correction + trials.candidate.optimism
     share = np.minimum(np.maximum(share, least_share), _MOST_SHARE)
-    return Calibration(judge.correction, share, len(judge.score.weights))
+    return Calibration(correction, share, len(judge.score.weights))
 
 
 def _most_noise(model: SparseModel) -> np.ndarray | float:
@@ -50,7 +52,7 @@ def _most_noise(model: SparseModel) -> np.ndarray | float:
     What few bases miss of a simulator passes for noise, but such a process fits it exactly.
     """
     kernel, data = model.basis.kernel, model.data.take(model.data.sample(_MOST_ROWS))
-    if kernel is None or kernel.is_rough or not kernel.is_mercer or len(data.X) < 3:
+    if kernel is None or kernel.is_rough or not kernel.is_mercer or len(data.X) < 3 or data.known:
         return np.inf
     process = Spectrum(kernel.matrix(data.X, data.X), has_intercept=True)
     return _NOISE_MARGIN * process.profile((data.y - data.y[:, :1]).T).most_noise(_PLAUSIBLE_NATS)

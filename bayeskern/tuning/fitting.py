@@ -11,10 +11,12 @@ from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import one_blas_thread
 from bayeskern.tuning.fitted import Fit
-from bayeskern.tuning.folds import make_folds
-from bayeskern.tuning.options import LARGE, Options, Sparsity
-from bayeskern.tuning.process import inflated, tune_process
-from bayeskern.tuning.search import Tuning, tune
+from bayeskern.tuning.likelihood_choice import chosen, is_nonnegative, still_suits
+from bayeskern.tuning.noise_refit import resumed
+from bayeskern.tuning.options import Options
+from bayeskern.tuning.process import inflated
+from bayeskern.tuning.search import Tuning
+from bayeskern.tuning.stages import Search, on_latent_scale
 
 
 def fit(
@@ -27,42 +29,28 @@ def fit(
     earlier: Fit | None = None,
     **fields: Any,
 ) -> Fit:
-    """Fit the model. An ``earlier`` fit to the leading rows lends its tuning and its optimum.
+    """Fit the model. An ``earlier`` fit to the leading rows lends its choices and its optimum.
 
     ``fields`` are set in the model.
     """
-    options.likelihood.check(data.given_y.T)
-    is_process = options.prior.is_whitened
-    if is_process and options.calibrate and options.likelihood.is_additive:
+    options.check(data)
+    if options.prior.is_whitened and options.calibrate and options.likelihood.has_noise:
         data = data.without_copies()
     with one_blas_thread():
-        model = options.model(data, options.kernel)
+        model, search = options.model(data, options.kernel), Search(data, cv, groups, fields)
         if refusal := options.engine.refusal(model):
             raise ValueError(refusal)
-        if earlier is not None and not earlier.tuning.serves(data):
-            earlier = None
-        tuning = Tuning(options.kernel, Sparsity(), n_rows=len(data.X))
-        if earlier is not None:
-            tuning = earlier.tuning
-        elif options.needs_search:
-            search = tune_process if is_process else tune
-            tuning = search(options, data, make_folds(data, cv, groups), thrifty=cv is None)
-        if tuning.kernel is not options.kernel:
-            model = options.model(data, tuning.kernel)
-        model = replace(model, **fields)
-        ascent = options.ascent(model, tuning.sparsity)
-        # A likelihood with parameters of its own has to find them again by stages.
-        if earlier is not None and not (ascent.template or is_process):
-            ascent.selections[0] = _carried_over(earlier, model)
-        elif earlier is None and tuning.start is not None and not ascent.template:
-            ascent.selections[0] = tuning.start
-            # A random fold of many rows has centres wherever they are needed; a group may not.
-            is_covered = cv is None and groups is None and len(data.X) > LARGE
-            ascent.settings = replace(ascent.settings, renews=not is_covered)
-        (optimum,) = ascent.run(ascent.template)
-        if options.engine.is_calibrated:
-            model = replace(model, prior=ascent.model.prior)  # type: ignore[attr-defined]
-        return run_engine(options, tuning, model, optimum, seed)
+        if (
+            earlier is not None
+            and earlier.tuning.serves(data)
+            and still_suits(earlier, options, data)
+        ):
+            stage = resumed(earlier, options, data, _carried_over(earlier, model), search)
+        else:
+            stage = chosen(search.run(options, data, model), search)
+        model = replace(stage.model, is_nonnegative=is_nonnegative(stage))
+        tuning = replace(stage.tuning, held_out=None)
+        return run_engine(stage.options, tuning, model, stage.optimum, seed)
 
 
 def run_engine(
@@ -70,8 +58,10 @@ def run_engine(
 ) -> Fit:
     """Return the fit that the options' engine makes from a type-II optimum."""
     calibration = tuning.calibration if options.engine.is_calibrated else None
-    if calibration is not None and model.prior.is_whitened and model.likelihood.is_conjugate:
-        optimum, calibration = inflated(model, optimum, calibration), None
+    if calibration is not None and model.prior.is_whitened and model.is_plain:
+        rows = on_latent_scale(options, model.data)[1]
+        plain = replace(model, data=replace(rows, weights=rows.precisions))
+        optimum, calibration = inflated(plain, optimum, calibration), None
     posterior = options.engine.run(model, optimum, np.random.default_rng(seed))
     likelihood, data = posterior.likelihood, model.data
     corrected = Corrected(likelihood)

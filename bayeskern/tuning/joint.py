@@ -5,22 +5,27 @@ from functools import partial
 import numpy as np
 
 from bayeskern.batching import by_blocks
+from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.model.gradient import difference_variances, gradient
 from bayeskern.tuning.fitted import Fit
 
 
 def _added_covariance(fit: Fit, X: np.ndarray) -> np.ndarray:
     assert fit.remainder is not None
-    return fit.remainder.covariance(X, fit.corrected.function)
+    return fit.remainder.covariance(X, fit.correction(X))
 
 
-def covariance(fit: Fit, X: np.ndarray) -> np.ndarray:
+def covariance(fit: Fit, X: np.ndarray, conditions: Conditions = NO_CONDITIONS) -> np.ndarray:
     """Return that of new observations: outputs × rows × rows."""
-    root = fit.posterior.latent_root(X)
-    latent = root @ root.swapaxes(1, 2)
+    likelihood, latent = fit.at(X, conditions)
+    root = latent.root()
+    joint = root @ root.swapaxes(1, 2)
     if fit.remainder is not None:
-        latent += _added_covariance(fit, X)
-    return fit.corrected.likelihood.covariance(fit.latent(X), latent, fit.predictive(X).variance)
+        joint += _added_covariance(fit, X)
+    if fit.model.data.n_groups:
+        groups = np.arange(len(X)) if conditions.groups is None else conditions.groups
+        joint += (latent.own_variance + latent.between)[:, None] * (groups[:, None] == groups)
+    return likelihood.covariance(latent, joint, fit.predictive(X, conditions).variance)
 
 
 def _difference_variances(fit: Fit, pairs: np.ndarray) -> np.ndarray:

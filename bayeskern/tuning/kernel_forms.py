@@ -138,7 +138,7 @@ def learn_on_sample(likelihood: Likelihood, kernel: Kernel, data: TrainingData) 
         return Learnt(guess, guess)
     data = data.take(data.sample(MOST_ROWS if are_labels else _MOST_GUESSING_ROWS))
     targets = likelihood.pilot_targets(data.X, data.y, data.weights)
-    return learn_both_ways(kernel, data.X, targets, data.weights, are_labels, data.ties)
+    return learn_both_ways(kernel, data.X, targets, data.precisions, are_labels, data.ties)
 
 
 def _initialized(likelihood: Likelihood, kernel: Kernel, data: TrainingData) -> Kernel:

@@ -18,12 +18,13 @@ def loo_refusal(fit: Fit) -> str | None:
             "bayeskern.compare, which refits, or inference='mcmc'."
         )
     # Each number that was tuned adds about a nat, and the score's standard error is about √(N/2).
-    count = _n_tuned(fit)
+    shape = fit.model.data.noise_shape
+    count = _n_tuned(fit) + (0 if shape is None else len(np.unique(shape.rises)))
     if count**2 > fit.model.data.weights.sum() / 2:
         return (
-            f"The kernel holds {count} numbers that were tuned on every row, so leaving one out of "
-            "these draws would flatter the fit. Use bayeskern.compare, which refits, or give a "
-            "kernel and sample_kernel=True."
+            f"The {'kernel' if shape is None else 'model'} holds {count} numbers that were tuned "
+            "on every row, so leaving one out of these draws would flatter the fit. Use "
+            "bayeskern.compare, which refits, or give a kernel and sample_kernel=True."
         )
     return None
 

@@ -60,6 +60,9 @@ class Options:
     calibrate: bool = True
     fit_intercept: bool = True
     max_vectors: int | None = None
+    chooses_likelihood: bool = False  # whether held-out rows may put another in its place
+    noise: str = "constant"
+    group_std: float | None = None  # if it is held
 
     def __post_init__(self) -> None:
         kernel = self.kernel
@@ -94,6 +97,24 @@ class Options:
     def is_sequential(self) -> bool:
         """Whether type-II ML takes one basis at a time, and so can heed a penalty."""
         return self.engine.optimizer(self.prior)[1].method == "sequential"
+
+    def learns_noise_shape(self, data: TrainingData) -> bool:
+        """Error bars already say how the noise varies, and limits hide it."""
+        is_free = self.likelihood.has_noise and "sigma" in self.likelihood.free_priors(np.ones(1))
+        is_open = self.calibrate and is_free and not data.known & {"y_std", "censored"}
+        return self.noise == "varying" or (self.noise == "auto" and is_open and len(data.y) == 1)
+
+    def check(self, data: TrainingData) -> None:
+        """Refuse rows that the likelihood cannot have."""
+        conditions = data.given_conditions
+        if self.noise == "varying":
+            conditions = replace(conditions, noise_factor=np.ones(len(data.given_y)))
+        if conditions.known and len(data.y) > 1:
+            raise ValueError(
+                "multi_output='shared' needs constant noise, and neither y_std nor censored. Use "
+                "multi_output='independent'."
+            )
+        self.likelihood.given(conditions).check(data.given_y.T)
 
     def form_of(self, learnt: Kernel) -> Kernel:
         """Return the kernel, with its parameters left out, that the search finished as this."""
@@ -132,9 +153,12 @@ class Options:
             basis,
             home_rows,
             self.prior.for_separable() if self.likelihood.is_separable else self.prior,
-            *self.likelihood.locate(data.y, data.weights, self.fit_intercept),
+            *self.likelihood.given(data.conditions).locate(
+                data.y, data.weights, self.fit_intercept
+            ),
             self.fit_intercept,
             self.kernel_prior(data, kernel),
+            group_std=self.group_std,
         )
         return (
             model
@@ -146,7 +170,7 @@ class Options:
         """Return a process's bases, on all the rows that it needs if they can be afforded."""
         rows, engine = data.centre_rows, self.engine
         limit = _MOST_EXACT_ROWS
-        if not (engine.is_calibrated and self.likelihood.is_conjugate):
+        if not (engine.is_calibrated and self.likelihood.is_conjugate and not data.known):
             limit = _MOST_LAPLACE_ROWS if engine.is_calibrated else DENSE_CENTRES
             limit = min(limit, max(_MOST_LAPLACE_WEIGHTS // self.likelihood.n_functions, 20))
         limit = engine.max_centres or min(limit, max(WORKING_ENTRIES // len(data.X), DENSE_CENTRES))

@@ -37,7 +37,7 @@ def patches(
         chosen.append(nearest[: min(patch_rows, is_free.sum())])
         is_free[chosen[-1]] = False
     rows = np.concatenate(chosen)
-    X, weights = data.X[rows], data.weights[rows]
+    X, weights = data.X[rows], data.precisions[rows]
     Y = likelihood.pilot_targets(X, data.y[:, rows], weights)
     Y = Y[:, np.ptp(Y, axis=0) > 0]
     reach = _FARTHEST * np.ptp(np.quantile(Y, [0.01, 0.99], axis=0), axis=0)

@@ -38,7 +38,11 @@ def tune_process(options: Options, data: TrainingData, folds: list[Fold], thrift
     pilot, pilot_data = gaussian_pilot(options, data, data.take(data.sample(MOST_ROWS)))
     forms = [form for form in (options.kernel, *options.rivals) if form is not None]
     (form, kernel), calibration = _likeliest(pilot.likelihood, forms, pilot_data), None
-    is_scaled = options.likelihood.is_conjugate and options.likelihood.free_priors(np.ones(1))
+    is_scaled = (
+        options.likelihood.is_conjugate
+        and not data.known
+        and options.likelihood.free_priors(np.ones(1))
+    )
     if options.calibrate and options.engine.is_calibrated and is_scaled:
         calibration = _inflation(options, data, folds, form, kernel)
     return Tuning(kernel, Sparsity(), calibration, None, len(data.X))

@@ -10,6 +10,7 @@ from bayeskern.likelihoods.calibration import Calibration
 from bayeskern.model.data import TrainingData
 from bayeskern.tuning.calibration import calibrate
 from bayeskern.tuning.folds import Fold, enough_held_out, has_rare_class, usable
+from bayeskern.tuning.held_out import HeldOut
 from bayeskern.tuning.kernel_choice import best_kernel, first_sparsity, is_far_behind, merit
 from bayeskern.tuning.kernel_forms import candidates
 from bayeskern.tuning.options import LARGE, Options, Sparsity
@@ -35,6 +36,7 @@ class Tuning:
     curve: dict[str, np.ndarray] | None = None
     n_rows: int = 0
     start: Selection | None = None  # a fold's optimum, from which a long fit can go on
+    held_out: HeldOut | None = None  # under these choices, until the likelihood has been chosen
 
     def serves(self, data: TrainingData) -> bool:
         """Whether it suits more rows. Tuning at each doubling is a bounded share of all work."""
@@ -81,7 +83,9 @@ def tune(options: Options, data: TrainingData, folds: list[Fold], thrifty: bool)
         verdict = Trials(unbounded, part, inner, candidate).at(step, sparsity)  # it was held back
     calibration = calibrate(replace(trials, options=options), kernel, *chosen, verdict)
     start = verdict.selection if sparsity.dense or len(data.X) > LARGE else None
-    return Tuning(kernel, sparsity, calibration, piloted.curve(), len(data.X), start)
+    return Tuning(
+        kernel, sparsity, calibration, piloted.curve(), len(data.X), start, verdict.held_out
+    )
 
 
 def _sparsity_for_all(judge: Trials, sparsity: Sparsity) -> Sparsity:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayeskern.inference.evidence import Selection
-from bayeskern.inference.posterior import LatentAt, NormalPosterior
+from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods import Likelihood
 from bayeskern.likelihoods.latent import Latent
@@ -16,6 +16,7 @@ from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import run_all
 from bayeskern.solvers.settings import Settings
 from bayeskern.tuning.folds import Fold
+from bayeskern.tuning.held_out import HeldOut, held_out_latent
 from bayeskern.tuning.kernel_learning import wild_nats
 from bayeskern.tuning.options import Options, Sparsity
 from bayeskern.tuning.probes import Probes
@@ -63,6 +64,7 @@ class Trial(NamedTuple):
     straying: float  # see `Probes.straying`
     dispersion: float  # the held-out residuals' variance over the likelihood's, or 1 if less
     selection: Selection  # of the first fold
+    held_out: HeldOut
 
     def lead_over(self, other: "Trial") -> Scores:
         return self.score._replace(pointwise=self.score.pointwise - other.score.pointwise)
@@ -119,23 +121,23 @@ class Trials:
         return self.done[step, sparsity]
 
     @cached_property
-    def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """Their observations and weights, fold after fold."""
-        rows = np.concatenate([np.flatnonzero(fold.test) for fold in self.folds])
-        weights = np.concatenate([fold.test[fold.test > 0] for fold in self.folds])
-        return self.data.y[:, rows], weights * _trimmed(self.data.weights)[rows]
+    def _held_out(self) -> tuple[TrainingData, np.ndarray]:
+        """The rows and their weights, fold after fold."""
+        own = HeldOut(self.folds, np.zeros(0))
+        return self.data.take(own.rows), own.weights * _trimmed(self.data.weights)[own.rows]
 
     def _score(self, outcomes: list[_Outcome], scale: np.ndarray) -> Trial:
-        (y, weights), (summaries, likelihoods, sizes, variances, strayings, dispersions, _) = (
+        (rows, weights), (summaries, likelihoods, sizes, variances, strayings, dispersions, _) = (
             self._held_out,
             zip(*outcomes, strict=True),
         )
         names = self.options.likelihood.free_priors(scale)
-        typical = {
+        typical: dict[str, Any] = {
             name: np.median([getattr(own, name) for own in likelihoods], axis=0) for name in names
         }
-        likelihood = replace(self.options.likelihood, **typical)
-        score = partial(likelihood.score, np.concatenate(summaries, axis=-1), y, scale=scale)
+        likelihood = replace(self.options.likelihood, **typical).given(rows.conditions)
+        held_out = HeldOut(self.folds, np.concatenate(summaries, axis=-1))
+        score = partial(likelihood.score, held_out.summary, rows.y, scale=scale)
         (pointwise, correction), most = score(weights), wild_nats(len(weights))
         # A wild row must not decide, by its own score or by the noise that it gives the others.
         if (is_wild := pointwise < np.median(pointwise) - most).any():
@@ -145,16 +147,23 @@ class Trials:
         size, straying = float(np.mean(sizes)), float(np.mean(strayings))
         dispersion = max(float(np.median(dispersions)), 1.0)
         return Trial(
-            scores, size, correction, variance, straying, dispersion, outcomes[0].selection
+            scores,
+            size,
+            correction,
+            variance,
+            straying,
+            dispersion,
+            outcomes[0].selection,
+            held_out,
         )
 
     def mean_square_scores(self, step: int, sparsity: Sparsity) -> np.ndarray:
         """Return each output's mean square of held-out residuals over their own sds."""
         self.at(step, sparsity)
-        (y, weights), outcomes = self._held_out, self.outcomes[step, sparsity]
+        (rows, weights), outcomes = self._held_out, self.outcomes[step, sparsity]
         parts = [own.likelihood.predictive(Latent(*own.summary)) for own in outcomes]
         mean, sd = np.hstack([own.mean for own in parts]), np.hstack([own.std for own in parts])
-        return np.average(((y - mean) / sd) ** 2, axis=1, weights=weights)
+        return np.average(((rows.y - mean) / sd) ** 2, axis=1, weights=weights)
 
     def curve(self) -> dict[str, np.ndarray]:
         """Return a column for each thing that is known of the trials."""
@@ -191,10 +200,12 @@ def _hold_out(
         bases, latents, precisions = (own[is_seen] for own in start[:3])
         ascent.selections[0] = start._replace(bases=bases, latents=latents, precisions=precisions)
     posterior = NormalPosterior(model, *ascent.run(ascent.template))
-    likelihood, latent = posterior.likelihood, LatentAt(posterior, data.X[test > 0])
+    likelihood = posterior.likelihood.given(data.conditions.take(test > 0))
+    latent = held_out_latent(posterior, test)
     summary = likelihood.summarize(latent)
     # Labels have no noise to tell the function's error from.
     variance = np.zeros(1) if likelihood.is_separable else np.median(latent.variance, axis=1)
+    variance = variance * (not data.n_groups)  # it is then mostly the effects'
     straying = probes.straying(posterior.latent_mean(probes.beyond)) if probes else 0.0
     dispersion = 1.0
     if not (likelihood.is_additive or likelihood.is_separable):  # its mean sets its variance
@@ -202,4 +213,4 @@ def _hold_out(
         _, gradient, curvature, _ = likelihood.expand(data.y[:, test > 0], latent.mean, weights)
         dispersion = float(np.sum(gradient**2 / weights) / (curvature.sum() or np.inf))
     parts = summary, likelihood, posterior.n_vectors, variance, straying, dispersion
-    return _Outcome(*parts, ascent.selections[0]._replace(latent=None))
+    return _Outcome(*parts, ascent.selections[0]._replace(latent=None, effects=None))

@@ -9,6 +9,7 @@ import pandas as pd
 from bayeskern.inference.engines import ENGINES
 from bayeskern.inference.mcmc import Collapsed
 from bayeskern.inference.vi import Variational
+from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.priors import as_prior
 from bayeskern.tuning.fitted import Fit
 from bayeskern.validation import integration
@@ -25,7 +26,7 @@ from bayeskern.validation.jobs import repeatable
 from bayeskern.validation.marginal_result import MarginalLikelihood
 from bayeskern.validation.predictions import Predictions, output_names
 from bayeskern.validation.problem import Split
-from bayeskern.validation.refitting import fit_rows
+from bayeskern.validation.refitting import fit_rows, predictions_of
 from bayeskern.validation.support import Support, places, tallies
 from bayeskern.validation.verdicts import Selection, allows_verdict
 
@@ -36,7 +37,7 @@ _THINNINGS = (1, 3, 9)
 
 
 class CheckedEstimator:
-    """``rows`` are X, y, the weights and the groups."""
+    """``rows`` are X, y, the weights and the groups, and ``facts`` the other conditions."""
 
     sampler, more_draws = "inference='mcmc'", "raise draws or thin, and check again"
 
@@ -47,8 +48,9 @@ class CheckedEstimator:
         rng: np.random.Generator,
         n_jobs: int | None,
         progressbar: bool | None,
+        **facts: Any,
     ) -> None:
-        self.estimator, self.problem = prepared(estimator, *rows)
+        self.estimator, self.problem = prepared(estimator, *rows, **facts)
         step, self.n_jobs = own_step(self.estimator), n_jobs
         self.template, self.prior = (
             repeatable(as_type_ii(self.estimator), rng),
@@ -104,8 +106,7 @@ class CheckedEstimator:
         vi = replace(self.vi, **_SHORT_RUN) if self.holds_out_vi else None
         fits, thin = self._approximations(split.train, vi), self.fold_thinning
         fits = self._sampled(fits, **_SHORT_RUN, tune=_FOLD_TUNE * thin, thin=thin)
-        X, y = self.problem.take(self.template, split.test, split.train)
-        return {name: Predictions.of(fit, X, y, self.problem.classes) for name, fit in fits.items()}
+        return {name: predictions_of(fit, self.problem, split) for name, fit in fits.items()}
 
     def integrate(
         self,
@@ -145,7 +146,13 @@ class CheckedEstimator:
                 engine: _draws(step.fits_, name) for engine, step in steps.items()
             }
             for name in sampled[0].model.likelihood.priors(np.ones(1))
+            if all(hasattr(fit.model.likelihood, name) for fit in sampled)
+            and name not in sampled[0].model.vector_parameters
         }
+        if all(fit.model.data.n_groups for fit in sampled):
+            parameters[GROUP_STD] = {
+                engine: _draws(step.fits_, GROUP_STD) for engine, step in steps.items()
+            }
         sizes: Rows = {"vectors": {name: np.sum(step.n_vectors_) for name, step in steps.items()}}
         selections: dict[str, list[Selection]] = {name: [] for name in maximized}
         vectors = {
@@ -178,8 +185,15 @@ class CheckedEstimator:
 
 def _draws(fits: list[Fit], name: str) -> np.ndarray:
     """Return draws × outputs of a parameter of the likelihood; one draw if it is a constant."""
-    values = [np.asarray(getattr(fit.corrected.likelihood, name)) for fit in fits]
-    draws = [own[..., 0] if own.ndim == 3 else own.reshape(1, -1) for own in values]
+    if name == GROUP_STD:
+        each = (
+            getattr(fit.posterior, "variables", {}).get(name, fit.posterior.group_std)
+            for fit in fits
+        )
+        draws = [np.reshape(own, (-1, 1)) for own in each]
+    else:
+        values = [np.asarray(getattr(fit.corrected.likelihood, name)) for fit in fits]
+        draws = [own[..., 0] if own.ndim == 3 else own.reshape(1, -1) for own in values]
     count = min(map(len, draws))
     return np.hstack([own[:count] for own in draws])
 

@@ -24,6 +24,9 @@ def compare(
     *,
     cv: Any = None,
     groups: Any = None,
+    y_std: Any = None,
+    censored: Any = None,
+    exposure: Any = None,
     method: str = "auto",
     task: str | None = None,
     marginal_likelihood: bool = False,
@@ -45,6 +48,9 @@ def compare(
         By default five folds, which keep equal inputs together and stratify classes.
     groups : array, optional
         Rows of one group stay together, and count as one observation in standard errors.
+    y_std, censored, exposure : array, optional
+        They go to each estimator that takes them. A censored row is scored by the probability of a
+        value beyond its limit.
     method : {"auto", "kfold", "loo"}
         ``"auto"`` is PSIS-LOO if every model is sampled, with a given kernel, on distinct rows,
         and the Pareto k values allow; otherwise K-fold. ``"loo"`` raises where that would not do.
@@ -73,16 +79,20 @@ def compare(
         raise ValueError(f"method must be 'auto', 'kfold' or 'loo'; got {method!r}.")
     models, rng = refitting.named(models), np.random.default_rng(random_state)
     bayes_factors.check_prior_odds(prior_odds or {}, models)
-    field = Contenders(models, (X, y, groups), task, n_jobs, progressbar)
+    facts = {"y_std": y_std, "censored": censored, "exposure": exposure}
+    field = Contenders(models, (X, y, groups), task, n_jobs, progressbar, **facts)
     problem = field.problem
     splits = problem.splits(cv, rng)
     field.prepare(int(rng.integers(2**63)))
     obstacle = loo.obstacle(field.candidates, problem)
     if cv is not None or groups is not None:
         obstacle = "cv or groups asks for folds"
+    whole = {}
+    if not (method == "loo" and obstacle):
+        whole = {name: own[0] for name, own in field.run([None], "Fitting").items()}
+        obstacle = obstacle or loo.tuned_noise({name: own.value for name, own in whole.items()})
     if method == "loo" and obstacle:
         raise ValueError(f"PSIS-LOO cannot be used: {obstacle}. Use method='kfold'.")
-    whole = {name: own[0] for name, own in field.run([None], "Fitting").items()}
     held_out: dict[Any, Predictions] = {}
     notes = field.doubts(whole)
     if method != "kfold" and not obstacle:
@@ -131,6 +141,9 @@ def assemble(
     rows, units = np.arange(len(problem.y)), problem.inputs
     if splits:
         rows, units = np.concatenate([split.test for split in splits]), problem.units(splits)
+    if held_out and "censored" not in problem.conditions:
+        is_counted = np.any([own.is_discrete for own in held_out.values()], axis=0)
+        held_out = {name: own.by_probabilities(is_counted) for name, own in held_out.items()}
     table = _tabulate(held_out, fits, seconds or {}, errors or {}, rows, units)
     if marginals is not None:
         columns, remarks = bayes_factors.weigh(marginals, prior_odds or {})

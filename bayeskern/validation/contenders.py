@@ -10,7 +10,7 @@ from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.validation import integration, refitting
 from bayeskern.validation.bayes_factors import Marginals
-from bayeskern.validation.jobs import is_graph, repeatable
+from bayeskern.validation.jobs import is_graph, refuse_data, repeatable
 from bayeskern.validation.marginal import SEARCHED
 from bayeskern.validation.predictions import final_step
 from bayeskern.validation.problem import Problem, Split
@@ -38,6 +38,7 @@ class Contenders:
         task: str | None,
         n_jobs: int | None,
         progressbar: bool | None,
+        **facts: Any,
     ) -> None:
         (X, y, groups), self.models, self.running = rows, models, (n_jobs, progressbar)
         self.errors: dict[Any, Exception] = {}
@@ -53,6 +54,7 @@ class Contenders:
                 self.graphs[name] = graph
         self._check_some_remain()
         if X is None and y is None and not others:
+            refuse_data(**facts)
             self.problem: Problem = next(iter(self.graphs.values())).problem(groups)
             return
         if X is None or y is None:
@@ -60,7 +62,9 @@ class Contenders:
         if task is None and self.graphs and not any(hasattr(m, "fit") for m in others.values()):
             has_labels = next(iter(self.graphs.values())).has_labels
             task = "classification" if has_labels else "regression"
-        self.problem = Problem.of(X, y, refitting.is_classification(others, y, task), groups)
+        self.problem = Problem.of(
+            X, y, refitting.is_classification(others, y, task), groups, **facts
+        )
 
     def _kept(self, name: Any, outcome: Outcome) -> Any:
         if outcome.error is not None:

@@ -38,7 +38,7 @@ def own_step(estimator: Any) -> Any:
 
 
 def prepared(
-    estimator: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    estimator: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **facts: Any
 ) -> tuple[Any, Problem]:
     """Return an unfitted copy of the estimator, with sound parameters, and its rows."""
     estimator = getattr(estimator, "best_estimator_", estimator)
@@ -52,7 +52,12 @@ def prepared(
             "The estimator was fitted with sample_weight, and would be refitted without. Pass the "
             "weights again, or an unfitted estimator."
         )
-    return clone(estimator), Problem.of(X, y, is_classifier(step), groups, sample_weight)
+    for name in (name for name in getattr(step, "_given", ()) if facts.get(name) is None):
+        raise ValueError(
+            f"The estimator was fitted with {name}, and would be refitted without. Pass that "
+            "again, or an unfitted estimator."
+        )
+    return clone(estimator), Problem.of(X, y, is_classifier(step), groups, sample_weight, **facts)
 
 
 def engine_of[E: Engine](step: Any, kind: type[E], **changes: Any) -> E:

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,7 +17,7 @@ from bayeskern.validation import agreement, verdicts
 from bayeskern.validation.check_result import NOISE, EvidenceCheck, Rows, Summary
 from bayeskern.validation.checked_estimator import CheckedEstimator
 from bayeskern.validation.integration import Effort
-from bayeskern.validation.jobs import is_graph
+from bayeskern.validation.jobs import is_graph, refuse_data
 from bayeskern.validation.marginal_result import MarginalLikelihood
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.problem import Problem, Split
@@ -62,6 +63,9 @@ def check_evidence(
     sample_weight: Any = None,
     cv: Any = None,
     groups: Any = None,
+    y_std: Any = None,
+    censored: Any = None,
+    exposure: Any = None,
     marginal_likelihood: bool = True,
     random_state: Any = 0,
     n_jobs: int | None = None,
@@ -78,6 +82,8 @@ def check_evidence(
     cv, groups
         The folds, as for `compare`. By default they stop once 400 rows have been held out, or
         after two if each must learn a kernel and the verdict is clear.
+    y_std, censored, exposure : array, optional
+        As for the estimator's ``fit``.
     marginal_likelihood : bool
         Whether to spend a short annealing run on it. Without it, the verdict on the evidence is
         ``"inconclusive"``.
@@ -90,10 +96,12 @@ def check_evidence(
         With ``verdicts``, ``advice``, ``table`` and ``plot()``.
     """
     rng = np.random.default_rng(random_state)
-    kind: Any = CheckedEstimator
+    facts = {"y_std": y_std, "censored": censored, "exposure": exposure}
+    kind: Any = partial(CheckedEstimator, **facts)
     if is_graph(estimator):
         from bayeskern.validation.checked_graph import CheckedGraph as kind
 
+        refuse_data(**facts)
     checked: Checked = kind(estimator, (X, y, sample_weight, groups), rng, n_jobs, progressbar)
     splits = _splits(cv, rng, checked.problem)
     with warnings.catch_warnings(), one_blas_thread():

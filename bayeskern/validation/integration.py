@@ -61,6 +61,13 @@ def of_estimator(
     step, rows = own_step(estimator), np.arange(len(problem.y))
     template = repeatable(as_type_ii(estimator), rng)
     if as_prior(step.prior).is_whitened:  # or copies of a row would count once, unlike a rival's
+        if step._chooses_likelihood:  # the textbook fit would choose no likelihood
+            found = {
+                fit.options.likelihood.name
+                for fit in own_step(fit_rows(template, problem, rows)).fits_
+            }
+            if len(found) == 1:
+                own_step(template).set_params(likelihood=found.pop())
         own_step(template).set_params(calibrate=False)
     fitted = [fit_rows(template, problem, rows)]
     options = own_step(fitted[0]).fits_[0].options
@@ -91,7 +98,7 @@ def tuned_to(result: MarginalLikelihood, *conditions: str) -> MarginalLikelihood
 def tuned_columns(
     template: Any, fitted: Any, problem: Problem, rng: np.random.Generator
 ) -> list[str]:
-    """Name what made the model's columns with the help of y."""
+    """Name what made the model's columns, or its noise, with the help of y."""
     conditions, encoder = [], own_step(fitted)._encoder
     if _front_reads_y(template, fitted, problem, rng):
         conditions.append("the pipeline's earlier steps, which were fitted to y")
@@ -100,6 +107,8 @@ def tuned_columns(
         for own in encoder.categories.values()
     ):
         conditions.append("the encoding of a category with many levels by their effects on y")
+    if any(fit.model.data.noise_shape is not None for fit in own_step(fitted).fits_):
+        conditions.append("the way in which the noise varies, which was learnt from y")
     return conditions
 
 
@@ -133,8 +142,10 @@ def of_fit(
     effort: Effort,
 ) -> MarginalLikelihood:
     """Integrate the model that an engine would sample, and every learnt parameter of its kernel."""
+    # The options refuse a prior on widths that the kernel does not have.
+    options = replace(fit.options, width_prior=width_prior, sample_kernel=False)
     learnt = fit.model.basis.kernel
-    form = None if learnt is None else fit.options.form_of(learnt)
+    form = None if learnt is None else options.form_of(learnt)
     is_supervised = form is not None and form.is_supervised
     model, start = replace(fit.model, prior=prior), fit.posterior.optimum
     kernel_prior = _kernel_prior(model, form, width_prior)

@@ -132,7 +132,7 @@ def _estimator(problem: Problem, kernel: Kernel, **settings: Any) -> Any:
     settings.setdefault("max_centres", _MOST_CENTRES if len(problem.y) > _MOST_CENTRES else None)
     if problem.classes is not None:
         return GPC(kernel, **settings)
-    return GPR(kernel, likelihood="gaussian", multi_output="shared", **settings)
+    return GPR(kernel, likelihood="gaussian", noise="constant", multi_output="shared", **settings)
 
 
 def _rows(problem: Problem, chosen: np.ndarray, most: int) -> Rows:

@@ -33,8 +33,20 @@ def obstacle(estimators: dict[Any, Any], problem: Problem) -> str | None:
             return f"{name!r} has fewer than {_LEAST_DRAWS} draws"
         if hasattr(estimator, "kernel") and as_kernel(estimator.kernel).is_unfinished:
             return f"the kernel of {name!r} is tuned on all rows, the one left out among them"
+    for name in problem.conditions:
+        return f"{name} asks for folds"
     if problem.inputs.max() + 1 < len(problem.inputs):
         return "some rows repeat, and would stand in for one another"
+    return None
+
+
+def tuned_noise(fitted: dict[Any, SparseEstimator]) -> str | None:
+    """Say the same of a reason that only the fits show."""
+    for name, estimator in fitted.items():
+        if any(fit.model.data.noise_shape is not None for fit in estimator.fits_):
+            return (
+                f"the varying noise of {name!r} is tuned on all rows, the one left out among them"
+            )
     return None
 
 

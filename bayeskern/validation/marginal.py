@@ -23,6 +23,10 @@ def marginal_likelihood(
     y: Any = None,
     *,
     sample_weight: Any = None,
+    groups: Any = None,
+    y_std: Any = None,
+    censored: Any = None,
+    exposure: Any = None,
     width_prior: float | None = None,
     method: str = "annealing",
     tolerance: float = 0.2,
@@ -40,6 +44,8 @@ def marginal_likelihood(
         It names the model, and need not be fitted. Each parameter that its kernel leaves out gets
         the prior of ``sample_kernel=True``. A ``pm.Model`` needs no X and y.
     X, y, sample_weight : array or DataFrame
+    groups, y_std, censored, exposure : array, optional
+        As for the estimator's ``fit``.
     width_prior : float, optional
         Integrates out a factor on the kernel's given widths too, under a normal prior of this sd
         on its logarithm. By default the estimator's own.
@@ -71,12 +77,15 @@ def marginal_likelihood(
         raise ValueError(f"width_prior must lie above 0 and at most 5; got {width_prior!r}.")
     rng, count = np.random.default_rng(random_state), particles if method == "smc" else None
     effort = integration.Effort(tolerance, int(max_sweeps), count, n_jobs, progressbar)
+    facts = {"y_std": y_std, "censored": censored, "exposure": exposure}
     if is_graph(estimator):
-        refuse_data(X=X, y=y, sample_weight=sample_weight, width_prior=width_prior)
+        refuse_data(
+            X=X, y=y, sample_weight=sample_weight, groups=groups, **facts, width_prior=width_prior
+        )
         result = integration.of_graph(estimator, rng, effort)
     else:
         result = integration.of_estimator(
-            *prepared(estimator, X, y, sample_weight), rng, effort, width_prior
+            *prepared(estimator, X, y, sample_weight, groups, **facts), rng, effort, width_prior
         )
         if hasattr(estimator, "best_estimator_"):
             result = integration.tuned_to(result, SEARCHED)

@@ -32,7 +32,11 @@ def final_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
     return estimator, X
 
 
-def predictive(regressor: Any, X: Any) -> tuple[np.ndarray, Predictive | None]:
+def _taken(method: Callable[..., Any], conditions: dict[str, Any]) -> dict[str, Any]:
+    return {name: own for name, own in conditions.items() if name in signature(method).parameters}
+
+
+def predictive(regressor: Any, X: Any, **conditions: Any) -> tuple[np.ndarray, Predictive | None]:
     """Return the mean, rows × outputs, and the predictive distribution if there is one.
 
     Another library's regressor is taken to predict a normal distribution, if it gives an sd.
@@ -43,7 +47,9 @@ def predictive(regressor: Any, X: Any) -> tuple[np.ndarray, Predictive | None]:
         parts = [part for own in each if own is not None for part in own.parts]
         return np.hstack(means), Outputs(parts, len(parts) == 1) if parts else None
     if hasattr(regressor, "predict_distribution"):
-        distribution = regressor.predict_distribution(X)
+        distribution = regressor.predict_distribution(
+            X, **_taken(regressor.predict_distribution, conditions)
+        )
         if isinstance(distribution, Predictive):
             return _as_columns(distribution.mean), distribution
     if "return_std" not in signature(regressor.predict).parameters:
@@ -98,37 +104,57 @@ class Predictions:
     _columns: Any = Ellipsis  # the outputs of the distributions that are meant
 
     @classmethod
-    def of(cls, estimator: Any, X: Any, y: Any, classes: np.ndarray | None = None) -> Self:
-        """Ask a fitted estimator. ``classes`` may name more labels than it has seen."""
+    def of(
+        cls, estimator: Any, X: Any, y: Any, classes: np.ndarray | None = None, **conditions: Any
+    ) -> Self:
+        """Ask a fitted estimator. ``classes`` may name more labels than it has seen.
+
+        ``conditions`` are those of its ``fit``. At a censored row, the value that is taken as
+        observed is the nearest to the prediction that its limit allows.
+        """
         check_consistent_length(X, y)
         outputs = output_names(y)
         if is_classifier(estimator):
-            return cls._of_classifier(estimator, X, np.ravel(np.asarray(y)), outputs, classes)
-        mean, distribution = predictive(estimator, X)
+            return cls._of_classifier(
+                estimator, X, np.ravel(np.asarray(y)), outputs, classes, conditions
+            )
+        mean, distribution = predictive(estimator, X, **conditions)
         y = np.asarray(y, dtype=np.float64).reshape(len(mean), -1)
         if y.shape != mean.shape:
             raise ValueError(f"y has {y.shape[1]} outputs; the model predicts {mean.shape[1]}.")
+        limits, sides = y, conditions.get("censored")
+        if sides is not None:
+            y = np.where(np.reshape(sides, y.shape) * (mean - y) > 0, mean, y)
         if distribution is None:
             return cls(y, mean, outputs)
         sd = np.maximum(_as_columns(distribution.std), _LEAST_RELATIVE_SD * abs(y - mean) + 1e-300)
-        log_density = distribution.log_density(y.reshape(distribution.mean.shape)).reshape(y.shape)
+        shape = distribution.mean.shape
+        sides = None if sides is None else np.reshape(sides, shape).astype(float)
+        log_density = distribution.log_score(limits.reshape(shape), sides).reshape(y.shape)
         log_density = np.maximum(log_density, -0.5 / _LEAST_RELATIVE_SD**2)
         return cls(y, mean, outputs, sd, log_density=log_density, distributions=[distribution])
 
     @classmethod
     def _of_classifier(
-        cls, classifier: Any, X: Any, y: np.ndarray, outputs: np.ndarray, classes: np.ndarray | None
+        cls,
+        classifier: Any,
+        X: Any,
+        y: np.ndarray,
+        outputs: np.ndarray,
+        classes: np.ndarray | None,
+        conditions: dict[str, Any],
     ) -> Self:
         if classes is None:
             if not np.isin(y, classifier.classes_).any():
                 raise ValueError(f"y has none of the model's classes, {classifier.classes_}.")
             classes = np.union1d(classifier.classes_, y)
-        result = cls(y, np.ravel(classifier.predict(X)), outputs, classes=classes)
+        given = _taken(classifier.predict, conditions)
+        result = cls(y, np.ravel(classifier.predict(X, **given)), outputs, classes=classes)
         if not hasattr(classifier, "predict_proba"):
             return result
         probabilities = np.zeros((len(y), len(classes)))
         known = np.searchsorted(classes, classifier.classes_)
-        probabilities[:, known] = _as_columns(classifier.predict_proba(X))
+        probabilities[:, known] = _as_columns(classifier.predict_proba(X, **given))
         own = probabilities[y[:, None] == classes][:, None]
         log_density = np.log(np.maximum(own, _LEAST_PROBABILITY))
         return replace(result, probabilities=probabilities, log_density=log_density)
@@ -170,6 +196,22 @@ class Predictions:
             y = np.broadcast_to(y, (len(y), run.mean[0].size))
             answers.append(question(run, y.reshape(run.mean.shape)).reshape(y.shape))
         return np.concatenate(answers)[:, self._columns]
+
+    @property
+    def is_discrete(self) -> np.ndarray:
+        """Whether each output is predicted as a count, in any fold."""
+        runs = [run for run in self.distributions if isinstance(run, Outputs)]
+        each = [[part.is_discrete for part in run.parts for _ in part.mean] for run in runs]
+        return np.any(each, axis=0)[self._columns] if each else np.zeros(len(self.outputs), bool)
+
+    def by_probabilities(self, is_counted: np.ndarray) -> Self:
+        """Score these outputs by the probability of each whole number, as counts are scored."""
+        if self.log_density is None or self.sd is None or not is_counted.any():
+            return self
+        is_counted = is_counted & np.all(self.observed == np.round(self.observed), axis=0)
+        is_own = self._ask(lambda run, y: np.full(y.shape, run.is_discrete))
+        masses = self._ask(lambda run, y: run.log_mass(y))
+        return replace(self, log_density=np.where(is_counted & ~is_own, masses, self.log_density))
 
     def interval(self, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Return the lower and upper ends of the central intervals."""

@@ -1,6 +1,6 @@
 """The rows that models are judged on, and the outer folds that split them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -12,6 +12,7 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import indexable
 
+from bayeskern.estimators.conditions import checked
 from bayeskern.model.data import TrainingData
 from bayeskern.tuning.folds import DEFAULT_FOLDS, make_folds
 
@@ -30,10 +31,17 @@ class Problem:
     classes: np.ndarray | None  # None for regression
     groups: np.ndarray | None
     weights: np.ndarray | None  # for fitting; each held-out row is scored once
+    conditions: dict[str, np.ndarray] = field(default_factory=dict)  # as the estimators take them
 
     @classmethod
     def of(
-        cls, X: Any, y: Any, is_classification: bool, groups: Any = None, weights: Any = None
+        cls,
+        X: Any,
+        y: Any,
+        is_classification: bool,
+        groups: Any = None,
+        weights: Any = None,
+        **facts: Any,
     ) -> Self:
         X, y, groups, weights = indexable(X, y, groups, weights)
         weights = None if weights is None else np.asarray(weights, dtype=np.float64)
@@ -44,14 +52,21 @@ class Problem:
             raise ValueError(f"Held-out scores need at least two rows; there are {len(y)}.")
         if n_missing := int(pd.isna(np.asarray(y)).sum()):
             raise ValueError(f"y has {n_missing:,} missing values (NaN).")
+        given = checked((len(y), np.size(y) // len(y)), **facts)
+        given = {name: values.reshape(y.shape) for name, values in given.items()}
         if groups is not None:
-            groups = pd.factorize(np.ravel(np.asarray(groups)), use_na_sentinel=False)[0]
+            labels = np.ravel(np.asarray(groups))
+            groups = pd.factorize(labels, use_na_sentinel=False)[0]
+            given["groups"] = groups if pd.isna(labels).any() else labels
         if not is_classification:
             check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-            return cls(X, y, None, groups, weights)
+            return cls(X, y, None, groups, weights, given)
         if y.ndim > 1:
             raise ValueError(f"Classifiers take one column of labels; y has {y.shape[1]}.")
-        return cls(X, y, np.unique(np.asarray(y)), groups, weights)
+        return cls(X, y, np.unique(np.asarray(y)), groups, weights, given)
+
+    def conditions_at(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: values[rows] for name, values in self.conditions.items()}
 
     @cached_property
     def inputs(self) -> np.ndarray:

@@ -17,7 +17,8 @@ def is_exact_process(model: SparseModel, max_centres: int | None) -> bool:
     """Whether its weights integrate out exactly, with every row an inducing row."""
     is_whole = (max_centres or np.inf) >= len(model.data.centre_rows)
     is_affordable = len(model.data.X) <= process_evidence.MOST_ROWS
-    return model.prior.is_whitened and model.likelihood.is_conjugate and is_whole and is_affordable
+    is_normal = model.is_plain and model.likelihood.is_additive and model.data.noise_shape is None
+    return model.prior.is_whitened and is_normal and is_whole and is_affordable
 
 
 def _log_prior(model: SparseModel, points: np.ndarray) -> np.ndarray:

@@ -124,9 +124,11 @@ def _requested(estimator: Any, given: dict[str, np.ndarray]) -> dict[str, np.nda
 
 def fit_rows(estimator: Any, problem: Problem, rows: np.ndarray) -> Any:
     """Return a copy of the estimator, tuned and fitted on these rows alone."""
-    is_grouped = problem.groups is not None and np.ptp(problem.groups[rows]) > 0
-    whole = {"groups": problem.groups if is_grouped else None, "sample_weight": problem.weights}
-    given = {name: values[rows] for name, values in whole.items() if values is not None}
+    given = problem.conditions_at(rows)
+    if problem.groups is not None and not np.ptp(problem.groups[rows]):
+        del given["groups"]
+    if problem.weights is not None:
+        given["sample_weight"] = problem.weights[rows]
     estimator = clone(estimator)
     X, y = problem.take(estimator, rows, rows)
     if (extra := _requested(estimator, given)) is not None:
@@ -136,6 +138,12 @@ def fit_rows(estimator: Any, problem: Problem, rows: np.ndarray) -> Any:
     with config_context(enable_metadata_routing=False if given else None):
         estimator.fit(X, y, **extra)
     return estimator
+
+
+def predictions_of(fitted: Any, problem: Problem, split: Split) -> Predictions:
+    """Return a fit's predictions of a fold's held-out rows."""
+    X, y = problem.take(fitted, split.test, split.train)
+    return Predictions.of(fitted, X, y, problem.classes, **problem.conditions_at(split.test))
 
 
 class Outcome(NamedTuple):
@@ -154,9 +162,7 @@ def attempt(problem: Problem, job: tuple[Any, Split | None]) -> Outcome:
         if split is None:
             return fit_rows(estimator, problem, np.arange(len(problem.y)))
         fitted = fit_rows(estimator, problem, split.train)
-        return Predictions.of(
-            fitted, *problem.take(fitted, split.test, split.train), problem.classes
-        )
+        return predictions_of(fitted, problem, split)
 
     return outcome_of(task)
 

@@ -17,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bayeskern.estimators.base import SparseEstimator
 from bayeskern.graphs.declaration import to_pymc
-from bayeskern.inference.posterior import SampledPosterior
+from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.inference.variables import Variables
 from bayeskern.inputs import validated
 from bayeskern.model.data import TrainingData

@@ -119,8 +119,7 @@ def _trial(measure: Measure, job: tuple[Any, Problem, Split]) -> dict[str, Any]:
         started = time.perf_counter()
         fitted = refitting.fit_rows(estimator, problem, train)
         record = refitting.describe(fitted) | {"seconds": time.perf_counter() - started}
-        rows = problem.take(fitted, test, train)
-        return measure(Predictions.of(fitted, *rows, problem.classes)) | record
+        return measure(refitting.predictions_of(fitted, problem, Split(train, test))) | record
     except Exception as error:  # one failed fit must not lose a long study
         return {"error": refitting.message_of(error)}
 

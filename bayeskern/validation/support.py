@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayeskern.inference.posterior import SampledPosterior
+from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.model.basis import Basis
 from bayeskern.tuning.fitted import Fit
 from bayeskern.validation.verdicts import IMPROBABLE, PROBABLE, Selection

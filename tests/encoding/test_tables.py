@@ -112,7 +112,7 @@ def test_levels_that_are_the_groups_have_no_effect_on_held_out_rows():
     codes = np.repeat(np.arange(60), 5)
     X = pd.DataFrame({"x": rng.normal(size=300), "patient": [f"p{code}" for code in codes]})
     y = rng.normal(size=60)[codes] + 0.1 * rng.normal(size=300)
-    assert bk.ARDRegressor().fit(X, y, groups=codes).noise_std_ > 0.7
+    assert bk.ARDRegressor().fit(X, y, groups=codes).group_std_ > 0.7
 
 
 def test_rows_with_gaps_are_learnt_from_and_covered():

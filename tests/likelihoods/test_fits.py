@@ -30,7 +30,9 @@ def fitted(likelihood, n_rows=60, **options):
 def test_gross_outliers_wreck_neither_the_kernel_nor_the_fit(size):
     X, y = bk.datasets.make_sinc(150, random_state=1)
     y[::10] += size * np.random.default_rng(0).choice([-1, 1], 15)
-    robust, plain = bk.RVR(likelihood="student_t").fit(X, y), bk.RVR().fit(X, y)
+    robust, plain = (
+        bk.RVR(likelihood=name, noise="constant").fit(X, y) for name in ("student_t", "gaussian")
+    )
     errors = [np.mean((model.predict(GRID) - curve(GRID)) ** 2) ** 0.5 for model in (robust, plain)]
     assert errors[0] < min(errors[1] / 2, 0.05)
     assert robust.noise_std_ == pytest.approx(0.1, rel=0.3)

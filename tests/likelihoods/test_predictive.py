@@ -25,6 +25,7 @@ NEW = np.array([[0.0], [11.0], [60.0]])
 def predicted(likelihood, engine):
     model = bk.RVR(RBF(2.0), likelihood=likelihood, inference=engine, random_state=0)
     y = Y if likelihood in ("gaussian", "student_t") else COUNTS
+    y = np.exp(Y) if likelihood == "lognormal" else y
     return model.set_params(chains=1, draws=200, tune=50).fit(X, y).predict_distribution(NEW)
 
 
@@ -85,7 +86,9 @@ def test_the_heavy_tailed_predictive_matches_quadrature(nu, variance, y, prob):
 
 @pytest.mark.parametrize("multi_output", ["independent", "shared"])
 def test_several_outputs_keep_the_layout_of_predict(multi_output):
-    model = bk.RVR(RBF(2.0), multi_output=multi_output).fit(X, np.column_stack([Y, 9 * COUNTS]))
+    model = bk.RVR(RBF(2.0), likelihood="gaussian", multi_output=multi_output).fit(
+        X, np.column_stack([Y, 9 * COUNTS])
+    )
     distribution, (mean, sd) = model.predict_distribution(NEW), model.predict(NEW, return_std=True)
     assert_allclose(distribution.cdf(mean + sd), stats.norm.cdf(np.ones((3, 2))))
     assert_allclose(distribution.sample(9_000, 0).std(axis=0), sd, rtol=0.04)

@@ -28,7 +28,7 @@ BRIEF = {
 
 @pytest.fixture(autouse=True)
 def _interpret():
-    """Compiling eleven graphs for two engines would take minutes."""
+    """Compiling these graphs for two engines would take minutes."""
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
         yield
 

@@ -28,6 +28,7 @@ FOLDER = Path(__file__).parent / "saved"
 STEPS = np.arange(30.0)
 X = np.column_stack([3 * np.sin(STEPS), np.cos(2.3 * STEPS), np.sin(0.7 * STEPS + 1)])
 Y = np.sin(X[:, 0]) + X[:, 1] + 0.1 * np.cos(17 * STEPS)
+UNEVEN = Y + np.cos(STEPS % 5) / 3 + np.exp(2 * Y - 2) * np.cos(29 * STEPS)
 TWO = np.where(Y > 0, "high", "low")
 THREE = np.digitize(Y, [-0.5, 0.5])
 FRAME = pd.DataFrame(X, columns=["温度", "a/b", "c"])
@@ -44,7 +45,7 @@ OPEN_RECORDS = {
     "trials",
     "log_parameters",
 }
-WITHOUT_DATA = {"rvr_table", "gpr_mcmc"}
+WITHOUT_DATA = {"rvr_table", "rvr_grouped", "gpr_mcmc"}
 FEW = {"draws": 12, "chains": 2, "tune": 20, "random_state": 0}
 
 # Name: the estimator and the arguments of its fit.
@@ -62,6 +63,13 @@ QUICK = {
         X,
         np.round(np.exp(Y + 1)),
     ),
+    "rvr_grouped": (bk.RVR(k.RBF(2.0), noise="varying"), X, UNEVEN, None, STEPS % 5),
+    "rvr_lognormal": (
+        bk.RVR(k.RBF(2.0), likelihood="lognormal", noise="varying"),
+        X,
+        np.exp(UNEVEN),
+    ),
+    "rvc_ordinal": (bk.RVC(k.RBF(2.0), likelihood="ordinal"), X, THREE),
     "rvc": (bk.RVC(k.Laplacian() * k.Polynomial()), X, TWO),
     "rvc_projected": (bk.RVC(k.Projected(k.RBF(), by="scatter")), X, THREE),
     "rvc_mcmc": (bk.RVC(k.RBF(2.0), inference="mcmc", **FEW), X, THREE),

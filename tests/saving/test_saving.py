@@ -139,7 +139,7 @@ def test_every_likelihood_survives(likelihood, inference, path):
     model = bk.RVR(bk.kernels.RBF(2.0), likelihood=likelihood, inference=inference, **zoo["FEW"])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # so few draws never converge
-        model.fit(X, np.round(np.exp(Y + 1)))
+        model.fit(X, np.ceil(np.exp(Y + 1)))
     loaded, rows = reloaded(model, path), np.vstack([X[:3], 4 * X[:3]])
     assert loaded.likelihood_ == model.likelihood_
     for method in ("predict_interval", "predict_variance", "predict_draws"):

@@ -1,0 +1,109 @@
+"""A posterior's functions at some rows, with the rows' exposures and groups."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayeskern.batching import by_blocks
+from bayeskern.inference.posterior import Posterior
+from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
+from bayeskern.likelihoods.latent import Latent
+
+_MOST_KEPT_VALUES = 50_000  # functions × rows, whose draws then take 200 MB
+
+
+def _nothing(X: np.ndarray) -> float:
+    return 0.0
+
+
+class LatentAt(Latent):
+    """Each part is computed only if it is asked for. A row with no group is in a new one."""
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        X: np.ndarray,
+        added: Callable[[np.ndarray], Any] = _nothing,
+        unfamiliarity: Callable[[np.ndarray], Any] = _nothing,
+        conditions: Conditions = NO_CONDITIONS,
+    ) -> None:
+        self.posterior, self.X, self.is_normal = posterior, X, posterior.is_normal
+        self._added, self._unfamiliarity, self.conditions = added, unfamiliarity, conditions
+        self._kept: dict[int, np.ndarray] = {}
+        self.is_known: np.ndarray | None = None
+        if count := posterior.model.data.n_groups:
+            groups = np.full(len(X), count) if conditions.groups is None else conditions.groups
+            self.between = posterior.group_std**2 * (groups >= count)[None]
+            if (groups < count).any():
+                self.is_known, self._groups = groups < count, np.minimum(groups, count - 1)
+
+    def of_groups(self, values: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        """Spread a last axis over some rows, with 0 for those of new groups."""
+        assert self.is_known is not None
+        return values[..., self._groups[rows]] * self.is_known[rows]
+
+    def _shifted(self, mean: np.ndarray) -> np.ndarray:
+        if self.is_known is not None:
+            mean = mean + self.of_groups(self.posterior.effects.mean)
+        return mean + self.conditions.offset
+
+    @cached_property
+    def mean(self) -> np.ndarray:  # type: ignore[override]
+        return self._shifted(self.posterior.latent_mean(self.X))
+
+    def root(self, rows: Any = slice(None)) -> np.ndarray:
+        """Return K × rows × any: a root of the covariance, but for the groups' own variances."""
+        if self.is_known is None:
+            return self.posterior.latent_root(self.X[rows])
+        effects = self.of_groups(self.posterior.effects.root.swapaxes(1, 2), rows)
+        return self.posterior.paired_root(self.X[rows]) + effects.swapaxes(1, 2)
+
+    @property
+    def own_variance(self) -> Any:
+        """That of each row's known group, given the weights."""
+        return 0.0 if self.is_known is None else self.of_groups(self.posterior.effects.variance)
+
+    @cached_property
+    def variance(self) -> np.ndarray:  # type: ignore[override]
+        if self.is_known is not None:
+            return self.own_variance + by_blocks(
+                lambda rows: np.sum(self.root(rows) ** 2, axis=-1),
+                np.arange(len(self.X)),
+                self.posterior.effects.root[:, 0].size,
+                axis=-1,
+            )
+        mean, variance = self.posterior.latent_moments(self.X)
+        vars(self).setdefault("mean", self._shifted(mean))
+        return variance
+
+    @cached_property
+    def added(self) -> Any:  # type: ignore[override]
+        return self._added(self.X) + self.between
+
+    @cached_property
+    def unfamiliarity(self) -> Any:  # type: ignore[override]
+        return self._unfamiliarity(self.X)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.posterior.mean), len(self.X)
+
+    @property
+    def n_draws(self) -> int:
+        return len(self.posterior.averaged)
+
+    def draws(self, rows: np.ndarray, step: int = 1) -> np.ndarray:
+        draws = self._function_draws(rows, step)
+        if self.is_known is not None:
+            draws = draws + self.of_groups(self.posterior.averaged_effects[::step], rows)
+        return draws if self.conditions.exposure is None else draws + self.conditions.offset[rows]
+
+    def _function_draws(self, rows: np.ndarray, step: int) -> np.ndarray:
+        posterior = self.posterior
+        if not posterior.model.kernel_prior or np.prod(self.shape) > _MOST_KEPT_VALUES:
+            return posterior.latent_draws(self.X[rows], posterior.averaged, step)
+        if step not in self._kept:  # each draw has a kernel of its own, and quantiles ask often
+            self._kept[step] = posterior.latent_draws(self.X, posterior.averaged, step)
+        return self._kept[step][..., rows]

@@ -1,0 +1,40 @@
+"""Observations of which only a limit is known."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayeskern.kernels.base import Tensor
+from bayeskern.likelihoods.base import Likelihood
+
+
+@dataclass(frozen=True)
+class Censored(Likelihood):
+    """What the engines fit in place of a likelihood whose conditions hold censored rows."""
+
+    inner: Likelihood
+
+    def link(self, y: np.ndarray) -> np.ndarray:
+        return self.inner.link(y)
+
+    def unit(self, scale: Tensor) -> Tensor:
+        return self.inner.unit(scale)
+
+    def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        return self.inner.log_likelihood(y, f)
+
+    def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sides = self.inner.conditions.censored
+        both = self.inner.beyond_derivatives(y, f, sides), self.inner.derivatives(y, f)
+        gradient, curvature = (np.where(sides, *pair) for pair in zip(*both, strict=True))
+        return gradient, curvature
+
+    def easier(self, y: np.ndarray, weights: np.ndarray) -> list[Any]:
+        return [Censored(stage) for stage in self.inner.easier(y, weights)]
+
+
+def for_engines(likelihood: Likelihood, y: np.ndarray) -> tuple[Likelihood, np.ndarray]:
+    """Return the simplest likelihood, and its observations, that say the same of f."""
+    simpler, y, _ = likelihood.transformed(y)
+    return simpler if likelihood.conditions.censored is None else Censored(simpler), y

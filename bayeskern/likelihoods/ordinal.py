@@ -1,0 +1,114 @@
+"""Classes in an order, such as grades: the cumulative logit model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from bayeskern.batching import by_blocks
+from bayeskern.kernels.base import Tensor
+from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.categorical import Categorical, mean_logistic
+from bayeskern.likelihoods.compound import stratified_normals
+from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.parameters import Hyperprior, LogNormal
+
+MOST_LEVELS = 30  # type-II ML differences the evidence in each gap
+
+_USUAL_SPAN = 6.0  # logits from the first cutpoint to the last
+
+
+@dataclass(frozen=True)
+class Ordinal(Categorical):
+    """P(y is among the lowest k classes) = logistic(cutpoint k − f).
+
+    Parameters
+    ----------
+    order : sequence, optional
+        The labels from lowest to highest. Once fitted, their positions in ``classes_``.
+    gaps : array, optional
+        The distances between neighbouring cutpoints, whose mean is 0. They are learnt if left out.
+    """
+
+    name = "ordinal"
+    is_softmax = False
+
+    n_classes: int = 0
+    gaps: Any = None
+    order: Any = None
+
+    # The softmax's closed forms do not hold here.
+    expand = Likelihood.expand
+    total = Likelihood.total
+    gradient = Likelihood.gradient
+    given_others = Likelihood.given_others
+
+    @property
+    def n_functions(self) -> int:
+        return 1
+
+    @property
+    def ranks(self) -> np.ndarray:
+        return np.arange(self.n_classes) if self.order is None else np.argsort(self.order)
+
+    @property
+    def cutpoints(self) -> np.ndarray:
+        """From the lowest up, on the last axis."""
+        gaps = self.gaps[..., 0] if np.ndim(self.gaps) > 1 else self.gaps
+        return self._cutpoints(np.atleast_1d(np.zeros(0) if gaps is None else gaps))
+
+    def _cutpoints(self, gaps: Tensor) -> Tensor:
+        sums = np.triu(np.ones((self.n_classes - 2, self.n_classes - 1)), 1)
+        return gaps @ (sums - sums.mean(axis=1, keepdims=True))
+
+    def priors(self, scale: np.ndarray) -> dict[str, Hyperprior]:
+        if self.n_classes < 3:
+            return {}
+        usual = np.full(self.n_classes - 2, _USUAL_SPAN / (self.n_classes - 1))
+        return {"gaps": LogNormal(1.5, usual, usual)}
+
+    def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        gaps = np.zeros(0) if self.gaps is None else pt.reshape(self.gaps, (-1,))
+        below = pm.math.sigmoid(self._cutpoints(gaps) - f[:, None])
+        edges = pt.concatenate([0 * below[:, :1], below, 1 + 0 * below[:, :1]], axis=1)
+        return pm.Categorical(name, pt.diff(edges, axis=1)[:, self.ranks], **observed)
+
+    def link(self, y: np.ndarray) -> np.ndarray:
+        return _USUAL_SPAN * (self.ranks[y] / (self.n_classes - 1) - 0.5)
+
+    def _edges(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cutpoints below and above each class."""
+        cutpoints, ranks = self.cutpoints, self.ranks[y]
+        end = np.full((*cutpoints.shape[:-1], 1), np.inf)
+        edges = np.concatenate([-end, cutpoints, end], axis=-1)
+        return edges[..., ranks], edges[..., ranks + 1]
+
+    def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        lower, upper = self._edges(y)
+        return log_expit(upper - f) + log_expit(f - lower) + np.log(-np.expm1(lower - upper))
+
+    def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        lower, upper = self._edges(y)
+        under, over = expit(lower - f), expit(f - upper)
+        return under - over, under * (1 - under) + over * (1 - over)
+
+    def summarize(self, latent: Latent) -> np.ndarray:
+        added = np.broadcast_to(self._heeded(latent), latent.shape)[0]
+        if latent.is_normal:
+            variance = latent.variance[0] + added
+            below = np.array(
+                [mean_logistic(cut - latent.mean[0], variance) for cut in self.cutpoints]
+            )
+        else:
+            cuts = np.atleast_2d(self.cutpoints)[..., None]
+            scores = stratified_normals(latent.n_draws)[:, None, None]
+
+            def average(rows: np.ndarray) -> np.ndarray:
+                return expit(cuts - latent.draws(rows) - np.sqrt(added[rows]) * scores).mean(axis=0)
+
+            below = by_blocks(average, np.arange(len(added)), cuts.shape[1] * len(scores), axis=-1)
+        return np.maximum(np.diff(below, axis=0, prepend=0.0, append=1.0), 0.0)[self.ranks]

@@ -1,0 +1,278 @@
+"""Fitting again under the noise that the residuals showed, at the speed of a Gaussian fit.
+
+Student-t noise is normal given a precision for each row. So a fit to rows that are weighted by
+their expected precisions is a step of expectation-maximisation.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from bayeskern.inference.evidence import Selection
+from bayeskern.likelihoods import Gaussian, StudentT
+from bayeskern.likelihoods.calibration import Calibration
+from bayeskern.likelihoods.noise import weighted_quantile
+from bayeskern.likelihoods.student_t import NU_PRIOR
+from bayeskern.model.basis import KernelBasis
+from bayeskern.model.data import TrainingData
+from bayeskern.model.noise_shape import NoiseShape
+from bayeskern.model.remainder import MeanFunction
+from bayeskern.tuning.fitted import Fit
+from bayeskern.tuning.held_out import latent_at_rows
+from bayeskern.tuning.noise_learning import Noise, Ramps, learn_noise, normal_noise, shrinkage
+from bayeskern.tuning.options import MANY_ROWS, Options
+from bayeskern.tuning.residuals import Residuals
+from bayeskern.tuning.stages import Search, Stage
+
+_FARTHEST = 8.0  # scales; a row beyond has no weight, and its size must not place the priors
+_MOST_SEARCHES, _MOST_WIDENING = 3, 5.0
+SPOILT = 0.5
+"""Nats a row by which a search's noise must be wrong for its kernel to be in doubt."""
+_FEWEST_ROWS = 8.0
+_POINT_MASS, _WILD_SCORE = 0.2, 8.0
+
+
+class Account(NamedTuple):
+    """A stage's residuals, and the noise that they show."""
+
+    residuals: Residuals
+    noise: Noise
+
+    @classmethod
+    def of(cls, residuals: Residuals) -> "Account":
+        """What missing cells hide is not noise, and estimators allow for it row by row."""
+        data = residuals.data
+        if data.has_gap is not None and residuals.stage.options.noise != "varying":
+            is_complete = ~data.has_gap[data.rows[residuals.rows]]
+            if 0.5 <= is_complete.mean() < 1 and cls._learnt(residuals.take(is_complete)).is_plain:
+                return cls(residuals, normal_noise(residuals.errors))
+        return cls._learnt(residuals)
+
+    @classmethod
+    def _learnt(cls, residuals: Residuals) -> "Account":
+        options, errors = residuals.stage.options, residuals.errors
+        is_forced, ramps = options.noise == "varying", None
+        if options.learns_noise_shape(residuals.data):
+            X, kernel = residuals.data.X[residuals.rows], residuals.stage.model.basis.kernel
+            mean = residuals.mean
+            if residuals.data.n_groups:
+                mean = residuals.stage.posterior.latent_mean(X)[0]
+            has_graph = kernel is None or kernel.is_symmetric
+            ramps = Ramps(
+                mean if has_graph else None, X[:, :0] if options.is_precomputed else X, errors
+            )
+        return cls(residuals, learn_noise(errors, ramps, _may_be_heavy(residuals), is_forced))
+
+    @property
+    def is_plain(self) -> bool:
+        return self.noise.nu == np.inf and self.noise.shape is None
+
+    @property
+    def log_densities(self) -> np.ndarray:
+        """Of y itself, whatever its likelihood's scale."""
+        residuals = self.residuals
+        jacobians = residuals.stage.model.likelihood.transformed(residuals.y)[2]
+        return self.noise.log_densities(residuals.errors) + jacobians
+
+    @property
+    def score(self) -> float:
+        return float(self.log_densities @ self.residuals.weights)
+
+
+def _may_be_heavy(residuals: Residuals) -> bool:
+    """Where many rows share one value, Student-t noise would call all the others outliers."""
+    stage, errors = residuals.stage, residuals.errors
+    if not (stage.options.chooses_likelihood and stage.model.likelihood.is_additive):
+        return False
+    if "censored" in residuals.data.known:
+        return False
+    counts = np.bincount(np.unique(residuals.y, return_inverse=True)[1], errors.weights)
+    mean_square = np.average(errors.squares, weights=errors.weights)
+    return bool(
+        counts.max() < _POINT_MASS * counts.sum()
+        or errors.squares.max() > _WILD_SCORE**2 * mean_square
+    )
+
+
+class _Weighted(NamedTuple):
+    """The rows under an account's noise."""
+
+    data: TrainingData  # with its shape
+    stand_in: TrainingData  # and with each row's precision too
+    size: float  # by which the shape was divided, for a mean square of 1
+
+
+def _finished(shape: NoiseShape, stage: Stage) -> NoiseShape:
+    """Give a shape the mean that it reads, in a form that outlasts the stage."""
+    if shape.sources.min() >= 0:
+        return shape
+    level, weights, basis = stage.posterior.mean_function
+    if basis.kernel is not None:
+        rows = getattr(basis, "rows", basis.indices)
+        weights, basis = basis.dual(weights), KernelBasis(basis.kernel, basis.centres, rows)
+    return replace(shape, mean=MeanFunction(level, weights, basis))
+
+
+def _weighted(account: Account) -> _Weighted:
+    (residuals, noise), size = account, 1.0
+    data, stage = residuals.data, residuals.stage
+    if noise.shape is not None:
+        data = data.with_noise(shape := _finished(noise.shape, stage))
+        size = float(np.sqrt(np.average(data.conditions.noise_factor**2, weights=data.weights)))
+        given = data.given_conditions
+        given = replace(given, noise_factor=given.noise_factor / size)
+        data = replace(
+            data, given_conditions=given, noise_shape=replace(shape, level=-np.log(size))
+        )
+    if noise.nu == np.inf:
+        return _Weighted(data, data, size)
+    f = latent_at_rows(stage.posterior, np.arange(len(data.X))).mean
+    variance = np.median(residuals.errors.scaled) * (noise.level * size) ** 2
+    return _Weighted(data, _stand_in(data, f, np.sqrt(variance), noise.nu), size)
+
+
+def _stand_in(data: TrainingData, f: np.ndarray, sigma: Any, nu: float) -> TrainingData:
+    """Return the rows with their expected precisions, under Student-t noise about f."""
+    conditions = data.conditions
+    sd = Gaussian(sigma, conditions=conditions).sd
+    scores = (data.y - f) / sd
+    widening = shrinkage(scores[0] ** 2, nu) ** -0.5
+    own = widening if conditions.noise_factor is None else widening * conditions.noise_factor
+    bars = None if conditions.y_std is None else widening * conditions.y_std
+    y = np.where(np.abs(scores) > _FARTHEST, f + sd * np.sign(scores) * _FARTHEST, data.y)
+    return data.standing_in(y, replace(conditions, noise_factor=own, y_std=bars))
+
+
+def resumed(
+    earlier: Fit, options: Options, data: TrainingData, start: Selection, search: Search
+) -> Stage:
+    """Return the optimum for more rows, under the likelihood and the noise of an earlier fit."""
+    data, fitted = data.with_noise(earlier.model.data.noise_shape), earlier.corrected
+    if not options.chooses_likelihood:
+        return search.optimize(options, data, earlier.tuning, start)
+    if not hasattr(fitted.likelihood, "nu") or data.n_groups:
+        options = replace(options, likelihood=earlier.options.likelihood)
+        return search.optimize(options, data, earlier.tuning, start)
+    sigma, nu = (
+        np.sqrt(fitted.likelihood.latent_noise + fitted.function),
+        float(fitted.likelihood.nu),
+    )
+    stand_in = _stand_in(data, earlier.posterior.latent_mean(data.X), sigma.item(), nu)
+    return _as_student(search.optimize(options, stand_in, earlier.tuning, start), data, nu)
+
+
+def _misweighting(used: TrainingData, wanted: TrainingData) -> float:
+    """Return the nats a row that one set of precisions loses where another is right."""
+    ratios = used.precisions / wanted.precisions
+    return float(np.log(ratios.mean()) - np.log(ratios).mean()) / 2
+
+
+def settled(account: Account, search: Search) -> Account:
+    """Search again under the noise found, where that is cheap or the first search was spoilt."""
+    for count in range(_MOST_SEARCHES):
+        stage, data = account.residuals.stage, account.residuals.data
+        if account.is_plain:
+            break
+        is_cheap = len(data.X) < MANY_ROWS and not count
+        # Among many rows only outliers spoil a search, and not noise that varies.
+        flat = account if len(data.X) < MANY_ROWS else _of_tails(account)
+        if not is_cheap and (
+            flat is None or _misweighting(stage.model.data, _weighted(flat).stand_in) < SPOILT
+        ):
+            break
+        again = search.run(stage.options, _weighted(account).stand_in)
+        rival = Account.of(Residuals.of(again, data, account.residuals))
+        if rival.score < account.score:
+            break
+        account = rival
+    return account
+
+
+def _of_tails(account: Account) -> Account | None:
+    """Return the account if its tails alone could have spoilt the search."""
+    residuals, noise = account
+    if noise.nu == np.inf:
+        return None
+    errors = residuals.errors
+    scores = errors.squares / errors.variances(noise.factor)
+    ratios = 1 / shrinkage(scores, noise.nu)
+    loss = np.log(np.average(ratios, weights=errors.weights)) - np.average(
+        np.log(ratios), weights=errors.weights
+    )
+    return account if loss > 2 * SPOILT else None
+
+
+def refitted(account: Account, search: Search) -> Stage:
+    """Return the stage whose model has this account's noise."""
+    residuals, noise = account
+    stage, (data, stand_in, size) = residuals.stage, _weighted(account)
+    if account.is_plain and stage.model.data is residuals.data:
+        return stage
+    stage = search.again(stage, stage.options, stand_in)
+    likelihood = stage.posterior.likelihood
+    if noise.nu < np.inf:
+        stage = _as_student(stage, data, noise.nu)
+        likelihood = stage.posterior.likelihood
+    # A shape has seen these residuals, and each of its parts rests on only a share of them.
+    count, calibration = residuals.weights.sum(), stage.tuning.calibration
+    optimism, count = 1 + noise.charge / count, max(count / (1 + noise.charge), _FEWEST_ROWS)
+    if stage.model.prior.is_whitened and noise.nu == np.inf:  # whose calibration is a factor
+        if calibration is None:
+            return stage
+        factor = optimism * (stdtrit(count, 0.975) / ndtri(0.975)) ** 2
+        return _calibrated(stage, calibration._replace(correction=factor * calibration.correction))
+    if stage.model.prior.is_whitened:
+        calibration = Calibration(np.zeros(1), np.zeros(1), count)
+    if calibration is None:
+        return stage
+    shaped, variance = noise.factor / noise.level / size, residuals.variance
+    if not residuals.data.known & {"y_std", "groups"}:
+        variance = residuals.relative_variance * noise.factor**2
+    factor = None if noise.shape is None else shaped
+    likelihood = likelihood.given(replace(residuals.conditions, noise_factor=factor))
+    likelihood, y, _ = likelihood.transformed(residuals.y[None])
+    summary = np.array([residuals.mean, variance])[:, None]
+    correction = likelihood.score(summary, y, residuals.weights, stage.model.scale).correction
+    if noise.nu < np.inf:
+        correction = _covering(
+            likelihood.with_noise(np.sqrt(correction)), summary, y, residuals.weights
+        )
+    return _calibrated(stage, Calibration(optimism * correction, calibration.function_share, count))
+
+
+def _calibrated(stage: Stage, calibration: Calibration) -> Stage:
+    return replace(stage, tuning=replace(stage.tuning, calibration=calibration))
+
+
+def _covering(noise: Any, summary: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return σ², raised if need be until intervals cover: real tails can be heavier than ν allows.
+
+    Where that takes too much, the rows outside are mistakes, and intervals describe the others.
+    """
+    (mean,), (variance,) = summary
+    own = replace(noise.conditions, y_std=None)
+    squares = (((y[0] - mean) / ndtri(0.975)) ** 2 - variance) / noise.width_ratio**2 - noise.sd**2
+    ratios = 1 + squares / noise.given(own).sd ** 2
+    missed, needed = (
+        np.average(ratios > 1, weights=weights),
+        weighted_quantile(ratios, 0.95, weights),
+    )
+    is_short = missed > 0.05 + 2 * np.sqrt(0.05 * 0.95 / weights.sum())
+    return noise.sigma**2 * (needed if is_short and needed < _MOST_WIDENING**2 else 1.0)
+
+
+def _as_student(stage: Stage, data: TrainingData, nu: float) -> Stage:
+    """Read a fit to weighted rows as one under Student-t noise."""
+    normal, optimum = stage.posterior.likelihood, stage.optimum
+    sigma = float(np.ravel(normal.unit(1.0))[0])
+    options = replace(stage.options, likelihood=StudentT())
+    point = optimum.point | {"sigma": np.log(sigma), "nu": np.log(nu - NU_PRIOR.least)}
+    model = replace(stage.model, data=data, likelihood=options.likelihood)
+    f, used = latent_at_rows(stage.posterior, np.arange(len(data.X))).mean, stage.model.data
+    exact = StudentT(sigma, nu, conditions=data.conditions).total(data.y, f, data.weights)
+    excess = exact - normal.given(used.conditions).total(used.y, f, data.weights)
+    point = {name: np.asarray(point[name]) for name in model.hyperpriors if name in point}
+    optimum = optimum._replace(point=point, log_evidence=optimum.log_evidence + excess)
+    return replace(stage, options=options, model=model, optimum=optimum)
