@@ -33,7 +33,7 @@ from bayeskern.validation.verdicts import Selection, allows_verdict
 # A fold needs only predictive means and widths, which a short run gives.
 _SHORT_RUN: dict[str, Any] = {"chains": 2, "draws": 100, "progressbar": False, "n_jobs": 1}
 _FOLD_TUNE, _MOST_FOLD_THINNING = 60, 4
-_THINNINGS = (1, 3, 9)
+_FIRST_TUNE = 100
 
 
 class CheckedEstimator:
@@ -50,10 +50,10 @@ class CheckedEstimator:
         progressbar: bool | None,
         **facts: Any,
     ) -> None:
-        self.estimator, self.problem = prepared(estimator, *rows, **facts)
-        step, self.n_jobs = own_step(self.estimator), n_jobs
+        estimator, self.problem = prepared(estimator, *rows, **facts)
+        step, self.n_jobs = own_step(estimator), n_jobs
         self.template, self.prior = (
-            repeatable(as_type_ii(self.estimator), rng),
+            repeatable(as_type_ii(estimator), rng),
             as_prior(step.prior),
         )
         self.width_prior = getattr(step, "width_prior", None)
@@ -87,8 +87,9 @@ class CheckedEstimator:
     def fit(self) -> dict[str, Any]:
         fits = self._approximations(np.arange(len(self.problem.y)), self.vi)
         runs: list[dict[str, Any]] = [{}]
-        if (self.mcmc.thin, self.mcmc.draws) == (None, Collapsed.draws):  # only as a verdict needs
-            runs = [{"draws": Collapsed.draws // 2, "thin": n} for n in _THINNINGS]
+        if (self.mcmc.thin, self.mcmc.draws) == (None, Collapsed.draws):  # half often serves
+            tune = _FIRST_TUNE if self.mcmc.tune is None else self.mcmc.tune
+            runs.insert(0, {"draws": Collapsed.draws // 2, "thin": 1, "tune": tune})
         for settings in runs:
             fits = self._sampled(fits, **settings)
             sampled = own_step(fits["MCMC"]).fits_
@@ -97,9 +98,6 @@ class CheckedEstimator:
                 break
         thinning = max(int(own["thin"]) for own in self.diagnostics)
         self.fold_thinning = min(thinning, _MOST_FOLD_THINNING)
-        options = sampled[0].options
-        is_unfinished = options.kernel is not None and options.kernel.is_unfinished
-        self.learns_kernel = is_unfinished and not options.sample_kernel
         return fits
 
     def hold_out(self, split: Split) -> dict[str, Predictions]:
@@ -113,17 +111,19 @@ class CheckedEstimator:
         fits: dict[str, Any],
         rng: np.random.Generator,
         effort: integration.Effort,
-        holds_kernel: bool,
     ) -> MarginalLikelihood:
-        if self.learns_kernel and not holds_kernel:
-            return integration.of_estimator(self.estimator, self.problem, rng, effort)
         sampled = own_step(fits["MCMC"]).fits_
         parts = [
             integration.of_model(f.model, f.posterior.optimum, self.mcmc.max_centres, rng, effort)
             for f in sampled
         ]
         result = MarginalLikelihood.product(parts)
-        held = ["the kernel that was learnt from these rows"] * holds_kernel
+        kernel, held = sampled[0].options.kernel, []
+        if kernel is not None and (
+            kernel.is_supervised
+            or (kernel.free_parameters() and not sampled[0].options.sample_kernel)
+        ):
+            held.append("the kernel that was learnt from these rows")
         type_ii = own_step(fits["type-II"]).fits_
         if not self.prior.is_whitened and any(
             own.model.n_bases < whole.model.n_bases

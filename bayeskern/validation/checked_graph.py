@@ -26,7 +26,6 @@ class CheckedGraph:
 
     sampler, more_draws = "bayeskern.sample", "run bayeskern.sample for longer"
     n_jobs: int | None = 1  # the folds share one compiled graph
-    learns_kernel = False
 
     def __init__(
         self,
@@ -57,7 +56,7 @@ class CheckedGraph:
         return {"type-II": type_ii, "MCMC": graph.hold_out(problem, split, rng)}
 
     def integrate(
-        self, fits: dict[str, Any], rng: np.random.Generator, effort: Effort, holds_kernel: bool
+        self, fits: dict[str, Any], rng: np.random.Generator, effort: Effort
     ) -> MarginalLikelihood:
         return self.graph.integrate(rng, effort)
 

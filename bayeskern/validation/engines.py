@@ -13,7 +13,7 @@ from bayeskern.estimators.base import SparseEstimator
 from bayeskern.inference.engine import Engine, Evidence
 from bayeskern.inference.engines import ENGINES
 from bayeskern.inference.evidence import Optimum
-from bayeskern.model.priors import as_prior
+from bayeskern.model.priors import Prior, as_prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.parameters import check_parameters
 from bayeskern.tuning.fitted import Fit
@@ -83,13 +83,19 @@ def _set(step: Any, **values: Any) -> None:
     step.set_params(**{name: value for name, value in values.items() if name in vars(step)})
 
 
+def sampled_prior(given: Prior, model: SparseModel) -> Prior:
+    """Return the prior that a sampled fit of this model would have."""
+    return given.for_separable() if model.likelihood.is_separable else given
+
+
 def restated(fit: Fit, **changes: Any) -> tuple[Options, SparseModel, Optimum]:
     """Return a fit's changed options, their model at its kernel, and a type-II optimum of that.
 
     The prior is the one given, without what the search tuned in it for type-II ML.
     """
     options, data, kernel = replace(fit.options, **changes), fit.model.data, fit.model.basis.kernel
-    model = replace(fit.model, prior=options.prior, kernel_prior=options.kernel_prior(data, kernel))
+    prior = sampled_prior(options.prior, fit.model)
+    model = replace(fit.model, prior=prior, kernel_prior=options.kernel_prior(data, kernel))
     if not options.prior.is_whitened:
         return options, model, fit.posterior.optimum
     own = options.model(data, kernel)  # each engine has inducing rows of its own

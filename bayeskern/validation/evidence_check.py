@@ -37,7 +37,6 @@ class Checked(Protocol):
     sampler: str  # for the advice: how the user samples this model,
     more_draws: str  # and samples it for longer
     diagnostics: list[dict[str, float]]  # the sampler's on all rows, for each output or for all
-    learns_kernel: bool  # whether the posterior holds a kernel that was learnt beforehand
 
     def fit(self) -> dict[str, Any]:
         """Fit to all rows. This comes first."""
@@ -49,9 +48,9 @@ class Checked(Protocol):
         """Describe the fits to all rows."""
 
     def integrate(
-        self, fits: dict[str, Any], rng: np.random.Generator, effort: Effort, holds_kernel: bool
+        self, fits: dict[str, Any], rng: np.random.Generator, effort: Effort
     ) -> MarginalLikelihood:
-        """Return the marginal likelihood, perhaps at the kernel that the posterior holds."""
+        """Return the marginal likelihood of the model that was sampled."""
 
 
 @reported
@@ -81,7 +80,7 @@ def check_evidence(
     X, y, sample_weight : array or DataFrame
     cv, groups
         The folds, as for `compare`. By default they stop once 400 rows have been held out, or
-        after two if each must learn a kernel and the verdict is clear.
+        after two if the verdict is clear.
     y_std, censored, exposure : array, optional
         As for the estimator's ``fit``.
     marginal_likelihood : bool
@@ -149,7 +148,7 @@ def _cross_validate(
     held_out = np.cumsum([len(split.test) for split in splits])
     folds: list[dict[str, Predictions]] = []
     first = max(_FIRST_FOLDS, int(np.searchsorted(held_out, _FIRST_HELD_OUT)) + 1)
-    for count in [first] * (may_stop and checked.learns_kernel and first < len(splits)) + [None]:
+    for count in [first] * (may_stop and first < len(splits)) + [None]:
         rest = splits[len(folds) : count]
         folds += run_jobs(checked.hold_out, rest, "Cross-validating", checked.n_jobs, progressbar)
         predictions = {name: Predictions.joined([f[name] for f in folds]) for name in folds[0]}
@@ -175,23 +174,13 @@ def _marginal(
     rng: np.random.Generator,
     effort: Effort,
 ) -> MarginalLikelihood | str:
-    """Spend only what the verdict needs.
-
-    An evidence that is too high even for the marginal likelihood at the learnt kernel is too
-    high for the one that averages over kernels. So that is estimated only to confirm a pass.
-    """
-    for holds_kernel in [True] * checked.learns_kernel + [False]:
-        for sweeps in _ANNEALING_SWEEPS:
-            try:
-                found = checked.integrate(
-                    fits, rng, replace(effort, max_sweeps=sweeps), holds_kernel
-                )
-            except UnsupportedGraphError as error:
-                return f"There is no marginal likelihood. {error}"
-            verdict = verdicts.judge_evidence(evidence, found).verdict
-            if verdict != "inconclusive":
-                break
-        if verdict == "disagrees" and found.log_z < evidence:
+    """Spend only what the verdict needs."""
+    for sweeps in _ANNEALING_SWEEPS:
+        try:
+            found = checked.integrate(fits, rng, replace(effort, max_sweeps=sweeps))
+        except UnsupportedGraphError as error:
+            return f"There is no marginal likelihood. {error}"
+        if not verdicts.is_too_rough(evidence, found):
             break
     return found
 

@@ -26,7 +26,14 @@ from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.tuning.fitted import Fit
-from bayeskern.validation.engines import as_type_ii, engine_of, optimum_of, own_step, restated
+from bayeskern.validation.engines import (
+    as_type_ii,
+    engine_of,
+    optimum_of,
+    own_step,
+    restated,
+    sampled_prior,
+)
 from bayeskern.validation.jobs import repeatable
 from bayeskern.validation.marginal_result import FACTORS, MarginalLikelihood
 from bayeskern.validation.problem import Problem
@@ -147,7 +154,7 @@ def of_fit(
     learnt = fit.model.basis.kernel
     form = None if learnt is None else options.form_of(learnt)
     is_supervised = form is not None and form.is_supervised
-    model, start = replace(fit.model, prior=prior), fit.posterior.optimum
+    model, start = replace(fit.model, prior=sampled_prior(prior, fit.model)), fit.posterior.optimum
     kernel_prior = _kernel_prior(model, form, width_prior)
     if not is_exact_process(model, engine.max_centres):
         with one_blas_thread():

@@ -215,8 +215,11 @@ class Predictions:
 
     def interval(self, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Return the lower and upper ends of the central intervals."""
-        lower = self._ask(lambda run, y: run.quantile(0.5 - checked_prob(prob) / 2))
-        return lower, self._ask(lambda run, y: run.quantile(0.5 + prob / 2))
+        known = vars(self).setdefault("_intervals", {})  # a mixture's quantiles are slow to find
+        if checked_prob(prob) not in known:
+            lower = self._ask(lambda run, y: run.quantile(0.5 - prob / 2))
+            known[prob] = lower, self._ask(lambda run, y: run.quantile(0.5 + prob / 2))
+        return known[prob][0].copy(), known[prob][1].copy()
 
     def covering_prob(self) -> np.ndarray:
         """Return the probability of the narrowest central interval that holds each observation."""

@@ -173,13 +173,26 @@ def judge_parameters(
     return _unconverged(outputs) or Judgement("disagrees" if reasons else "agrees", reasons)
 
 
+def is_too_rough(log_evidence: float, marginal: MarginalLikelihood) -> bool:
+    """Whether an unreliable estimate could lie on either side of the rule's limit."""
+    margin = abs(abs(log_evidence - marginal.log_z) - WIDEST_EVIDENCE_GAP)
+    return bool(marginal.doubt) and margin <= STANDARD_ERRORS * marginal.se
+
+
 def judge_evidence(log_evidence: float, marginal: MarginalLikelihood | str) -> Judgement:
     """Say whether the maximised evidence is near the marginal likelihood, if that is known."""
     if isinstance(marginal, str):
         return Judgement("inconclusive", [marginal])
     gap = log_evidence - marginal.log_z
-    if marginal.doubt and abs(abs(gap) - WIDEST_EVIDENCE_GAP) <= STANDARD_ERRORS * marginal.se:
+    if is_too_rough(log_evidence, marginal):
         return Judgement("inconclusive", ["The marginal likelihood is too rough to tell."])
+    # Averaging over what y has tuned lowers the marginal likelihood, so only an excess stands.
+    if marginal.is_tuned and gap <= WIDEST_EVIDENCE_GAP:
+        reason = (
+            f"It is not too high given {marginal.conditional_on[0]}, but that is tuned too. "
+            "marginal_likelihood() integrates a kernel out."
+        )
+        return Judgement("inconclusive", [reason])
     if abs(gap) <= WIDEST_EVIDENCE_GAP:
         return Judgement("agrees", [])
     reason = (

@@ -78,7 +78,7 @@ def test_many_rows_get_only_the_sampling_that_a_verdict_needs():
     check = bk.check_evidence(bk.ARDRegressor(), X, X[:, 0] + rng.normal(size=600))
     assert check.verdict == "agrees"
     assert check.models["MCMC"].idata_.posterior.sizes["draw"] == 250
-    assert len(check.predictions["MCMC"].observed) == 480
+    assert len(check.predictions["MCMC"].observed) == 240  # two folds settle it
 
 
 def test_too_few_draws_are_inconclusive():
@@ -122,7 +122,8 @@ def test_other_models_agree_on_easy_data(model, is_regression):
     X, y = bk.datasets.make_sinc(size, noise, random_state=0)
     check = bk.check_evidence(model, X, y if is_regression else y > 0.2, marginal_likelihood=False)
     assert check.verdict == "agrees", check
-    assert check.models["MCMC"].prior_ == bk.priors.as_prior(model.prior)
+    given = bk.priors.as_prior(model.prior)
+    assert check.models["MCMC"].prior_ == (given if is_regression else given.for_separable())
 
 
 def test_weights_are_not_dropped_in_silence():
@@ -153,4 +154,4 @@ def test_sampling_does_not_borrow_what_the_search_tuned_for_type_ii():
     X = np.random.default_rng(0).normal(size=(60, 2))
     model = bk.RVC(RBF(1.0), draws=10, chains=2, tune=10)
     models = bk.check_evidence(model, X, X[:, 0] > 0, **QUICK).models
-    assert models["type-II"].prior_ != bk.priors.ARD() == models["MCMC"].prior_
+    assert models["type-II"].prior_ != bk.priors.ARD(half_normal=True) == models["MCMC"].prior_

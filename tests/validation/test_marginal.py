@@ -29,10 +29,11 @@ LOCAL_CDF = {
 
 
 @cache
-def variance_masses(prior, n_bases):
+def variance_masses(prior, n_bases, are_labels=False):
     """The prior mass of one or two bases' variances on the grid, enumerating the active sets."""
     scale = 1.0 if prior == "ard" else n_bases**-0.5
-    shared = np.diff(stats.halfcauchy(scale=scale).cdf(np.exp(EDGES / 2)))
+    tau = stats.halfnorm(0, 3) if are_labels and prior == "ard" else stats.halfcauchy(0, scale)
+    shared = np.diff(tau.cdf(np.exp(EDGES / 2)))
     cdf = LOCAL_CDF[prior.removeprefix("regularized_")]
     active = np.diff(cdf(np.exp(EDGES - LOG_VARIANCES[:, None])).astype(float))
     active = np.pad(active, ((0, 0), (1, 0)))
@@ -95,7 +96,7 @@ def binary_log_z(columns, y, prior):
 
     def log_z_at(variances):
         cells = weight_cells(variances, grid)
-        return np.log(np.sum(variance_masses(prior, 2) * (cells @ likelihood @ cells.T)))
+        return np.log(np.sum(variance_masses(prior, 2, True) * (cells @ likelihood @ cells.T)))
 
     return over_slabs(prior, log_z_at)
 
@@ -140,7 +141,7 @@ def test_three_classes_match_quadrature(tiny):
     grid = np.sinh(np.linspace(-3.5, 3.5, 91))
     w = np.stack(np.meshgrid(grid, grid, grid, indexing="ij"))
     logs = sum(w[k] * at - logsumexp(w * at, axis=0) for at, k in zip(x, labels, strict=True))
-    masses = variance_masses("ard", 1) @ weight_cells(VARIANCES, grid)
+    masses = variance_masses("ard", 1, True) @ weight_cells(VARIANCES, grid)
     exact = np.log(np.exp(logs) @ masses @ masses @ masses)
     model = bk.ARDClassifier(fit_intercept=False)
     assert_close(bk.marginal_likelihood(model, X[:, :1], labels, tolerance=0.15), exact)
@@ -284,7 +285,7 @@ def test_the_width_is_integrated_out_for_three_classes():
     labels = np.repeat(np.tile([0, 1, 2], 2), counts.ravel())
     rng, size = np.random.default_rng(0), (2_000_000, 3, 2)
     included = rng.random(size) < rng.random((*size[:2], 1))
-    w = included * rng.standard_t(4, size) * np.abs(rng.standard_cauchy((*size[:2], 1)))
+    w = included * rng.standard_t(4, size) * np.abs(rng.normal(0, 3, (*size[:2], 1)))
 
     def log_z(widths):
         near = np.exp(-0.5 / widths**2)

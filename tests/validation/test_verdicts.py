@@ -120,3 +120,8 @@ def test_the_rules_on_parameters(value, selection, reason):
 )
 def test_the_rule_on_the_evidence(gap, se, doubt, verdict):
     assert judge_evidence(gap, MarginalLikelihood(0.0, se, doubt=doubt)).verdict == verdict
+
+
+def test_evidence_cannot_pass_at_a_tuned_kernel():
+    held = MarginalLikelihood(0.0, 0.1, conditional_on=["the kernel"], is_tuned=True)
+    assert [judge_evidence(gap, held).verdict for gap in (2, 8)] == ["inconclusive", "disagrees"]
