@@ -112,7 +112,8 @@ def _observe(
     with pm.Model(model=None):
         unlimited = likelihood.declare("y", latent)
     if sides is None:
-        return pm.Censored("y", unlimited, -np.finfo(float).tiny, None, observed=y, **size)
+        floor = 0.0 if y.all() else -np.finfo(float).tiny  # so that a y of 0 keeps its density
+        return pm.Censored("y", unlimited, floor, None, observed=y, **size)
     y = y + sides * unlimited.dtype.startswith("int")  # PyMC's limits include themselves
     lower, upper = (
         pm.Data(name, np.where(sides == side, y, side * np.inf), dims="row")

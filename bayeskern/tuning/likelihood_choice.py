@@ -58,6 +58,8 @@ def _shows_noise(residuals: Residuals) -> bool:
     size, kernel = np.sqrt(np.mean(squares)) / stage.model.scale[0], stage.tuning.kernel
     if size < _LEAST_RESIDUAL or not np.median(squares) or len(np.unique(residuals.data.y)) < 3:
         return False
+    if "y_std" not in residuals.data.known and residuals.data.n_groups:
+        return bool(residuals.noise_variance > (_LEAST_RESIDUAL * stage.model.scale[0]) ** 2)
     function = np.median(residuals.variance)
     share = function / (function + residuals.noise_variance)
     if stage.tuning.held_out and stage.tuning.calibration:

@@ -196,7 +196,7 @@ class Ramps:
         )
         null = likelihood.expand(np.zeros((1, len(weights))))
         # Under tails that are heavier than assumed, chance gains that many times more.
-        dispersion = max(np.sum(null.gradient**2 / weights) / null.curvature.sum(), 1.0)
+        dispersion = max(np.sum(null.gradient**2 / weights) / (null.curvature.sum() or np.inf), 1.0)
         if not is_forced and self._promise(null, weights) < self.chance * dispersion:
             return None
         likelihood = replace(likelihood, weights=weights / dispersion)

@@ -30,6 +30,7 @@ _FARTHEST = 8.0  # scales; a row beyond has no weight, and its size must not pla
 _MOST_SEARCHES, _MOST_WIDENING = 3, 5.0
 SPOILT = 0.5
 """Nats a row by which a search's noise must be wrong for its kernel to be in doubt."""
+_SETTLED = 0.1  # likewise, where a search is cheap
 _FEWEST_ROWS = 8.0
 _POINT_MASS, _WILD_SCORE = 0.2, 8.0
 
@@ -175,14 +176,13 @@ def settled(account: Account, search: Search) -> Account:
         stage, data = account.residuals.stage, account.residuals.data
         if account.is_plain:
             break
-        is_cheap = len(data.X) < MANY_ROWS and not count
-        # Among many rows only outliers spoil a search, and not noise that varies.
-        flat = account if len(data.X) < MANY_ROWS else _of_tails(account)
-        if not is_cheap and (
-            flat is None or _misweighting(stage.model.data, _weighted(flat).stand_in) < SPOILT
-        ):
+        stand_in, is_cheap = _weighted(account).stand_in, len(data.X) < MANY_ROWS
+        loss = _misweighting(stage.model.data, stand_in)
+        if is_cheap and count and loss < _SETTLED:
             break
-        again = search.run(stage.options, _weighted(account).stand_in)
+        if not is_cheap and (loss < SPOILT or not _has_wild_tails(account)):
+            break
+        again = search.run(stage.options, stand_in)
         rival = Account.of(Residuals.of(again, data, account.residuals))
         if rival.score < account.score:
             break
@@ -190,18 +190,18 @@ def settled(account: Account, search: Search) -> Account:
     return account
 
 
-def _of_tails(account: Account) -> Account | None:
-    """Return the account if its tails alone could have spoilt the search."""
+def _has_wild_tails(account: Account) -> bool:
+    """Whether outliers alone could have spoilt the search, as noise that varies does not."""
     residuals, noise = account
     if noise.nu == np.inf:
-        return None
+        return False
     errors = residuals.errors
     scores = errors.squares / errors.variances(noise.factor)
     ratios = 1 / shrinkage(scores, noise.nu)
     loss = np.log(np.average(ratios, weights=errors.weights)) - np.average(
         np.log(ratios), weights=errors.weights
     )
-    return account if loss > 2 * SPOILT else None
+    return bool(loss > 2 * SPOILT)
 
 
 def refitted(account: Account, search: Search) -> Stage:

@@ -126,7 +126,7 @@ def _simulate(
     n_classes, n_outputs = (n_classes, 1) if is_classifier(estimator) else (0, n_outputs)
     if n_classes:
         estimator.classes_ = np.arange(n_classes)
-    options, y = _untuned(estimator, X), np.zeros((len(X), n_outputs), dtype=int)
+    options, y = _untuned(estimator, X), np.ones((len(X), n_outputs), dtype=int)
     options.likelihood.check(y.T)
     model = options.model(TrainingData.of(X, y, n_classes=n_classes), options.kernel)
     model = replace(model, location=np.zeros(n_outputs), scale=np.ones(n_outputs))
@@ -155,6 +155,7 @@ def _untuned(estimator: Any, X: np.ndarray) -> Options:
     if (noise := getattr(estimator, "noise_std", None)) is not None:
         likelihood = likelihood.with_noise(np.reshape(noise, (-1, 1)).astype(np.float64))
     engine = replace(options.engine, max_centres=len(X) * n_terms, n_jobs=1, progressbar=False)
+    options = replace(options, chooses_likelihood=False, noise="constant")
     return replace(options, kernel=kernel, calibrate=False, engine=engine, likelihood=likelihood)
 
 

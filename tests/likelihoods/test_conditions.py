@@ -247,3 +247,9 @@ def test_the_marginal_likelihood_lies_a_little_below_the_maximised_one(name):
     (_, y, facts), model = CASES[name], fitted(name, prior="ridge", calibrate=False)
     found = bk.marginal_likelihood(model, X, y, tolerance=0.5, **facts)
     assert 0 < model.log_evidence_ - found.log_z < 8
+
+
+@pytest.mark.filterwarnings("error")
+def test_groups_without_noise_are_fitted_exactly():
+    model = bk.ARDRegressor().fit(X, F + EFFECTS, groups=GROUPS)
+    np.testing.assert_allclose(model.predict(X, groups=GROUPS), F + EFFECTS, atol=1e-4)
