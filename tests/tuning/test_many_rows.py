@@ -39,13 +39,14 @@ def test_the_default_takes_a_rough_kernel_where_it_is_better_and_stays_honest(ro
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
-def test_on_concrete_the_default_matches_laplacian_and_its_noise_is_the_posteriors():
+def test_on_concrete_the_default_matches_laplacian_and_gaussian_noise_is_the_posteriors():
     X, y = bk.datasets.load_concrete(return_X_y=True)
     table = bk.compare({"auto": bk.RVR(), "laplacian": bk.RVR("laplacian")}, X, y).table
     assert table["difference"]["auto"] > -0.01
-    full = bk.RVR(inference="mcmc", chains=1, draws=150, thin=1, random_state=0).fit(X, y)
+    plain = {"likelihood": "gaussian", "noise": "constant"}
+    full = bk.RVR(inference="mcmc", chains=1, draws=150, thin=1, random_state=0, **plain).fit(X, y)
     lower, upper = np.quantile(full.idata_["posterior"]["sigma"], [0.005, 0.995])
-    assert lower < bk.RVR().fit(X, y).noise_std_ < upper
+    assert lower < bk.RVR(**plain).fit(X, y).noise_std_ < upper
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
