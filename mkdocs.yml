@@ -26,6 +26,7 @@ nav:
   - Getting started: index.md
   - Models:
       - Estimators: estimators.md
+      - Selecting variables: selection.md
       - Gaussian processes: gaussian-processes.md
       - Kernels: kernels.md
       - Engines and priors: engines.md

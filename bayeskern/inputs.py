@@ -169,9 +169,12 @@ def _gapped_columns(X: np.ndarray) -> np.ndarray:
         return np.arange(0)
     low, high = X.min(axis=0), X.max(axis=0)
     width = np.where(high > low, high - low, 1.0)
-    bins = ((X[:: len(X) // 256 + 1] - low) / width * 31).astype(np.int32)
-    filled = np.bitwise_count(np.bitwise_or.reduce(np.int64(1) << bins, axis=0))
-    columns = np.flatnonzero(filled <= _MOST_VALUES + 31 // (_GAP + 1) + 2)
+    columns = np.arange(X.shape[1])
+    for count in (48, 256):  # the first few rows settle most columns
+        some = X[:: len(X) // count + 1].take(columns, axis=1)
+        bins = ((some - low[columns]) / width[columns] * 31).astype(np.int32)
+        filled = np.bitwise_count(np.bitwise_or.reduce(np.int64(1) << bins, axis=0))
+        columns = columns[filled <= _MOST_VALUES + 31 // (_GAP + 1) + 2]
     some = X[:, columns]
     return columns[((some > low[columns]) & (some < high[columns])).any(axis=0)]
 

@@ -8,7 +8,7 @@ from typing import Any
 from bayeskern import __version__
 from bayeskern.datasets.examples import EXAMPLES
 
-PRIORS = ("ard", "student_t", "horseshoe", "regularized_horseshoe", "lasso", "ridge", "gp")
+PRIORS = ("ard", "student_t", "horseshoe", "regularized_horseshoe", "r2d2", "lasso", "ridge", "gp")
 ENGINES = ("evidence", "mcmc", "nuts", "vi")
 DEFAULT_KERNEL = "auto"
 COMPARED_KERNELS = (DEFAULT_KERNEL, "rbf", "laplacian", "poly", "linear")

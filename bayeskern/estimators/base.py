@@ -126,7 +126,8 @@ class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
             y, weights = np.vstack([old_y, y]), np.concatenate([self._sample_weight, weights])
         if not weights.any():
             raise ValueError("Every sample weight is zero, which leaves no rows to fit.")
-        self._sample_weight, self._groups, self._importance = weights.copy(), groups, None
+        self._sample_weight, self._groups = weights.copy(), groups
+        self._importance = self._saved_draws = None
         self._y_gaps = np.isnan(y) if np.isnan(y).any() else None
         self._schema = self._schema if given else None
         self._given, groups = facts, conditions.with_own_groups(groups)

@@ -82,25 +82,28 @@ def _averages(fit: Fit, rows: np.ndarray, prob: float) -> np.ndarray:
     return np.array([middle, *(np.clip(ends, 0, 1) if n_classes else ends)])
 
 
+def column_positions(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns whose names differ only in a number that runs one way, and the numbers."""
+    import pandas as pd
+
+    parts = pd.Series(names).astype(str).str.extract(r"^(\D*)(\d+(?:[.,]\d+)?)(\D*(?:-1)?)$")
+    stems = parts[0] + "|" + parts[2]
+    columns = np.flatnonzero(stems.isin(stems.mode()[:1]))
+    positions = parts[1].iloc[columns].str.replace(",", ".").to_numpy(dtype=float)
+    count = len(columns) * (abs(np.sign(np.diff(positions)).sum()) == len(columns) - 1)
+    return columns[:count], positions[:count]
+
+
 def spectrum_of(estimator: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns that make up a spectrum, if any, and their wavelengths or numbers.
 
     They are many, their names differ only in a number that runs one way, and neighbours agree.
     """
-    import pandas as pd
-
-    parts = (
-        pd.Series(estimator._input_names)
-        .astype(str)
-        .str.extract(r"^(\D*)(\d+(?:[.,]\d+)?)(\D*(?:-1)?)$")
+    (columns, positions), known = (
+        column_positions(estimator._input_names),
+        estimator.encoder_.imputer,
     )
-    stems, known = parts[0] + "|" + parts[2], estimator.encoder_.imputer
-    columns = np.flatnonzero(stems.isin(stems.mode()[:1]))
-    positions = parts[1].iloc[columns].str.replace(",", ".").to_numpy(dtype=float)
-    if (
-        len(columns) >= _LEAST_CHANNELS
-        and abs(np.sign(np.diff(positions)).sum()) == len(columns) - 1
-    ):
+    if len(columns) >= _LEAST_CHANNELS:
         loadings = known.axes[columns] / np.sqrt(known.precisions[:-1])
         loadings /= np.linalg.norm(loadings, axis=1, keepdims=True) + 1e-300
         if np.median(np.sum(loadings[1:] * loadings[:-1], axis=1)) > _NEIGHBOURS:

@@ -10,7 +10,8 @@ from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import Reporting
 from bayeskern.tuning.fitted import Fit
 
-_MOST_DRAWS, _MOST_ROWS, _LEAST_ROWS = 200, 400, 16
+MOST_DRAWS = 200
+_MOST_ROWS, _LEAST_ROWS = 400, 16
 _MOST_PRODUCTS = 4e9  # in kernel values, which bounds the time at a few seconds
 
 
@@ -32,9 +33,9 @@ def typical_rows(fit: Fit, count: int) -> np.ndarray:
 def _of_bases(fit: Fit, groups: list[np.ndarray]) -> Importance:
     """Give each row another's value of one column, and see how far the function moves."""
     posterior = fit.posterior
-    cost = len(groups) * (posterior.mean.shape[1] + 1) * (sum(map(len, groups)) + _MOST_DRAWS)
+    cost = len(groups) * (posterior.mean.shape[1] + 1) * (sum(map(len, groups)) + MOST_DRAWS)
     rows = typical_rows(fit, int(np.clip(_MOST_PRODUCTS / cost, _LEAST_ROWS, _MOST_ROWS)))
-    donors, step = np.roll(rows, 1, axis=0), (len(posterior.averaged) - 1) // _MOST_DRAWS + 1
+    donors, step = np.roll(rows, 1, axis=0), (len(posterior.averaged) - 1) // MOST_DRAWS + 1
     before = posterior.latent_draws(rows, posterior.averaged, step)
     sizes, directions, variances = [], [], fit.model.data.variances
     for columns in groups:
@@ -50,38 +51,28 @@ def _of_bases(fit: Fit, groups: list[np.ndarray]) -> Importance:
     return Importance(np.stack(sizes, axis=-1), np.stack(directions, axis=-1))
 
 
-def _of_columns(fit: Fit, groups: list[np.ndarray]) -> Importance:
-    """For a linear model the same quantity is the sd of a column's term, exactly."""
-    posterior, data = fit.posterior, fit.model.data
-    draws = posterior.averaged[:: (len(posterior.averaged) - 1) // _MOST_DRAWS + 1, :, 1:]
-    weights = np.zeros((*draws.shape[:-1], data.X.shape[1]))
-    weights[..., posterior.basis.indices] = draws
-    sizes = np.abs(weights * np.sqrt(data.variances))[..., : len(groups)]
-    for j, columns in enumerate(groups):
-        if len(columns) > 1:
-            covariance = np.cov(data.X[:, columns].T, aweights=data.weights, bias=True)
-            own = weights[..., columns]
-            sizes[..., j] = np.sqrt(np.abs(np.sum(own @ covariance * own, axis=-1)))
-    return Importance(sizes, np.sign(weights.mean(axis=0)[:, : len(groups)]))
-
-
 class Summary(Reporting):
     """A mixin for the sparse estimators."""
 
     _importance: Importance | None = None  # kept by a model that was saved without its rows
+    _saved_draws: list[Any] | None = None  # and for ARD, the draws of each fit's coefficients
+
+    def _importance_parts(self: Any) -> list[Importance]:
+        return [_of_bases(fit, self.encoder_.groups) for fit in self.fits_]
 
     def _importances(self: Any) -> Importance:
         check_is_fitted(self)
         if self.fits_[0].options.is_precomputed:
             raise ValueError("A precomputed kernel has no columns to rank.")
         if self._importance is None and "importance" not in self._derived:
-            measure = _of_columns if self.fits_[0].model.basis.kernel is None else _of_bases
             with one_blas_thread():
-                parts = [measure(fit, self.encoder_.groups) for fit in self.fits_]
+                parts = self._importance_parts()
             count = min(len(part.draws) for part in parts)
             direction = np.vstack([part.direction for part in parts])
-            direction[:, list(self.encoder_.categories)] = np.nan
-            draws = np.concatenate([part.draws[:count] for part in parts], axis=1)
+            direction[:, list(self._encoder.categories if self._encoder else ())] = np.nan
+            draws = parts[0].draws
+            if len(parts) > 1:
+                draws = np.concatenate([part.draws[:count] for part in parts], axis=1)
             self._derived["importance"] = Importance(draws, direction)
         return self._importance or self._derived["importance"]
 
@@ -94,7 +85,9 @@ class Summary(Reporting):
         if hasattr(self, "classes_") and draws.shape[1] > 1 and not by_class:
             draws = np.sqrt(np.mean(draws**2, axis=1, keepdims=True))
             direction = np.full((1, draws.shape[-1]), np.nan)
-        middle, lower, upper = np.quantile(draws, [0.5, 0.5 - prob / 2, 0.5 + prob / 2], axis=0)
+        middle, lower, upper = quantiles = np.zeros((3, *draws.shape[1:]))
+        is_used, levels = draws.max(axis=0) != 0, [0.5, 0.5 - prob / 2, 0.5 + prob / 2]
+        quantiles[:, is_used] = np.quantile(draws[:, is_used], levels, axis=0)
         return {
             "importance": middle,
             "importance_lower": lower,
@@ -112,6 +105,9 @@ class Summary(Reporting):
 
         Several outputs add a level to the index. The ARD estimators do so for classes too, and
         add each column's ``coef``, ``sd``, ``lower``, ``upper``, ``inclusion`` and ``relevance``.
+        These average over which columns are in, for which an engine other than the collapsed
+        sampler runs a short chain at the first call. Under a prior with no atom at zero,
+        ``sign_probability``, that of the likelier sign, takes the place of ``inclusion``.
         """
         return self._ranked(self._summary_columns(checked_prob(prob)))
 
@@ -125,7 +121,8 @@ class Summary(Reporting):
         index = pd.MultiIndex.from_product([functions, features], names=[outer, "feature"])
         table = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
         # Rounding lets ties fall the same way in any units.
-        sizes = [columns[name].astype(np.float32) for name in ("importance_upper", "importance")]
+        keys = "inclusion", "importance_upper", "importance"
+        sizes = [columns[name].astype(np.float32) for name in keys if name in columns]
         order = np.lexsort(-np.array(sizes)) + n_features * np.arange(n_functions)[:, None]
         table = table.iloc[order.ravel()]
         return table if n_functions > 1 else table.droplevel(outer)

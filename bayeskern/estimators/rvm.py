@@ -142,7 +142,8 @@ class RVR(KernelMachine, SparseRegressor):
         ``"auto"`` is the first, unless held-out rows clearly prefer another.
     noise : {"auto", "constant", "varying"}
         Whether the noise's scale depends on the input. ``"auto"`` leaves it to held-out rows.
-    prior : {"ard", "student_t", "horseshoe", "regularized_horseshoe", "lasso", "ridge"} or Prior
+    prior : str or Prior
+        "ard", "student_t", "horseshoe", "regularized_horseshoe", "r2d2", "lasso" or "ridge".
         ``"gp"`` gives the model of `GPR`.
     inference : {"evidence", "mcmc", "nuts", "vi"}
         Type-II ML, the collapsed sampler, ``pm.sample``, or variational inference.

@@ -12,6 +12,7 @@ from bayeskern.kernels import Kernel, Precomputed, as_kernel
 from bayeskern.kernels.base import Tensor, as_rows, is_symbolic
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.runtime import require_memory
+from bayeskern.solvers.shrinkage import Shrinkage, own_or_leader
 
 # A parameter that a kernel leaves out is within a factor of 7 of its first guess, 19 times in 20.
 _FREE_LOG_SD = 1.0
@@ -100,14 +101,16 @@ def sparse_weights(
         if dims is None and shape is None:
             dims = _basis_dim(model, name, basis, n_columns)
         scale = scale / sizes
+        prior = prior.for_rows(int(_present(basis.shape[0])) if is_symbolic(basis) else len(basis))
+    elif prior.for_rows(1) != prior:
+        raise ValueError(f"{prior!r} needs the number of rows: give '{name}' a basis, or n_rows.")
     dims, lengths = _dims_and_lengths(model, name, dims, shape)
     if basis is not None and lengths[-1] != n_columns:
         raise ValueError(f"'{name}' has {lengths[-1]} weights for {n_columns} columns of basis.")
     local_dims = dims[-1:] if shared else dims
     global_dims = local_dims[:-1] or None
     constants = prior.constants(lengths[-1])
-    half = pm.HalfNormal if constants.half_normal else pm.HalfCauchy
-    spread = pt.shape_padright(half(f"{name}_global", constants.scale, dims=global_dims))
+    spread = pt.shape_padright(_declare_global(f"{name}_global", constants, global_dims))
     local = prior.declare_local(f"{name}_local", dims=local_dims)
     if local is not None:
         spread = spread * local ** (0.5 / prior.local_power)
@@ -121,10 +124,32 @@ def sparse_weights(
         share = pt.shape_padright(
             pm.Beta(f"{name}_share", 1, constants.exclusion, dims=global_dims)
         )
-        spread = spread * pm.Bernoulli(f"{name}_included", share, dims=local_dims)
+        included = pm.Bernoulli(f"{name}_included", share, dims=local_dims)
+        if np.any((leaders := prior.leaders(lengths[-1])) >= 0):
+            included = included[..., own_or_leader(leaders)]
+        spread = spread * included
     note = SparseNote(model.name_for(name), prior, shared and len(dims) > 1)
     weights = _noted_product(pm.Normal(f"{name}_z", dims=dims) * spread, scale, note)
     return pm.Deterministic(name, weights, dims=dims)
+
+
+def _declare_global(name: str, constants: Shrinkage, dims: tuple[str, ...] | None) -> Tensor:
+    import pymc as pm
+
+    if not constants.global_shape:
+        half = pm.HalfNormal if constants.half_normal else pm.HalfCauchy
+        return half(name, constants.scale, dims=dims)
+    parameters = constants.global_shape, constants.scale**2
+    log = pm.distributions.transforms.log
+    return pm.CustomDist(
+        name, *parameters, dist=_root_of_inverse_gamma, default_transform=log, dims=dims
+    )
+
+
+def _root_of_inverse_gamma(shape: Tensor, rate: Tensor, size: Tensor) -> Tensor:
+    import pymc as pm
+
+    return pm.math.sqrt(pm.InverseGamma.dist(shape, rate, size=size))
 
 
 def _dims_and_lengths(

@@ -4,7 +4,7 @@ The compiled sweeps need Gaussian rows. A likelihood is Gaussian already, or bec
 auxiliary variables, or else has its moves shaped by a surrogate and judged by itself.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from bayeskern.inference.target import Target
 from bayeskern.inference.walk import Walk
 from bayeskern.solvers.collapsed import collapse, log_marginal
 from bayeskern.solvers.greedy import data_term
+from bayeskern.solvers.grouped import GroupMoves
 from bayeskern.solvers.modes import Core, Jumps, scout
 from bayeskern.solvers.shrinkage import RIDGE, Scales, log_prior, variances
 from bayeskern.solvers.spaces import Rows, SparseSpace
@@ -39,6 +40,11 @@ class Chain(Moves):
         self.cores: dict[tuple[int, int], list[Core]] = {}
         self.jumps: dict[tuple[int, int], Jumps] = {}
         self._usage: dict[tuple[int, int], np.ndarray] = {}
+        self._group_moves = {
+            block: GroupMoves(leaders, target.space(0, block).columns[:])
+            for block, leaders in enumerate(target.leaders)
+            if np.any(leaders >= 0)
+        }
 
     @property
     def learning_rate(self) -> float:
@@ -70,8 +76,10 @@ class Chain(Moves):
                 continue
             unswept.append(group)
             for block, prior in enumerate(priors):
-                if jump := self._jump(group, block):
-                    self.carrier(group, block, latent)(*jump)
+                attempt = None
+                for jump in self._jumps(group, block):
+                    attempt = attempt or self.carrier(group, block, latent)
+                    attempt(*jump)
                 if not prior.exclusion and not (self.walk and prior.family == RIDGE):
                     self.propose_scales(group, block, latent)
         if not unswept:
@@ -97,29 +105,32 @@ class Chain(Moves):
         count = count if self.surrogate.shares.any() else len(groups)
         return np.array_split(self.rng.permutation(groups), count)
 
-    def _jump(self, group: int, block: int) -> tuple[Scales, float] | None:
+    def _jumps(self, group: int, block: int) -> Iterator[tuple[Scales, float]]:
+        """Yield other active sets with their log odds, each from the state that then stands."""
+        prior, own = self.target.priors[group][block], self.scales[group]
         # Among few columns a sweep costs less than a jump, and crosses between modes more easily.
         share = min(_JUMP_SHARE, 0.05 + len(self.scales[group][block].local) / 400)
         if (jumps := self.jumps.get((group, block))) and self.rng.random() < share:
-            prior = self.target.priors[group][block]
-            return jumps.propose(prior, self.scales[group][block], self.rng)
-        return None
+            yield from filter(None, [jumps.propose(prior, own[block], self.rng)])
+        if moves := self._group_moves.get(block):
+            yield from moves.propose(prior, lambda: own[block], self.rng)
 
     def _sweep(self, group: int, rows: Rows, power: float) -> None:
         """Update each block's scales with its weights integrated out, then draw the weights."""
         target, own, blocks = self.target, self.target.groups[group], self.scales[group]
         for block, prior in enumerate(target.priors[group]):
             space, left = target.space(group, block), self.beside(group, block, rows)
-            if jump := self._jump(group, block):
-                levels = []
-                for scales in (blocks[block], jump[0]):
+            levels: list[float] = []
+            for jump in self._jumps(group, block):
+                for scales in (blocks[block], jump[0])[len(levels) :]:
                     system = space.system(used := np.flatnonzero(scales.included), left, power)
                     collapsed = collapse(
                         system, variances(prior, scales.local[used], scales.shared)
                     )
                     levels.append(log_marginal(collapsed, 0.0, scales.noise, 0 * scales.noise))
-                if self.accepts(levels[1] - levels[0] + jump[1]):
+                if accepted := self.accepts(levels[1] - levels[0] + jump[1]):
                     blocks[block] = jump[0]
+                levels = [levels[accepted]]
             given = left, power, prior, blocks[block], target.terms.learns_noise
             drawn = space.sweep(*given, self.adaptation, self.rng)
             self.weights[own, slice(None) if target.is_simple else target.places[block]] = drawn
@@ -138,21 +149,29 @@ class Chain(Moves):
                     usage += _USAGE_RATE * (scales.included - usage)
                     space = self.target.space(*key)
                     if isinstance(space, SparseSpace) and (is_lesson or self.n_adapted == 1):
-                        space.focus(scales, usage, min(len(self.scales), 3))
+                        space.focus(scales, usage, min(len(self.scales), 3), self._is_named(block))
                 if self.n_adapted == _STEPS_PER_LESSON and prior.family != RIDGE:
                     self._scout(*key)
         if is_lesson:
             self.learn_from([self])
 
+    def _is_named(self, block: int) -> bool:
+        """Whether a block's bases are columns of data, and not a kernel's."""
+        target, span = self.target, self.target.terms.blocks[block].span
+        return not (target.model.basis_inputs or np.any(target.terms.design.home_rows[span] >= 0))
+
     def _scout(self, group: int, block: int) -> None:
         """Look for other modes. Kernel bases have near twins, by which the sweeps pass freely."""
-        target, span = self.target, self.target.terms.blocks[block].span
-        if target.model.basis_inputs or np.any(target.terms.design.home_rows[span] >= 0):
+        target, leaders = self.target, self.scales[group][block].leaders
+        if not self._is_named(block):
             return
         rows = self.beside(group, block, self.surrogate_rows(group, 1.0))
         noise = self.noise(group) * (not target.terms.learns_noise)
         columns, prior = target.space(group, block).columns[:], target.priors[group][block]
-        self.cores[group, block] = scout(columns, rows, prior, noise, self.rng)
+        self.cores[group, block] = [
+            {column: value for column, value in core.items() if leaders[column] < 0}
+            for core in scout(columns, rows, prior, noise, self.rng)
+        ]
 
     def learn_from(self, chains: Sequence["Chain"]) -> None:
         """Fit the jumps and the walk to what some chains of the same model have seen."""
@@ -225,7 +244,7 @@ class Chain(Moves):
                 draws.hyper[index] = np.hstack(list(self.target.point.values()))
         for group, (prior,) in enumerate(self.target.priors):
             own = draws.local[:, group], draws.included[:, group], draws.shared[:, group]
-            draws.log_density[:] += log_prior(prior, *own)
+            draws.log_density[:] += log_prior(prior, *own, self.scales[group][0].leaders)
         fit = draws.weights @ self.target.columns(0)[:][:, rows] if is_plain else np.array(fits)
         draws.weights[:] *= units[..., None]
         draws.noise[:] *= units[:, : draws.noise.shape[1]] ** 2

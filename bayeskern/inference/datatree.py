@@ -1,6 +1,7 @@
 """Draws of the estimators' graphs, labelled for ArviZ."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from bayeskern.inference.latent_at import LatentAt
 from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import require_memory
+from bayeskern.solvers.shrinkage import shared_log_density
 
 MOST_POINTWISE_ENTRIES = 2**25
 _MOST_WIDE_ENTRIES, _LEAST_WIDE_DRAWS = 2**22, 200
@@ -50,12 +52,9 @@ def _top_log_priors(posterior: SampledPosterior) -> dict[str, np.ndarray]:
     with np.errstate(divide="ignore"):
         logs = {name: own.log_density(variables[name] - own.least) for name, own in priors.items()}
     shared = model.prior.constants(model.n_bases)
-    relative = variables["w_global"] / shared.scale
-    logs["w_global"] = -np.log(shared.scale) + (
-        np.log(2 / np.pi) / 2 - relative**2 / 2
-        if shared.half_normal
-        else np.log(2 / np.pi) - np.log1p(relative**2)
-    )
+    density = np.vectorize(partial(shared_log_density, shared._replace(slab_scale=0.0)))
+    tau = variables["w_global"]
+    logs["w_global"] = density(2 * np.log(tau), 0.0) + np.log(2 / tau)
     return logs
 
 

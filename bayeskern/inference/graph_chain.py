@@ -10,7 +10,7 @@ from bayeskern.inference.chain import Chain
 from bayeskern.inference.target import Target
 from bayeskern.inference.variables import scale_variables
 from bayeskern.model.latent import Point
-from bayeskern.solvers.shrinkage import Scales, variances
+from bayeskern.solvers.shrinkage import Scales, own_or_leader, variances
 
 _MOST_WALKED_SIZE = 16  # larger variables are left to NUTS
 
@@ -83,6 +83,7 @@ class GraphChain:
                 scales.local[first:] = values["local"][index] / block.prior.local_power
             if "included" in values:
                 scales.included[first:] = values["included"][index]
+                scales.included[:] = scales.included[own_or_leader(scales.leaders)]
             spreads.append(
                 variances(constants, scales.local[first:], scales.shared) * scales.included[first:]
             )

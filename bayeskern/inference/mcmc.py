@@ -21,11 +21,12 @@ from bayeskern.inference.diagnostics import (
 from bayeskern.inference.engine import Engine
 from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.sampled import SampledPosterior
+from bayeskern.inference.screening import Screen, may_screen, screened
+from bayeskern.inference.short_run import chains_from
 from bayeskern.inference.state import Draw
-from bayeskern.inference.target import Target
 from bayeskern.inference.variables import graph_variables
 from bayeskern.model.groups import MOST_COLUMNS
-from bayeskern.model.sparse import SparseModel
+from bayeskern.model.sparse import SPARSE_CENTRES, SparseModel
 from bayeskern.runtime import leaves_process, require_memory, run_all
 from bayeskern.runtime.progress import Progress, may_end_early
 from bayeskern.solvers.shrinkage import GLOBAL, RIDGE
@@ -34,7 +35,7 @@ DEFAULT_TUNE = 200
 MOST_THINNING = 64
 LEAST_DRAWS_TO_KEEP = 10
 
-_JITTER = 0.3  # of each hyperparameter at the start, on its unbounded scale
+_SCREEN = Screen(least=320, per_active=25, most=20_000)
 _NOTICED = 10.0  # a weight's prior variance over its sampling variance, from which it counts as in
 _MODAL_R_HAT = 1.2
 _POOLS_PER_STAGE = 8
@@ -82,7 +83,7 @@ def _watched(model: SparseModel, draws: Draw) -> dict[str, np.ndarray]:
         "the log density": draws.log_density[..., None],
         "the number of bases": draws.included.sum(axis=(2, 3))[..., None],
     }
-    if model.basis.kernel is None and model.home_rows[0] < 0:  # centres share their inclusion
+    if model.is_on_columns:  # centres share their inclusion
         is_in, prior = draws.included[..., first:], model.prior.constants(1)
         if not prior.exclusion and prior.family != RIDGE:
             least = np.log(_NOTICED / model.data.weights.sum()) - draws.shared[..., GLOBAL, None]
@@ -193,17 +194,9 @@ class Collapsed(Engine):
         )
 
     def run(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> SampledPosterior:
+        if may_screen(model) and model.n_bases > SPARSE_CENTRES:
+            model, start, _ = screened(model, start, rng, _SCREEN)
         return self.sample(*self.prepared(model, start), rng, warns=True)
-
-    def _chains(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> list[Chain]:
-        """Start the first chain with all of the optimum's bases and the last with none."""
-        target, chains = Target(replace(model), model.start() | start.point), []
-        shares = np.linspace(1, 0, self.chains)
-        for stream, share in zip(rng.spawn(self.chains), shares, strict=True):
-            point = {name: np.array(stream.normal(v, _JITTER)) for name, v in target.point.items()}
-            chains.append(Chain(Target(target.model, point, target) if point else target, stream))
-            chains[-1].start_near(start, share)
-        return chains
 
     def sample(
         self, model: SparseModel, start: Optimum, rng: np.random.Generator, warns: bool = False
@@ -221,7 +214,7 @@ class Collapsed(Engine):
 
         with Progress("Sampling", tune + self.draws * thin, self.progressbar) as progress:
             n_jobs = -1 if self.n_jobs is None else self.n_jobs
-            run = _Run(self._chains(model, start, rng), n_jobs, progress)
+            run = _Run(chains_from(replace(model), start, self.chains, rng), n_jobs, progress)
             try:
                 for done, stop in pairwise([0, tune // 2, 3 * tune // 4, tune]):
                     run.advance(_warm_up, stop - done)

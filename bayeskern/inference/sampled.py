@@ -132,7 +132,7 @@ class SampledPosterior(Posterior):
 
     def relevant(self) -> np.ndarray:
         """Of the columns of X, those that are more likely needed than not. Centres share that."""
-        if self.model.basis.kernel is not None or self.model.home_rows[0] >= 0:
+        if not self.model.is_on_columns:
             return super().relevant()
         return np.flatnonzero(self.inclusion().max(axis=0) > 0.5)
 

@@ -8,6 +8,7 @@ from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.target import Target
 from bayeskern.likelihoods.base import PseudoData
 from bayeskern.solvers.coupling import Conditional
+from bayeskern.solvers.grouped import together
 from bayeskern.solvers.quadratic import Quadratic
 from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, draw_scales, variances
 from bayeskern.solvers.spaces import DenseSpace, Rows, Space
@@ -69,8 +70,8 @@ class State:
         self.scales = []
         for group, priors in zip(target.groups, target.priors, strict=True):
             noise = np.full(group.stop - group.start, float(not terms.learns_noise))
-            own = zip(priors, target.places, strict=True)
-            self.scales.append([draw_scales(prior, len(at), noise, rng) for prior, at in own])
+            own = zip(priors, target.leaders, strict=True)
+            self.scales.append([draw_scales(p, len(at), noise, rng, at) for p, at in own])
         spreads = [np.outer(self.noise(g), self.variances(g)) for g in range(len(self.scales))]
         self.weights = rng.normal(0.0, np.sqrt(np.concatenate(spreads)))
         self.surrogate = self.expansion(terms.offset + np.zeros(len(terms.weights)))
@@ -165,6 +166,7 @@ class State:
             if prior.exclusion:
                 scales.included[first:] = False
                 scales.included[bases] = True
+                scales.included[:] = together(scales.included, scales.leaders)
             else:
                 typical += np.log((own.sum() + 1) / len(scales.local))
             scales.shared[:] = typical + rng.standard_normal(), log_variances.max(initial=0.0)

@@ -60,6 +60,12 @@ class Target:
             )
         return self._spaces[key]
 
+    @property
+    def leaders(self) -> list[np.ndarray]:
+        """Each block's, as in `Scales`."""
+        each = (prior.leaders(span.stop - span.start) for span, prior in self.terms.blocks)
+        return [np.append(np.full(self.first, -1), own + self.first * (own >= 0)) for own in each]
+
     @cached_property
     def fixed_variances(self) -> np.ndarray:
         return (self.terms.fixed_sds / self.terms.units[:, None]) ** 2

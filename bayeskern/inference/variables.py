@@ -16,7 +16,8 @@ from bayeskern.model.priors import Prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime.progress import counted
 from bayeskern.solvers.greedy import BASIS
-from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, SLAB, draw_locals
+from bayeskern.solvers.grouped import together
+from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, SLAB, draw_locals, has_indicator
 
 type Variables = dict[str, np.ndarray]
 """Draws of each of the graph's variables, chain × draw × its own shape."""
@@ -63,6 +64,7 @@ def scale_variables(
     local, constants = local.copy(), prior.constants(local.shape[-1])
     local[~included] = draw_locals(constants, int(np.count_nonzero(~included)), rng)
     log_global, log_slab = shared[..., GLOBAL], shared[..., SLAB]
+    np.maximum(local, -600.0 - log_global[..., None], out=local)  # as `variances` has it
     hyper = {"global": np.exp(log_global / 2)}
     precisions = np.exp(-local - log_global[..., None]) + constants.least_precision
     if constants.family != RIDGE:
@@ -71,8 +73,10 @@ def scale_variables(
         hyper["slab"] = np.exp(log_slab)
         precisions += np.exp(-log_slab[..., None])
     if constants.exclusion:
-        n_active = included.sum(axis=-1)
-        hyper["share"] = rng.beta(1 + n_active, constants.exclusion + included.shape[-1] - n_active)
+        leaders = prior.leaders(included.shape[-1])
+        included, is_counted = together(included, leaders), has_indicator(leaders)
+        n_active = included.sum(axis=-1, where=is_counted)
+        hyper["share"] = rng.beta(1 + n_active, constants.exclusion + is_counted.sum() - n_active)
         hyper["included"] = included.astype(np.int8)
     return hyper, precisions
 

@@ -43,9 +43,9 @@ class Variational(Engine):
         if self.vi_method != "coordinate" or has_updates(model):
             return None
         return (
-            "Coordinate ascent has no update for a slab, groups or a kernel's parameters, and fits "
-            "only Gaussian noise and classes. Use vi_method='advi' or 'fullrank_advi', or "
-            "inference='mcmc'."
+            "Coordinate ascent has no update for a slab, R2D2, groups or a kernel's parameters, "
+            "and fits only Gaussian noise and classes. Use vi_method='advi' or 'fullrank_advi', "
+            "or inference='mcmc'."
         )
 
     def run(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> SampledPosterior:
@@ -124,7 +124,8 @@ class Variational(Engine):
 def has_updates(model: SparseModel) -> bool:
     """Whether every factor of the mean-field approximation has a known optimum."""
     has_bound = model.is_conjugate or model.likelihood.is_softmax
-    return has_bound and not (model.prior.constants(1).slab_scale or model.hyperpriors)
+    prior = model.prior.constants(1)
+    return has_bound and not (prior.slab_scale or prior.global_shape or model.hyperpriors)
 
 
 def _quality(posterior: SampledPosterior, reference: SampledPosterior) -> dict[str, float]:

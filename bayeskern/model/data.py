@@ -10,6 +10,7 @@ from bayeskern.hashing import row_hashes
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.model.groups import group_keys
 from bayeskern.runtime import compiled
+from bayeskern.solvers.design import column_moments
 
 if TYPE_CHECKING:
     from bayeskern.model.noise_shape import NoiseShape
@@ -116,11 +117,10 @@ class TrainingData:
         """The columns of X, with those of a category counted as one."""
         return self.X.shape[1] if self.ties is None else int(self.ties.max()) + 1
 
-    @property
+    @cached_property
     def variances(self) -> np.ndarray:
         """Of the columns of X."""
-        deviations = self.X - np.average(self.X, axis=0, weights=self.weights)
-        return np.average(deviations**2, axis=0, weights=self.weights)
+        return column_moments(np.ascontiguousarray(self.X), self.weights)[1]
 
     @property
     def base_rates(self) -> np.ndarray:
@@ -154,6 +154,8 @@ class TrainingData:
 
     def take(self, chosen: np.ndarray) -> Self:
         """Return some of the distinct rows, in the same units."""
+        if np.array_equal(chosen, np.arange(len(self.X))):
+            return self
         return replace(
             self,
             rows=self.rows[chosen],

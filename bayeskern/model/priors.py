@@ -6,13 +6,14 @@ classes), τ ~ HalfCauchy(scale) is shared, and the priors differ in the local �
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
 
 from bayeskern.solvers.settings import Settings
 from bayeskern.solvers.shrinkage import (
+    GAMMA,
     HORSESHOE,
     LASSO,
     RIDGE,
@@ -23,6 +24,19 @@ from bayeskern.solvers.shrinkage import (
 )
 
 _HALF_NORMAL_SD = 3.0  # in logits, for a basis of mean square 1
+
+
+def _checked_groups(groups: Any) -> tuple[tuple[int, ...], ...] | None:
+    """Return groups in one form, without those of a single basis."""
+    if groups is None:
+        return None
+    is_nested = np.iterable(groups) and all(map(np.iterable, groups))
+    members = [j for own in groups for j in own] if is_nested else [None]
+    if not all(isinstance(j, Integral) and int(j) >= 0 for j in members):
+        raise ValueError(f"ARD's groups must be lists of the bases' positions; got {groups!r}.")
+    if len(set(members)) < len(members):
+        raise ValueError("ARD's groups overlap: a basis can be in only one.")
+    return tuple(tuple(sorted(map(int, own))) for own in groups if len(own) > 1) or None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -57,6 +71,9 @@ class Prior:
     def __post_init__(self) -> None:
         for field in fields(self):
             value, may_be_any = getattr(self, field.name), field.name == "penalty"
+            if field.name == "groups":
+                object.__setattr__(self, "groups", _checked_groups(value))
+                continue
             if field.name == "half_normal":
                 if value not in (None, True, False):
                     raise ValueError(f"half_normal must be True, False or None; got {value!r}.")
@@ -97,6 +114,18 @@ class Prior:
 
     def for_separable(self) -> "Prior":
         """Return the prior to use where a fit can improve without end as its weights grow."""
+        return self
+
+    def for_rows(self, n_rows: float) -> "Prior":
+        """Return the prior for data that say as much of a weight as so many rows of unit noise."""
+        return self
+
+    def leaders(self, n_bases: int) -> np.ndarray:
+        """Return the first basis of the group that each enters and leaves with, or -1 if alone."""
+        return np.full(n_bases, -1)
+
+    def take(self, chosen: np.ndarray) -> "Prior":
+        """Return the prior of only these bases."""
         return self
 
     def declare_local(self, name: str, **size: Any) -> Any:
@@ -150,6 +179,10 @@ class ARD(StudentT):
 
     With ``half_normal``, τ ~ HalfNormal(3 · scale). The classifiers take that by default: on
     separable classes the data set no upper limit, and a half-Cauchy τ runs away.
+
+    Each of ``groups`` lists the positions of bases that enter and leave together, and count as one.
+    ``left_out`` is the number of further candidates that are held at zero. They still count in the
+    odds against each basis, so that screening does not flatter those which pass it.
     """
 
     name = "ard"
@@ -159,13 +192,34 @@ class ARD(StudentT):
     nu: float = 4.0
     expected_active: float = 5.0
     half_normal: bool | None = None
+    groups: tuple[tuple[int, ...], ...] | None = None
+    left_out: int | None = None
 
     def constants(self, n_bases: int) -> Shrinkage:
-        exclusion = max(n_bases / self.expected_active, 1.0)
+        left_out, n_followers = self.left_out or 0, sum(len(own) - 1 for own in self.groups or ())
+        exclusion = max((n_bases - n_followers + left_out) / self.expected_active, 1.0) + left_out
         own = super().constants(n_bases)._replace(exclusion=float(exclusion))
         if not self.half_normal:
             return own
         return own._replace(scale=_HALF_NORMAL_SD * own.scale, half_normal=True)
+
+    def penalized(self, settings: Settings) -> Settings:
+        return replace(super().penalized(settings), groups=self.groups or ())
+
+    def leaders(self, n_bases: int) -> np.ndarray:
+        result = super().leaders(n_bases)
+        for own in self.groups or ():
+            if own[-1] >= n_bases:
+                raise ValueError(f"ARD's groups name basis {own[-1]}, of only {n_bases}.")
+            result[list(own)] = own[0]
+        return result
+
+    def take(self, chosen: np.ndarray) -> Prior:
+        if self.groups is None:
+            return self
+        places = {basis: place for place, basis in enumerate(chosen.tolist())}
+        kept = tuple(tuple(places[j] for j in own if j in places) for own in self.groups)
+        return replace(self, groups=kept)
 
     def for_separable(self) -> Prior:
         return replace(self, half_normal=True) if self.half_normal is None else self
@@ -184,6 +238,9 @@ class Horseshoe(Prior):
     """√ξ ~ HalfCauchy(1). Give ``slab_scale`` for the regularised horseshoe.
 
     That adds 1/c² to each precision, with c² ~ InverseGamma(slab_df/2, slab_df·slab_scale²/2).
+
+    ``expected_active`` sets τ's scale from the number p₀ of real effects that you expect among P,
+    as p₀ / ((P − p₀)√N) (Piironen and Vehtari, 2017). A fit fills in N as ``n_rows``.
     """
 
     name = "horseshoe"
@@ -192,15 +249,59 @@ class Horseshoe(Prior):
 
     slab_scale: float | None = None
     slab_df: float = 4.0
+    expected_active: float | None = None
+    n_rows: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.scale and self.expected_active:
+            raise ValueError("Give Horseshoe a scale or expected_active, which sets it; not both.")
+
+    def for_rows(self, n_rows: float) -> Prior:
+        return replace(self, n_rows=self.n_rows or float(n_rows)) if self.expected_active else self
 
     def constants(self, n_bases: int) -> Shrinkage:
         slab = {"slab_scale": float(self.slab_scale or 0.0), "slab_df": float(self.slab_df)}
+        if self.expected_active and self.n_rows:
+            odds = self.expected_active / max(n_bases - self.expected_active, 1.0)
+            slab["scale"] = odds / self.n_rows**0.5
         return super().constants(n_bases)._replace(**slab)  # type: ignore[arg-type]
 
     def declare_local(self, name: str, **size: Any) -> Any:
         import pymc as pm
 
         return pm.HalfCauchy(name, 1.0, **size)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class R2D2(Prior):
+    """R² ~ Beta(a, b), shared among the P bases by a Dirichlet(a/P) (Zhang and others, 2022).
+
+    Its mean is ``r2``, and a + b is ``concentration``; by default R² is uniform. A larger a spreads
+    it over more bases. This is the form with normal weights: ξ ~ Gamma(a/P), τ² ~ InverseGamma(b).
+    """
+
+    name = "r2d2"
+    family = GAMMA
+
+    scale: float | None = 1.0
+    r2: float = 0.5
+    concentration: float = 2.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.r2 < 1:
+            raise ValueError(f"R2D2's r2 must be between 0 and 1; got {self.r2!r}.")
+
+    def constants(self, n_bases: int) -> Shrinkage:
+        a, b = self.concentration * self.r2, self.concentration * (1 - self.r2)
+        return super().constants(n_bases)._replace(nu=a / max(n_bases, 1), global_shape=float(b))
+
+    def declare_local(self, name: str, **size: Any) -> Any:
+        import pymc as pm
+
+        n_bases = int(pm.modelcontext(None).dim_lengths[size["dims"][-1]].eval())
+        return pm.Gamma(name, self.constants(n_bases).nu, 1.0, **size)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -241,6 +342,7 @@ NAMED_PRIORS: dict[str, Prior] = {
     "student_t": StudentT(),
     "horseshoe": Horseshoe(),
     "regularized_horseshoe": Horseshoe(slab_scale=2.0),
+    "r2d2": R2D2(),
     "lasso": Lasso(),
     "ridge": Ridge(),
     "gp": GaussianProcess(),

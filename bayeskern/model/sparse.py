@@ -19,9 +19,12 @@ from bayeskern.model.priors import Prior
 from bayeskern.solvers.design import Design, Standardized
 from bayeskern.solvers.factor import LEAST_NOISE
 from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES
+from bayeskern.solvers.shrinkage import own_or_leader
 
 MOST_STORED_ENTRIES = 2**25
 """Up to this many rows × centres, type-II ML may rank every centre in every round."""
+WIDE = 1_000
+"""Past this many columns of X, no step may copy them all or fit them without a penalty."""
 SPARSE_CENTRES, DENSE_CENTRES = 2_000, 500
 """Default limits on the centres, for the atom's sampler and for engines that use all bases."""
 
@@ -95,12 +98,18 @@ class SparseModel(LatentModel):
 
     def take(self, chosen: np.ndarray) -> Self:
         """Return the model with only these bases."""
-        return replace(self, basis=self.basis.take(chosen), home_rows=self.home_rows[chosen])
+        basis, prior = self.basis.take(chosen), self.prior.take(chosen)
+        return replace(self, basis=basis, home_rows=self.home_rows[chosen], prior=prior)
+
+    @property
+    def is_on_columns(self) -> bool:
+        """Whether its bases are the user's columns, and not those of any kernel."""
+        return self.basis.kernel is None and bool(np.all(self.home_rows[:1] < 0))
 
     def spread_centres(self, limit: int | None, keep: np.ndarray | None = None) -> np.ndarray:
         """Choose at most ``limit`` bases: ``keep``, and others spread evenly over the rows.
 
-        They come in the order of the user's rows. The columns of X are never thinned.
+        They come in the order of the user's rows. Columns of X are all kept.
         """
         is_sparse = keep is not None and self.prior.constants(1).exclusion > 0
         affordable = max(WORKING_ENTRIES // len(self.data.X), LEAST_WORKING_SET)
@@ -123,13 +132,20 @@ class SparseModel(LatentModel):
 
     @cached_property
     def design(self) -> Design:
-        """The candidates on the distinct rows. Columns of X are always stored."""
+        """The candidates on the distinct rows. Columns of X are always at hand."""
         X, center = self.data.X, self.fit_intercept
+        compute = partial(_values, self.basis, X)
         if self.basis.kernel is None:
-            return Design.of(self.basis.by_basis(X), self.home_rows, center=center)
+            if self.is_on_columns and WIDE < self.n_bases == X.shape[1]:
+                design = Design(compute, self.home_rows, center=center, unshifted=X.T)
+            else:
+                design = Design.of(self.basis.by_basis(X), self.home_rows, center=center)
+            if np.all((leaders := self.prior.leaders(self.n_bases)) < 0):
+                return design
+            units = own_or_leader(leaders)
+            return replace(design, group_sizes=np.bincount(units)[units])
         may_store = self.n_bases * len(X) <= MOST_STORED_ENTRIES
         rescale = not self.prior.is_whitened
-        compute = partial(_values, self.basis, X)
         return Design(compute, self.home_rows, may_store=may_store, center=center, rescale=rescale)
 
     def basis_at(self, values: dict[str, Any]) -> Basis:

@@ -9,6 +9,7 @@ from bayeskern.plots.fits import plot_decision_surface, plot_fit
 from bayeskern.plots.loadings import plot_loadings
 from bayeskern.plots.paths import plot_path
 from bayeskern.plots.scores import plot_calibration, plot_predictions
+from bayeskern.plots.selection import plot_credible_sets
 from bayeskern.plots.studies import plot_coverage, plot_ranks, plot_size_curve
 from bayeskern.plots.tuning import plot_history, plot_sparsity_curve, plot_width_curve
 
@@ -18,6 +19,7 @@ __all__ = [
     "plot_comparison",
     "plot_components",
     "plot_coverage",
+    "plot_credible_sets",
     "plot_decision_surface",
     "plot_effects",
     "plot_evidence_check",

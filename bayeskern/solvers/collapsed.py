@@ -4,6 +4,7 @@ The weights are integrated out in one of two forms. The primal form factorises G
 active bases. The dual form factorises B itself, in the r dimensions that the bases span.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,13 @@ from bayeskern.solvers.blas import factor_in_place, self_product
 from bayeskern.solvers.centred import shift_global, update_given_weights
 from bayeskern.solvers.factor import LEAST_NOISE, combine_rows, contribution
 from bayeskern.solvers.shrinkage import (
+    GAMMA,
     GLOBAL,
     RIDGE,
     SLAB,
     Scales,
     Shrinkage,
+    draw_local,
     half_cauchy_log_density,
     local_log_density,
     shared_log_density,
@@ -25,6 +28,7 @@ from bayeskern.solvers.shrinkage import (
 )
 
 _SLICE_WIDTH = 16.0
+_LOWEST_JUMP, _HIGHEST_JUMP = -14.0, 3.0  # of log ξ, for a gamma prior
 _TARGET_ACCEPTANCE = 0.4
 _SHARED_STEPS = 3  # under a continuous prior, where each costs little beside the local scales
 
@@ -130,6 +134,33 @@ def log_marginal(
 
 
 @compiled
+def _jump_local(
+    local: float,
+    sparsity: float,
+    quality: float,
+    n_targets: int,
+    prior: Shrinkage,
+    log_global: float,
+    extra: float,
+    rng: np.random.Generator,
+) -> float:
+    """Propose log ξ from its gamma prior or from a flat band, with even odds.
+
+    That prior spreads over thousands of units in which the weight is nil, too far for a slice.
+    """
+    width = _HIGHEST_JUMP - _LOWEST_JUMP
+    trial = draw_local(prior, rng) if rng.random() < 0.5 else _LOWEST_JUMP + width * rng.random()
+    log_ratio = 0.0
+    for value, sign in ((trial, 1.0), (local, -1.0)):
+        variance = 1 / (np.exp(-value - log_global) + extra)
+        log_ratio += sign * contribution(variance, sparsity, quality, n_targets)
+        if _LOWEST_JUMP <= value <= _HIGHEST_JUMP:
+            density = np.exp(local_log_density(prior, value) - math.lgamma(prior.nu))
+            log_ratio -= sign * np.log1p(1 / (width * density))
+    return trial if log_ratio > -rng.standard_exponential() else local
+
+
+@compiled
 def update_local(
     local: float,
     sparsity: float,
@@ -141,6 +172,9 @@ def update_local(
     rng: np.random.Generator,
 ) -> float:
     """Slice-sample one log ξ. The bracket is wide, so that it can jump between on and off."""
+    # A random choice keeps the move reversible, as a proposal must be.
+    if prior.family == GAMMA and rng.random() < 0.5:
+        return _jump_local(local, sparsity, quality, n_targets, prior, log_global, extra, rng)
     lower = local - _SLICE_WIDTH * rng.random()
     upper, trial, threshold = lower + _SLICE_WIDTH, local, 0.0
     for attempt in range(60):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,10 @@ class Design:
     may_store: bool = field(default=False, kw_only=True)  # whether they fit the budget
     center: bool = field(default=False, kw_only=True)  # whether each loses its mean
     rescale: bool = field(default=True, kw_only=True)  # whether each is given mean square 1
+    # P × N values but for a constant in each basis. They serve for ranking, and spare a copy.
+    unshifted: np.ndarray | None = field(default=None, kw_only=True)
+    # The number in each basis's group. Its mean square is the inverse, so that a group is as one.
+    group_sizes: np.ndarray | None = field(default=None, kw_only=True)
 
     @cached_property
     def whole(self) -> np.ndarray | None:
@@ -40,7 +44,7 @@ class Design:
         return self.stored
 
     @classmethod
-    def of(cls, matrix: np.ndarray, home_rows: np.ndarray | None = None, **form: bool) -> "Design":
+    def of(cls, matrix: np.ndarray, home_rows: np.ndarray | None = None, **form: Any) -> "Design":
         """Wrap a matrix with one basis per row."""
         matrix = np.ascontiguousarray(matrix, dtype=np.float64)
         home_rows = np.full(len(matrix), -1) if home_rows is None else home_rows
@@ -63,7 +67,23 @@ class Design:
             is_usable = np.isfinite(scales)
             columns *= np.where(is_usable, scales, 0.0)[:, None]
             scales[is_usable] = 1.0
+        if self.group_sizes is not None:
+            columns /= (roots := np.sqrt(self.group_sizes[indices]))[:, None]
+            scales *= roots
         return Standardized(columns, means, scales)
+
+
+@compiled
+def column_moments(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's weighted mean and variance, in one pass and without a copy of X."""
+    origin, total = X[np.argmax(weights)], weights.sum()
+    sums, squares = np.zeros(X.shape[1]), np.zeros(X.shape[1])
+    for i in range(len(X)):
+        row, share = X[i], weights[i] / total
+        for j in range(len(row)):
+            sums[j] += share * (row[j] - origin[j])
+            squares[j] += share * (row[j] - origin[j]) ** 2
+    return origin + sums, np.maximum(squares - sums**2, 0.0)
 
 
 @compiled

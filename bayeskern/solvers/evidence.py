@@ -20,6 +20,7 @@ from bayeskern.solvers.greedy import (
     reestimate,
     share_precision,
 )
+from bayeskern.solvers.grouped import MOST_TRIED, group_precisions
 from bayeskern.solvers.mode import Mode, gaussian_mode, laplace_mode, pseudo_data
 from bayeskern.solvers.quadratic import LeastSquares, LocalLikelihood
 from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
@@ -53,7 +54,7 @@ def maximize(
 ) -> Solution:
     """Maximise the evidence over the precisions, from no bases or from a start."""
     optimizer = _Optimizer(design, likelihood, settings, fixed, start)
-    return optimizer.solution(optimizer.run())
+    return optimizer.solution(optimizer.run_grouped() if settings.groups else optimizer.run())
 
 
 def condition(
@@ -141,6 +142,36 @@ class _Optimizer:
             self._share_between_twins()
         return converged
 
+    def run_grouped(self) -> bool:
+        """Optimise the bases one by one, then give each group one precision or drop it whole."""
+        offsets = self.n_bases * np.arange(self.likelihood.n_latent)
+        groups = [np.add(own, offset) for offset in offsets for own in self.settings.groups]
+        members = np.concatenate(groups)
+
+        def objective() -> float:
+            counts = np.array([np.isin(own, self.active.candidates).sum() for own in groups])
+            return self._objective() + self.settings.penalty * np.maximum(counts - 1, 0).sum()
+
+        before = self.active, self.mode, len(self.logs)
+        level = objective() if len(self.active.latents) > self.n_fixed else -np.inf
+        converged, taken = self.run(), self.active.candidates
+        if not self._most_active:
+            return converged
+        if len(members) > MOST_TRIED:
+            members = np.concatenate([taken, *(g for g in groups if np.isin(g, taken).any())])
+        working = self.active.join(self._fetch(np.setdiff1d(members, taken)))
+        data, places = self._products(working)[0], np.argsort(working.candidates)
+        ordered = working.candidates[places]
+        at = [places[np.searchsorted(ordered, own[np.isin(own, ordered)])] for own in groups]
+        precisions = group_precisions(data, working.precisions, at, self.mode.noise, self.settings)
+        log = np.array([[REESTIMATE, -1, np.count_nonzero(precisions) - self.n_fixed, 0.0]])
+        self._adopt(working._replace(precisions=precisions), data, log)
+        log[:, GAIN] = self.mode.log_evidence
+        if objective() < level:  # so that turns with the hyperparameters cannot circle
+            self.active, self.mode, n_logs = before
+            del self.logs[n_logs:]
+        return converged
+
     def _prune_first_batch(self) -> None:
         """Come down from many bases. From below, a rough kernel stalls at a few dozen.
 
@@ -226,6 +257,8 @@ class _Optimizer:
         if self.settings.method != "sequential" or not self.settings.renews:
             return self.active, True
         size, n_allowed = len(self.active.latents), len(self.proposer.allowed)
+        if not self._most_active and size == self.n_fixed:
+            return self.active, True
         count = min(
             max(size - self.n_fixed + self.likelihood.n_latent, _FEWEST_NEWCOMERS),
             self.room - min(size, self.room * 2 // 3),

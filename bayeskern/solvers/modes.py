@@ -14,6 +14,7 @@ from bayeskern.solvers.shrinkage import (
     Shrinkage,
     draw_locals,
     draw_scales,
+    has_indicator,
     local_log_density,
     local_log_normalizer,
     set_log_prior,
@@ -121,8 +122,7 @@ class Jumps:
         trial.local[changed] = draw_locals(prior, len(changed), rng)
         if prior.exclusion:
             trial.included[changed] = is_added
-            sizes = np.array([scales.included.sum(), trial.included.sum()])
-            log_odds = np.diff(set_log_prior(prior, sizes, len(scales.local)))[0]
+            log_odds = set_log_odds(prior, scales, trial)
         else:  # the prior would seldom give a large scale, so those come from around the core's
             centres = self.log_variances[signs != 0] - scales.shared[GLOBAL]
             drawn = rng.normal(centres, _LOG_VARIANCE_SD)
@@ -133,6 +133,12 @@ class Jumps:
         if not np.any((self.signs[back] == -signs).all(axis=1)):
             return None
         return trial, float(log_odds + np.log(len(possible) / back.sum()))
+
+
+def set_log_odds(prior: Shrinkage, scales: Scales, trial: Scales) -> float:
+    """Return the log prior of a trial's active set over the present one's."""
+    counted = np.array([scales.included, trial.included])[:, has_indicator(scales.leaders)]
+    return np.diff(set_log_prior(prior, counted.sum(axis=1), counted.shape[1]))[0]
 
 
 def _log_prior_over_normal(prior: Shrinkage, local: np.ndarray, centres: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ class Settings:
     penalty: float = 0.0  # nats for each active basis
     lasso: bool = False  # an exponential prior on the variances, with the mean of those kept
     max_variance: float = np.inf  # of a standardised basis's weight, relative to the noise
+    groups: tuple[tuple[int, ...], ...] = ()  # of bases, each with one precision
     most_active: int = 2**31
     whole_set: int = 300  # up to this many candidates, a Gaussian fit works on all at once
     first_batch: int = 0  # bases that enter together at the start, to be pruned from there

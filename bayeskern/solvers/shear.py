@@ -24,6 +24,7 @@ from bayeskern.solvers.shrinkage import (
     Shrinkage,
     draw_local,
     extra_precision,
+    has_indicator,
     local_log_density,
     variances,
 )
@@ -51,6 +52,7 @@ class _Sweep(NamedTuple):
     moved: np.ndarray  # and after that move
     log_globals: np.ndarray  # of each function
     n_bases: int
+    n_groups: np.ndarray  # of bases, active in each function; they are held, and count as one each
     extra: float
     place: np.ndarray  # by _TURN and so on; the entries that leave and enter are -1 for none
     numbers: np.ndarray  # by _LEVEL and so on
@@ -148,7 +150,7 @@ def _propose(sweep: _Sweep, prior: Shrinkage, rng: np.random.Generator) -> bool:
     data, factor, logs, place = sweep.data, sweep.factor, sweep.log_variances, sweep.place
     sparsity, quality, noise = np.empty(len(logs)), np.empty(len(logs)), np.ones(1)
     # The intercepts came first and never leave, so they keep the first slots.
-    first, counts = len(sweep.latent) * (prior.intercept_precision > 0), np.zeros(len(sweep.latent))
+    first, counts = len(sweep.latent) * (prior.intercept_precision > 0), sweep.n_groups.copy()
     for entry in factor.active[first : factor.size[0]]:
         counts[sweep.owners[entry]] += 1
     scores(factor, data, noise, sparsity, quality)
@@ -249,6 +251,8 @@ def sheared_moves(
     ``log_likelihood`` is exact.
     """
     prior, workings = functions[0].prior, [working_set(own.scales, rng) for own in functions]
+    leaders = functions[0].scales.leaders
+    workings, is_counted = [at[leaders[at] < 0] for at in workings], has_indicator(leaders)
     first, parts = int(prior.intercept_precision > 0), []
     for k, ((columns, unit, constants, scales, weights), at) in enumerate(
         zip(functions, workings, strict=True)
@@ -260,6 +264,8 @@ def sheared_moves(
         )
     bases = np.concatenate(workings)
     order = np.argsort(bases >= first, kind="stable")
+    if not len(order):
+        return
     columns, owners, logs, rarity, weights, precisions = (
         np.concatenate(field)[order] for field in zip(*parts, strict=True)
     )
@@ -270,7 +276,8 @@ def sheared_moves(
     sweep = _Sweep(
         *(data, factor, columns, owners, logs, rarity, weights, np.empty(size), latent, moved),
         np.array([own.scales.shared[GLOBAL] for own in functions]),
-        len(functions[0].weights) - first,
+        int(is_counted.sum()) - first,
+        np.array([own.scales.included @ (1.0 * is_counted * (leaders >= 0)) for own in functions]),
         extra_precision(prior, functions[0].scales.shared[SLAB]),
         np.zeros(4, dtype=np.int64),
         numbers,

@@ -4,6 +4,7 @@ A weight's variance is σ² / (1/(τ²ξ) + 1/c²): τ is global, ξ local, and 
 All three are held as logarithms of variances, and densities are of those logarithms.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from scipy.special import betaln, gammaln, logsumexp
 
 from bayeskern.runtime import compiled
 
-STUDENT, HORSESHOE, LASSO, RIDGE, TABULATED = range(5)
+STUDENT, HORSESHOE, LASSO, RIDGE, TABULATED, GAMMA = range(6)
 GLOBAL, SLAB = range(2)
 
 LEAST_CANDIDATES = 96
@@ -27,7 +28,7 @@ class Shrinkage(NamedTuple):
 
     family: int
     scale: float  # τ ~ HalfCauchy(scale)
-    nu: float = 0.0  # 1/ξ ~ Gamma(ν/2, ν/2), in the Student family
+    nu: float = 0.0  # 1/ξ ~ Gamma(ν/2, ν/2), in the Student family; ξ ~ Gamma(ν) in GAMMA
     slab_scale: float = 0.0  # c² ~ InverseGamma(df/2, df · slab_scale²/2); 0 for no slab
     slab_df: float = 0.0
     exclusion: float = 0.0  # the share of active bases is Beta(1, exclusion); 0 for all active
@@ -35,6 +36,7 @@ class Shrinkage(NamedTuple):
     least_precision: float = 0.0
     table: np.ndarray = np.zeros((2, 0))  # see `tabulate`
     half_normal: bool = False  # whether τ ~ HalfNormal(scale) instead
+    global_shape: float = 0.0  # if positive, τ² ~ InverseGamma(global_shape, scale²) instead
 
 
 def tabulate(log_density: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -55,6 +57,7 @@ class Scales(NamedTuple):
     step_sizes: np.ndarray  # of the random walks on the shared scales
     chances: np.ndarray  # that a sparse sweep looks at each basis while it is inactive
     evidence: np.ndarray  # one entry: log p(y, σ | scales) after the last Gaussian sweep
+    leaders: np.ndarray  # the first basis of the group that each enters with, or -1 if alone
 
 
 @compiled
@@ -84,6 +87,8 @@ def local_log_density(prior: Shrinkage, local: float) -> float:
         return local - 0.5 * np.exp(local)
     if prior.family == RIDGE:
         return 0.0
+    if prior.family == GAMMA:
+        return prior.nu * local - np.exp(local)
     cell = (local - _TABLE_START) / _TABLE_STEP
     return prior.table[0, int(cell)] if 0 <= cell < _TABLE_SIZE else -np.inf
 
@@ -91,6 +96,8 @@ def local_log_density(prior: Shrinkage, local: float) -> float:
 def local_log_normalizer(prior: Shrinkage) -> float:
     if prior.family == STUDENT:
         return _student_log_normalizer(prior.nu)
+    if prior.family == GAMMA:
+        return -gammaln(prior.nu)
     return -np.log(2) if prior.family == LASSO else 0.0
 
 
@@ -104,6 +111,8 @@ def draw_local(prior: Shrinkage, rng: np.random.Generator) -> float:
         return np.log(2 * rng.standard_exponential() + 1e-300)
     if prior.family == RIDGE:
         return 0.0
+    if prior.family == GAMMA:  # of a shape so small that ξ itself would underflow
+        return np.log(rng.standard_gamma(prior.nu + 1)) - rng.standard_exponential() / prior.nu
     level, low, high = rng.random(), -1, _TABLE_SIZE - 1
     while high - low > 1:
         middle = (low + high) // 2
@@ -118,6 +127,8 @@ def shared_log_density(prior: Shrinkage, log_global: float, log_slab: float) -> 
     total = half_cauchy_log_density(relative)
     if prior.half_normal:
         total = 0.5 * (relative - np.exp(relative) - np.log(2 * np.pi))
+    if prior.global_shape > 0:
+        total = -prior.global_shape * relative - np.exp(-relative) - math.lgamma(prior.global_shape)
     if prior.slab_scale > 0:
         total += _student_log_density(prior.slab_df, log_slab - 2 * np.log(prior.slab_scale))
     return total
@@ -142,20 +153,38 @@ def variances(prior: Shrinkage, local: np.ndarray, shared: np.ndarray) -> np.nda
 
 
 def draw_scales(
-    prior: Shrinkage, n_bases: int, noise: np.ndarray, rng: np.random.Generator
+    prior: Shrinkage,
+    n_bases: int,
+    noise: np.ndarray,
+    rng: np.random.Generator,
+    leaders: np.ndarray | None = None,
 ) -> Scales:
     """Draw from the prior. ``n_bases`` counts any intercept; a noise variance of 0 is drawn."""
     share = rng.beta(1, prior.exclusion) if prior.exclusion else 1.0
     included = rng.random(n_bases) < share
     included[: int(prior.intercept_precision > 0)] = True
+    leaders = np.full(n_bases, -1) if leaders is None else leaders
+    included = included[own_or_leader(leaders)]
     relative = rng.standard_normal() if prior.half_normal else rng.standard_cauchy()
+    if prior.global_shape:
+        relative = (rng.standard_gamma(prior.global_shape) + 1e-100) ** -0.5
     shared = np.array([np.log((prior.scale * relative) ** 2), 0.0])
     if prior.slab_scale:
         shared[SLAB] = np.log(prior.slab_scale**2 * prior.slab_df / rng.chisquare(prior.slab_df))
     noise = np.where(noise > 0, noise, rng.standard_cauchy(len(noise)) ** 2)
     local = draw_locals(prior, n_bases, rng)
     chances = np.full(n_bases, min(LEAST_CANDIDATES / max(n_bases, 1), 1.0))
-    return Scales(local, included, shared, noise, np.ones(2), chances, np.zeros(1))
+    return Scales(local, included, shared, noise, np.ones(2), chances, np.zeros(1), leaders)
+
+
+def own_or_leader(leaders: np.ndarray) -> np.ndarray:
+    """Return the basis whose indicator each basis shares."""
+    return np.where(leaders < 0, np.arange(len(leaders)), leaders)
+
+
+def has_indicator(leaders: np.ndarray) -> np.ndarray:
+    """Return which bases count in the prior on the number that are active: one of each group."""
+    return own_or_leader(leaders) == np.arange(len(leaders))
 
 
 @compiled
@@ -180,7 +209,11 @@ def _unnormalized(
 
 
 def log_prior(
-    prior: Shrinkage, local: np.ndarray, included: np.ndarray, shared: np.ndarray
+    prior: Shrinkage,
+    local: np.ndarray,
+    included: np.ndarray,
+    shared: np.ndarray,
+    leaders: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return the log density of each of a stack of states' scales and active sets."""
     first = int(prior.intercept_precision > 0)
@@ -189,7 +222,8 @@ def log_prior(
     total += n_in * local_log_normalizer(prior)
     if prior.slab_scale:
         total += _student_log_normalizer(prior.slab_df)
-    return total + set_log_prior(prior, n_in + first, local.shape[1])
+    counted = included if leaders is None else included[:, has_indicator(leaders)]
+    return total + set_log_prior(prior, counted.sum(axis=1), counted.shape[1])
 
 
 def set_log_prior(prior: Shrinkage, n_included: np.ndarray, n_bases: int) -> np.ndarray | float:

@@ -120,18 +120,19 @@ class SparseSpace:
         gram = gram if factor * power == 1 else factor * power * gram
         return System(False, gram, power * projections, power * rows.totals, power * rows.n_rows)
 
-    def focus(self, scales: Scales, usage: np.ndarray, n_rivals: int) -> None:
+    def focus(self, scales: Scales, usage: np.ndarray, n_rivals: int, is_named: bool) -> None:
         """Fit the working sets to the share of recent sweeps in which each basis was active.
 
         Among many candidates, those most like a basis in steady use are always looked at.
         ``n_rivals`` functions are swept together, and share the least number of candidates.
+        Where bases are ``is_named`` columns of X, it matters which of near twins is in.
         """
         count = max(_CANDIDATES_PER_ACTIVE * usage.sum(), LEAST_CANDIDATES / n_rivals)
         share = count / len(usage)
         scales.chances[:] = min(share, 1.0)
-        if count * _NEIGHBOURS < len(usage) / n_rivals and len(
-            steady := np.flatnonzero(usage > 0.2)
-        ):
+        steady = np.flatnonzero(usage > 0.2)
+        is_few = is_named and share < 0.5 and len(steady) * _NEIGHBOURS < 2 * count
+        if len(steady) and (is_few or count * _NEIGHBOURS < len(usage) / n_rivals):
             likeness = np.abs(self.columns[steady] @ self.columns[:].T)
             scales.chances[np.argpartition(-likeness, _NEIGHBOURS)[:, :_NEIGHBOURS]] = 1.0
 

@@ -5,6 +5,7 @@ integrated out by matrix products, so each birth, death or relocation touches a 
 
 An inactive basis is in the working set only by chance. Given the set, the odds for including it
 are therefore divided by that chance, whose negative logarithm is its rarity.
+Groups of bases are held as they are, since `grouped.py` moves them.
 """
 
 import numpy as np
@@ -66,12 +67,12 @@ def _flip(
     scales: Scales,
     local: np.ndarray,
     rarity: np.ndarray,
+    n_bases: int,
     active_elsewhere: int,
     rng: np.random.Generator,
 ) -> None:
     """Propose for each basis in turn its birth, with a scale from the prior, or its death."""
     n_targets, size = data.projections.shape
-    n_bases = len(scales.local) - int(prior.intercept_precision > 0)
     log_global, extra = scales.shared[GLOBAL], extra_precision(prior, scales.shared[SLAB])
     sparsity, quality, slots = np.empty(size), np.empty(size), factor.slots
     scores(factor, data, scales.noise, sparsity, quality)
@@ -190,7 +191,7 @@ def working_set(scales: Scales, rng: np.random.Generator) -> np.ndarray:
     """Return the active bases, and each of the others by its chance."""
     chosen, size = np.empty(len(scales.local), np.int64), 0
     for j in range(len(chosen)):
-        if scales.included[j] or rng.random() < scales.chances[j]:
+        if scales.included[j] or (rng.random() < scales.chances[j] and scales.leaders[j] < 0):
             chosen[size], size = j, size + 1
     return chosen[:size]
 
@@ -213,8 +214,12 @@ def sparse_sweep(
     n_blocks = max(n_working // _BLOCK_SIZE, 1)
     for j in range(n_working):
         precisions[j] = 1 / precisions[j] if scales.included[working[j]] else 0.0
-        if j >= first:
+        if j >= first and scales.leaders[working[j]] < 0:
             homes[j] = int(rng.random() * n_blocks)
+    n_bases, n_uncounted = len(scales.local) - first, first
+    for j, leader in enumerate(scales.leaders):
+        if 0 <= leader != j:
+            n_bases, n_uncounted = n_bases - 1, n_uncounted + scales.included[j]
     for home in range(n_blocks):
         block, held = _split(homes, home, precisions)
         part = _beside(data, precisions[held], places[held], places[block])
@@ -224,7 +229,7 @@ def sparse_sweep(
             rarity[block],
         )
         for _ in range(_FLIP_PASSES):
-            _flip(factor, part, prior, scales, moving, rare, len(held) - first, rng)
+            _flip(factor, part, prior, scales, moving, rare, n_bases, len(held) - n_uncounted, rng)
             n_lifted = (factor.size[0] + _FLIP_PASSES - 1) // _FLIP_PASSES
             _relocate(factor, part, prior, scales, moving, rare, n_lifted, rng)
             if learn_noise:

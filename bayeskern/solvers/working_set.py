@@ -49,7 +49,9 @@ class Proposer:
         free = self.allowed[is_free[self.allowed]]
         if len(free) <= count:
             return free
-        whole = self.design.whole if self.is_ranking else None
+        whole = self.design.unshifted
+        if whole is None and self.is_ranking:
+            whole = self.design.whole
         if whole is None:
             gradient = mode.quadratic.gradient.reshape(-1, self.n_latent, columns.shape[1])
             promise = np.sum(gradient**2, axis=0)[:, self.design.home_rows].ravel()[free]

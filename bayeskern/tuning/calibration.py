@@ -30,7 +30,7 @@ def calibrate(
         least = float(np.log(odds)) if sparsity.dense else _NOISE_PENALTY
         strict = sparsity._replace(penalty=max(sparsity.penalty, least))
         ascent = options.ascent(model, strict, **ROUGH)
-        if sparsity.dense and not ascent.template:
+        if (sparsity.dense or options.is_wide(model.data)) and not ascent.template:
             ascent.selections[0] = trial.selection
         (optimum,) = ascent.run(ascent.template)
         noise = model.likelihood_at(optimum.point, optimum.noise).latent_noise
@@ -51,8 +51,9 @@ def _most_noise(model: SparseModel) -> np.ndarray | float:
 
     What few bases miss of a simulator passes for noise, but such a process fits it exactly.
     """
-    kernel, data = model.basis.kernel, model.data.take(model.data.sample(_MOST_ROWS))
+    kernel, data = model.basis.kernel, model.data
     if kernel is None or kernel.is_rough or not kernel.is_mercer or len(data.X) < 3 or data.known:
         return np.inf
+    data = data.take(data.sample(_MOST_ROWS))
     process = Spectrum(kernel.matrix(data.X, data.X), has_intercept=True)
     return _NOISE_MARGIN * process.profile((data.y - data.y[:, :1]).T).most_noise(_PLAUSIBLE_NATS)

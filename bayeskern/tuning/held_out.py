@@ -12,7 +12,9 @@ from bayeskern.inference.latent_at import LatentAt
 from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.likelihoods.censored import for_engines
 from bayeskern.likelihoods.latent import Latent
+from bayeskern.model.basis import ColumnBasis
 from bayeskern.model.groups import Membership
+from bayeskern.model.sparse import WIDE
 from bayeskern.tuning.folds import Fold
 
 _LEAST_FREEDOM = 1e-9  # one less a row's leverage
@@ -35,8 +37,14 @@ class HeldOut(NamedTuple):
 
 
 def latent_at_rows(posterior: NormalPosterior, rows: np.ndarray) -> LatentAt:
-    data = posterior.model.data
-    return LatentAt(posterior, data.X[rows], conditions=data.conditions.take(rows))
+    model, data = posterior.model, posterior.model.data
+    conditions = data.conditions.take(rows)
+    if not (model.is_on_columns and model.n_bases > WIDE):
+        return LatentAt(posterior, data.X[rows], conditions=conditions)
+    used = posterior.basis.indices  # copying the other columns would cost more than the fit
+    basis = ColumnBasis(np.searchsorted(used, model.basis.indices), np.asarray(model.basis.origin))
+    narrow = replace(posterior, model=replace(model, basis=basis))
+    return LatentAt(narrow, data.X[np.ix_(rows, used)], conditions=conditions)
 
 
 def held_out_latent(posterior: NormalPosterior, test: np.ndarray) -> Latent:

@@ -90,7 +90,7 @@ def first_sparsity(trials: Trials) -> Sparsity:
     has_cap = options.calibrate and options.is_sequential and options.kernel is not None
     if has_cap and options.likelihood.is_separable:
         return _CAPPED._replace(dense=trials.candidate.is_dense)
-    return _DENSE if trials.candidate.is_dense else Sparsity()
+    return _DENSE if trials.candidate.is_dense else options.first_sparsity(trials.data)
 
 
 def _first_trial(trials: Trials) -> Trial:

@@ -11,7 +11,7 @@ from bayeskern.likelihoods.noise import robust_sd
 from bayeskern.likelihoods.student_t import NU_PRIOR
 from bayeskern.model.noise_shape import NoiseShape
 from bayeskern.solvers.active_set import Fixed
-from bayeskern.solvers.design import Design
+from bayeskern.solvers.design import Design, column_moments
 from bayeskern.solvers.evidence import condition, maximize
 from bayeskern.solvers.quadratic import Quadratic
 from bayeskern.solvers.settings import Settings
@@ -149,18 +149,25 @@ class _LogFactor:
 class Ramps:
     """The candidates for a shape: rises between quantiles of the mean and of each column."""
 
-    def __init__(self, mean: np.ndarray | None, X: np.ndarray, errors: Errors) -> None:
+    def __init__(
+        self, mean: np.ndarray | None, X: np.ndarray, rows: np.ndarray, errors: Errors
+    ) -> None:
         self.sources = np.arange(X.shape[1])
         # A search among so many gains this much on constant noise, one time in fifty.
         self.chance = 2.0 + np.log(15 * (X.shape[1] + 1)) / 2
+        self.penalty = _RAMP_PENALTY
         if X.shape[1] > _MOST_COLUMNS:
+            # The same residuals choose these columns, so each would gain by chance.
+            self.penalty += float(np.log(X.shape[1] / _MOST_COLUMNS))
             sizes = np.log1p(errors.squares / np.median(errors.squares))
-            promise = np.abs((sizes - sizes.mean()) @ (X - X[0])) / (X.std(axis=0) + 1e-300)
+            variances = column_moments(X, np.bincount(rows, minlength=len(X)) * 1.0)[1]
+            promise = np.abs(np.bincount(rows, sizes - sizes.mean(), len(X)) @ X)
+            promise /= np.sqrt(np.where(variances > 0, variances, np.inf))
             self.sources = np.sort(np.argsort(-promise.astype(np.float32))[:_MOST_COLUMNS])
-        values = X.T[self.sources]
+        values = X[np.ix_(rows, self.sources)].T
         if mean is not None:
             self.sources, values = np.append(-1, self.sources), np.vstack([mean, values])
-        self.knots = np.sort(values, axis=1)[:, np.rint(_KNOTS * (len(X) - 1)).astype(int)]
+        self.knots = np.sort(values, axis=1)[:, np.rint(_KNOTS * (len(rows) - 1)).astype(int)]
         widths = np.diff(self.knots, axis=1)
         self.is_real = widths > 1e-9 * np.ptp(self.knots, axis=1, keepdims=True)
         slopes = 1 / np.where(self.is_real, widths, np.inf)
@@ -202,12 +209,12 @@ class Ramps:
         likelihood = replace(likelihood, weights=weights / dispersion)
         design = Design.of((self.runs @ self.fine).reshape(-1, len(weights)), center=True)
         fixed = Fixed(np.ones((1, len(weights))), np.zeros(1, int), np.full(1, 0.1))
-        settings = Settings(penalty=_RAMP_PENALTY, add_blocks=False, tol=0.02)
+        settings = Settings(penalty=self.penalty, add_blocks=False, tol=0.02)
         found, empty = (
             maximize(design, likelihood, settings, fixed),
             condition(design, likelihood, fixed, None),
         )
-        gain = found.mode.log_evidence - empty.mode.log_evidence - _RAMP_PENALTY * len(found.bases)
+        gain = found.mode.log_evidence - empty.mode.log_evidence - self.penalty * len(found.bases)
         if not len(found.bases) or not (is_forced or gain > max(self.chance, _LEAST_GAIN * count)):
             return None
         rises = np.zeros((len(self.fine), len(self.runs)))

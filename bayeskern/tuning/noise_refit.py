@@ -56,13 +56,13 @@ class Account(NamedTuple):
         options, errors = residuals.stage.options, residuals.errors
         is_forced, ramps = options.noise == "varying", None
         if options.learns_noise_shape(residuals.data):
-            X, kernel = residuals.data.X[residuals.rows], residuals.stage.model.basis.kernel
-            mean = residuals.mean
+            X, kernel = residuals.data.X, residuals.stage.model.basis.kernel
+            mean, rows = residuals.mean, residuals.rows
             if residuals.data.n_groups:
-                mean = residuals.stage.posterior.latent_mean(X)[0]
+                mean = residuals.stage.posterior.latent_mean(X[rows])[0]
             has_graph = kernel is None or kernel.is_symmetric
             ramps = Ramps(
-                mean if has_graph else None, X[:, :0] if options.is_precomputed else X, errors
+                mean if has_graph else None, X[:, :0] if options.is_precomputed else X, rows, errors
             )
         return cls(residuals, learn_noise(errors, ramps, _may_be_heavy(residuals), is_forced))
 

@@ -13,8 +13,8 @@ from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
 from bayeskern.model.data import TrainingData
 from bayeskern.model.kernel_prior import KernelPrior
-from bayeskern.model.priors import Prior
-from bayeskern.model.sparse import DENSE_CENTRES, MOST_STORED_ENTRIES, SparseModel
+from bayeskern.model.priors import ARD, Prior
+from bayeskern.model.sparse import DENSE_CENTRES, MOST_STORED_ENTRIES, WIDE, SparseModel
 from bayeskern.model.whitened import WhitenedBasis, spanning_rows
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
@@ -98,6 +98,16 @@ class Options:
         """Whether type-II ML takes one basis at a time, and so can heed a penalty."""
         return self.engine.optimizer(self.prior)[1].method == "sequential"
 
+    def is_wide(self, data: TrainingData) -> bool:
+        """Whether, without a penalty, some of so many columns would fit all the noise."""
+        has_penalty = self.calibrate and self.is_sequential
+        return has_penalty and self.kernel is None and data.X.shape[1] > WIDE
+
+    def first_sparsity(self, data: TrainingData) -> Sparsity:
+        """On wide data, charge each column the default prior's odds against it."""
+        odds = ARD().constants(data.X.shape[1]).exclusion if self.is_wide(data) else 1.0
+        return Sparsity(float(np.log(odds)))
+
     def learns_noise_shape(self, data: TrainingData) -> bool:
         """Error bars already say how the noise varies, and limits hide it."""
         is_free = self.likelihood.has_noise and "sigma" in self.likelihood.free_priors(np.ones(1))
@@ -147,12 +157,15 @@ class Options:
                 terms = np.repeat(np.arange(len(kernel.terms())), len(home_rows))
                 home_rows = np.resize(home_rows, len(terms))
             basis = KernelBasis(kernel, data.X[home_rows], data.rows[home_rows], terms)
+        prior = self.prior.for_rows(data.weights.sum())
+        if self.likelihood.is_separable:  # a label says at most a quarter as much
+            prior = self.prior.for_rows(data.weights.sum() / 4).for_separable()
         model = SparseModel(
             data,
             self.likelihood,
             basis,
             home_rows,
-            self.prior.for_separable() if self.likelihood.is_separable else self.prior,
+            prior,
             *self.likelihood.given(data.conditions).locate(
                 data.y, data.weights, self.fit_intercept
             ),
@@ -204,6 +217,8 @@ class Options:
     def _bounded(self, settings: Settings, model: SparseModel, sparsity: Sparsity) -> Settings:
         """A default kernel fit stops where held-out rows would see no more gain."""
         most = min(self.max_vectors or settings.most_active, settings.most_active)
+        if self.is_wide(model.data) and sparsity.penalty:
+            settings = replace(settings, add_blocks=False)
         if not self.calibrate or self.kernel is None or self.prior.is_whitened:
             return replace(settings, most_active=most)
         if not self.max_vectors:

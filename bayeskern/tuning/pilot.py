@@ -81,7 +81,7 @@ def with_parameters_held(options: Options, data: TrainingData, kernel: Kernel | 
     model = options.model(data, kernel)
     if model.hyperpriors.keys() <= set(model.basis_inputs):
         return options
-    fitted = options.posterior(data, kernel, Sparsity(), **ROUGH)
+    fitted = options.posterior(data, kernel, options.first_sparsity(data), **ROUGH)
     return replace(options, likelihood=fitted.likelihood, group_std=fitted.group_std or None)
 
 

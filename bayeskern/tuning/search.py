@@ -21,6 +21,7 @@ from bayeskern.tuning.trials import Candidate, Trials
 _MOST_SEARCH_ROWS = 5_000  # where one fold of them serves; so that the search stops growing
 _SAFE_STEP = -4  # at a quarter of the process's width, weights have no need to cancel
 _PENALTIES = 1.5, 4.5  # nats for each basis. The higher is about what the best useless basis gains
+_WIDE_STEP = 3.0  # nats, which let in twenty times as many useless columns
 _CHANCE_LEAD = 4.0  # nats, which the best trial on pure noise reaches about one time in twenty-five
 _FEWEST_ROWS_TO_JUDGE = 15  # on fewer, a fold loses bases that all the rows would determine
 _EMPTY = Sparsity(np.inf)
@@ -47,7 +48,8 @@ def tune(options: Options, data: TrainingData, folds: list[Fold], thrifty: bool)
     """Learn what the kernel leaves out and, if asked, the sparsity and the calibration."""
     thrifty &= not has_rare_class(data)
     rows = data.sample(_MOST_SEARCH_ROWS if thrifty and options.calibrate else LARGE)
-    n_widths = 1 if options.kernel is None else data.n_widths
+    is_wide = options.is_wide(data)
+    n_widths = 1 if options.kernel is None and not is_wide else data.n_widths
     enough = enough_held_out(options.likelihood.n_functions, n_widths)
     part, inner = data.take(rows), usable(folds, rows, thrifty, enough)
     pilot, pilot_data = gaussian_pilot(options, data, part)
@@ -82,7 +84,7 @@ def tune(options: Options, data: TrainingData, folds: list[Fold], thrifty: bool)
     elif bound != options.max_vectors and verdict.n_vectors > 0.9 * (bound or np.inf):
         verdict = Trials(unbounded, part, inner, candidate).at(step, sparsity)  # it was held back
     calibration = calibrate(replace(trials, options=options), kernel, *chosen, verdict)
-    start = verdict.selection if sparsity.dense or len(data.X) > LARGE else None
+    start = verdict.selection if sparsity.dense or len(data.X) > LARGE or is_wide else None
     return Tuning(
         kernel, sparsity, calibration, piloted.curve(), len(data.X), start, verdict.held_out
     )
@@ -121,6 +123,9 @@ def _best_sparsity(trials: Trials, step: int) -> Sparsity:
         return best
     # Under too narrow a likelihood, useless bases gain that many times more.
     dispersion = trials.at(step, best).dispersion
+    if options.is_wide(trials.data):
+        best = _lowered(trials, best._replace(penalty=best.penalty * max(dispersion / 1.5, 1.0)))
+        return best if _beats_chance(trials, step, best) else _EMPTY
     # A useless column is a false finding, but a spare kernel basis does little harm.
     n_se = 0.0 if options.kernel is None else 1 / dispersion
     for penalty in _PENALTIES if not best.dense or dispersion > 2 else ():
@@ -132,6 +137,19 @@ def _best_sparsity(trials: Trials, step: int) -> Sparsity:
         elif is_far_behind(trial, present) or (n_se and gain < 0):
             break
     return best if _beats_chance(trials, step, best) else _EMPTY
+
+
+def _lowered(trials: Trials, best: Sparsity) -> Sparsity:
+    """Lower the penalty until the columns that this lets in do not pay. Low ones cost the most."""
+    lower = best
+    while lower.penalty:
+        lower = lower._replace(penalty=max(lower.penalty - _WIDE_STEP, 0.0))
+        present, trial = trials.at(0, best), trials.at(0, lower)
+        if merit(trials, trial) > merit(trials, present):
+            best = lower
+        elif trial.n_vectors >= present.n_vectors + 1:
+            break
+    return best
 
 
 def _beats_chance(trials: Trials, step: int, sparsity: Sparsity) -> bool:

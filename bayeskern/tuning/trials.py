@@ -124,7 +124,8 @@ class Trials:
     def _held_out(self) -> tuple[TrainingData, np.ndarray]:
         """The rows and their weights, fold after fold."""
         own = HeldOut(self.folds, np.zeros(0))
-        return self.data.take(own.rows), own.weights * _trimmed(self.data.weights)[own.rows]
+        rows = replace(self.data, X=self.data.X[:, :0]).take(own.rows)  # no score reads X
+        return rows, own.weights * _trimmed(self.data.weights)[own.rows]
 
     def _score(self, outcomes: list[_Outcome], scale: np.ndarray) -> Trial:
         (rows, weights), (summaries, likelihoods, sizes, variances, strayings, dispersions, _) = (

@@ -45,7 +45,7 @@ OPEN_RECORDS = {
     "trials",
     "log_parameters",
 }
-WITHOUT_DATA = {"rvr_table", "rvr_grouped", "gpr_mcmc"}
+WITHOUT_DATA = {"ard_table", "rvr_table", "rvr_grouped", "gpr_mcmc"}
 FEW = {"draws": 12, "chains": 2, "tune": 20, "random_state": 0}
 
 # Name: the estimator and the arguments of its fit.
@@ -79,6 +79,7 @@ QUICK = {
     "ard_regressor": (bk.ARDRegressor(prior="horseshoe", inference="mcmc", **FEW), FRAME, Y),
     "rvr_table": (bk.RVR(k.RBF()), TABLE, Y),
     "ard_classifier": (bk.ARDClassifier(), X, THREE),
+    "ard_table": (bk.ARDRegressor(feature_groups=[["a/b", "c"]]), TABLE, Y),
     "forecaster": (bk.Forecaster(period=6, n_paths=50), Y),
     "kernel_ridge": (bk.KernelRidge(), FRAME, Y),
     "centroid_novelty": (bk.CentroidNovelty(), X),

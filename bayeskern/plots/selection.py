@@ -1,0 +1,52 @@
+"""Which columns a linear model needs, along the columns' own order."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from sklearn.utils.validation import check_is_fitted
+
+from bayeskern.estimators.effects import column_positions
+from bayeskern.plots.canvas import axes, label, legend, position
+from bayeskern.validation.engines import own_step
+
+_MOST_TICKS, _MOST_IN_LEGEND = 30, 10
+
+
+def plot_credible_sets(
+    estimator: Any, prob: float = 0.95, *, output: Any = 0, ax: Axes | None = None
+) -> Axes:
+    """Draw each column's inclusion probability, with a colour for each credible set.
+
+    Columns whose names are numbers in order, such as wavelengths, stand at those numbers.
+
+    Parameters
+    ----------
+    estimator : a fitted `ARDRegressor` or `ARDClassifier`, or a pipeline that ends in one
+    prob : float
+        As for ``credible_sets``.
+    output : name or position
+        For independent outputs. Classes are taken together.
+    ax : Axes, optional
+    """
+    check_is_fitted(model := own_step(estimator))
+    if not hasattr(model, "credible_sets"):
+        raise ValueError(f"Credible sets need an ARD estimator; got {type(model).__name__}.")
+    k = position(output, model.output_names_, "output") if len(model.fits_) > 1 else 0
+    sets, chances = model._credible_sets(k, prob), model._inclusion_in_any(k)
+    names, ax = [label(name) for name in model._input_names], axes(ax, figsize=(8, 3.4))
+    columns, x = column_positions(model._input_names)
+    ax.set(xlabel=f"{names[0]} to {names[-1]}", ylabel="inclusion probability", ylim=(0, 1.04))
+    if len(columns) < len(names):
+        x, step = np.arange(len(names)), (len(names) - 1) // _MOST_TICKS + 1
+        ax.set_xticks(x[::step], names[::step], rotation=40, ha="right")
+        ax.set_xlabel("")
+    ax.vlines(x[chances > 0], 0, chances[chances > 0], color="0.6", lw=1)
+    ax.update_datalim([(x.min(), 0), (x.max(), 1)])
+    ax.autoscale_view(scaley=False)
+    for index, (own, probability, _) in enumerate(sets):
+        text = names[own[0]] + (f" to {names[own[-1]]}, {len(own)} columns" if len(own) > 1 else "")
+        text = f"{text}: {probability:.2f}" if index < _MOST_IN_LEGEND else ""
+        ax.scatter(x[own], chances[own], 22, f"C{index % 10}", zorder=3, label=text)
+    ax.set_title(f"{prob:.0%} credible sets" if sets else f"No {prob:.0%} credible set")
+    return legend(ax, loc="upper left", bbox_to_anchor=(1, 1)) if sets else ax
