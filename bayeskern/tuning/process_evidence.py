@@ -7,7 +7,7 @@ kernel's parameters and τ, for Laplace's method and then importance sampling.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize
@@ -157,17 +157,19 @@ def _student_log_density(points: np.ndarray, centre: np.ndarray, root: np.ndarra
 
 
 def importance_sample(
-    density: Callable[[np.ndarray], float],
+    density: Callable[[np.ndarray], Any],
     modes: list[Mode],
     rng: np.random.Generator,
     tolerance: float = 0.1,
     batch: int = _BATCH,
     most_batches: int = _MOST_BATCHES,
+    is_vectorized: bool = False,
 ) -> Estimate:
     """Draw from Student-t proposals until the standard error is within a tolerance.
 
     The first lie at the modes, and each later one follows the weighted draws so far. A draw is
     weighed against their mixture (Cornuet and others, 2012), so that no one proposal's tail rules.
+    A density that ``is_vectorized`` takes a whole batch of points.
     """
     size, proposals = len(modes[0].point), []
     points, values, by_proposal = np.zeros((0, size)), np.zeros(0), np.zeros((0, 0))
@@ -183,7 +185,8 @@ def importance_sample(
                 [_student_log_density(new, *own) for own in proposals],
             ]
         )
-        points, values = np.vstack([points, new]), np.append(values, list(map(density, new)))
+        found = density(new) if is_vectorized else list(map(density, new))
+        points, values = np.vstack([points, new]), np.append(values, found)
         logs = values - logsumexp(by_proposal, axis=0) + np.log(len(proposals))
         shares = softmax(logs)
         se = float(np.sqrt(max(np.sum(shares**2) - 1 / len(shares), 0.0)))
