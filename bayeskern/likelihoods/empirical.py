@@ -8,6 +8,12 @@ from scipy.special import ndtr
 from bayeskern.likelihoods.predictive import Predictive, normal_log_density
 
 
+def paired_normals(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Return draws in opposite pairs, which spares a mean most of its Monte Carlo error."""
+    half = rng.standard_normal((count + 1) // 2)
+    return np.concatenate([half, -half])[:count]
+
+
 class Empirical(Predictive):
     """Draws on the first axis give the moments, the cdf and the quantiles.
 

@@ -6,6 +6,7 @@ from bayeskern.plots.comparisons import plot_comparison
 from bayeskern.plots.components import plot_components
 from bayeskern.plots.effects import plot_effects, plot_relevance
 from bayeskern.plots.fits import plot_decision_surface, plot_fit
+from bayeskern.plots.forecasts import plot_forecast
 from bayeskern.plots.loadings import plot_loadings
 from bayeskern.plots.paths import plot_path
 from bayeskern.plots.scores import plot_calibration, plot_predictions
@@ -24,6 +25,7 @@ __all__ = [
     "plot_effects",
     "plot_evidence_check",
     "plot_fit",
+    "plot_forecast",
     "plot_history",
     "plot_loadings",
     "plot_novelty_boundary",

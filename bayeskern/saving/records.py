@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayeskern.saving.forecasts import read_forecaster, write_forecaster
 from bayeskern.saving.sparse import read_sparse, write_sparse
 from bayeskern.saving.tree import Record
 
@@ -18,6 +19,9 @@ _ATTRIBUTES: dict[str, dict[str, str]] = {
         "has_trend": "_has_trend",
         "season_weights": "_season_weights",
         "seed": "_seed",
+        "series_name": "_name",
+        "floor": "_floor",
+        "is_whole": "_is_whole",
     },
     "KernelRidge": _EXPANSION
     | {
@@ -62,6 +66,8 @@ def write_state(name: str, estimator: Any, with_data: bool) -> Record:
         return write_sparse(estimator, with_data)
     own = vars(estimator)
     record = {key: own[private] for key, private in _ATTRIBUTES[name].items() if private in own}
+    if name == "Forecaster":
+        record |= write_forecaster(estimator)
     if (spectrum := own.get("_spectrum")) is not None:
         record["eigen"] = {key: getattr(spectrum, field) for key, field in _EIGEN.items()}
     if (pairs := own.get("_pairs")) is not None:
@@ -81,6 +87,8 @@ def read_state(name: str, fitted: Record) -> Record:
     if name in _SPARSE:
         return read_sparse(fitted)
     state = {own: fitted.pop(key) for key, own in _ATTRIBUTES[name].items() if key in fitted}
+    if name == "Forecaster":
+        state |= read_forecaster(fitted)
     if "eigen" in fitted:
         state["_spectrum"] = _spectrum(fitted.pop("eigen"))
     if "pairs" in fitted:

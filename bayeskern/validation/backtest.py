@@ -10,9 +10,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from bayeskern.estimators.forecasting import as_series
+from bayeskern.encoding.frames import as_pandas
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
+from bayeskern.series.timeline import read_series
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,8 +23,8 @@ class Backtest:
     Attributes
     ----------
     forecasts : DataFrame
-        A row for each ``origin`` (the number of values known) and ``step`` ahead, with
-        ``observed``, ``mean``, ``lower``, ``upper`` and ``last_value``.
+        A row for each ``origin`` (the number of steps known) and ``step`` ahead, with
+        ``observed``, ``mean``, ``lower``, ``upper`` and ``last_value``. A gap has no row.
     """
 
     forecasts: pd.DataFrame
@@ -49,6 +50,7 @@ def backtest(
     y: ArrayLike,
     horizon: int = 1,
     *,
+    X: Any = None,
     n_origins: int = 25,
     start: int | None = None,
     prob: float = 0.95,
@@ -64,6 +66,8 @@ def backtest(
     y : array or Series
     horizon : int
         How many steps are forecast from each origin.
+    X : array or DataFrame, optional
+        Outside regressors, with a row for each of y's. Their future values count as known.
     n_origins : int
         The most origins. They spread evenly from ``start`` to the last with a whole horizon left.
     start : int, optional
@@ -75,7 +79,15 @@ def backtest(
     progressbar : bool, optional
         By default a bar appears in terminals and notebooks after two seconds.
     """
-    series = as_series(y)
+    values, places, timeline, _ = read_series(y)
+    series = pd.Series(values, timeline and timeline.dates(np.arange(1 - len(values), 1)))
+    if X is not None:
+        if len(X := as_pandas(X)) != len(places):
+            raise ValueError(f"X has {len(X)} rows, and y has {len(places)}.")
+        # A gap's forecast is not scored, so any row will do for it.
+        rows = np.searchsorted(places, np.arange(len(values)))
+        X = pd.DataFrame(X).iloc[rows].set_axis(series.index)
+        X = X.where(series.notna(), X.ffill().bfill(), axis=0)
     start = len(series) // 2 if start is None else start
     for name, count in {"horizon": horizon, "n_origins": n_origins, "start": start}.items():
         if not isinstance(count, Integral) or count < 1:
@@ -86,24 +98,27 @@ def backtest(
             f"{horizon} steps. Lower start or horizon."
         )
     origins = np.unique(np.linspace(len(series) - horizon, start, n_origins).round().astype(int))
-    forecast = partial(_forecast, forecaster, series, horizon, prob)
+    forecast = partial(_forecast, forecaster, series, X, horizon, prob)
     parts = run_jobs(forecast, list(origins), "Refitting", n_jobs, progressbar)
-    return Backtest(pd.concat(parts, ignore_index=True))
+    return Backtest(pd.concat(parts).dropna(subset="observed").reset_index(drop=True))
 
 
 def _forecast(
-    forecaster: Any, series: np.ndarray, horizon: int, prob: float, origin: int
+    forecaster: Any, series: pd.Series, X: Any, horizon: int, prob: float, origin: int
 ) -> pd.DataFrame:
-    fitted = clone(forecaster).fit(series[:origin])
-    lower, upper = fitted.predict_interval(horizon, prob)
+    past, coming, values = slice(origin), slice(origin, origin + horizon), series.to_numpy()
+    known, future = ({} if X is None else {"X": X.iloc[rows]} for rows in (past, coming))
+    is_dated = not isinstance(series.index, pd.RangeIndex)
+    fitted = clone(forecaster).fit(series.iloc[past] if is_dated else values[past], **known)
+    lower, upper = np.asarray(fitted.predict_interval(horizon, prob, **future))
     columns = {
         "origin": origin,
         "step": np.arange(1, horizon + 1),
-        "observed": series[origin : origin + horizon],
-        "mean": fitted.predict(horizon),
+        "observed": values[coming],
+        "mean": np.asarray(fitted.predict(horizon, **future)),
         "lower": lower,
         "upper": upper,
-        "last_value": series[origin - 1],
+        "last_value": series.iloc[past].dropna().iloc[-1],
     }
     return pd.DataFrame(columns)
 

@@ -26,7 +26,7 @@ def test_an_autoregression_gets_its_exact_multi_step_distribution():
     np.testing.assert_allclose(upper - lower, 2 * 1.645 * exact_sd, rtol=0.08)
 
 
-@pytest.mark.parametrize("lags", [0, None, [1, 12]])
+@pytest.mark.parametrize("lags", [0, 12, [1, 12]])
 def test_a_trend_and_a_season_are_carried_forward(lags):
     time = np.arange(144)
     truth = 0.05 * time + np.sin(2 * np.pi * time / 12) + (time % 12 == 3)
@@ -63,12 +63,18 @@ DAYS = pd.date_range("2024-01-01", periods=41)
 @pytest.mark.parametrize(
     ("settings", "series", "message"),
     [
-        ({}, np.append(AR[:40], np.nan), "position 40"),
+        ({"lags": 2}, np.append(AR[:40], np.nan), "position 40"),
+        ({}, np.append(AR[:40], np.inf), "position 40"),
         ({}, np.ones((40, 2)), "one series"),
-        ({}, AR[:5], "at least 9"),
+        ({"lags": 1}, AR[:8], "at least 9"),
+        ({}, AR[:5], "too short: it has 5 values"),
+        ({"period": [4, 12]}, AR[:17], "period of 12 needs at least 18"),
+        ({"period": 1.5}, AR[:40], "2 steps or more"),
+        ({"likelihood": "lognormal"}, AR[:40], "cannot give -"),
+        ({"lags": 2, "period": [3, 7]}, AR[:40], "one period"),
         ({"lags": [0, 1]}, AR[:40], "from 1 up"),
         ({"lags": 0, "trend": False}, AR[:40], "give a period"),
-        ({}, pd.Series(AR[:40], DAYS.delete(20)), "2024-01-22 .* follows 2024-01-20"),
+        ({"lags": 2}, pd.Series(AR[:40], DAYS.delete(20)), "first at 2024-01-21"),
         ({}, pd.Series(AR[:41], DAYS[::-1]), "forwards"),
     ],
 )
@@ -83,7 +89,9 @@ def test_bad_input_is_named_and_the_earlier_fit_stays(settings, series, message)
 @pytest.mark.parametrize("step", ["MS", "B", "YE"])
 def test_calendar_steps_count_as_even(step):
     dates = pd.DatetimeIndex(list(pd.date_range("2000-01-01", periods=40, freq=step)))
-    forecasts = [bk.Forecaster().fit(y).predict(1) for y in (pd.Series(AR[:40], dates), AR[:40])]
+    forecasts = [
+        bk.Forecaster(lags=5).fit(y).predict(1) for y in (pd.Series(AR[:40], dates), AR[:40])
+    ]
     np.testing.assert_array_equal(*forecasts)
 
 
@@ -120,13 +128,13 @@ def test_the_density_of_each_step_is_that_of_the_autoregression():
 @pytest.mark.parametrize("unit", ["s", "ns"])
 def test_times_are_read_in_days_and_a_column_of_dates_is_the_index(unit):
     hours, dates = np.round(100 + 10 * AR[:60]), pd.date_range("2024-01-01", periods=60, unit=unit)
-    right = bk.Forecaster().fit(hours / 24).predict(3)
+    right = bk.Forecaster(lags=7).fit(hours / 24).predict(3)
     durations = pd.Series(pd.to_timedelta(hours, "h").as_unit(unit))
     table = pd.DataFrame({"day": dates, "value": hours / 24})
     for y in (durations, table):
-        np.testing.assert_allclose(bk.Forecaster().fit(y).predict(3), right)
+        np.testing.assert_allclose(bk.Forecaster(lags=7).fit(y).predict(3), right)
     with pytest.raises(ValueError, match="even steps"):
-        bk.Forecaster().fit(table.drop(index=30))
+        bk.Forecaster(lags=7).fit(table.drop(index=30))
 
 
 def test_a_wild_value_is_named_by_its_place_in_the_series():
@@ -139,7 +147,8 @@ def test_a_wild_value_is_named_by_its_place_in_the_series():
 def test_stray_paths_do_not_feed_on_their_own_uncertainty():
     time = np.arange(1_300)
     trend = 0.02 * time + np.sin(2 * np.pi * time / 12)
-    forecaster = bk.Forecaster(period=12, n_paths=400).fit(trend[:300] + 0.2 * AR[:300])
+    forecaster = bk.Forecaster(bk.ARDRegressor(), period=12, n_paths=400)
+    forecaster.fit(trend[:300] + 0.2 * AR[:300])
     mean, sd = forecaster.predict(1_000, return_std=True)
     # Far out, each step's sd is the trend's distance from the data, 23 at the end. The lags
     # compound that by 1/√(1 − 0.8²).

@@ -59,7 +59,7 @@ CALLS = {
         "bk.compare([bk.RVR(), bk.RVR('laplacian')], X, y, n_jobs=2)",
     ),
     "backtest: Refitting": (
-        "bk.Forecaster()",
+        "bk.Forecaster(lags=12)",
         "y[:60]",
         "bk.backtest(model, y, 2_000, n_jobs=2)",
     ),
@@ -136,7 +136,7 @@ def test_a_plain_notebook_shows_progress_in_the_calls_cell_and_can_interrupt_it(
                 yield message["content"]
 
     try:
-        warm = "model = bk.Forecaster().fit(y[:100])"
+        warm = "model = bk.Forecaster(lags=12).fit(y[:100])"
         list(messages(client.execute(SETUP + warm)))
         client.execute("model.predict(20)")  # whose thread lives on into the next cell
         interrupted, texts, errors = None, [], []

@@ -81,6 +81,7 @@ QUICK = {
     "ard_classifier": (bk.ARDClassifier(), X, THREE),
     "ard_table": (bk.ARDRegressor(feature_groups=[["a/b", "c"]]), TABLE, Y),
     "forecaster": (bk.Forecaster(period=6, n_paths=50), Y),
+    "autoregression": (bk.Forecaster(lags=3, period=6, n_paths=50), Y),
     "kernel_ridge": (bk.KernelRidge(), FRAME, Y),
     "centroid_novelty": (bk.CentroidNovelty(), X),
     "centroid_classifier": (bk.CentroidClassifier(), X, THREE),

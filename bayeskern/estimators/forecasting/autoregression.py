@@ -1,0 +1,148 @@
+"""A regressor that predicts each value of a series from earlier ones, a trend and a season."""
+
+from copy import copy
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from bayeskern.conventions import warn
+from bayeskern.estimators.base import SparseEstimator
+from bayeskern.inputs import WildCellWarning, wild_cells
+from bayeskern.likelihoods.empirical import paired_normals
+from bayeskern.model.remainder import Remainder
+from bayeskern.runtime.progress import counted
+from bayeskern.tuning.fitted import Fit
+
+_MOST_DEFAULT_LAGS = 12
+_MOST_HARMONICS = 12
+_LEAST_ROWS = 8
+
+
+def chosen_lags(lags: Any, period: float | None, length: int) -> np.ndarray:
+    if lags is None:
+        lags = np.arange(1, np.clip(length // 8, 1, _MOST_DEFAULT_LAGS) + 1)
+        if period and length >= 4 * period:
+            lags = np.union1d(lags, round(period) + np.arange(2))
+        return lags
+    if isinstance(lags, Integral):
+        return np.arange(1, min(int(lags), length) + 1)
+    chosen = np.unique(np.asarray(lags))
+    if len(chosen) and (chosen.dtype.kind not in "iu" or chosen[0] < 1):
+        raise ValueError(f"lags must be whole numbers from 1 up; got {lags!r}.")
+    return chosen.astype(int)
+
+
+@dataclass
+class Autoregression:
+    """Each simulated value is fed back as a lag, so that errors compound as they do in earnest."""
+
+    estimator: Any
+    lags: np.ndarray
+    period: float | None
+    has_trend: bool
+    season_weights: Any = None
+
+    @property
+    def feature_names(self) -> list[str]:
+        waves = [f"{wave} {k}" for wave in ("cos", "sin") for k in self._orders(wave)]
+        return [f"lag {lag}" for lag in self.lags] + ["time"] * self.has_trend + waves
+
+    def fit(self, series: np.ndarray, regressors: np.ndarray) -> Self:
+        if not (len(self.lags) or self.has_trend or self.period or regressors.size):
+            raise ValueError("With lags=0 and trend=False, give a period to forecast from.")
+        reach = int(self.lags.max(initial=0))
+        if len(series) < (least := max(reach + _LEAST_ROWS, 1.5 * (self.period or 0))):
+            raise ValueError(
+                f"The series has {len(series)} values, and these lags and period need at least "
+                f"{np.ceil(least):.0f}."
+            )
+        times = np.arange(len(series))
+        calendar = self._calendar(times)
+        centred = calendar - calendar.mean(axis=0)
+        self.season_weights = np.linalg.lstsq(centred, series - series.mean())[0]
+        self.season_weights[: int(self.has_trend)] = 0.0  # a wandering level has no usual value
+        lagged = (series - self._season(times))[times[reach:, None] - self.lags]
+        X = np.hstack([lagged, calendar[reach:], regressors[reach:]])
+        kept = np.ones(len(X), dtype=bool)
+        if isinstance(self.estimator, SparseEstimator) and self.estimator.calibrate:
+            kept = self._screened(X, series, reach)
+        self.estimator = clone(self.estimator).fit(X[kept], series[reach:][kept])
+        return self
+
+    def _screened(self, X: np.ndarray, series: np.ndarray, reach: int) -> np.ndarray:
+        """Return the rows that the regressor would keep, and name its wild cells in the series."""
+        wild = wild_cells(X)[:, : len(self.lags)]
+        rows, columns = np.nonzero(wild)
+        if len(rows):
+            places = np.unique(rows + reach - self.lags[columns])
+            values = ", ".join(f"{series[place]:g} at position {place}" for place in places)
+            warn(
+                f"y has values far beyond the rest: {values}. The {len(np.unique(rows))} steps "
+                "with one as a lag are left out of the fit. Replace any that is a mistake.",
+                WildCellWarning,
+            )
+        return ~wild.any(axis=1)
+
+    def _orders(self, wave: str) -> np.ndarray:
+        """The season's harmonics. At half the period, the sine is zero at every step."""
+        orders, period = np.arange(1, _MOST_HARMONICS + 1), self.period or 0
+        return orders[2 * orders <= period if wave == "cos" else 2 * orders < period]
+
+    def _calendar(self, times: np.ndarray) -> np.ndarray:
+        """Return the features of the trend and the season."""
+        phase = 2 * np.pi * times[:, None] / (self.period or 1)
+        waves = [np.cos(phase * self._orders("cos")), np.sin(phase * self._orders("sin"))]
+        return np.hstack([*[times[:, None]] * self.has_trend, *waves])
+
+    def _season(self, times: np.ndarray) -> np.ndarray:
+        """Return the least-squares season, which is taken out of the lags.
+
+        Left in, it would let noisy lags stand in for the harmonics in a sparse fit.
+        """
+        return self._calendar(times) @ self.season_weights
+
+    def simulate(
+        self, series: np.ndarray, regressors: np.ndarray, n_paths: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Return paths × steps, with a step for each row of the regressors."""
+        reach, now = int(self.lags.max(initial=0)), len(series)
+        paths = np.empty((n_paths, reach + len(regressors)))
+        paths[:, :reach] = series[now - reach :]
+        # An error in the weights stays with its path, where noise is new at each step.
+        lasting = paired_normals(rng, n_paths)
+        for step in counted(range(len(regressors)), "Steps"):
+            lagged = paths[:, reach + step - self.lags] - self._season(now + step - self.lags)
+            known = np.hstack([self._calendar(np.array([now + step])), regressors[[step]]])
+            X = np.hstack([lagged, known.repeat(n_paths, axis=0)])
+            paths[:, reach + step] = self._next_values(X, lasting, rng)
+        return paths[:, reach:]
+
+    def _next_values(
+        self, X: np.ndarray, lasting: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draw one step of every path from the estimator's own predictive distribution."""
+        estimator, fresh = self.estimator, paired_normals(rng, len(X))
+        if not isinstance(estimator, SparseEstimator):
+            mean, sd = estimator.predict(X, return_std=True)
+            return mean + sd * fresh
+        fit = _anchored(estimator.fits_[0], estimator._check_X(X))
+        share = fit.lasting_share(X)
+        return fit.predictive(X).draw(np.sqrt(share) * lasting + np.sqrt(1 - share) * fresh, rng)[0]
+
+
+def _anchored(fit: Fit, X: np.ndarray) -> Fit:
+    """Return the fit with its remainder sized by the median path's prediction, for every path.
+
+    Far from the data, the remainder's sd grows with the prediction. Were that each path's own, a
+    stray value would widen its next step, and the paths would grow exponentially.
+    """
+    if not isinstance(remainder := fit.remainder, Remainder):
+        return fit
+    mean, anchored = remainder.mean, copy(fit)
+    median = np.median(mean.at(X), axis=1, keepdims=True)
+    constant = mean._replace(level=median, weights=mean.weights[:, :0])
+    vars(anchored)["remainder"] = replace(remainder, mean=constant)
+    return anchored

@@ -1,0 +1,1 @@
+"""A series as a Gaussian process in time: its kernel, seasons, fit and futures."""

@@ -1,0 +1,126 @@
+"""One kernel and one likelihood, fitted to a series by Laplace's method."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from bayeskern.likelihoods import Gaussian, Likelihood
+from bayeskern.likelihoods.predictive import normal_log_density
+from bayeskern.series.density import SeriesDensity
+from bayeskern.series.kernel import SeriesKernel
+from bayeskern.series.shocks import with_shocks
+from bayeskern.solvers.kalman import Observations, run_smoother
+from bayeskern.tuning.process_evidence import Mode
+
+_SHOCK_ROUNDS = 4
+_SHOCK_NATS = 3.5  # for a shock's sign, and for its size among all orders of magnitude
+_ROUNDS, _NEWTON_STEPS, _LONGEST_STEP, _TOLERANCE = 3, 20, 2.0, 0.01
+_LOG_PARAMETERS = -7.0, 4.0
+
+
+class Candidate(NamedTuple):
+    """The density's values are the likelihood's link, less ``centre`` and over ``unit``."""
+
+    likelihood: Likelihood
+    density: SeriesDensity
+    mode: Mode
+    centre: float = 0.0
+    unit: float = 1.0
+
+
+def fit_candidate(
+    likelihood: Likelihood,
+    kernel: SeriesKernel,
+    y: np.ndarray,
+    X: np.ndarray,
+    times: np.ndarray,
+    start: np.ndarray | None = None,
+) -> Candidate:
+    """The first value of y must be known. Every candidate's evidence is conditional on it."""
+    design = kernel.design(times, X)
+    if likelihood.is_conjugate:
+        _, values, jacobians = likelihood.transformed(y)
+        return _exact(likelihood, kernel, design, values, jacobians + np.zeros(len(y)), start)
+    pilot = _exact(
+        Gaussian(), kernel, design, likelihood.link(y), np.zeros(len(y)), start
+    ).density.data
+    is_shock = ~np.isnan(y) & ~pilot.is_scored
+    charge = np.sum(np.log(len(y) * (1 + y[1:][is_shock[1:]])) + _SHOCK_NATS)
+    data = pilot._replace(y=np.where(np.isnan(pilot.y), np.nan, y))
+    return _Laplace(kernel, data, -charge).fit(likelihood)
+
+
+def _exact(
+    likelihood: Likelihood,
+    kernel: SeriesKernel,
+    design: np.ndarray,
+    values: np.ndarray,
+    jacobians: np.ndarray,
+    start: np.ndarray | None,
+) -> Candidate:
+    known = values[~np.isnan(values)]
+    centre, changes = float(np.median(known)), np.abs(np.diff(known))
+    unit = float(np.median(changes) or changes.mean() or 1e-6 * abs(centre) or 1e-300)
+    scaled, count = (values - centre) / unit, len(values)
+    whole = Observations(design, scaled, np.zeros(count), np.arange(count) == 0)
+    jacobians = np.where(whole.is_scored, jacobians - np.log(unit), 0.0)
+    density = SeriesDensity(kernel, whole, jacobians.sum())
+    mode = density.mode(start)
+    for _ in range(_SHOCK_ROUNDS):
+        if (data := with_shocks(density.system(mode.point[None]), density.data)) is density.data:
+            break
+        # A shock is not scored by the filter, and pays for its place and its size instead.
+        sizes = np.abs(np.diff(scaled[~np.isnan(scaled)]))[~data.is_scored[whole.is_scored]]
+        charge = np.sum(np.log(count * (1 + sizes)) + _SHOCK_NATS)
+        density = SeriesDensity(kernel, data, jacobians.sum() - charge)
+        mode = density.mode(mode.point)
+    return Candidate(likelihood, density, mode, centre, unit)
+
+
+class _Laplace:
+    """Stands Gaussian pseudo-observations in for a likelihood, at the mode of its function."""
+
+    def __init__(self, kernel: SeriesKernel, data: Observations, offset: float) -> None:
+        self.kernel, self.data, self.offset = kernel, data, offset
+        self.is_known = ~np.isnan(data.y)
+        self.y, self.point = data.y[self.is_known], kernel.prior[0]
+
+    def fit(self, likelihood: Likelihood) -> Candidate:
+        self.f = likelihood.link(np.full(len(self.y), self.y.mean()))
+        free = likelihood.free_priors(np.ones(1))
+        likelihood = replace(likelihood, **{name: free[name].start for name in free})
+
+        def loss(name: str, log_value: float) -> float:
+            density = self._expanded(replace(likelihood, **{name: np.exp(log_value)}))
+            return -density(self.point[None])[0] - free[name].log_density(np.exp(log_value))
+
+        for _ in range(_ROUNDS):
+            self.point = self._expanded(likelihood).mode(self.point).point
+            for name in free:
+                own = partial(loss, name)
+                best = minimize_scalar(own, bounds=_LOG_PARAMETERS, options={"xatol": 0.1})
+                found: dict[str, Any] = {name: float(np.exp(best.x))}
+                likelihood = replace(likelihood, **found)
+        density = self._expanded(likelihood)
+        return Candidate(likelihood, density, density.mode(self.point))
+
+    def _expanded(self, likelihood: Likelihood) -> SeriesDensity:
+        """Move f to its mode by Newton's method, and return the density there."""
+        values, noise = self.data.y.copy(), np.ones(len(self.data.y))
+        for _ in range(_NEWTON_STEPS):
+            f = self.f
+            gradient, curvature = likelihood.derivatives(self.y, f)
+            variance = 1 / np.maximum(curvature, 1e-8)
+            values[self.is_known], noise[self.is_known] = f + gradient * variance, variance
+            density = SeriesDensity(self.kernel, self.data._replace(y=values, known_noise=noise))
+            states = run_smoother(density.system(self.point[None]), density.data).states
+            step = np.sum(states * self.data.design, axis=1)[self.is_known] - f
+            self.f = f + np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
+            if np.abs(step).max() < _TOLERANCE:
+                break
+        stand_in = normal_log_density(values[self.is_known], f, np.sqrt(variance))
+        gaps = (likelihood.log_density(self.y, f) - stand_in)[self.data.is_scored[self.is_known]]
+        return replace(density, offset=self.offset + gaps.sum())
