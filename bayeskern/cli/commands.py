@@ -13,6 +13,7 @@ from bayeskern.cli.cluster import on_cluster
 from bayeskern.cli.conditions import likelihoods_of
 from bayeskern.cli.console import tell
 from bayeskern.cli.findings import inputs_of
+from bayeskern.cli.forecasting import forecast
 from bayeskern.cli.predicting import predict
 from bayeskern.cli.printing import Section, print_json, print_sections
 from bayeskern.cli.searching import SearchStudy
@@ -23,6 +24,7 @@ from bayeskern.inputs import WildCellWarning
 from bayeskern.io import save
 from bayeskern.tables.errors import quoted
 
+_WRITING_CSV = {"predict": predict, "forecast": forecast}
 _TABLE_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".pq"}
 
 type Finding = tuple[dict[str, Any], list[Section]]
@@ -32,8 +34,8 @@ type Finding = tuple[dict[str, Any], list[Section]]
 def run(args: Namespace) -> None:
     _check_outputs(args)
     warnings.simplefilter("ignore", UnknownCellWarning)  # the notes give them by the file's rows
-    if args.command == "predict":
-        predict(args)
+    if args.command in _WRITING_CSV:
+        _WRITING_CSV[args.command](args)
         return
     study = (SearchStudy if args.search else Study)(args, training_data(args))
     # The table's own wild cells have been named, and a fold would count rows in its own way.
@@ -132,7 +134,7 @@ def _check_outputs(args: Namespace) -> None:
         for role, other in taken.items():
             if other is not None and _is_same(path, other):
                 raise ValueError(f"{flag} {path} would overwrite {role}. Choose another name.")
-        is_csv = args.command == "predict"
+        is_csv = args.command in _WRITING_CSV and flag == "--out"
         if path.suffix.lower() in _TABLE_SUFFIXES | (set() if is_csv else {".csv", ".tsv"}):
             example = "out.csv" if is_csv else "model.nc" if flag == "--out" else "report.html"
             raise ValueError(f"{flag} writes no {path.suffix} file. Use a name such as {example}.")

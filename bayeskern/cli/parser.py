@@ -1,6 +1,7 @@
 """The commands and their flags. This module imports nothing heavy."""
 
 import argparse
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ examples:
   bayeskern fit tests.xlsx --target strength slump --out model.nc --report report.html
   bayeskern predict model.nc new.xlsx > predictions.csv
   bayeskern check tests.xlsx --target strength
+  bayeskern forecast sales.xlsx --target units --steps 12
 
 Results go to standard output; progress and notes go to standard error.
 Exit codes: 0 done, 1 a fault in the data or a file, 2 wrong usage, 130 interrupted."""
@@ -40,18 +42,23 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "predict": "predict each row of a table with a saved model, as CSV",
         "compare": "rank kernels by held-out score, then sample the winner",
         "check": "test the fast type-II fit against the full posterior",
+        "forecast": "forecast one series or many, with intervals, as CSV",
     }
     for name, summary in summaries.items():
         source = "MODEL FILE" if name == "predict" else "FILE --target COLUMN..."
         other = "MODEL --example NAME" if name == "predict" else "--example NAME"
+        usage = f"bayeskern {name} {source} [options]\n       bayeskern {name} {other} [options]"
+        if name == "forecast":
+            usage = f"bayeskern {name} {source} --steps N [options]"
         command = commands.add_parser(
             name,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}.",
-            usage=f"bayeskern {name} {source} [options]\n       bayeskern {name} {other} [options]",
+            usage=usage,
         )
         command.prog = f"bayeskern {name}"
-        (_add_predicting if name == "predict" else _add_learning)(command, name)
+        adders = {"predict": _add_predicting, "forecast": _add_forecasting}
+        adders.get(name, _add_learning)(command, name)
         _add_reading(command)
         command.add_argument("--json", action="store_true", help="print one JSON object")
         command.add_argument("--debug", action="store_true", help="show the traceback of an error")
@@ -105,10 +112,8 @@ def _add_table(command: argparse.ArgumentParser) -> None:
     command.add_argument("--example", choices=EXAMPLES, help="a bundled table in place of FILE")
 
 
-def _add_predicting(command: argparse.ArgumentParser, name: str) -> None:
+def _add_csv(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("model", type=Path, metavar="MODEL", help="a file written by `bayeskern fit --out`")
-    _add_table(command)
     add("-o", "--out", type=Path, metavar="CSV", help="write to a file, not to standard output")
     add(
         "--prob",
@@ -117,6 +122,45 @@ def _add_predicting(command: argparse.ArgumentParser, name: str) -> None:
         metavar="P",
         help="the probability of the intervals (default: 0.95)",
     )
+
+
+def _add_forecasting(command: argparse.ArgumentParser, name: str) -> None:
+    add, columns = command.add_argument, {"metavar": "COLUMN", **_SEVERAL}
+    add("file", type=Path, metavar="FILE", help="a CSV, TSV, xlsx or Parquet file")
+    command.set_defaults(example=None)
+    add("-t", "--target", required=True, help="one column, or one for each series", **columns)
+    add("--steps", required=True, help="how many to forecast", **_from(1))
+    add("--date", metavar="COLUMN", help="dates, years or cycles (default: the column of dates)")
+    add(
+        "--group",
+        "--by",
+        help="what names each row's series (default: the labels that tell equal dates apart)",
+        **columns,
+    )
+    add("--use", help="regressors; rows with no target give their future values", **columns)
+    add(
+        "--period",
+        type=_number(float, lambda value: value == 1 or value >= 2, "1, or from 2 up"),
+        metavar="STEPS",
+        help="the steps in each season, or 1 for none (default: from the dates and the values)",
+        **_SEVERAL,
+    )
+    add(
+        "--threshold",
+        type=_number(float, math.isfinite, "a number"),
+        metavar="VALUE",
+        help="also give the chance that the series has reached this by each step",
+    )
+    _add_csv(command)
+    add("--report", type=Path, metavar="HTML", help="one page that charts the forecasts")
+    add("--seed", default=0, help="for the draws (default: 0)", **_from(0))
+
+
+def _add_predicting(command: argparse.ArgumentParser, name: str) -> None:
+    add = command.add_argument
+    add("model", type=Path, metavar="MODEL", help="a file written by `bayeskern fit --out`")
+    _add_table(command)
+    _add_csv(command)
     add(
         "--threshold",
         type=_number(float, lambda value: 0 <= value <= 1, "from 0 to 1, such as 0.2"),
