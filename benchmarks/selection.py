@@ -90,7 +90,7 @@ def twelve(n_seeds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs=3, default=[24, 4, 3], help="for each table")
+    parser.add_argument("--seeds", type=int, nargs=3, default=[20, 4, 3], help="for each table")
     small, large, narrow = parser.parse_args().seeds
     print_setting()
     for method in METHODS.values():  # which compiles the solvers
