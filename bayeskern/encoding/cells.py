@@ -1,6 +1,7 @@
 """A table as one array of numbers, in which a category's cells point to its labels."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ class Cells:
     values: np.ndarray
     labels: Labels = field(default_factory=dict)
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether a model can take the values as they are."""
         return not self.labels and not np.isnan(self.values).any()

@@ -113,12 +113,26 @@ class Trials:
         if (step, sparsity) not in self.done:
             kernels = (self.widened(kernel, step) for kernel in self.candidate.fold_kernels)
             models = [self.options.model(self.data, kernel) for kernel in kernels]
-            tasks = [(models[i % len(models)], fold) for i, fold in enumerate(self.folds)]
-            hold_out = partial(_hold_out, self.options, sparsity, self.probes, self.start)
+            tasks = [
+                (models[i % len(models)], fold, self._start(i, sparsity))
+                for i, fold in enumerate(self.folds)
+            ]
+            hold_out = partial(_hold_out, self.options, sparsity, self.probes)
             outcomes = self.outcomes.setdefault((step, sparsity), [])
             outcomes += run_all(hold_out, tasks[len(outcomes) :], self.options.engine.n_jobs)
             self.done[step, sparsity] = self._score(outcomes[: len(tasks)], models[0].scale)
         return self.done[step, sparsity]
+
+    def _start(self, fold: int, sparsity: Sparsity) -> Selection | None:
+        """On wide data, a fold goes on from its own fit under the next higher penalty."""
+        if not self.options.is_wide(self.data):
+            return self.start
+        higher = [
+            key
+            for key, outcomes in self.outcomes.items()
+            if sparsity.penalty < key[1].penalty < np.inf and len(outcomes) > fold
+        ]
+        return self.outcomes[min(higher)][fold].selection if higher else None
 
     @cached_property
     def _held_out(self) -> tuple[TrainingData, np.ndarray]:
@@ -190,14 +204,13 @@ def _hold_out(
     options: Options,
     sparsity: Sparsity,
     probes: Probes | None,
-    start: Selection | None,
-    task: tuple[SparseModel, Fold],
+    task: tuple[SparseModel, Fold, Selection | None],
 ) -> _Outcome:
-    whole, (train, test) = task
+    whole, (train, test), start = task
     model, data = whole.for_fold(train), whole.data
     ascent = options.ascent(model, sparsity, **ROUGH)
     if start is not None and not ascent.template:
-        is_seen = train[model.home_rows[start.bases]] > 0
+        is_seen = (train[model.home_rows[start.bases]] > 0) | model.is_on_columns
         bases, latents, precisions = (own[is_seen] for own in start[:3])
         ascent.selections[0] = start._replace(bases=bases, latents=latents, precisions=precisions)
     posterior = NormalPosterior(model, *ascent.run(ascent.template))
