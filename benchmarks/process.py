@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import tables
 from harness import Row, on_processor, print_setting, print_table, summaries
+from scipy.stats import norm
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from sklearn.pipeline import make_pipeline
@@ -25,12 +26,12 @@ def beside_scikit_learn(name: str, n_rows: int) -> Row:
     rows = np.random.default_rng(0).permutation(len(X))[:n_rows]
     kernel = ConstantKernel() * RBF(np.ones(X.shape[1])) + WhiteKernel()
     peer = make_pipeline(StandardScaler(), GaussianProcessRegressor(kernel, normalize_y=True))
-    seconds, scores = [], []
-    for model in (bk.GPR(likelihood="gaussian"), peer):
-        seconds.append(on_processor(partial(model.fit, X[rows], y[rows]))[1])
-        mean, sd = model.predict(X_test[:2_000], return_std=True)
-        errors = (y_test[:2_000] - mean) / sd
-        scores.append(-np.mean(errors**2 / 2 + np.log(sd * np.sqrt(2 * np.pi))))
+    ours, X_test, y_test = bk.GPR(), X_test[:2_000], y_test[:2_000]
+    seconds = [on_processor(partial(model.fit, X[rows], y[rows]))[1] for model in (ours, peer)]
+    scores = (
+        ours.predict_distribution(X_test).log_density(y_test).mean(),
+        norm.logpdf(y_test, *peer.predict(X_test, return_std=True)).mean(),
+    )
     return {
         "table": name,
         "rows": len(rows),
