@@ -257,7 +257,8 @@ def marginal():
                 is_process = isinstance(model, bk.GPR)
                 log_z, theirs = nested_process(X, y, X.std()) if is_process else nested_ard(X, y)
                 error = abs(log_z - exact)
-            ratio = f"{'over ' * bool(error > (0.3 if peer == 'SMC' else 1.0))}{theirs / np.median(seconds):.0f}"
+            is_short = bool(error > (0.3 if peer == "SMC" else 1.0))
+            ratio = f"{'over ' * is_short}{theirs / np.median(seconds):.0f}"
             rows.append(
                 {"model": name}
                 | ours
