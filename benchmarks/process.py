@@ -46,7 +46,7 @@ def beside_scikit_learn(name: str, n_rows: int) -> Row:
 def main() -> None:
     warnings.simplefilter("ignore")
     print_setting()
-    bk.GPR().fit(*bk.datasets.make_sinc(600, random_state=0))  # loads the compiled code
+    bk.GPR().fit(*tables.REGRESSION["concrete"]()[:2])  # loads the compiled code
     rows = [beside_scikit_learn(*pair) for pair in ROWS.items()]
     print_table("GPR beside scikit-learn", [*rows, *summaries(rows, "speed-up", worst=min)])
     real = tables.REGRESSION | tables.uci_tables(sys.argv[1:]) | tables.HELD_BACK_REGRESSION

@@ -31,6 +31,7 @@ _MOST_SEARCHES, _MOST_WIDENING = 3, 5.0
 SPOILT = 0.5
 """Nats a row by which a search's noise must be wrong for its kernel to be in doubt."""
 _SETTLED = 0.1  # likewise, where a search is cheap
+_FEW_PROCESS_ROWS = 250  # a process's search grows with their cube
 _FEWEST_ROWS = 8.0
 _POINT_MASS, _WILD_SCORE = 0.2, 8.0
 
@@ -176,7 +177,8 @@ def settled(account: Account, search: Search) -> Account:
         stage, data = account.residuals.stage, account.residuals.data
         if account.is_plain:
             break
-        stand_in, is_cheap = _weighted(account).stand_in, len(data.X) < MANY_ROWS
+        stand_in = _weighted(account).stand_in
+        is_cheap = len(data.X) < (_FEW_PROCESS_ROWS if stage.model.prior.is_whitened else MANY_ROWS)
         loss = _misweighting(stage.model.data, stand_in)
         if is_cheap and count and loss < _SETTLED:
             break
