@@ -241,7 +241,25 @@ def refitted(account: Account, search: Search) -> Stage:
         correction = _covering(
             likelihood.with_noise(np.sqrt(correction)), summary, y, residuals.weights
         )
+        if stage.model.prior.is_whitened:
+            stage = _with_scale(stage, optimism * correction)
     return _calibrated(stage, Calibration(optimism * correction, calibration.function_share, count))
+
+
+def _with_scale(stage: Stage, square: np.ndarray) -> Stage:
+    """Return the same posterior of the weights, relative to another σ².
+
+    One step of reweighting leaves a process's σ too high, and calibration only ever raises it.
+    """
+    optimum = stage.optimum
+    ratio = float(square[0] / optimum.noise[0])
+    moved = optimum._replace(
+        noise=square,
+        precisions=optimum.precisions * ratio,
+        root=optimum.root / np.sqrt(ratio),
+        point=optimum.point | {"sigma": np.log(square[0]) / 2},
+    )
+    return replace(stage, optimum=moved)
 
 
 def _calibrated(stage: Stage, calibration: Calibration) -> Stage:
