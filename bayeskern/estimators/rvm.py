@@ -106,7 +106,7 @@ class KernelMachine:
         # No prior covers a projection that was learnt from y.
         may_project = X.shape[1] > 1 and not self.sample_kernel
         projected = [Projected(kernel, by=by) for by in methods if may_project]
-        return {"kernel": kernel, "rivals": (*projected, Warped(Laplacian()))}
+        return {"kernel": kernel, "rivals": (*projected, Laplacian())}
 
     def _given_kernel(self, X: np.ndarray) -> Kernel:
         kernel = as_kernel(self.kernel)
@@ -134,7 +134,7 @@ class RVR(KernelMachine, SparseRegressor):
     Parameters
     ----------
     kernel : Kernel, str or callable, optional
-        By default ``RationalQuadratic() + Linear()``, that `Projected`, or ``Warped(Laplacian())``.
+        By default ``RationalQuadratic() + Linear()``, that `Projected`, or ``Laplacian()``.
         Parameters that it leaves out are learnt. Names such as ``"rbf"``, ``"linear"``,
         ``"poly"`` and ``"precomputed"``, and scikit-learn's and PyMC's kernels, work too.
     likelihood : str or Likelihood

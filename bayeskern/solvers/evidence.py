@@ -365,7 +365,7 @@ class _Optimizer:
         settings, n_fixed = self.settings, self.n_fixed
         steps_left = settings.max_iter - self.steps
         if settings.method == "shared":
-            return share_precision(data, precisions, n_fixed, noise)
+            return share_precision(data, precisions, n_fixed, noise, settings.shared_penalty)
         if settings.method == "reestimate":
             steps = steps_left if self.is_exact else min(steps_left, 50)
             return reestimate(data, precisions, n_fixed, noise, steps, tol)

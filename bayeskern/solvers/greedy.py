@@ -271,9 +271,12 @@ def reestimate(
 
 
 def share_precision(
-    data: Products, precisions: np.ndarray, n_fixed: int, noise: np.ndarray
+    data: Products, precisions: np.ndarray, n_fixed: int, noise: np.ndarray, penalty: float = 0.0
 ) -> np.ndarray:
-    """Give all other bases the one precision that maximises the evidence: the ridge prior."""
+    """Give all other bases the one precision that maximises the evidence: the ridge prior.
+
+    ``penalty`` is in nats, times log(1 + their variance).
+    """
     fixed, free = slice(n_fixed), slice(n_fixed, None)
     cholesky = np.linalg.cholesky(data.gram[fixed, fixed] + np.diag(precisions[fixed]))
     link = solve_lower(cholesky, np.ascontiguousarray(data.gram[free, fixed])).T
@@ -288,9 +291,10 @@ def share_precision(
     grid = np.log(largest) + np.arange(np.log(LEAST_PRECISION), 20.0)
     for reach in (1.0, 0.1, 0.01, 0.0):
         objectives = _shared_objectives(np.exp(grid), *spectrum, data.n_rows, noise)
-        grid = grid[np.argmax(objectives)] + reach * _OFFSETS
+        best = np.argmax(objectives - penalty * np.logaddexp(0.0, -grid))
+        grid = grid[best] + reach * _OFFSETS
     precisions[free] = np.exp(grid[0])
-    return np.array([[REESTIMATE, -1, len(values), objectives.max() - before[0]]])
+    return np.array([[REESTIMATE, -1, len(values), objectives[best] - before[0]]])
 
 
 @compiled

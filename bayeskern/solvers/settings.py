@@ -16,6 +16,7 @@ class Settings:
 
     method: Literal["sequential", "reestimate", "shared"] = "sequential"
     penalty: float = 0.0  # nats for each active basis
+    shared_penalty: float = 0.0  # nats, times log(1 + a shared variance)
     lasso: bool = False  # an exponential prior on the variances, with the mean of those kept
     max_variance: float = np.inf  # of a standardised basis's weight, relative to the noise
     groups: tuple[tuple[int, ...], ...] = ()  # of bases, each with one precision

@@ -30,7 +30,11 @@ class Proposer:
 
     def review(self, gram: np.ndarray) -> None:
         """Turn to ranking unless a sampled working set repeats itself, and so spans the rest."""
-        if not self.is_ranking and (self.design.may_store or self.design.stored is not None):
+        if (
+            len(gram)
+            and not self.is_ranking
+            and (self.design.may_store or self.design.stored is not None)
+        ):
             rank = lapack.dpstrf(gram, tol=_NOVELTY * gram.diagonal().mean())[2]
             self.is_ranking = rank > 0.8 * len(gram)
 

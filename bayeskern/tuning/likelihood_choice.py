@@ -21,7 +21,7 @@ from bayeskern.tuning.stages import Search, Stage
 
 _FEWEST_ROWS = 15
 # Residuals that are nearly all the function's error, or rounding error, say nothing of noise.
-_MOST_FUNCTION_SHARE, _LEAST_RESIDUAL = 0.95, 1e-4
+_MOST_FUNCTION_SHARE, _MOST_PROCESS_SHARE, _LEAST_RESIDUAL = 0.95, 0.5, 1e-4
 _MOST_EXACT_RESIDUAL = 0.1  # of y's sd. Beyond, a rough kernel may have taken the noise for its own
 _MOST_USUAL_COUNT = 500  # past this median, whole numbers are as good as continuous
 _REFIT_NATS = 2.0  # what three coefficients gain by chance
@@ -65,7 +65,9 @@ def _shows_noise(residuals: Residuals) -> bool:
     if stage.tuning.held_out and stage.tuning.calibration:
         share = stage.tuning.calibration.function_share[0]
     is_rough = kernel is not None and kernel.is_rough and size > _MOST_EXACT_RESIDUAL
-    return share < _MOST_FUNCTION_SHARE or is_rough or bool(residuals.data.known)
+    # A process that interpolates leaves a nugget, which is of the size of its error.
+    most = _MOST_PROCESS_SHARE if stage.model.prior.is_whitened else _MOST_FUNCTION_SHARE
+    return share < most or is_rough or bool(residuals.data.known)
 
 
 def _best_rival(account: Account, search: Search, must_be_clean: bool = False) -> Stage | None:

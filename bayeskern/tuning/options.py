@@ -216,6 +216,11 @@ class Options:
 
     def _bounded(self, settings: Settings, model: SparseModel, sparsity: Sparsity) -> Settings:
         """A default kernel fit stops where held-out rows would see no more gain."""
+        if self.prior.is_whitened and self.likelihood.has_noise and model.parameter_priors:
+            # A level fitted to y's own mean gains a nat whenever σ falls by e, which is taken back.
+            # Few rows can then leave the evidence flat down to no noise, and τ's prior decides.
+            nats = self.fit_intercept * model.n_functions + self.calibrate
+            settings = replace(settings, shared_penalty=nats / 2)
         most = min(self.max_vectors or settings.most_active, settings.most_active)
         if self.is_wide(model.data) and sparsity.penalty:
             settings = replace(settings, add_blocks=False)

@@ -25,6 +25,7 @@ from bayeskern.tuning.probes import Probes
 _WIDTH_STEP, _CLASS_WIDTH_STEP = 2**0.5, 2.0
 # A fold is scored only to a nat or so, and need not settle further.
 ROUGH = {"tol": 0.02, "whole_set": 96, "overshoot": False, "max_iter": Settings.max_iter}
+_WILD_SQUARE = 16.0  # four robust sds; the median of a squared normal score is 0.455
 _SCREENING_ROWS = 250
 _LEAST_EFFECTIVE_ROWS = 100
 """Weights are trimmed until a score rests on this many rows, or on half of them."""
@@ -178,7 +179,10 @@ class Trials:
         (rows, weights), outcomes = self._held_out, self.outcomes[step, sparsity]
         parts = [own.likelihood.predictive(Latent(*own.summary)) for own in outcomes]
         mean, sd = np.hstack([own.mean for own in parts]), np.hstack([own.std for own in parts])
-        return np.average(((rows.y - mean) / sd) ** 2, axis=1, weights=weights)
+        squares = ((rows.y - mean) / sd) ** 2
+        # One fold that took its noise for signal must not set the size for all.
+        most = _WILD_SQUARE * np.maximum(np.median(squares, axis=1, keepdims=True) / 0.455, 1.0)
+        return np.average(np.minimum(squares, most), axis=1, weights=weights)
 
     def curve(self) -> dict[str, np.ndarray]:
         """Return a column for each thing that is known of the trials."""

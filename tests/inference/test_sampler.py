@@ -183,7 +183,7 @@ def test_bayesian_lasso_penalty_on_diabetes_is_near_the_published_value():
     assert_allclose(np.median(penalties), 0.237, rtol=0.12)
 
 
-CONTINUOUS = [name for name in NAMED_PRIORS if name != "ard"]
+CONTINUOUS = [name for name in NAMED_PRIORS if name not in ("ard", "gp")]  # that needs a kernel
 CASES = [
     *[(bk.ARDRegressor(prior=prior), y) for prior in CONTINUOUS],
     *[(bk.ARDClassifier(prior=prior), LABELS) for prior in CONTINUOUS],

@@ -32,7 +32,7 @@ def rough():
 
 def test_the_default_takes_a_rough_kernel_where_it_is_better_and_stays_honest(rough):
     new = steps(2_000, 1)
-    assert isinstance(rough.kernel_.kernel, Laplacian)
+    assert isinstance(rough.kernel_, Laplacian)
     assert rmse(rough, *new) < 0.8 * rmse(bk.RVR("rbf").fit(*steps(700)), *new)
     assert 0.91 < bk.metrics.coverage(new[1], *rough.predict_interval(new[0])) < 0.98
 
