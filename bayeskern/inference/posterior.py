@@ -194,7 +194,7 @@ class NormalPosterior(Posterior):
     def _kept(self) -> tuple[np.ndarray, Optimum]:
         """A weight of each distinct basis, in the user's order, and the optimum over those."""
         optimum = self.optimum
-        keys = self.model.basis.indices[optimum.bases] * self.model.n_bases + optimum.bases
+        keys = self.model.basis.ranks[optimum.bases] * self.model.n_bases + optimum.bases
         _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
         return firsts, optimum._replace(bases=places)
 

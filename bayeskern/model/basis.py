@@ -25,6 +25,13 @@ def _transposed(X: np.ndarray, columns: np.ndarray, origin: np.ndarray) -> np.nd
 class _Plain:
     """Bases whose weights are the ones that users read."""
 
+    indices: np.ndarray
+
+    @property
+    def ranks(self) -> np.ndarray:
+        """What puts the bases in order: that of the user's rows or columns."""
+        return self.indices
+
     def values(self, X: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 

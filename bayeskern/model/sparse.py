@@ -120,7 +120,7 @@ class SparseModel(LatentModel):
             others = np.setdiff1d(chosen, keep)
             places = np.linspace(0, len(others) - 1, max(limit - len(keep), 0)).astype(int)
             chosen = np.union1d(keep, others[places])
-        return chosen[np.argsort(self.basis.indices[chosen], kind="stable")]
+        return chosen[np.argsort(self.basis.ranks[chosen], kind="stable")]
 
     def for_fold(self, weights: np.ndarray) -> Self:
         """Return the model with some rows held out. It shares any values of the bases."""

@@ -49,7 +49,7 @@ class WhitenedBasis:
 
     kernel: Kernel
     centres: np.ndarray
-    rows: np.ndarray  # each centre's row in the user's X, in ascending order
+    rows: np.ndarray  # each centre's row in the user's X
     chosen: np.ndarray | None = None  # the bases in use, if not all
 
     origin = 0.0
@@ -58,6 +58,11 @@ class WhitenedBasis:
     @property
     def indices(self) -> np.ndarray:
         return self.rows if self.chosen is None else self.rows[self.chosen]
+
+    @property
+    def ranks(self) -> np.ndarray:
+        """Each basis depends on those before it, so they keep their own order."""
+        return np.arange(len(self.rows)) if self.chosen is None else self.chosen
 
     @cached_property
     def _factor(self) -> tuple[np.ndarray, float]:

@@ -195,7 +195,6 @@ class Options:
             # A sampler will try narrower kernels, which need more rows.
             is_varied = bool(self.kernel_prior(data, kernel))
             rows = rows[spanning_rows(kernel.widened(0.25) if is_varied else kernel, data.X[rows])]
-        rows = rows[np.argsort(data.rows[rows])]
         return WhitenedBasis(kernel, data.X[rows], data.rows[rows])
 
     def ascent(self, model: SparseModel, sparsity: Sparsity, **changes: object) -> Ascent:

@@ -26,6 +26,7 @@ from bayeskern.tuning.trials import Candidate, Trials
 
 _PATCHES = 400, 300, 6  # rows in the random sample, rows in a patch, and the most patches
 _MOST_WHOLE_ROWS, _MOST_EVALUATIONS = 500, 30
+_FEWEST_FOLDED_ROWS = 6  # fewer leave a fold with no noise to estimate
 _FEWEST_OTHERS, _MOST_OTHERS = 100, 1_000
 _ROWS_PER_PARAMETER = 20  # with fewer, a learnt kernel fits its rows too well; σ and τ count too
 _MOST_SEARCH_ROWS, _MOST_SEARCH_WEIGHTS, _FEWEST_SEARCH_CENTRES = 1_500, 250, 40
@@ -88,7 +89,9 @@ def _inflation(
     n_rows = max(len(data.X), round(data.weights.sum()))
     n_learnt, folds = _n_learnt(form, kernel), usable(folds, thrifty=False)
     factor = np.full(len(data.y), 1 + min(n_learnt / n_rows, 1.0))
-    if folds and n_rows < min(_ROWS_PER_PARAMETER * (n_learnt + 2), MOST_ROWS):
+    if folds and _FEWEST_FOLDED_ROWS <= n_rows < min(
+        _ROWS_PER_PARAMETER * (n_learnt + 2), MOST_ROWS
+    ):
         parts = [data.take(np.flatnonzero(fold.train)) for fold in folds]
         refits = run_all(
             partial(_likeliest, options.likelihood, [form]), parts, options.engine.n_jobs

@@ -84,7 +84,8 @@ def test_collapsed_density_is_the_graphs_with_the_weights_integrated_out(prior):
         # p(y | scales) = p(y | z) p(z) / p(z | y), with the last from dense algebra.
         basis = RBF(2.0)(x)
         if prior == "gp":
-            basis = np.linalg.solve(np.linalg.cholesky(basis + 1e-10 * np.eye(9)), basis).T
+            basis = basis[rows := model.basis.indices]
+            basis = np.linalg.solve(np.linalg.cholesky(basis[:, rows] + 1e-10 * np.eye(9)), basis).T
         basis = basis - basis.mean(axis=0)
         design = np.column_stack([np.ones(9), basis * point["w"] / point["w_z"] / point["sigma"]])
         residual = (model.observed - model.observed.mean()) / point["sigma"]

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import qmc
 from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bayeskern as bk
 from bayeskern.kernels import RBF, Laplacian, Linear, Matern, Sigmoid, Warped
@@ -103,7 +104,20 @@ def test_twenty_noisy_rows_are_not_taken_for_noise_free_ones():
         model = bk.GPR(RBF()).fit(*bk.datasets.make_sinc(20, noise=0.3, random_state=seed))
         scores.append(model.predict_distribution(X_new).log_density(y_new).mean())
     assert np.median(scores) > -0.7  # the truth scores −0.21, and y's own spread −0.65
-    assert np.sort(scores)[1] > -1 and min(scores) > -10  # with no noise at all, it is thousands
+    assert np.sort(scores)[1] > -1
+    assert min(scores) > -10  # with no noise at all, it is thousands
+
+
+@pytest.mark.parametrize("count", range(2, 9))
+def test_a_few_rows_give_wide_intervals_of_the_size_of_y(count):
+    sd = bk.GPR().fit(X[:count], y[:count]).predict(NEW, return_std=True)[1]
+    assert 0.3 < np.median(sd) / y[:count].std() < 20
+
+
+@pytest.mark.slow
+@parametrize_with_checks([bk.GPR(), bk.GPC()])
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
 
 
 def test_copies_of_rows_do_not_collapse_the_noise():
