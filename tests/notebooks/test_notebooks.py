@@ -14,11 +14,14 @@ each_notebook = pytest.mark.parametrize(
 
 
 @each_notebook
-def test_notebook_is_stored_clean_and_listed(path):
+def test_notebook_is_stored_with_its_pictures_and_listed(path):
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
     assert notebook.metadata.kernelspec.name == "python3"
-    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert any("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs)
+    assert path.stat().st_size < 1e6
     assert f"({path.name})" in (FOLDER / "README.md").read_text(encoding="utf-8")
 
 
