@@ -16,7 +16,7 @@ from bayeskern.cli.printing import Section
 from bayeskern.cli.scores import Scored
 from bayeskern.cli.tables import Dataset
 from bayeskern.inference.engines import ENGINES
-from bayeskern.inference.mcmc import Collapsed
+from bayeskern.inference.mcmc import MANY_VECTORS, Collapsed
 from bayeskern.tables.errors import counted
 from bayeskern.validation import Comparison
 from bayeskern.validation.engines import engine_of, with_engine
@@ -87,11 +87,12 @@ class Study:
     def model(self) -> Any:
         """That model, fitted to all rows. One that is to be saved waits for no held-out score."""
         if self.has_gaps or (self.args.out and len(self.contenders) == 1):
-            data = self.data
-            return clone(self.contenders[self.name]).fit(
-                data.X, data.y, groups=data.groups, **data.facts
-            )
+            return self._fitted(clone(self.contenders[self.name]))
         return self._sound(self.comparison).models[self.name]
+
+    def _fitted(self, model: Any) -> Any:
+        data = self.data
+        return model.fit(data.X, data.y, groups=data.groups, **data.facts)
 
     def _sound(self, comparison: Comparison) -> Comparison:
         if self.name not in comparison.models:
@@ -156,8 +157,12 @@ class Study:
             return None
         tell(f"Sampling the posterior of {self.name}.")
         data, targets = self.data, self.data.schema.target_names
-        full = with_engine(self.model, engine_of(self.model, Collapsed, progressbar=None))
-        tables = {"type-II": _summary(self.model, data), "mcmc": _summary(full, data)}
+        fast = self.model
+        if any(map(_is_slow_to_sample, fast.fits_)):
+            tell("Its heavy tails would take minutes to sample, so these fits have normal noise.")
+            fast = self._fitted(clone(fast).set_params(likelihood="gaussian"))
+        full = with_engine(fast, engine_of(fast, Collapsed, progressbar=None))
+        tables = {"type-II": _summary(fast, data), "mcmc": _summary(full, data)}
         both = pd.concat(tables, names=["engine", "target"]).swaplevel()
         return both.loc[[(target, engine) for target in targets for engine in tables]]
 
@@ -181,6 +186,15 @@ class Study:
 def per_target(value: Any, n_targets: int) -> list[Any]:
     """An attribute is a list for several targets, and bare for one."""
     return value if isinstance(value, list) else [value] * n_targets
+
+
+def _is_slow_to_sample(fit: Any) -> bool:
+    """Whether it took heavy-tailed noise unasked, with many vectors."""
+    likelihood = fit.model.likelihood
+    is_heavy = (
+        fit.options.chooses_likelihood and likelihood.is_additive and not likelihood.is_conjugate
+    )
+    return is_heavy and fit.posterior.n_vectors > MANY_VECTORS
 
 
 def _summary(model: Any, data: Dataset) -> pd.DataFrame:

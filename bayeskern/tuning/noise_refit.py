@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from bayeskern.inference.evidence import Selection
+from bayeskern.inference.mcmc import MANY_VECTORS
 from bayeskern.likelihoods import Gaussian, StudentT
 from bayeskern.likelihoods.calibration import Calibration
 from bayeskern.likelihoods.noise import weighted_quantile
@@ -84,7 +85,10 @@ class Account(NamedTuple):
 
 
 def _may_be_heavy(residuals: Residuals) -> bool:
-    """Where many rows share one value, Student-t noise would call all the others outliers."""
+    """Where many rows share one value, Student-t noise would call all the others outliers.
+
+    There, and where it would make sampling ten times as slow, only a wild row calls for it.
+    """
     stage, errors = residuals.stage, residuals.errors
     if not (stage.options.chooses_likelihood and stage.model.likelihood.is_additive):
         return False
@@ -92,8 +96,9 @@ def _may_be_heavy(residuals: Residuals) -> bool:
         return False
     counts = np.bincount(np.unique(residuals.y, return_inverse=True)[1], errors.weights)
     mean_square = np.average(errors.squares, weights=errors.weights)
+    is_slow = not stage.options.engine.is_calibrated and len(stage.optimum.bases) > MANY_VECTORS
     return bool(
-        counts.max() < _POINT_MASS * counts.sum()
+        (counts.max() < _POINT_MASS * counts.sum() and not is_slow)
         or errors.squares.max() > _WILD_SCORE**2 * mean_square
     )
 
