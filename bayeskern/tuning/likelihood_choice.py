@@ -66,7 +66,8 @@ def _shows_noise(residuals: Residuals) -> bool:
         share = stage.tuning.calibration.function_share[0]
     is_rough = kernel is not None and kernel.is_rough and size > _MOST_EXACT_RESIDUAL
     # A process that interpolates leaves a nugget, which is of the size of its error.
-    most = _MOST_PROCESS_SHARE if stage.model.prior.is_whitened else _MOST_FUNCTION_SHARE
+    is_close = stage.model.prior.is_whitened and size < _MOST_EXACT_RESIDUAL
+    most = _MOST_PROCESS_SHARE if is_close else _MOST_FUNCTION_SHARE
     return share < most or is_rough or bool(residuals.data.known)
 
 

@@ -57,7 +57,7 @@ class Account(NamedTuple):
     def _learnt(cls, residuals: Residuals) -> "Account":
         options, errors = residuals.stage.options, residuals.errors
         is_forced, ramps = options.noise == "varying", None
-        if options.learns_noise_shape(residuals.data):
+        if options.learns_noise_shape(residuals.data) and (is_forced or not _is_swayed(residuals)):
             X, kernel = residuals.data.X, residuals.stage.model.basis.kernel
             mean, rows = residuals.mean, residuals.rows
             if residuals.data.n_groups:
@@ -82,6 +82,16 @@ class Account(NamedTuple):
     @property
     def score(self) -> float:
         return float(self.log_densities @ self.residuals.weights)
+
+
+def _is_swayed(residuals: Residuals) -> bool:
+    """Whether one row has moved the leave-one-out means of all the others.
+
+    Its own mean then gives it away, and noise that varies with the mean would pass for its cause.
+    """
+    stage, squares = residuals.stage, residuals.errors.squares
+    is_first = stage.tuning.held_out is None and stage.model.data is residuals.data
+    return is_first and 2 * squares.max() > squares.sum() and _may_be_heavy(residuals)
 
 
 def _may_be_heavy(residuals: Residuals) -> bool:

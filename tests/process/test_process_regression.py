@@ -120,6 +120,13 @@ def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
+@pytest.mark.parametrize("row", range(0, 70, 14))
+def test_one_mistyped_target_is_set_aside(row):
+    model = bk.GPR().fit(X, np.where(np.arange(70) == row, -999.0, y))
+    assert model.outliers_.tolist() == [row]
+    assert model.score(X, y) > 0.95
+
+
 def test_copies_of_rows_do_not_collapse_the_noise():
     noisy = y + 0.3 * np.random.default_rng(2).standard_normal(70)
     once = bk.GPR("laplacian").fit(X, noisy)
