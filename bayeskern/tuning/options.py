@@ -26,6 +26,7 @@ second, a fit goes on from a fold's optimum."""
 _USUAL_MOST_VECTORS = 600  # time grows with their square, and the error hardly falls beyond
 # The most inducing rows of a Gaussian process, whose time grows with their cube.
 _MOST_EXACT_ROWS, _MOST_LAPLACE_ROWS, _MOST_LAPLACE_WEIGHTS = 4_000, 1_000, 1_500
+_FEW_PROCESS_ROWS = 100  # more rows settle the noise, and a penalty would only shrink the amplitude
 _FIRST_BATCH, _MANY_FUNCTIONS = 1_000, 6
 _USUAL_WORKING_SET = 1_500  # bases, for the estimate of memory
 # More rows can show a sharper boundary. Under a fixed cap, they take up to three times the vectors.
@@ -215,7 +216,8 @@ class Options:
 
     def _bounded(self, settings: Settings, model: SparseModel, sparsity: Sparsity) -> Settings:
         """A default kernel fit stops where held-out rows would see no more gain."""
-        if self.prior.is_whitened and self.likelihood.has_noise and model.parameter_priors:
+        is_small_process = self.prior.is_whitened and len(model.data.X) < _FEW_PROCESS_ROWS
+        if is_small_process and self.likelihood.has_noise and model.parameter_priors:
             # A level fitted to y's own mean gains a nat whenever σ falls by e, which is taken back.
             # Few rows can then leave the evidence flat down to no noise, and τ's prior decides.
             nats = self.fit_intercept * model.n_functions + self.calibrate
