@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 if TYPE_CHECKING:
     from bayeskern.likelihoods.base import Likelihood
@@ -30,6 +31,11 @@ class Corrected(NamedTuple):
     likelihood: "Likelihood"
     function: np.ndarray | float = 0.0  # shared by nearby rows, and so part of the draws
     scatter: np.ndarray | float = 0.0  # new with every observation
+
+
+def student_widening(degrees: float) -> float:
+    """Return the factor that makes a normal 95% interval Student's, for an estimated variance."""
+    return stdtrit(max(degrees, 1), 0.975) / ndtri(0.975)
 
 
 def maximize_on_grids(objective: Callable[[float], float], lower: float, upper: float) -> float:

@@ -4,11 +4,16 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
-from bayeskern.likelihoods.calibration import Calibration, Corrected, Score, maximize_on_grids
+from bayeskern.likelihoods.calibration import (
+    Calibration,
+    Corrected,
+    Score,
+    maximize_on_grids,
+    student_widening,
+)
 from bayeskern.likelihoods.compound import Compound
 from bayeskern.likelihoods.floored import Floored
 from bayeskern.likelihoods.latent import Latent
@@ -141,8 +146,7 @@ class AdditiveNoise(Likelihood):
     def corrected(
         self, given: Self, calibration: Calibration, y: np.ndarray, weights: np.ndarray
     ) -> Corrected:
-        # With few rows the level itself is uncertain, so a normal interval is widened to Student's.
-        widening = stdtrit(max(calibration.n_held_out - 1, 1), 0.975) / ndtri(0.975)
+        widening = student_widening(calibration.n_held_out - 1)
         total = np.maximum(self.sigma**2, calibration.correction[:, None]) * widening**2
         if given.sigma is not None:
             return Corrected(self, total - self.sigma**2)

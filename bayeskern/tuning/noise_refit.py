@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtri
 
 from bayeskern.inference.evidence import Selection
 from bayeskern.inference.mcmc import MANY_VECTORS
 from bayeskern.likelihoods import Gaussian, StudentT
-from bayeskern.likelihoods.calibration import Calibration
+from bayeskern.likelihoods.calibration import Calibration, student_widening
 from bayeskern.likelihoods.noise import weighted_quantile
 from bayeskern.likelihoods.student_t import NU_PRIOR
 from bayeskern.model.basis import KernelBasis
@@ -238,7 +238,7 @@ def refitted(account: Account, search: Search) -> Stage:
     if stage.model.prior.is_whitened and noise.nu == np.inf:  # whose calibration is a factor
         if calibration is None:
             return stage
-        factor = optimism * (stdtrit(count, 0.975) / ndtri(0.975)) ** 2
+        factor = optimism * student_widening(count) ** 2
         return _calibrated(stage, calibration._replace(correction=factor * calibration.correction))
     if stage.model.prior.is_whitened:
         calibration = Calibration(np.zeros(1), np.zeros(1), count)

@@ -4,13 +4,12 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods import Likelihood
-from bayeskern.likelihoods.calibration import Calibration
+from bayeskern.likelihoods.calibration import Calibration, student_widening
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import run_all
@@ -98,8 +97,7 @@ def _inflation(
         )
         trials = Trials(options, data, folds, Candidate(kernel, [own for _, own in refits], []))
         factor = np.maximum(trials.mean_square_scores(0, Sparsity()), 1.0)
-    # With few rows the level itself is uncertain, so a normal interval is widened to Student's.
-    widening = stdtrit(max(n_rows - 1, 1), 0.975) / ndtri(0.975)
+    widening = student_widening(n_rows - 1)
     return Calibration(factor * widening**2, np.zeros(len(factor)), n_rows)
 
 
