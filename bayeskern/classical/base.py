@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.classical.gram import Gram, expansion, finite
 from bayeskern.conventions import check_several_classes, drafting
+from bayeskern.display import DisplayedEstimator
 from bayeskern.inputs import usable_rows, validated, without_rounding
 from bayeskern.kernels import Kernel, Linear, Precomputed, Scaled, as_kernel
 from bayeskern.runtime.progress import Reporting
@@ -48,8 +49,18 @@ def _near_origin(kernel: Kernel, X: np.ndarray) -> Kernel:
     return kernel
 
 
-class KernelMethod(Reporting, BaseEstimator):
+class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
     """An estimator whose pattern function is a sum of kernel functions at training rows."""
+
+    _shown = (
+        "kernel_",
+        "n_vectors_",
+        "alpha_",
+        "noise_std_",
+        "log_evidence_",
+        "radius_",
+        "margin_",
+    )
 
     kernel: Any
 

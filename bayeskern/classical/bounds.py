@@ -6,11 +6,13 @@ from numbers import Real
 
 import numpy as np
 
+from bayeskern.display import Displayed, Section, format_number
+
 type Terms = dict[str, float]
 
 
-@dataclass(frozen=True)
-class Bound:
+@dataclass(frozen=True, repr=False)
+class Bound(Displayed):
     """An upper bound on the probability of an event, for a new row drawn as the training rows were.
 
     Attributes
@@ -42,6 +44,9 @@ class Bound:
 
     def __float__(self) -> float:
         return self.value
+
+    def _sections(self) -> list[Section]:
+        return [str(self), {name: format_number(own) for name, own in self.terms.items()}]
 
     def __str__(self) -> str:
         confidence = f", with confidence {100 * (1 - self.delta):.10g}%" if self.delta else ""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayeskern.cli.console import printable
-from bayeskern.validation.display import format_number
+from bayeskern.display import format_number
 
 _SHARES = ("mape", "coverage", "accuracy", "recall")
 _FORMATS = {

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import r2_score, recall_score, roc_auc_score
 
+from bayeskern.display import format_number
 from bayeskern.tables.errors import quoted
 from bayeskern.validation import Predictions
-from bayeskern.validation.display import format_number
 
 _FALSE_ALARMS = 0.25  # rows that a sound model would list as wrong, by chance
 _MOST_ODD_ROWS = 10

@@ -141,7 +141,7 @@ class Study:
         """The ranking, for reading. Targets may differ in units, so their RMSE is not averaged."""
         hidden = ["rmse"] if self.common.y.ndim > 1 else []
         return [
-            part if isinstance(part, str) else part.drop(columns=hidden)
+            part if isinstance(part, str | dict) else part.drop(columns=hidden)
             for part in self.comparison._sections()
         ]
 

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import drafting
+from bayeskern.display import DisplayedEstimator
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
 from bayeskern.estimators.importance import Summary
@@ -40,9 +41,19 @@ from bayeskern.tuning.optimism import loo_refusal
 from bayeskern.tuning.options import Options
 
 
-class SparseEstimator(Tabular, Summary, Suggestion, BaseEstimator):
+class SparseEstimator(Tabular, Summary, Suggestion, DisplayedEstimator, BaseEstimator):
     """Holds ``fits_``: one `Fit`, or one for each of several independent outputs."""
 
+    _shown = (
+        "kernel_",
+        "signal_std_",
+        "coef_",
+        "n_vectors_",
+        "likelihood_",
+        "prior_",
+        "log_evidence_",
+        "diagnostics_",
+    )
     _rules: ClassVar[Rules] = {
         "inference": one_of(*ENGINES),
         "calibrate": BOOLEAN,

@@ -3,8 +3,9 @@
 from bayeskern.kernels import geometry
 from bayeskern.kernels.adapters import CallableKernel, Precomputed, as_kernel
 from bayeskern.kernels.algebra import Bilinear, Centered, Exp, Normalized, PolynomialOf
-from bayeskern.kernels.base import Constant, Kernel, Power, Product, Scaled, Sum
+from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.changepoint import ChangePoint
+from bayeskern.kernels.composite import Constant, Power, Product, Scaled, Sum
 from bayeskern.kernels.dot_product import Linear, Polynomial, Sigmoid
 from bayeskern.kernels.geometry import is_positive_semidefinite
 from bayeskern.kernels.projected import Projected

@@ -1,17 +1,18 @@
-"""The kernel interface, and the sums, products and powers that build expression trees."""
+"""The kernel interface."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from inspect import signature
 from itertools import product
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 
+from bayeskern.display import as_html
 from bayeskern.inputs import in_days
 
 type Tensor = Any
@@ -30,7 +31,8 @@ def as_rows(X: ArrayLike) -> np.ndarray:
     return rows[:, None] if rows.ndim == 1 else rows
 
 
-class Kernel(BaseEstimator):
+# Not a BaseEstimator, which scikit-learn prints by its parameters whatever its own repr says.
+class Kernel:
     """A function of two rows.
 
     A parameter that is given is in the units of the data and is kept. One left as ``None`` is
@@ -148,6 +150,27 @@ class Kernel(BaseEstimator):
         for child in self._children().values():
             child.validate(n_features)
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters by name and, if ``deep``, those of its parts by their paths."""
+        own = {name: getattr(self, name) for name in signature(type(self)).parameters}
+        parts = {name: part for name, part in own.items() if deep and hasattr(part, "get_params")}
+        for name, part in parts.items():
+            own |= {f"{name}__{path}": value for path, value in part.get_params().items()}
+        return own
+
+    def set_params(self, **values: Any) -> Self:
+        """Change parameters in place, as scikit-learn's searches do."""
+        known = list(self.get_params(deep=False))
+        for path in sorted(values, key=len):  # a part comes before its own parameters
+            name, _, rest = path.partition("__")
+            if name not in known:
+                raise ValueError(f"Invalid parameter {name!r} for {self!r}, which has {known}.")
+            if rest:
+                getattr(self, name).set_params(**{rest: values[path]})
+            else:
+                setattr(self, name, values[path])
+        return self
+
     def replace(self, **values: Any) -> Self:
         """Return a copy with parameters changed; ``left__lengthscale`` reaches into a part."""
         result = copy.copy(self)
@@ -221,21 +244,30 @@ class Kernel(BaseEstimator):
 
         return as_formula(self)
 
-    def __repr__(self, N_CHAR_MAX: int = 0) -> str:
+    def __repr__(self) -> str:
         from bayeskern.kernels.formulas import as_code
 
         return as_code(self)
 
+    def _repr_html_(self) -> str:
+        return as_html([str(self)])
+
     def __add__(self, other: Kernel) -> Kernel:
+        from bayeskern.kernels.composite import Sum
+
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
 
     def __mul__(self, other: Kernel | Tensor) -> Kernel:
+        from bayeskern.kernels.composite import Product, Scaled
+
         return Product(self, other) if isinstance(other, Kernel) else Scaled(self, other)
 
     __rmul__ = __mul__
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to __rmul__
 
     def __pow__(self, exponent: int) -> Kernel:
+        from bayeskern.kernels.composite import Power
+
         return Power(self, exponent)
 
 
@@ -256,136 +288,6 @@ def check_positive(kernel: Kernel, name: str, *, or_zero: bool = False) -> None:
         raise ValueError(
             f"{type(kernel).__name__}'s {name} must be positive and finite; got {value!r}."
         )
-
-
-class Constant(Kernel):
-    """1 for any two rows: a level, which does not depend on X."""
-
-    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
-        return xp.ones((X.shape[0], Y.shape[0]))
-
-    @property
-    def is_stationary(self) -> bool:
-        return True
-
-
-class Sum(Kernel):
-    """``left + balance · right``.
-
-    The balance is learnt when some other parameter of the sum is, unless a part is scaled
-    explicitly. Otherwise it is 1.
-    """
-
-    operands = ("left", "right")
-
-    def __init__(self, left: Kernel, right: Kernel, balance: float | None = None) -> None:
-        self.left = left
-        self.right = right
-        self.balance = balance
-
-    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
-        right = self.right.formula(X, Y, xp)
-        return self.left.formula(X, Y, xp) + (
-            right if self.balance is None else self.balance * right
-        )
-
-    @property
-    def stationary_part(self) -> Kernel | None:
-        left, right = self.left.stationary_part, self.right.stationary_part
-        if left is None:
-            return right if right is None or self.balance is None else right * self.balance
-        return left if right is None else self.replace(left=left, right=right)
-
-    def validate(self, n_features: int) -> None:
-        check_positive(self, "balance")
-        super().validate(n_features)
-
-    def free_parameters(self) -> list[str]:
-        paths = super().free_parameters()
-        scaled = any(isinstance(part, Scaled) for part in (self.left, self.right))
-        return [*paths, "balance"] if paths and self.balance is None and not scaled else paths
-
-    def initialized(self, X: np.ndarray, y: np.ndarray | None = None) -> Self:
-        balance = 1.0 if "balance" in self.free_parameters() else self.balance
-        return super().initialized(X, y).replace(balance=balance)
-
-    def gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
-        own = self._sensitivity("right", X) * np.vdot(weights, self.right.matrix(X, X))
-        return {**super().gradient(X, weights), "balance": np.asarray(own)}
-
-    def _sensitivity(self, operand: str, X: np.ndarray) -> float:
-        return 1.0 if operand == "left" or self.balance is None else self.balance
-
-    def terms(self) -> list[Kernel]:
-        return [*self.left.terms(), *self.right.terms()]
-
-
-class Product(Kernel):
-    """``left · right``."""
-
-    operands = ("left", "right")
-
-    def __init__(self, left: Kernel, right: Kernel) -> None:
-        self.left = left
-        self.right = right
-
-    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
-        return self.left.formula(X, Y, xp) * self.right.formula(X, Y, xp)
-
-    def initialized(self, X: np.ndarray, y: np.ndarray | None = None) -> Self:
-        return Kernel.initialized(self._with_levels(), X, y)
-
-    def _sensitivity(self, operand: str, X: np.ndarray) -> np.ndarray:
-        return (self.right if operand == "left" else self.left).matrix(X, X)
-
-
-class Scaled(Kernel):
-    """``factor · kernel``, for a positive factor."""
-
-    operands = ("kernel",)
-
-    def __init__(self, kernel: Kernel, factor: float) -> None:
-        self.kernel = kernel
-        self.factor = factor
-
-    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
-        return self.factor * self.kernel.formula(X, Y, xp)
-
-    def validate(self, n_features: int) -> None:
-        if not (isinstance(self.factor, Real) or is_symbolic(self.factor)):
-            raise ValueError(f"A kernel is scaled by one number; got {self.factor!r}.")
-        check_positive(self, "factor")
-        super().validate(n_features)
-
-    def _sensitivity(self, operand: str, X: np.ndarray) -> float:
-        return self.factor
-
-    def terms(self) -> list[Kernel]:
-        return [Scaled(term, self.factor) for term in self.kernel.terms()]
-
-
-class Power(Kernel):
-    """``kernel ** exponent``. Only whole powers keep a Mercer kernel Mercer."""
-
-    operands = ("kernel",)
-
-    def __init__(self, kernel: Kernel, exponent: float) -> None:
-        self.kernel = kernel
-        self.exponent = exponent
-
-    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
-        return self.kernel.formula(X, Y, xp) ** self.exponent
-
-    @property
-    def is_mercer(self) -> bool:
-        return is_whole(self.exponent) and super().is_mercer
-
-    def validate(self, n_features: int) -> None:
-        check_positive(self, "exponent")
-        super().validate(n_features)
-
-    def _sensitivity(self, operand: str, X: np.ndarray) -> np.ndarray:
-        return self.exponent * self.kernel.matrix(X, X) ** (self.exponent - 1)
 
 
 def is_whole(value: Any) -> bool:

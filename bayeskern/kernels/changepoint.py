@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from bayeskern.inputs import imputed
-from bayeskern.kernels.base import Gradient, Kernel, Sum, Tensor, check_positive, is_symbolic
+from bayeskern.kernels.base import Gradient, Kernel, Tensor, check_positive, is_symbolic
+from bayeskern.kernels.composite import Sum
 from bayeskern.kernels.leaf import column_spread, standard_targets
 from bayeskern.solvers.gaussian_process import Cholesky
 

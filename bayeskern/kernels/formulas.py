@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.kernels.base import Constant, Kernel, Power, Product, Scaled, Sum
+from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.changepoint import ChangePoint
+from bayeskern.kernels.composite import Constant, Power, Product, Scaled, Sum
 from bayeskern.kernels.dot_product import Linear, Polynomial, Sigmoid
 from bayeskern.kernels.projected import Projected
 from bayeskern.kernels.radial import RBF, Matern, RationalQuadratic

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermevander
 from scipy.special import factorial
 
+from bayeskern.display import DisplayedAsCall
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.calibration import Calibration, Corrected, Score, maximize_on_grids
 from bayeskern.likelihoods.compound import NORMAL_SCORES, NORMAL_SHARES, Compound, log_density_of
@@ -40,7 +41,7 @@ class PseudoData(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class Likelihood(DisplayedAsCall):
     """The distribution of an observation, given the latent function's value f at its row.
 
     A subclass is a frozen dataclass with a ``name``, `distribution` and `declare`, and `link`

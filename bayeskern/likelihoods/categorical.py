@@ -240,3 +240,8 @@ class Classes(Predictive):
 
     def sample(self, n: int = 1, random_state: Any = None) -> np.ndarray:
         return self.quantile(np.random.default_rng(random_state).random((n, len(self.mean))))
+
+    def _table(self, count: int) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(self.mean[:count], columns=[f"P({own})" for own in self.classes])

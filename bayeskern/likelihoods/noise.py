@@ -1,6 +1,6 @@
 """What likelihoods of the form link(y) = f + σ · noise share."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,8 +19,6 @@ from bayeskern.likelihoods.floored import Floored
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import HalfCauchy, Hyperprior
 from bayeskern.likelihoods.predictive import Predictive
-
-_MOST_LISTED = 10
 
 
 def weighted_quantile(values: np.ndarray, level: float, weights: np.ndarray) -> float:
@@ -55,14 +53,6 @@ class AdditiveNoise(Likelihood):
     sigma: Any = None
     noise_varies: bool = field(default=False, kw_only=True, compare=False)
     outliers: tuple[int, ...] = field(default=(), kw_only=True, compare=False)
-
-    def __repr__(self) -> str:
-        parts = [f"{f.name}={getattr(self, f.name)}" for f in fields(self) if f.compare]
-        parts += ["noise_varies=True"] * self.noise_varies
-        if self.outliers:
-            more = ", ..." * (len(self.outliers) > _MOST_LISTED)
-            parts.append(f"outliers=[{', '.join(map(str, self.outliers[:_MOST_LISTED]))}{more}]")
-        return f"{type(self).__name__}({', '.join(parts)})"
 
     @property
     def sd(self) -> Any:

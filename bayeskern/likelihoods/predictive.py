@@ -8,12 +8,14 @@ from numpy.typing import ArrayLike
 from scipy.special import log_ndtr, logsumexp, ndtr, ndtri
 
 from bayeskern.conventions import checked_prob
+from bayeskern.display import Displayed, Section
 
 _MOST_STEPS = 200
 _LEVEL_TOL = 1e-10
+_MOST_SHOWN = 10  # rows
 
 
-class Predictive:
+class Predictive(Displayed):
     """An independent distribution at each row, and for each output.
 
     Attributes
@@ -108,6 +110,25 @@ class Predictive:
     def _tails(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The probabilities of at most y and of at least y. A count belongs to both."""
         return self.cdf(y), 1 - self.cdf(np.nextafter(y, -np.inf))
+
+    def _table(self, count: int) -> Any:
+        """Describe the first rows."""
+        import pandas as pd
+
+        lower, upper = self.interval()
+        columns = {"mean": self.mean, "std": self.std, "2.5%": lower, "97.5%": upper}
+        shape = self.mean[:count].shape
+        index = pd.MultiIndex.from_product(list(map(range, shape))) if len(shape) > 1 else None
+        return pd.DataFrame({name: own[:count].ravel() for name, own in columns.items()}, index)
+
+    def _sections(self) -> list[Section]:
+        table, count = self._table(_MOST_SHOWN), len(self.mean)
+        outputs = f", for {self.mean.shape[1]} outputs" if table.index.nlevels > 1 else ""
+        part = f" The first {_MOST_SHOWN}:" * (count > _MOST_SHOWN)
+        return [
+            f"Predictive distribution at {count:,} row{'s' * (count != 1)}{outputs}.{part}",
+            table,
+        ]
 
 
 def normal_log_density(y: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bayeskern.display import DisplayedAsCall
 from bayeskern.solvers.settings import Settings
 from bayeskern.solvers.shrinkage import (
     GAMMA,
@@ -40,7 +41,7 @@ def _checked_groups(groups: Any) -> tuple[tuple[int, ...], ...] | None:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Prior:
+class Prior(DisplayedAsCall):
     """The base of all priors.
 
     Parameters
@@ -85,10 +86,6 @@ class Prior:
                 raise ValueError(
                     f"{type(self).__name__}'s {field.name} must be positive; got {value!r}."
                 )
-
-    def __repr__(self) -> str:
-        changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
-        return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in changed)})"
 
     def constants(self, n_bases: int) -> Shrinkage:
         """Return the density for the compiled sweeps, given the number of candidate bases."""

@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import check_several_classes, drafting
+from bayeskern.display import DisplayedEstimator
 from bayeskern.inputs import validated
 from bayeskern.parameters import check_parameters
 from bayeskern.runtime.interrupts import interruptible
@@ -131,8 +132,21 @@ def count_components(asked: int | None, available: int, reason: str) -> int:
     return available if asked is None else asked
 
 
-class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reporting, BaseEstimator):
+class LinearProjection(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reporting, DisplayedEstimator, BaseEstimator
+):
     """A transformer that projects centred rows on the rows of `components_`."""
+
+    _shown = (
+        "components_",
+        "explained_variance_ratio_",
+        "eigenvalues_",
+        "separation_",
+        "support_",
+        "l1_",
+        "noise_std_",
+        "diagnostics_",
+    )
 
     components_: np.ndarray
     mean_: np.ndarray

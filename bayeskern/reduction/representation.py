@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from bayeskern.display import DisplayedEstimator
 from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import Rules
 from bayeskern.reduction.coding import CODER_RULES, Coder
@@ -15,7 +16,7 @@ from bayeskern.reduction.projection import encode_classes, guarded_fit, unit_col
 from bayeskern.runtime.progress import Reporting, counted
 
 
-class SparseRepresentationClassifier(ClassifierMixin, Reporting, BaseEstimator):
+class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstimator, BaseEstimator):
     """Choose the class whose training rows best rebuild a new row (Wright et al., 2009).
 
     Rows are scaled to unit norm, and a new row is coded on all the training rows at once. A
@@ -38,6 +39,7 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, BaseEstimator):
         The training rows at unit norm; a row with a wild cell is zero.
     """
 
+    _shown = ("dictionary_",)
     _rules: ClassVar[Rules] = CODER_RULES
 
     def __init__(

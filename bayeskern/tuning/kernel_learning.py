@@ -6,7 +6,7 @@ favours narrow kernels that interpolate the noise.
 
 from functools import cached_property
 from itertools import accumulate, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -140,7 +140,7 @@ def _rival_periods(guess: Kernel, paths: list[str], X: np.ndarray, Y: np.ndarray
     """Return further starts, since no descent leads from one period to another."""
     rivals = []
     for path in (path for path in paths if path.endswith("period")):
-        parts = list(accumulate(path.split("__")[:-1], getattr, initial=guess))
+        parts: list[Any] = list(accumulate(path.split("__")[:-1], getattr, initial=guess))
         if not any(isinstance(part, Projected) for part in parts):  # which has other columns
             periods = parts[-1].plausible_periods(X, Y)[1:]
             rivals += [guess.replace(**{path: period}) for period in periods]

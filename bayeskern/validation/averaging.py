@@ -6,17 +6,25 @@ from typing import Any
 import numpy as np
 from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
 
+from bayeskern.display import Displayed, Section, format_number
 from bayeskern.likelihoods.categorical import Classes
 from bayeskern.likelihoods.predictive import Mixture
 from bayeskern.validation.predictions import predictive
 
 
-@dataclass(frozen=True)
-class AveragedRegressor:
-    """Fitted regressors, mixed by weights that sum to 1."""
-
+@dataclass(frozen=True, repr=False)
+class _Average(Displayed):
     models: dict[Any, Any]
     weights: dict[Any, float]
+
+    def _sections(self) -> list[Section]:
+        weights = {str(name): format_number(own) for name, own in self.weights.items()}
+        return [f"{type(self).__name__}, with these weights:", weights]
+
+
+@dataclass(frozen=True, repr=False)
+class AveragedRegressor(_Average):
+    """Fitted regressors, mixed by weights that sum to 1."""
 
     def predict_distribution(self, X: Any) -> Mixture:
         """Return the mixture of the models' predictive distributions."""
@@ -36,12 +44,10 @@ class AveragedRegressor:
         return Tags("regressor", TargetTags(required=True), regressor_tags=RegressorTags())
 
 
-@dataclass(frozen=True)
-class AveragedClassifier:
+@dataclass(frozen=True, repr=False)
+class AveragedClassifier(_Average):
     """Fitted classifiers, mixed by weights that sum to 1."""
 
-    models: dict[Any, Any]
-    weights: dict[Any, float]
     classes_: np.ndarray
 
     def predict_distribution(self, X: Any) -> Classes:

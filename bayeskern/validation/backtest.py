@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
+from bayeskern.display import Displayed, Section
 from bayeskern.encoding.frames import as_pandas
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
@@ -17,7 +18,7 @@ from bayeskern.series.timeline import read_series
 
 
 @dataclass(frozen=True, repr=False)
-class Backtest:
+class Backtest(Displayed):
     """What `backtest` returns.
 
     Attributes
@@ -39,9 +40,10 @@ class Backtest:
         """The same scores over all steps."""
         return _scores(self.forecasts)
 
-    def __repr__(self) -> str:
-        table = pd.concat([self.table, self.overall.to_frame("all").T]).rename_axis("step")
-        return table.to_string(float_format="{:.4g}".format)
+    def _sections(self) -> list[Section]:
+        origins = self.forecasts["origin"].nunique()
+        table = pd.concat([self.table, self.overall.to_frame("all").T])
+        return [f"Scores by step ahead, over {origins} origins.", table]
 
 
 @reported

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayeskern.validation.display import Displayed
+from bayeskern.display import Displayed, Section
 from bayeskern.validation.marginal_result import MarginalLikelihood
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.verdicts import Findings, Judgement, Selection, Verdict
@@ -124,8 +124,8 @@ class EvidenceCheck(Displayed):
 
         return plot_evidence_check(self, output=output, ax=ax)
 
-    def _sections(self) -> list[str | pd.DataFrame]:
-        sections: list[str | pd.DataFrame] = [f"Verdict: {self.headline}."]
+    def _sections(self) -> list[Section]:
+        sections: list[Section] = [f"Verdict: {self.headline}."]
         for question, (_, reasons) in self.judgements.items():
             reasons = [
                 own for own in reasons if question == "predictions" or own not in self.reasons

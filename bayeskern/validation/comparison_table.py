@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeskern.display import Displayed, Section
 from bayeskern.validation.averaging import AveragedClassifier, AveragedRegressor
 from bayeskern.validation.bayes_factors import VARIED
-from bayeskern.validation.display import Displayed
 from bayeskern.validation.marginal_result import MarginalLikelihood
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.problem import Split
@@ -110,7 +110,7 @@ class Comparison(Displayed):
 
         return plot_comparison(self, ax=ax)
 
-    def _sections(self) -> list[str | pd.DataFrame]:
+    def _sections(self) -> list[Section]:
         how = f"{len(self.splits)} folds" if self.splits else "PSIS-LOO"
         errors = self.table["error"].dropna()
         shown = self.table.drop(columns="error").dropna(axis=1, how="all")

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy.special import logsumexp, softmax
 
+from bayeskern.display import Displayed, Section
 from bayeskern.inference.bridging import Estimate
 from bayeskern.model.priors import Prior
-from bayeskern.validation.display import Displayed
 
 FACTORS = 0.5, 2.0
 """On the priors' scales, to show how much a result owes to them."""
@@ -109,10 +108,8 @@ class MarginalLikelihood(Displayed):
         """Whether the runs agree well enough for ``se`` to be believed."""
         return self.doubt is None
 
-    def _sections(self) -> list[str | pd.DataFrame]:
-        sections: list[str | pd.DataFrame] = [
-            f"log p(y | model) = {self.log_z:.2f} ± {self.se:.2f}."
-        ]
+    def _sections(self) -> list[Section]:
+        sections: list[Section] = [f"log p(y | model) = {self.log_z:.2f} ± {self.se:.2f}."]
         if self.doubt:
             sections.append(f"Unreliable: {self.doubt}")
         if self.stated:

@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_consistent_length
 
 from bayeskern.conventions import checked_prob
+from bayeskern.display import Displayed, Section
 from bayeskern.likelihoods.predictive import Normal, Outputs, Predictive
 from bayeskern.validation import metrics
 
@@ -75,7 +76,7 @@ def output_names(y: Any) -> np.ndarray:
 
 
 @dataclass(frozen=True, repr=False)
-class Predictions:
+class Predictions(Displayed):
     """Predictions beside observations. What the model cannot give is None.
 
     Attributes
@@ -170,8 +171,8 @@ class Predictions:
         runs = [run for part in parts for run in part.distributions]
         return replace(parts[0], distributions=runs, **joined)
 
-    def __repr__(self) -> str:
-        return f"Predictions of {len(self.observed):,} rows\n{self.scores()}"
+    def _sections(self) -> list[Section]:
+        return [f"Predictions of {len(self.observed):,} rows.", self.scores()]
 
     def output(self, k: int) -> Self:
         """Return the predictions of the output at this position alone."""

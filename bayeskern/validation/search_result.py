@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bayeskern.display import Section
 from bayeskern.kernels import Kernel
 from bayeskern.structures import StructurePosterior
 from bayeskern.structures.explanation import Reading, features, share_in_words
@@ -112,7 +113,7 @@ class KernelSearch(Comparison):
 
         return plot_components(self, ax=ax, output=output)
 
-    def _structures(self) -> list[str | pd.DataFrame]:
+    def _structures(self) -> list[Section]:
         shown = self.table.head(_MOST_SHOWN).filter(_SHOWN).round({"probability": 3})
         key: list[str] = []
         if shown.index.str.len().max() > _LONGEST_NAME:
@@ -127,7 +128,7 @@ class KernelSearch(Comparison):
             *self.notes,
         ]
 
-    def _explanation(self) -> list[str | pd.DataFrame]:
+    def _explanation(self) -> list[Section]:
         likely = self.features[self.features["probability"] >= _LEAST_SHOWN]
         is_idle = (likely["kind"] == "no effect") & (likely["probability"] > 1 - _LEAST_SHOWN)
         idle = ", ".join(repr(own[0]) for own in likely.loc[is_idle, "columns"])
@@ -139,5 +140,5 @@ class KernelSearch(Comparison):
             * bool(idle),
         ]
 
-    def _sections(self) -> list[str | pd.DataFrame]:
+    def _sections(self) -> list[Section]:
         return [*self._explanation(), *self._structures()]

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from bayeskern.conventions import checked_prob
+from bayeskern.display import Displayed, Section
 
 
 @dataclass(frozen=True, repr=False)
-class Crossing:
+class Crossing(Displayed):
     """What `Forecaster.time_to` returns. Times count steps after the series' last, from 1.
 
     Attributes
@@ -66,13 +67,13 @@ class Crossing:
         step = self.quantile(level)
         return self.dates[int(step) - 1] if np.isfinite(step) else None
 
-    def __repr__(self) -> str:
+    def _sections(self) -> list[Section]:
         median, lower, upper = (
             f"{step:.0f}" if np.isfinite(step) else f"over {self.horizon}"
             for step in (self.median, *self.interval())
         )
-        return (
+        return [
             f"Steps until it is at or {self.direction} {self.threshold:g}: median {median}, 95% "
             f"interval {lower} to {upper}. The chance of no crossing in {self.horizon} steps is "
             f"{self.probability_never:.1%}."
-        )
+        ]

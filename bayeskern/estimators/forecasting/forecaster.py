@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import checked_prob, drafting, warn
+from bayeskern.display import DisplayedEstimator
 from bayeskern.estimators.ard import ARDRegressor
 from bayeskern.estimators.forecasting.autoregression import Autoregression, chosen_lags
 from bayeskern.estimators.forecasting.crossing import Crossing
@@ -54,7 +55,7 @@ def _or_horizon[F: Callable[..., Any]](method: F) -> F:
     return cast(F, call)
 
 
-class Forecaster(Reporting, BaseEstimator):
+class Forecaster(Reporting, DisplayedEstimator, BaseEstimator):
     """Forecasts a series several steps ahead, with intervals from simulated futures.
 
     The series is a Gaussian process in time: a drifting level, a damped trend, drifting seasons,
@@ -105,6 +106,7 @@ class Forecaster(Reporting, BaseEstimator):
     priors.
     """
 
+    _shown = ("periods_", "likelihoods_", "outliers_", "breaks_", "lags_", "feature_names_")
     _rules: ClassVar[Rules] = {
         "estimator": with_methods("fit", "predict") | None,
         "lags": integer(0) | ARRAY | None,

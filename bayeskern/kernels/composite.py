@@ -1,0 +1,138 @@
+"""The constant, and the sums, products and powers that build expression trees."""
+
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from bayeskern.kernels.base import Gradient, Kernel, Tensor, check_positive, is_symbolic, is_whole
+
+
+class Constant(Kernel):
+    """1 for any two rows: a level, which does not depend on X."""
+
+    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
+        return xp.ones((X.shape[0], Y.shape[0]))
+
+    @property
+    def is_stationary(self) -> bool:
+        return True
+
+
+class Sum(Kernel):
+    """``left + balance · right``.
+
+    The balance is learnt when some other parameter of the sum is, unless a part is scaled
+    explicitly. Otherwise it is 1.
+    """
+
+    operands = ("left", "right")
+
+    def __init__(self, left: Kernel, right: Kernel, balance: float | None = None) -> None:
+        self.left = left
+        self.right = right
+        self.balance = balance
+
+    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
+        right = self.right.formula(X, Y, xp)
+        return self.left.formula(X, Y, xp) + (
+            right if self.balance is None else self.balance * right
+        )
+
+    @property
+    def stationary_part(self) -> Kernel | None:
+        left, right = self.left.stationary_part, self.right.stationary_part
+        if left is None:
+            return right if right is None or self.balance is None else right * self.balance
+        return left if right is None else self.replace(left=left, right=right)
+
+    def validate(self, n_features: int) -> None:
+        check_positive(self, "balance")
+        super().validate(n_features)
+
+    def free_parameters(self) -> list[str]:
+        paths = super().free_parameters()
+        scaled = any(isinstance(part, Scaled) for part in (self.left, self.right))
+        return [*paths, "balance"] if paths and self.balance is None and not scaled else paths
+
+    def initialized(self, X: np.ndarray, y: np.ndarray | None = None) -> Self:
+        balance = 1.0 if "balance" in self.free_parameters() else self.balance
+        return super().initialized(X, y).replace(balance=balance)
+
+    def gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
+        own = self._sensitivity("right", X) * np.vdot(weights, self.right.matrix(X, X))
+        return {**super().gradient(X, weights), "balance": np.asarray(own)}
+
+    def _sensitivity(self, operand: str, X: np.ndarray) -> float:
+        return 1.0 if operand == "left" or self.balance is None else self.balance
+
+    def terms(self) -> list[Kernel]:
+        return [*self.left.terms(), *self.right.terms()]
+
+
+class Product(Kernel):
+    """``left · right``."""
+
+    operands = ("left", "right")
+
+    def __init__(self, left: Kernel, right: Kernel) -> None:
+        self.left = left
+        self.right = right
+
+    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
+        return self.left.formula(X, Y, xp) * self.right.formula(X, Y, xp)
+
+    def initialized(self, X: np.ndarray, y: np.ndarray | None = None) -> Self:
+        return Kernel.initialized(self._with_levels(), X, y)
+
+    def _sensitivity(self, operand: str, X: np.ndarray) -> np.ndarray:
+        return (self.right if operand == "left" else self.left).matrix(X, X)
+
+
+class Scaled(Kernel):
+    """``factor · kernel``, for a positive factor."""
+
+    operands = ("kernel",)
+
+    def __init__(self, kernel: Kernel, factor: float) -> None:
+        self.kernel = kernel
+        self.factor = factor
+
+    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
+        return self.factor * self.kernel.formula(X, Y, xp)
+
+    def validate(self, n_features: int) -> None:
+        if not (isinstance(self.factor, Real) or is_symbolic(self.factor)):
+            raise ValueError(f"A kernel is scaled by one number; got {self.factor!r}.")
+        check_positive(self, "factor")
+        super().validate(n_features)
+
+    def _sensitivity(self, operand: str, X: np.ndarray) -> float:
+        return self.factor
+
+    def terms(self) -> list[Kernel]:
+        return [Scaled(term, self.factor) for term in self.kernel.terms()]
+
+
+class Power(Kernel):
+    """``kernel ** exponent``. Only whole powers keep a Mercer kernel Mercer."""
+
+    operands = ("kernel",)
+
+    def __init__(self, kernel: Kernel, exponent: float) -> None:
+        self.kernel = kernel
+        self.exponent = exponent
+
+    def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
+        return self.kernel.formula(X, Y, xp) ** self.exponent
+
+    @property
+    def is_mercer(self) -> bool:
+        return is_whole(self.exponent) and super().is_mercer
+
+    def validate(self, n_features: int) -> None:
+        check_positive(self, "exponent")
+        super().validate(n_features)
+
+    def _sensitivity(self, operand: str, X: np.ndarray) -> np.ndarray:
+        return self.exponent * self.kernel.matrix(X, X) ** (self.exponent - 1)
