@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from bayeskern.conventions import checked_prob
-from bayeskern.estimators.importance import typical_rows
+from bayeskern.estimators.importance import omitted_variance, typical_rows
 from bayeskern.model.withheld import MissingDataError, WithheldData
 from bayeskern.tuning.fitted import Fit
 
@@ -40,9 +41,10 @@ def effect(
         rows = typical_rows(fit, 20 * _N_ROWS)
     values, encoded = _grid(estimator, column, rows)
     rows, columns, parts = rows[:_N_ROWS].copy(), estimator.encoder_.groups[column], []
+    omitted = omitted_variance(fit, rows, len(estimator.encoder_.groups))
     for setting in encoded:
         rows[:, columns] = setting
-        parts.append(_averages(fit, rows, checked_prob(prob)))
+        parts.append(_averages(fit, rows, omitted, checked_prob(prob)))
     ends = np.stack(parts, axis=-1)
     return Effect(values, *(ends if fit.model.data.n_classes else ends[:, own : own + 1]))
 
@@ -64,11 +66,13 @@ def _grid(estimator: Any, column: int, rows: np.ndarray) -> tuple[np.ndarray, np
     return values, encoded
 
 
-def _averages(fit: Fit, rows: np.ndarray, prob: float) -> np.ndarray:
-    """Return the rows' mean prediction, and an interval about it from the weights' posterior."""
+def _averages(fit: Fit, rows: np.ndarray, omitted: np.ndarray, prob: float) -> np.ndarray:
+    """Return the rows' mean prediction, and an interval from the weights and ``omitted``."""
     posterior, likelihood = fit.posterior, fit.corrected.likelihood.typical()
     step = (len(posterior.averaged) - 1) // _MOST_DRAWS + 1
     f, mean = posterior.latent_draws(rows, posterior.averaged, step), fit.mean(rows)
+    scores = np.tile(ndtri((np.arange(len(f)) + 0.5) / len(f))[:, None], f.shape[1])
+    f = f + np.random.default_rng(0).permuted(scores, axis=0)[..., None] * np.sqrt(omitted)
     if n_classes := fit.model.data.n_classes:
         labels = np.arange(n_classes)[:, None] * np.ones(len(rows), dtype=int)
         logs = [likelihood.log_density(own[None], f) for own in labels]

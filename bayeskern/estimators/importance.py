@@ -30,6 +30,33 @@ def typical_rows(fit: Fit, count: int) -> np.ndarray:
     return data.X[np.random.default_rng(0).permutation(rows)]
 
 
+def omitted_variance(fit: Fit, rows: np.ndarray, n_columns: int) -> np.ndarray:
+    """Return one column's share of the variance of f that type-II ML's posterior omits: K × 1.
+
+    It comes from choosing the bases and widths. It is what held-out rows show, and at least the
+    weights' own variance.
+    """
+    if not (fit.posterior.is_normal and fit.options.calibrate):
+        return np.zeros((1, 1))
+    held_out = fit.correction(rows) + fit.corrected.scatter
+    omitted = np.maximum(held_out, fit.posterior.latent_moments(rows)[1])
+    return omitted.mean(axis=-1, keepdims=True) / n_columns
+
+
+def widened(draws: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Return draws, on the first axis, with more variance and the same median."""
+    middle, own = np.median(draws, axis=0), draws.var(axis=0)
+    return middle + (draws - middle) * np.sqrt(1 + variance / np.where(own > 0, own, np.inf))
+
+
+def _sampling_variance(changes: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """Return an importance's relative variance over samples of rows, by the delta method."""
+    above, below = (
+        own**2 / (np.mean(own**2, axis=-1, keepdims=True) + 1e-300) for own in (changes, moves)
+    )
+    return np.var(above - below, axis=-1) / (4 * len(moves))
+
+
 def _of_bases(fit: Fit, groups: list[np.ndarray]) -> Importance:
     """Give each row another's value of one column, and see how far the function moves."""
     posterior = fit.posterior
@@ -38,15 +65,18 @@ def _of_bases(fit: Fit, groups: list[np.ndarray]) -> Importance:
     donors, step = np.roll(rows, 1, axis=0), (len(posterior.averaged) - 1) // MOST_DRAWS + 1
     before = posterior.latent_draws(rows, posterior.averaged, step)
     sizes, directions, variances = [], [], fit.model.data.variances
+    omitted = omitted_variance(fit, rows, len(groups))[:, 0]
     for columns in groups:
         changed = rows.copy()
         changed[:, columns] = donors[:, columns]
         changes = posterior.latent_draws(changed, posterior.averaged, step) - before
         # Dividing by the column's own change makes it exact for a straight line.
-        moved = np.mean(np.sum((changed - rows)[:, columns] ** 2, axis=1))
-        scale = variances[columns[0]] / moved if moved and len(columns) == 1 else 0.5
-        sizes.append(np.sqrt(scale * np.mean(changes**2, axis=-1)))
-        mean, signs = changes.mean(axis=0), np.sign(changed - rows)[:, columns[0]]
+        mean, moves = changes.mean(axis=0), (changed - rows)[:, columns[0]]
+        is_scaled, signs = len(columns) == 1 and moves.any(), np.sign(moves)
+        scale = variances[columns[0]] / np.mean(moves**2) if is_scaled else 0.5
+        size = np.sqrt(scale * np.mean(changes**2, axis=-1))
+        sampling = _sampling_variance(mean, moves * is_scaled) * np.mean(size**2, axis=0)
+        sizes.append(np.maximum(widened(size, omitted + sampling), 0))
         directions.append(mean @ signs / (np.abs(mean) @ np.abs(signs) + 1e-300))
     return Importance(np.stack(sizes, axis=-1), np.stack(directions, axis=-1))
 
