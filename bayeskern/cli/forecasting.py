@@ -14,11 +14,11 @@ from bayeskern.cli.printing import print_json
 from bayeskern.cli.tables import column_names, read
 from bayeskern.estimators.forecasting import Forecaster
 from bayeskern.io import Table, TableError, write_csv
+from bayeskern.runtime.files import replacing
 from bayeskern.runtime.progress import counted as with_progress
 from bayeskern.runtime.progress import reported
 from bayeskern.series.timeline import even_steps
 from bayeskern.tables.errors import at_rows, counted, listed, quoted
-from bayeskern.tables.output import replacing
 from bayeskern.tables.table import name_key
 
 _CLOCKS = {"year", "cycle", "step", "time", "t", "day", "week", "month", "period"}

@@ -17,8 +17,8 @@ from bayeskern.cli.searching import SearchStudy
 from bayeskern.cli.study import Study, per_target
 from bayeskern.estimators.effects import spectrum_of
 from bayeskern.plots.effects import draw_spectrum, ranked_panels
+from bayeskern.runtime.files import replacing
 from bayeskern.tables.errors import counted, listed, quoted
-from bayeskern.tables.output import replacing
 
 _MOST_CHARTED_TARGETS, _MOST_EFFECTS = 12, 6
 _QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")

@@ -1,33 +1,11 @@
 """Many independent jobs, in parallel and under one progress bar."""
 
-import threading
 from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import batched
 from typing import Any
 
-from joblib import effective_n_jobs
-
+from bayeskern.runtime.checkpoints import Checkpoints
 from bayeskern.runtime.progress import Progress
 from bayeskern.runtime.threads import run_all
-
-_JOBS_PER_WORKER = 16
-
-
-class _Counted:
-    """A task that advances a bar. Another process receives the bare task."""
-
-    def __init__(self, task: Callable[..., Any], progress: Progress) -> None:
-        self.task, self.progress, self.lock = task, progress, threading.Lock()
-
-    def __call__(self, item: Any) -> Any:
-        result = self.task(item)
-        with self.lock:
-            self.progress.advance(1)
-        return result
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (self.task,)
 
 
 def run_jobs[T](
@@ -36,11 +14,24 @@ def run_jobs[T](
     description: str,
     n_jobs: int | None,
     progressbar: bool | None,
+    checkpoints: Checkpoints | None = None,
 ) -> list[T]:
-    """Return ``[task(item) for item in items]``."""
-    results: list[T] = []
-    with Progress(description, len(items), progressbar) as progress:
-        for batch in batched(items, _JOBS_PER_WORKER * effective_n_jobs(n_jobs)):
-            results += run_all(_Counted(task, progress), batch, n_jobs)
-            progress.advance(len(results) - progress.done)
+    """Return ``[task(item) for item in items]``, doing only what ``checkpoints`` lacks.
+
+    The caller alone reads and writes them, so a cluster needs no shared disk.
+    """
+    results: list[Any] = [None] * len(items)
+    if checkpoints:
+        paths = [checkpoints.path(task, item) for item in items]
+        results = [checkpoints.read(path) for path in paths]
+    waiting = [place for place, result in enumerate(results) if result is None]
+    with Progress(description, len(waiting), progressbar) as progress:
+
+        def finish(turn: int, result: T) -> None:
+            results[waiting[turn]] = result
+            if checkpoints:
+                checkpoints.write(paths[waiting[turn]], result)
+            progress.advance()
+
+        run_all(task, [items[place] for place in waiting], n_jobs, on_result=finish)
     return results

@@ -78,22 +78,39 @@ _this_thread = threading.local()
 
 
 def run_all[T](
-    task: Callable[..., T], items: Iterable[Any], n_jobs: int | None, prefer: str = "threads"
+    task: Callable[..., T],
+    items: Iterable[Any],
+    n_jobs: int | None,
+    prefer: str = "threads",
+    on_result: Callable[[int, T], None] | None = None,
 ) -> list[T]:
     """Return ``[task(item) for item in items]``, on threads or on the active joblib backend.
 
     Only the outermost call with several items spreads out, so workers never multiply. Ctrl-C or
     an error stops them all. ``prefer="processes"`` suits tasks that hold the interpreter's lock.
+    ``on_result`` is given each item's place and result as it arrives, on the caller's thread.
     """
-    items = list(items)
+    items, results = list(items), dict[int, T]()
+
+    def collect(arrivals: Iterable[tuple[int, T]]) -> list[T]:
+        for place, result in arrivals:
+            results[place] = result
+            if on_result:
+                on_result(place, result)
+        return [results[place] for place in range(len(items))]
+
     with one_blas_thread():
         if len(items) < 2 or _is_serial(n_jobs):  # spares joblib's set-up, which rivals a small fit
-            return [task(item) for item in items]
+            return collect((place, task(item)) for place, item in enumerate(items))
         config = get_config()
+        streams = on_result and get_active_backend(prefer=prefer)[0].supports_return_generator
+        parallel = Parallel(
+            n_jobs=n_jobs, prefer=prefer, return_as="generator_unordered" if streams else "list"
+        )
         with Crew() as crew:
             # Dask would park a large argument on one worker, and lose it if that worker died.
-            jobs = (partial(crew.run, partial(_as_worker, task, item, config)) for item in items)
-            return Parallel(n_jobs=n_jobs, prefer=prefer)(delayed(job)() for job in jobs)
+            work = (partial(_as_worker, task, config, *job) for job in enumerate(items))
+            return collect(parallel(delayed(partial(crew.run, own))() for own in work))
 
 
 def _is_serial(n_jobs: int | None) -> bool:
@@ -107,10 +124,12 @@ def leaves_process(n_jobs: int | None) -> bool:
     return not (_is_serial(n_jobs) or getattr(backend, "uses_threads", False))
 
 
-def _as_worker[T](task: Callable[..., T], item: Any, config: dict[str, Any]) -> T:
+def _as_worker[T](
+    task: Callable[..., T], config: dict[str, Any], place: int, item: Any
+) -> tuple[int, T]:
     _this_thread.is_worker = True
     try:
         with one_blas_thread(), config_context(**config):  # scikit-learn's is a thread's own
-            return task(item)
+            return place, task(item)
     finally:
         _this_thread.is_worker = False

@@ -1,15 +1,12 @@
-"""Writing files: whole or not at all, and with users' text kept as text."""
+"""Writing tables, with users' text kept as text."""
 
 import os
 import re
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import TextIO
 
 import pandas as pd
 
+from bayeskern.runtime.files import replacing
 from bayeskern.tables.errors import TableError
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
@@ -47,23 +44,6 @@ def write_csv(frame: pd.DataFrame, file: str | os.PathLike[str] | TextIO) -> Non
             f"{file} cannot be written: {error.strerror}. Check the folder, and that no "
             "spreadsheet has the file open."
         ) from error
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` if the block succeeds."""
-    if Path(path).exists() and not Path(path).is_file():  # A pipe or a device must stay one.
-        yield Path(path)
-        return
-    target = Path(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        yield draft
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _inert(cell: object) -> object:

@@ -68,7 +68,7 @@ class CheckedEstimator:
         if not self.holds_out_vi:
             self.vi = replace(self.vi, **_SHORT_RUN)
 
-    def _approximations(self, rows: np.ndarray, vi: Variational | None) -> dict[str, Any]:
+    def approximations(self, rows: np.ndarray, vi: Variational | None) -> dict[str, Any]:
         fits = {"type-II": fit_rows(self.template, self.problem, rows)}
         step = own_step(fits["type-II"])
         if step.calibrate:
@@ -78,20 +78,20 @@ class CheckedEstimator:
             fits["VI"] = with_engine(fits["type-II"], vi, prior=self.prior, **held)
         return fits
 
-    def _sampled(self, fits: dict[str, Any], **settings: Any) -> dict[str, Any]:
+    def sampled(self, fits: dict[str, Any], **settings: Any) -> dict[str, Any]:
         model = {"prior": self.prior, "width_prior": self.width_prior}
         return fits | {
             "MCMC": with_engine(fits["type-II"], replace(self.mcmc, **settings), **model)
         }
 
     def fit(self) -> dict[str, Any]:
-        fits = self._approximations(np.arange(len(self.problem.y)), self.vi)
+        fits = self.approximations(np.arange(len(self.problem.y)), self.vi)
         runs: list[dict[str, Any]] = [{}]
         if (self.mcmc.thin, self.mcmc.draws) == (None, Collapsed.draws):  # half often serves
             tune = _FIRST_TUNE if self.mcmc.tune is None else self.mcmc.tune
             runs.insert(0, {"draws": Collapsed.draws // 2, "thin": 1, "tune": tune})
         for settings in runs:
-            fits = self._sampled(fits, **settings)
+            fits = self.sampled(fits, **settings)
             sampled = own_step(fits["MCMC"]).fits_
             self.diagnostics = [fit.posterior.diagnostics for fit in sampled]
             if all(allows_verdict(own["r_hat"], own["ess"]) for own in self.diagnostics):
@@ -102,8 +102,8 @@ class CheckedEstimator:
 
     def hold_out(self, split: Split) -> dict[str, Predictions]:
         vi = replace(self.vi, **_SHORT_RUN) if self.holds_out_vi else None
-        fits, thin = self._approximations(split.train, vi), self.fold_thinning
-        fits = self._sampled(fits, **_SHORT_RUN, tune=_FOLD_TUNE * thin, thin=thin)
+        fits, thin = self.approximations(split.train, vi), self.fold_thinning
+        fits = self.sampled(fits, **_SHORT_RUN, tune=_FOLD_TUNE * thin, thin=thin)
         return {name: predictions_of(fit, self.problem, split) for name, fit in fits.items()}
 
     def integrate(

@@ -23,6 +23,7 @@ from bayeskern.inputs import validated
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
 from bayeskern.parameters import check_parameters
+from bayeskern.runtime.checkpoints import Checkpoints, Folder
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
 from bayeskern.tuning.fitting import fit
@@ -49,6 +50,7 @@ def sbc(
     tune: int | None = None,
     n_classes: int = 2,
     n_outputs: int = 1,
+    folder: Folder | None = None,
     random_state: Any = 0,
     n_jobs: int | None = None,
     progressbar: bool | None = None,
@@ -72,6 +74,8 @@ def sbc(
         For a classifier.
     n_outputs : int
         For a regressor; several outputs share their bases.
+    folder : path, optional
+        For an estimator: keeps each simulation as it ends, for a later call to go on from.
     random_state, n_jobs, progressbar
         As for `compare`.
 
@@ -90,6 +94,8 @@ def sbc(
         from bayeskern.validation.graph_simulation import simulate
 
         refuse_data(X=X)
+        if folder is not None:
+            raise TypeError("folder is for estimators: it cannot tell if a pm.Model has changed.")
         results, described = simulate(estimator, n_simulations, draws, tune, rng, progressbar)
     elif not isinstance(estimator, SparseEstimator):
         raise TypeError(
@@ -98,7 +104,8 @@ def sbc(
     elif X is None or draws is not None or tune is not None:
         raise TypeError("For an estimator, give sbc an X, and set draws and tune on the estimator.")
     else:
-        sizes, running = (n_simulations, n_classes, n_outputs), (n_jobs, progressbar)
+        checkpoints = None if folder is None else Checkpoints(folder)
+        sizes, running = (n_simulations, n_classes, n_outputs), (n_jobs, progressbar, checkpoints)
         results, described = _simulate(clone(estimator), X, sizes, rng, running)
     ranks, n_draws = np.array([list(own.values()) for own, _ in results]), results[0][1]
     p_values = uniformity((ranks + rng.random(ranks.shape)) / (n_draws + 1))
@@ -116,7 +123,7 @@ def _simulate(
     X: Any,
     sizes: tuple[int, int, int],
     rng: np.random.Generator,
-    running: tuple[int | None, bool | None],
+    running: tuple[int | None, bool | None, Checkpoints | None],
 ) -> tuple[list[Ranks], dict[str, str]]:
     n_simulations, n_classes, n_outputs = sizes
     check_counts(2, n_classes=n_classes)

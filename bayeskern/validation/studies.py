@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from bayeskern.kernels import RationalQuadratic, as_kernel
+from bayeskern.runtime.checkpoints import Checkpoints, Folder
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
 from bayeskern.validation import metrics, refitting
@@ -38,6 +39,7 @@ def coverage_study(
     probs: Sequence[float] = _PROBS,
     n_test: int = 500,
     n_repeats: int = 20,
+    folder: Folder | None = None,
     random_state: Any = 0,
     n_jobs: int | None = None,
     progressbar: bool | None = None,
@@ -54,6 +56,8 @@ def coverage_study(
     n_train, n_test, n_repeats : int
     probs : sequence of float
         The intervals' nominal probabilities.
+    folder : path, optional
+        Keeps each fit's scores as it ends. A later call does only the fits that are not there.
     random_state, n_jobs, progressbar
         As for `compare`.
 
@@ -66,7 +70,7 @@ def coverage_study(
     levels = np.atleast_1d(np.asarray(probs, dtype=np.float64))
     if not (levels.size and np.all((levels > 0) & (levels < 1))):
         raise ValueError(f"probs must lie between 0 and 1; got {probs!r}.")
-    run = partial(run_jobs, description="Studying", n_jobs=n_jobs, progressbar=progressbar)
+    run = _runner(folder, n_jobs, progressbar)
     design = [n_train], n_test, n_repeats, np.random.default_rng(random_state)
     study = _study(models, data, *design, partial(_intervals, levels), run, "regression")
     return study.isel(n_train=0).assign_coords(prob=levels)
@@ -81,6 +85,7 @@ def size_curve(
     n_test: int = 500,
     n_repeats: int = 10,
     task: str | None = None,
+    folder: Folder | None = None,
     random_state: Any = 0,
     n_jobs: int | None = None,
     progressbar: bool | None = None,
@@ -96,9 +101,19 @@ def size_curve(
         The columns of `bayeskern.metrics.report`, averaged over any outputs, with ``vectors``,
         ``log_evidence``, ``seconds`` and ``error``: each model × n_train × repeat.
     """
-    run = partial(run_jobs, description="Studying", n_jobs=n_jobs, progressbar=progressbar)
+    run = _runner(folder, n_jobs, progressbar)
     design = sorted(set(sizes)), n_test, n_repeats, np.random.default_rng(random_state)
     return _study(models, data, *design, _scores, run, task)
+
+
+def _runner(
+    folder: Folder | None, n_jobs: int | None, progressbar: bool | None
+) -> Callable[..., list[dict[str, Any]]]:
+    # A fit may have failed for want of memory, so a later call tries it again.
+    kept = None if folder is None else Checkpoints(folder, is_final=lambda own: "error" not in own)
+    return partial(
+        run_jobs, description="Studying", n_jobs=n_jobs, progressbar=progressbar, checkpoints=kept
+    )
 
 
 def _scores(predictions: Predictions) -> dict[str, Any]:

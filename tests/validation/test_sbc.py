@@ -65,3 +65,13 @@ def test_type_ii_fails_because_its_noise_is_one_number():
 def test_too_few_simulations_are_refused():
     with pytest.raises(ValueError, match="n_simulations"):
         bk.sbc(bk.RVR(), X, 3)
+
+
+def test_simulations_in_a_folder_are_not_made_again(tmp_path):
+    model, X = bk.ARDRegressor(chains=1, draws=20), np.linspace(-1, 1, 8)[:, None]
+    first = bk.sbc(model, X, 20, folder=tmp_path)
+    written = {file: file.stat().st_mtime_ns for file in tmp_path.iterdir()}
+    longer = bk.sbc(model, X, 22, folder=tmp_path)
+    assert (len(written), len(list(tmp_path.iterdir()))) == (20, 22)
+    assert all(file.stat().st_mtime_ns == time for file, time in written.items())
+    assert longer["rank"][:20].identical(first["rank"])

@@ -74,3 +74,37 @@ def test_factors_multiply_the_learnt_width():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+class Counting(Ridge):
+    fits = 0
+
+    def fit(self, X, y):
+        Counting.fits += 1
+        if self.alpha == 13:
+            raise MemoryError
+        return super().fit(X, y)
+
+
+def test_a_folder_spares_the_fits_that_it_holds_and_no_others(tmp_path):
+    def fits_for(models, **changes):
+        before, settings = Counting.fits, {"sizes": [10, 20], "n_repeats": 2, "n_test": 9} | changes
+        kept = bk.size_curve(models, linear, folder=tmp_path, **settings)
+        count, fresh = Counting.fits - before, bk.size_curve(models, linear, **settings)
+        assert kept.drop_vars("seconds").identical(fresh.drop_vars("seconds"))
+        return count
+
+    assert [fits_for(Counting()), fits_for(Counting(), n_jobs=2)] == [4, 0]
+    assert fits_for(Counting(), n_repeats=3) == 2
+    assert fits_for(Counting(2.0)) == fits_for(Counting(), random_state=1) == 4
+    # Only the failed fits are tried again.
+    assert fits_for([Counting(), Counting(13)]) == fits_for([Counting(), Counting(13)]) == 4
+
+
+def test_coverage_at_other_probabilities_is_not_taken_from_the_folder(tmp_path):
+    model, settings = bk.ARDRegressor(calibrate=False), {"n_repeats": 1, "folder": tmp_path}
+    low, high, again = (
+        bk.coverage_study(model, linear, probs=[prob], **settings) for prob in (0.2, 0.9, 0.9)
+    )
+    assert low["coverage"].item() < 0.3 < 0.8 < high["coverage"].item()
+    assert again.identical(high)
