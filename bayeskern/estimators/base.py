@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import drafting
 from bayeskern.display import DisplayedEstimator
+from bayeskern.docstrings import documented
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
 from bayeskern.estimators.importance import Summary
@@ -216,7 +217,20 @@ class SparseEstimator(Tabular, Summary, Suggestion, DisplayedEstimator, BaseEsti
         raise NotImplementedError
 
     def to_pymc(self) -> Any:
-        """Return the ``pm.Model`` that was fitted; independent outputs are named submodels."""
+        """Return the PyMC model that was fitted.
+
+        Returns
+        -------
+        pm.Model
+            Independent outputs are named submodels.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> [variable.name for variable in model.to_pymc().observed_RVs]
+        ['y']
+        """
         return to_pymc({name: fit.graph_parts for name, fit in self._named_fits().items()})
 
     @property
@@ -230,12 +244,31 @@ class SparseEstimator(Tabular, Summary, Suggestion, DisplayedEstimator, BaseEsti
             self._derived["idata"] = to_datatree(parts, refusal)
         return self._derived["idata"]
 
+    @documented()
     def predict_draws(self, X: ArrayLike, *, groups: Any = None, exposure: Any = None) -> Any:
-        """Return draws of the latent function as a DataArray of chain × draw × row.
+        """Return draws of the latent function.
 
         They hold all the uncertainty of `predict_distribution` but the noise, and a sparse model's
-        draw is the same function in every call. Several outputs, or three or more classes, add a
-        dimension. They hold the effects of groups only if ``groups`` is given.
+        draw is the same function in every call.
+
+        Parameters
+        ----------
+        groups : array of shape (n_samples,), optional
+            The draws hold the effects of groups only if this is given.
+        exposure : float or array of shape (n_samples,), optional
+            That of each count. By default 1.
+
+        Returns
+        -------
+        xarray.DataArray
+            Chain × draw × row. Several outputs, or three or more classes, add a dimension.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> dict(model.predict_draws([[0.0], [5.0]]).sizes)
+        {'chain': 4, 'draw': 500, 'row': 2}
         """
         import xarray as xr
 
@@ -256,17 +289,46 @@ class SparseEstimator(Tabular, Summary, Suggestion, DisplayedEstimator, BaseEsti
         last = "class" if hasattr(self, "classes_") else "output"
         return xr.DataArray(draws, {last: names}, ("chain", "draw", "row", last), name="f")
 
+    @documented()
     def surprise(self: Any, X: ArrayLike, y: ArrayLike, **conditions: Any) -> np.ndarray:
         """Return −log of the chance of an outcome at least as unlikely as each observed one.
 
-        If the model is right, one row in 20 passes 3 and one in 1,000 passes 6.9. Several
-        outputs get a column each, and a class that the model has never seen gets infinity.
-        Keywords are those of `predict_distribution`.
+        Parameters
+        ----------
+        **conditions : dict
+            The keywords of `predict_distribution`.
+
+        Returns
+        -------
+        ndarray shaped like y
+            If the model is right, one row in 20 passes 3 and one in 1,000 passes 6.9. A class that
+            the model has never seen gets infinity.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> model.surprise([[0.0], [0.0]], [1.0, 0.0]) > 6.9
+        array([False,  True])
         """
         return 0.0 - self.predict_distribution(X, **conditions).log_tail(y)
 
+    @documented()
     def unfamiliarity(self, X: ArrayLike) -> np.ndarray:
-        """Return 0 for each row that is like the training rows, rising to 1 far from them all."""
+        """Say how far each row lies from the training rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            0 for a row that is like them, rising to 1 far from them all.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> model.unfamiliarity([[0.0], [100.0]]).round(1)
+        array([0., 1.])
+        """
         rows = self._check_X(X)
         return np.max([fit.unfamiliarity(rows) for fit in self.fits_], axis=0)
 

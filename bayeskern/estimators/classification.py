@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from bayeskern.conventions import check_several_classes
+from bayeskern.docstrings import documented
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
 from bayeskern.estimators.attributes import FittedAttributes
@@ -39,19 +40,33 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
 
         Parameters
         ----------
-        X : array, DataFrame or sparse matrix, rows × features
+        X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
             It may hold text, categories, booleans, dates and missing cells.
-        y : array
-            For ``likelihood="ordinal"``, numbers or an ordered ``pandas.Categorical``.
-        sample_weight : array, optional
+        y : array of shape (n_samples,)
+            The labels. For ``likelihood="ordinal"``, numbers or an ordered ``pandas.Categorical``.
+        sample_weight : array of shape (n_samples,), optional
             How many times each row counts. Weights that average below 1 are scaled to average 1.
-        groups : array, optional
+        groups : array of shape (n_samples,), optional
             Each group has a random intercept, and its rows stay together in the inner folds.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> X = np.linspace(-3, 3, 40)[:, None]
+        >>> bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out")).classes_.tolist()
+        ['in', 'out']
         """
         return self._commit(lambda draft: draft._learn(X, y, sample_weight, groups=groups))
 
     @available_if(is_type_ii)
     @reported_method
+    @documented(fit)
     def partial_fit(
         self,
         X: ArrayLike,
@@ -60,7 +75,27 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         sample_weight: ArrayLike | None = None,
         groups: Any = None,
     ) -> Self:
-        """Add rows to those seen so far. The first call names ``classes`` if y lacks some."""
+        """Add rows to those seen so far. It exists only with ``inference="evidence"``.
+
+        Parameters
+        ----------
+        classes : array of shape (n_classes,), optional
+            All the labels, at a first call whose y lacks some.
+
+        Returns
+        -------
+        self
+            The estimator, fitted to all the rows.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> X = np.linspace(-3, 3, 40)[:, None]
+        >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
+        >>> model.partial_fit([[4.0], [4.5]], ["out", "out"]).predict([[4.2]]).tolist()
+        ['out']
+        """
         return self._commit(
             lambda draft: draft._learn(
                 X, y, sample_weight, groups=groups, extend=True, classes=classes
@@ -148,19 +183,51 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
             raise ValueError(f"{count} classes have {count - 2} gaps; got {given.gaps!r}.")
         return replace(Ordinal(count), gaps=gaps, order=self._order)
 
+    @documented()
     def predict_distribution(self, X: ArrayLike, *, groups: Any = None) -> Classes:
-        """Return the distribution of a new label at each row; its ``mean`` is `predict_proba`.
+        """Return the distribution of a new label at each row.
 
-        It also has ``interval(prob)``, ``cdf(y)``, ``log_density(y)`` and ``sample(n)``.
+        Parameters
+        ----------
+        groups : array of shape (n_samples,), optional
+            A group that the fit has seen takes its own effect. By default each row's is new.
+
+        Returns
+        -------
+        Predictive
+            Its ``mean`` is `predict_proba`. Its quantiles and cdf follow the labels' order.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> X = np.linspace(-3, 3, 40)[:, None]
+        >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
+        >>> model.predict_distribution([[0.0], [2.5]]).quantile(0.5).tolist()
+        ['in', 'out']
         """
         probabilities = self.predict_proba(X, groups=groups)
         likelihood: Any = self.fits_[0].model.likelihood
         return Classes(probabilities, self.classes_, likelihood.ranks)
 
+    @documented(predict_distribution)
     def predict_proba(self, X: ArrayLike, *, groups: Any = None) -> np.ndarray:
-        """Return each class's probability, rows × classes.
+        """Return each class's probability, averaged over the posterior.
 
-        A group that the fit has seen takes its own effect. By default each row's is new.
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of ``classes_``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> X = np.linspace(-3, 3, 40)[:, None]
+        >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
+        >>> model.predict_proba([[0.0], [1.5]]).round(1)
+        array([[1. , 0. ],
+               [0.6, 0.4]])
         """
         rows, cells = self._read(X)
         (given,), fit = conditions.for_prediction(self.fits_, len(rows), groups), self.fits_[0]
@@ -171,22 +238,72 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
             probabilities[is_new.any(axis=1)] = completed.mean(axis=0)
         return probabilities
 
+    @documented(predict_distribution)
     def predict_log_proba(self, X: ArrayLike, *, groups: Any = None) -> np.ndarray:
-        """Return the logarithm of `predict_proba`."""
+        """Return the logarithm of `predict_proba`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of ``classes_``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> X = np.linspace(-3, 3, 40)[:, None]
+        >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
+        >>> model.predict_log_proba([[1.5]]).round(1)
+        array([[-0.4, -1. ]])
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X, groups=groups))
 
+    @documented(predict_distribution)
     def decision_function(self, X: ArrayLike, *, groups: Any = None) -> np.ndarray:
-        """Return the log odds of the second class or, for more classes, log probabilities."""
+        """Return the log odds of the second class or, for more classes, log probabilities.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            A vector for two classes.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> X = np.linspace(-3, 3, 40)[:, None]
+        >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
+        >>> model.decision_function([[0.0], [2.5]]) > 0
+        array([False,  True])
+        """
         logs = np.log(self.predict_proba(X, groups=groups) + 1e-300)
         return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
+    @documented(predict_distribution)
     def predict(
         self, X: ArrayLike, threshold: float | None = None, *, groups: Any = None
     ) -> np.ndarray:
         """Return the most probable class.
 
-        With a ``threshold``, the second of two classes is given where its probability reaches it.
+        Parameters
+        ----------
+        threshold : float, optional
+            With two classes, the second is given where its probability reaches this.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            A label for each row.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> X = np.linspace(-3, 3, 40)[:, None]
+        >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
+        >>> model.predict([[0.0], [2.5]]).tolist()
+        ['in', 'out']
         """
         probabilities = self.predict_proba(X, groups=groups)
         if threshold is None:

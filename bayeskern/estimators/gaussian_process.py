@@ -4,10 +4,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bayeskern.docstrings import documented
 from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor
-from bayeskern.estimators.rvm import KernelMachine
+from bayeskern.estimators.rvm import RVC, RVR, KernelMachine
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import GaussianProcess, Prior, as_prior
 
@@ -28,6 +29,7 @@ class _Process(KernelMachine):
         return super()._kernels(X, likelihood)
 
 
+@documented(RVR)
 class GPR(_Process, SparseRegressor):
     """Gaussian-process regression, with one output or several.
 
@@ -40,31 +42,31 @@ class GPR(_Process, SparseRegressor):
         A positive semi-definite one. By default ``Warped(RationalQuadratic())``, with a
         ``Laplacian()`` term if the marginal likelihood asks for one. Parameters that it leaves out
         are learnt, and so is its overall size.
-    prior : "gp" or GaussianProcess
-    calibrate : bool
+    prior : "gp" or GaussianProcess, default='gp'
+        The prior of the process's overall size.
+    calibrate : bool, default=True
         Whether type-II ML widens its error bars for having learnt the kernel from the same rows,
         and exact copies of a row count once. ``False`` gives the textbook fit.
-    sample_kernel : bool
+    sample_kernel : bool, default=True
         Whether the sampling engines and VI treat the kernel's parameters as variables.
     max_centres : int, optional
         The most inducing rows.
-    likelihood, noise, inference, fit_intercept, noise_std, multi_output, cv, max_iter, tol
-        As for `RVR`.
-    draws, chains, tune, thin, vi_method, random_state, n_jobs, progressbar
-        As for `RVR`.
 
     Attributes
     ----------
-    signal_std_ : float
+    signal_std_ : float or ndarray
         The process's prior sd, at the training row where it is largest.
-    relevance_, relevance_vectors_, dual_coef_
-        The inducing rows' indices and values, and the weights of the kernel functions at them.
-    kernel_, noise_std_, intercept_, log_evidence_, idata_, diagnostics_
-        As for `RVR`.
+    relevance_ : ndarray of shape (n_vectors,)
+        The positions of the inducing rows among the training rows.
+    relevance_vectors_, relevance_terms_, n_vectors_, dual_coef_, coef_, intercept_, alpha_
+    covariance_, inclusion_probability_, kernel_, prior_, likelihood_, noise_std_, nu_, outliers_
+    group_std_, group_effects_, log_evidence_, history_, search_, n_iter_, idata_, diagnostics_
+    elbo_trace_, encoder_, output_names_, n_features_in_, feature_names_in_
 
     References
     ----------
-    Rasmussen and Williams (2006), *Gaussian Processes for Machine Learning*, chapters 2, 5 and 8.
+    Rasmussen and Williams (2006). *Gaussian Processes for Machine Learning*, chapters 2, 5 and 8.
+    MIT Press.
 
     Examples
     --------
@@ -104,12 +106,33 @@ class GPR(_Process, SparseRegressor):
         self._store(locals())
 
 
+@documented(RVC, GPR)
 class GPC(_Process, SparseClassifier):
     """Gaussian-process classification: logistic for two classes, multinomial for more.
 
-    Parameters and attributes are those of `GPR`, without the noise. Type-II ML uses Laplace's
-    approximation, on at most 1,000 inducing rows and 1,500 weights over all classes. Held-out rows
-    choose the size of the learnt widths and, with ``calibrate``, an exponent on the probabilities.
+    Type-II ML uses Laplace's approximation, on at most 1,000 inducing rows and 1,500 weights over
+    all classes. Held-out rows choose the size of the learnt widths.
+
+    Parameters
+    ----------
+    kernel : Kernel, str or callable, optional
+        A positive semi-definite one. By default ``RationalQuadratic()`` or ``Laplacian()``, either
+        `Warped`. Parameters that it leaves out are learnt, and so is its overall size.
+    likelihood : {"auto", "categorical", "ordinal"} or Ordinal, default='auto'
+        ``"auto"`` is categorical. ``"ordinal"`` is for classes in an order.
+    calibrate : bool, default=True
+        Whether held-out rows set an exponent on type-II ML's probabilities.
+
+    Attributes
+    ----------
+    classes_, signal_std_, relevance_, relevance_vectors_, relevance_terms_, n_vectors_, dual_coef_
+    coef_, intercept_, alpha_, covariance_, inclusion_probability_, kernel_, prior_, likelihood_
+    group_std_, group_effects_, log_evidence_, history_, search_, n_iter_, idata_, diagnostics_
+    elbo_trace_, encoder_, n_features_in_, feature_names_in_
+
+    References
+    ----------
+    Rasmussen and Williams (2006). *Gaussian Processes for Machine Learning*, chapter 3. MIT Press.
 
     Examples
     --------

@@ -126,18 +126,41 @@ class Summary(Reporting):
         }
 
     def summary(self: Any, prob: float = 0.95) -> Any:
-        """Return a DataFrame with a row for each column of X, the most important first.
+        """Rank the columns of X by their effect on the latent function.
 
-        ``importance`` is the sd of the part of the latent function that depends on the column,
-        interactions included: in y's units, or in those of the logit or the log rate. It is a
-        posterior median, between ``importance_lower`` and ``importance_upper``. ``direction`` is
-        1 if the function always rises with the column, and −1 if it always falls.
+        Parameters
+        ----------
+        prob : float, default=0.95
+            The probability of the central intervals.
 
-        Several outputs add a level to the index. The ARD estimators do so for classes too, and
-        add each column's ``coef``, ``sd``, ``lower``, ``upper``, ``inclusion`` and ``relevance``.
-        These average over which columns are in, for which an engine other than the collapsed
-        sampler runs a short chain at the first call. Under a prior with no atom at zero,
-        ``sign_probability``, that of the likelier sign, takes the place of ``inclusion``.
+        Returns
+        -------
+        DataFrame
+            A row for each column, the most important first. ``importance`` is the sd of the part of
+            the latent function that depends on the column, interactions included: in y's units, or
+            in those of the logit or the log rate. It is a posterior median, between
+            ``importance_lower`` and ``importance_upper``. ``direction`` is 1 if the function always
+            rises with the column, and −1 if it always falls.
+
+        Notes
+        -----
+        Several outputs add a level to the index. The ARD estimators do so for classes too, and add
+        each column's ``coef``, ``sd``, ``lower``, ``upper``, ``inclusion`` and ``relevance``. These
+        average over which columns are in, for which an engine other than the collapsed sampler runs
+        a short chain at the first call. Under a prior with no atom at zero, ``sign_probability``,
+        that of the likelier sign, takes the place of ``inclusion``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(60, 3))
+        >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+        >>> bk.RVR("rbf").fit(X, y).summary()[["importance", "direction"]].head(1).round()
+                 importance  direction
+        feature
+        0               2.0        1.0
         """
         return self._ranked(self._summary_columns(checked_prob(prob)))
 

@@ -11,20 +11,19 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted
 
-from bayeskern.conventions import check_spread_request
+from bayeskern.docstrings import documented
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
 from bayeskern.estimators.attributes import FittedAttributes, fitted_likelihood, one_or_all, per_fit
 from bayeskern.estimators.base import SparseEstimator, is_type_ii
+from bayeskern.estimators.predicting import RegressionMethods
 from bayeskern.likelihoods import Gaussian, Likelihood, Poisson, as_likelihood
-from bayeskern.likelihoods.conditions import Conditions
-from bayeskern.likelihoods.predictive import Outputs, by_row
+from bayeskern.likelihoods.predictive import Outputs
 from bayeskern.model.data import TrainingData
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported_method
-from bayeskern.tuning.fitted import Fit, VarianceParts
+from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.fitting import fit
-from bayeskern.tuning.joint import covariance
 from bayeskern.tuning.options import Options
 
 _NEGLIGIBLE = 1e-6
@@ -43,7 +42,9 @@ def _noise_std(fit: Fit) -> Any:
     return likelihood.sigma
 
 
-class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, SparseEstimator):
+class SparseRegressor(
+    FittedAttributes, RegressionMethods, MultiOutputMixin, RegressorMixin, SparseEstimator
+):
     likelihood: str | Likelihood
     noise: str
     multi_output: str
@@ -77,26 +78,41 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
 
         Parameters
         ----------
-        X : array, DataFrame or sparse matrix, rows × features
+        X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
             It may hold text, categories, booleans, dates and missing cells.
-        y : array, with a column for each output if there are several
-            Among several, a missing value costs only its own output the row.
-        sample_weight : array, optional
+        y : array of shape (n_samples,) or (n_samples, n_outputs)
+            The targets. Among several, a missing value costs only its own output the row.
+        sample_weight : array of shape (n_samples,), optional
             How many times each row counts. Weights that average below 1 are scaled to average 1.
-        groups : array, optional
+        groups : array of shape (n_samples,), optional
             Each group has a random intercept, and its rows stay together in the inner folds.
-        y_std : array, optional
+        y_std : float or array shaped like y, optional
             The known sd of each y's measurement error. Any further noise is learnt.
-        censored : array, optional
+        censored : array shaped like y, optional
             True where the real value is higher than y, and −1 where it is lower.
-        exposure : array, optional
+        exposure : float or array of shape (n_samples,), optional
             The time, area or population over which each count was taken.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+        >>> model = bk.RVR("rbf").fit(X, np.minimum(y, 0.8), censored=y > 0.8)
+        >>> model.predict([[0.0]]) > 0.8
+        array([ True])
         """
         facts: dict[str, Any] = {"y_std": y_std, "censored": censored, "exposure": exposure}
         return self._commit(lambda draft: draft._learn(X, y, sample_weight, groups=groups, **facts))
 
     @available_if(is_type_ii)
     @reported_method
+    @documented(fit)
     def partial_fit(
         self,
         X: ArrayLike,
@@ -108,7 +124,23 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
         censored: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
     ) -> Self:
-        """Add rows to those seen so far, and optimise on from the present solution."""
+        """Add rows to those seen so far, and optimise on from the present solution.
+
+        It exists only with ``inference="evidence"``.
+
+        Returns
+        -------
+        self
+            The estimator, fitted to all the rows.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+        >>> model = bk.RVR("rbf").fit(X[:40], y[:40]).partial_fit(X[40:], y[40:])
+        >>> model.predict([[0.0]]).round(1)
+        array([1.2])
+        """
         facts: dict[str, Any] = {"y_std": y_std, "censored": censored, "exposure": exposure}
         return self._commit(
             lambda draft: draft._learn(X, y, sample_weight, groups=groups, extend=True, **facts)
@@ -225,90 +257,6 @@ class SparseRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, Sparse
 
     def _function_names(self) -> np.ndarray:
         return self.output_names_
-
-    def _fits_given(self, X: Any, **given: Any) -> tuple[np.ndarray, list[tuple[Fit, Conditions]]]:
-        rows, fits = self._fits_at(X)
-        each = conditions.for_prediction(fits, len(rows), **given)
-        return rows, list(zip(fits, each, strict=True))
-
-    def predict_distribution(
-        self, X: ArrayLike, *, groups: Any = None, exposure: Any = None, y_std: Any = None
-    ) -> Outputs:
-        """Return the distribution of a new observation at each row.
-
-        It has ``mean``, ``std``, ``interval(prob)``, ``cdf(y)``, ``log_density(y)`` and
-        ``sample(n)``.
-
-        Parameters
-        ----------
-        X : array or DataFrame
-        groups : array, optional
-            A group that the fit has seen takes its own effect. By default each row's is new.
-        exposure : float or array, optional
-            That of each count. By default 1, which gives rates.
-        y_std : float or array, optional
-            The error bar that each will be measured with. By default none.
-        """
-        rows, fits = self._fits_given(X, groups=groups, exposure=exposure, y_std=y_std)
-        return Outputs([fit.predictive(rows, own) for fit, own in fits], self._y_is_vector)
-
-    def predict(
-        self,
-        X: ArrayLike,
-        return_std: bool = False,
-        return_cov: bool = False,
-        *,
-        groups: Any = None,
-        exposure: Any = None,
-        y_std: Any = None,
-    ) -> Any:
-        """Return the predictive mean and, if asked, the sd or the covariance of new observations.
-
-        The covariance is rows × rows, with the noise on its diagonal. Several outputs add an axis.
-        The last three keywords are those of `predict_distribution`.
-        """
-        if return_std and not return_cov:
-            distribution = self.predict_distribution(
-                X, groups=groups, exposure=exposure, y_std=y_std
-            )
-            return distribution.mean, distribution.std
-        rows, fits = self._fits_given(X, groups=groups, exposure=exposure, y_std=y_std)
-        if return_cov:
-            check_spread_request(return_std, return_cov, len(rows), len(self.output_names_))
-        mean = by_row([fit.mean(rows, own) for fit, own in fits], self._y_is_vector)
-        if not return_cov:
-            return mean
-        joint = np.concatenate([covariance(fit, rows, own) for fit, own in fits])
-        return mean, joint[0] if self._y_is_vector else np.moveaxis(joint, 0, -1)
-
-    def predict_interval(
-        self, X: ArrayLike, prob: float = 0.95, **conditions: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the lower and upper ends of the central interval for a new observation.
-
-        Keywords are those of `predict_distribution`.
-        """
-        return self.predict_distribution(X, **conditions).interval(prob)
-
-    def predict_variance(
-        self, X: ArrayLike, *, groups: Any = None, exposure: Any = None, y_std: Any = None
-    ) -> VarianceParts:
-        """Return the variance's parts: ``noise``, ``weights``, ``held_out`` and ``unfamiliar``."""
-        rows, cells = self._read(X)
-        given = conditions.for_prediction(
-            self.fits_, len(rows), groups, exposure=exposure, y_std=y_std
-        )
-
-        def parts(fits: list[Fit]) -> VarianceParts:
-            pairs = zip(fits, given, strict=True)
-            each = zip(*(fit.variance_parts(rows, own) for fit, own in pairs), strict=True)
-            return VarianceParts(*(by_row(part, self._y_is_vector) for part in each))
-
-        known = parts(self.fits_)
-        if cells is None:
-            return known
-        added = sum(parts(self._widened(cells))) - sum(known)
-        return known._replace(unfamiliar=known.unfamiliar + added)
 
 
 def _checked_noise(noise_std: Any, n_outputs: int, y_std: np.ndarray | None) -> np.ndarray | None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayeskern.docstrings import documented
 from bayeskern.encoding import Encoder
 from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.classification import SparseClassifier
@@ -64,21 +65,31 @@ class KernelMachine:
     coef_ = per_fit(_slopes, stack=True)
 
     @reported_method
+    @documented()
     def predict_gradient(self: Any, X: ArrayLike, return_std: bool = False) -> Any:
         """Return ∂f/∂x at each row, for the latent function f of `predict_draws`.
 
         Parameters
         ----------
-        X : array or DataFrame, rows × features
-        return_std : bool
+        return_std : bool, default=False
             Whether to return its posterior sd too.
 
         Returns
         -------
-        array, rows × features
-            Several outputs, or three or more classes, add an axis. A time's is for each day, and
-            a category's is NaN. A rough kernel's functions have corners, so theirs is the slope
-            over a thousandth of the kernel's width.
+        gradient : ndarray of shape (n_samples, n_features)
+            Several outputs, or three or more classes, add an axis. A time's is for each day, and a
+            category's is NaN. A rough kernel's functions have corners, so theirs is the slope over
+            a thousandth of the kernel's width.
+        sd : ndarray
+            Of the same shape, if asked for.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> model.predict_gradient([[-2.0], [2.0]]).round(1)
+        array([[ 0.5],
+               [-0.4]])
         """
         rows, n_inputs = self._check_X(X), self.n_features_in_
         varies = np.arange(rows.shape[1]) < n_inputs
@@ -128,6 +139,7 @@ class KernelMachine:
         return is_named or isinstance(self.kernel, Precomputed)
 
 
+@documented()
 class RVR(KernelMachine, SparseRegressor):
     """Relevance vector regression, with one output or several.
 
@@ -137,28 +149,30 @@ class RVR(KernelMachine, SparseRegressor):
         By default ``RationalQuadratic() + Linear()``, that `Projected`, or ``Laplacian()``.
         Parameters that it leaves out are learnt. Names such as ``"rbf"``, ``"linear"``,
         ``"poly"`` and ``"precomputed"``, and scikit-learn's and PyMC's kernels, work too.
-    likelihood : str or Likelihood
+    likelihood : str or Likelihood, default='auto'
         ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"poisson"`` or ``"negative_binomial"``.
         ``"auto"`` is the first, unless held-out rows clearly prefer another.
-    noise : {"auto", "constant", "varying"}
+    noise : {"auto", "constant", "varying"}, default='auto'
         Whether the noise's scale depends on the input. ``"auto"`` leaves it to held-out rows.
-    prior : str or Prior
-        "ard", "student_t", "horseshoe", "regularized_horseshoe", "r2d2", "lasso" or "ridge".
-        ``"gp"`` gives the model of `GPR`.
-    inference : {"evidence", "mcmc", "nuts", "vi"}
+    prior : str or Prior, default='ard'
+        ``"ard"``, ``"student_t"``, ``"horseshoe"``, ``"regularized_horseshoe"``, ``"r2d2"``,
+        ``"lasso"``, ``"ridge"``, or an object from `bayeskern.priors`. ``"gp"`` gives the model of
+        `GPR`.
+    inference : {"evidence", "mcmc", "nuts", "vi"}, default='evidence'
         Type-II ML, the collapsed sampler, ``pm.sample``, or variational inference.
-    calibrate : bool
+    calibrate : bool, default=True
         Whether the model has a remainder, and held-out rows set type-II ML's sparsity and correct
         its error bars. ``False`` gives the textbook fit; a width that is left out is still
         chosen by held-out score.
-    fit_intercept : bool
-    noise_std : float or array, optional
+    fit_intercept : bool, default=True
+        Whether the function has a constant term.
+    noise_std : float or array of shape (n_outputs,), optional
         Fixes the noise, for all outputs or for each. Beside ``y_std`` it may be 0.
-    multi_output : {"independent", "shared"}
+    multi_output : {"independent", "shared"}, default='independent'
         A model for each output, or one set of vectors for all with a noise level for each.
-    union : bool
+    union : bool, default=False
         Whether each term of a sum of kernels is a dictionary of its own to choose from.
-    sample_kernel : bool
+    sample_kernel : bool, default=False
         Whether the sampling engines and VI treat each parameter that the kernel leaves out as a
         variable, under a log-normal prior that depends on X alone. Otherwise they hold it.
     width_prior : float, optional
@@ -171,49 +185,110 @@ class RVR(KernelMachine, SparseRegressor):
         and 500 for other priors. The relevance vectors of type-II ML are always among them.
     cv : int or splitter, optional
         The inner folds. By default five, which keep equal inputs together.
-    solver : {"sequential", "reestimate"}
+    solver : {"sequential", "reestimate"}, default='sequential'
         Type-II ML by single steps, or by the classic loop α ← γ/m².
-    max_iter : int
+    max_iter : int, default=100000
         The most steps of type-II ML or VI.
-    tol : float
+    tol : float, default=0.001
         The least gain in log evidence, in nats, that is worth a step.
-    draws, chains : int
+    draws : int, default=500
+        The posterior draws of each chain.
+    chains : int, default=4
+        The number of chains.
     tune : int, optional
         Warm-up length: by default 200 for ``"mcmc"`` and 600 for ``"nuts"``.
     thin : int, optional
         Sweeps for each draw of ``"mcmc"``. By default it doubles, up to 16, until chains agree.
-    vi_method : {"auto", "coordinate", "advi", "fullrank_advi"}
+    vi_method : {"auto", "coordinate", "advi", "fullrank_advi"}, default='auto'
         ``"auto"`` is coordinate ascent where the model allows it, and otherwise ADVI.
     random_state : int or Generator, optional
         Seeds the draws. Type-II ML is deterministic without it.
     n_jobs : int, optional
         Workers for folds, outputs and chains. By default, chains alone use all cores.
-    progressbar : bool, optional
-        By default a bar appears in terminals and notebooks once a call takes two seconds.
 
     Attributes
     ----------
-    relevance_, relevance_vectors_
-        The indices and the values of the training rows that the model keeps.
-    dual_coef_, alpha_, covariance_
-        Their weights' posterior mean, prior precisions and posterior covariance.
-    intercept_, noise_std_, kernel_, prior_, likelihood_, n_vectors_
-    outliers_ : array
-        The training rows that Student-t noise sets aside.
-    group_std_, group_effects_
-        The sd of the groups' random intercepts, and a DataFrame of them.
+    relevance_ : ndarray of shape (n_vectors,)
+        The positions of the training rows that the model keeps; for draws, that any draw uses. With
+        independent outputs, this and most other attributes have an entry for each output.
+    relevance_vectors_ : ndarray of shape (n_vectors, n_encoded)
+        Those rows, encoded.
+    relevance_terms_ : ndarray of shape (n_vectors,)
+        With ``union=True``, the place in ``kernel_.terms()`` of each vector's kernel.
+    n_vectors_ : int or float
+        How many bases the model keeps; for draws, the mean over them.
+    dual_coef_ : ndarray of shape (n_vectors,)
+        The posterior mean of each kernel function's weight. Three or more classes, or outputs that
+        share their vectors, have a row each.
+    coef_ : ndarray of shape (n_encoded,)
+        For a linear kernel only, the slope along each encoded column.
+    intercept_ : float or ndarray
+        The constant term, for each output or class if there are several.
+    alpha_ : ndarray of shape (n_vectors,)
+        The kept weights' prior precisions; for draws, 1/E[w²].
+    covariance_ : ndarray of shape (n_vectors, n_vectors)
+        The kept weights' posterior covariance.
+    inclusion_probability_ : ndarray of shape (n_vectors,)
+        The probability that each basis is needed: from the collapsed sampler's draws, or else
+        approximated from its weight's z-score.
+    kernel_ : Kernel
+        The kernel, with its learnt parameters.
+    prior_ : Prior
+        The prior that was fitted.
+    likelihood_ : Likelihood
+        The likelihood that predictions use, with its fitted parameters.
+    noise_std_ : float or ndarray of shape (n_outputs,)
+        The noise's sd, or Student-t's scale. If it varies, its root mean square over the rows.
     nu_ : float
-        The degrees of freedom of Student-t noise, whose scale is then ``noise_std_``.
+        The degrees of freedom of Student-t noise, if that was fitted.
+    outliers_ : ndarray of int
+        The training rows that Student-t noise sets aside.
+    group_std_ : float
+        The sd of the groups' random intercepts; 0 without groups.
+    group_effects_ : DataFrame
+        After a fit with groups, each one's ``effect`` and its ``sd``.
     log_evidence_ : float
-        The maximised log density of y, with every constant. NaN for other engines than type-II.
-    history_, search_ : DataFrame
-        The optimiser's steps, and the held-out search's trials.
+        The maximised log density of y, with every constant: Laplace's approximation unless the
+        noise is Gaussian. NaN for other engines than type-II ML.
+    history_ : DataFrame
+        The type-II optimiser's steps.
+    search_ : DataFrame or None
+        The held-out search's trials.
+    n_iter_ : int
+        The number of the type-II optimiser's steps.
     idata_ : xarray.DataTree
         Draws of the variables of `to_pymc`, with the pointwise log likelihood.
     diagnostics_ : dict
         R-hat and ESS of the noise and the predictions, or VI's distance from an exact run.
-    elbo_trace_ : array
+    elbo_trace_ : ndarray
         The ELBO after each step of VI.
+    encoder_ : Encoder
+        How the columns of X become the encoded columns of ``kernel_`` and ``coef_``.
+    output_names_ : ndarray of shape (n_outputs,)
+        The names of y's columns, or else their positions.
+    n_features_in_ : int
+        The number of X's columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had any.
+
+    References
+    ----------
+    Tipping (2001). Sparse Bayesian learning and the relevance vector machine. *Journal of Machine
+    Learning Research* 1, 211–244.
+
+    Tipping and Faul (2003). Fast marginal likelihood maximisation for sparse Bayesian models.
+    *AISTATS*.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(100, noise=0.1, random_state=0)
+    >>> model = bk.RVR().fit(X, y)
+    >>> mean, sd = model.predict([[0.0], [5.0]], return_std=True)
+    >>> mean.round(1), sd.round(1)
+    (array([ 1.1, -0.3]), array([0.1, 0.1]))
+    >>> model.n_vectors_ < 10
+    True
     """
 
     def __init__(
@@ -249,13 +324,45 @@ class RVR(KernelMachine, SparseRegressor):
         self._store(locals())
 
 
+@documented(RVR)
 class RVC(KernelMachine, SparseClassifier):
     """Relevance vector classification: logistic for two classes, multinomial for more.
 
-    Parameters and attributes are those of `RVR`, without the noise or the default kernel's linear
-    term. With three or more classes each has its own weights, so ``dual_coef_`` and ``alpha_`` have
-    a row for each class, and ``log_evidence_`` is Laplace's approximation.
-    ``likelihood="ordinal"`` is for classes in an order, which share one function.
+    With three or more classes each has its own weights, and so a row in their attributes.
+
+    Parameters
+    ----------
+    kernel : Kernel, str or callable, optional
+        By default ``RationalQuadratic()``, that `Projected`, or ``Laplacian()``. Parameters that it
+        leaves out are learnt. Names and formulas, such as ``"rbf + linear"``, work too.
+    likelihood : {"auto", "categorical", "ordinal"} or Ordinal, default='auto'
+        ``"auto"`` is categorical. ``"ordinal"`` is for classes in an order, which share one
+        function.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    relevance_, relevance_vectors_, relevance_terms_, n_vectors_, dual_coef_, coef_, intercept_
+    alpha_, covariance_, inclusion_probability_, kernel_, prior_, likelihood_, group_std_
+    group_effects_, log_evidence_, history_, search_, n_iter_, idata_, diagnostics_, elbo_trace_
+    encoder_, n_features_in_, feature_names_in_
+
+    References
+    ----------
+    Tipping (2001). Sparse Bayesian learning and the relevance vector machine. *Journal of Machine
+    Learning Research* 1, 211–244.
+
+    Tipping and Faul (2003). Fast marginal likelihood maximisation for sparse Bayesian models.
+    *AISTATS*.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.load_penguins(return_X_y=True)
+    >>> model = bk.RVC("rbf").fit(X[::4], y[::4])
+    >>> model.predict(X[[1, 201, 301]]), y[[1, 201, 301]]
+    (array([0, 2, 1]), array([0, 2, 1]))
     """
 
     def __init__(

@@ -25,11 +25,29 @@ class Suggestion(Reporting):
     """A mixin for the sparse estimators."""
 
     def suggest(self: Any, candidates: ArrayLike, n: int = 1) -> np.ndarray:
-        """Return the positions of the ``n`` candidates that are best to label next, best first.
+        """Choose the candidates that are best to label next.
 
         Each is the one that most lowers the variance over all the candidates, given the training
         rows and the earlier choices. So the batch spreads out, and passes over lone outliers.
-        Of more than 20,000 candidates, a fixed random sample is considered.
+
+        Parameters
+        ----------
+        candidates : array or DataFrame of shape (n_candidates, n_features)
+            Rows without labels. Of more than 20,000, a fixed random sample is considered.
+        n : int, default=1
+            How many to choose.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Their positions, best first.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> model.suggest([[0.0], [5.0], [14.0]])
+        array([2])
         """
         pool = self._check_X(candidates)
         if not isinstance(n, Integral) or not 1 <= n <= len(pool):

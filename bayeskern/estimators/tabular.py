@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.batching import by_blocks
+from bayeskern.docstrings import documented
 from bayeskern.encoding import Cells, Encoder
 from bayeskern.encoding.cells import read_cells
 from bayeskern.encoding.gaps import N_COMPLETIONS
@@ -241,8 +242,24 @@ class Tabular:
         width = N_COMPLETIONS * len(self.encoder_.sources) // 8
         return by_blocks(block, np.flatnonzero(chosen.any(axis=1)), width, axis=1)
 
+    @documented()
     def unknown_cells(self, X: Any) -> np.ndarray:
-        """Return which cells of X are missing, or hold a level that the model does not know."""
+        """Return which cells of X are missing, or hold a level that the model does not know.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_samples, n_features)
+            True at each such cell.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> model.unknown_cells([[0.0], [np.nan]])
+        array([[False],
+               [ True]])
+        """
         cells = read_cells(self, self._as_in_file(X), self.encoder_.labels)[0]
         return self.encoder_.unknown(cells)
 

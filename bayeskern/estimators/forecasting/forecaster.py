@@ -1,25 +1,20 @@
-"""The forecaster's face: what it takes, and what it gives from its simulated futures."""
+"""The forecaster's face: what it takes, and how it is fitted."""
 
-from collections.abc import Callable
 from copy import deepcopy
-from functools import wraps
-from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.conventions import checked_prob, drafting, warn
+from bayeskern.conventions import drafting, warn
 from bayeskern.display import DisplayedEstimator
 from bayeskern.estimators.ard import ARDRegressor
 from bayeskern.estimators.forecasting.autoregression import Autoregression, chosen_lags
-from bayeskern.estimators.forecasting.crossing import Crossing
+from bayeskern.estimators.forecasting.futures import Futures
 from bayeskern.estimators.forecasting.regressors import Regressors
 from bayeskern.inputs import WildCellWarning
-from bayeskern.likelihoods.empirical import Empirical
-from bayeskern.likelihoods.predictive import Outputs
 from bayeskern.parameters import (
     ARRAY,
     BOOLEAN,
@@ -30,9 +25,7 @@ from bayeskern.parameters import (
     one_of,
     with_methods,
 )
-from bayeskern.runtime import require_memory
-from bayeskern.runtime.progress import Reporting
-from bayeskern.series.posterior import Member, simulate
+from bayeskern.series.posterior import Member
 
 if TYPE_CHECKING:
     from bayeskern.series.timeline import Timeline
@@ -40,22 +33,9 @@ if TYPE_CHECKING:
 LIKELIHOODS = ("auto", "gaussian", "lognormal", "poisson", "negative_binomial")
 
 _FEWEST_VALUES, _FEWEST_CYCLES = 6, 1.5
-_RECENT = 5  # values, whose median is where the series stands
-_LIVES, _HORIZONS = 5, (100, 5_000)  # time_to looks so many lengths of the series ahead
 
 
-def _or_horizon[F: Callable[..., Any]](method: F) -> F:
-    """Take ``horizon=``, as `backtest` calls it, for ``steps``."""
-
-    @wraps(method)
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        named = {"steps" if key == "horizon" else key: value for key, value in kwargs.items()}
-        return method(self, *args, **named)
-
-    return cast(F, call)
-
-
-class Forecaster(Reporting, DisplayedEstimator, BaseEstimator):
+class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
     """Forecasts a series several steps ahead, with intervals from simulated futures.
 
     The series is a Gaussian process in time: a drifting level, a damped trend, drifting seasons,
@@ -76,34 +56,42 @@ class Forecaster(Reporting, DisplayedEstimator, BaseEstimator):
     trend : bool, optional
         False rules out a trend. An autoregression has one by default only with a season or
         with no lags.
-    likelihood : {"auto", "gaussian", "lognormal", "poisson", "negative_binomial"}
+    likelihood : {"auto", "gaussian", "lognormal", "poisson", "negative_binomial"}, default='auto'
         "auto" averages over those that suit the values. It keeps a series that was never
         negative from becoming so, and whole numbers whole.
-    n_paths : int
+    n_paths : int, default=2000
         How many futures are simulated.
-    random_state : int, Generator or None
+    random_state : int or Generator, default=0
+        Seeds the fit and the futures.
 
     Attributes
     ----------
     periods_ : list of float
-        Of the seasons and cycles in the fit.
+        Those of the seasons and cycles in the fit.
     likelihoods_ : dict
         Each likelihood's share of the futures, the largest first.
-    outliers_, breaks_ : array or Index
-        The steps, or the dates, of values that were set aside and of jumps in the level.
-    estimator_, lags_, feature_names_
-        In place of those, an autoregression has its fitted regressor, lags and columns' names.
-
-    Examples
-    --------
-    >>> forecaster = Forecaster().fit(np.arange(40.0) % 4)
-    >>> forecaster.predict(4).round()
-    array([0., 1., 2., 3.])
+    outliers_ : ndarray or Index
+        The steps, or the dates, of values that were set aside.
+    breaks_ : ndarray or Index
+        Those of jumps in the level.
+    estimator_ : regressor
+        An autoregression's fitted regressor. It has this and the next two in place of the above.
+    lags_ : ndarray of int
+        The lags that it is given.
+    feature_names_ : list of str
+        The names of its columns.
 
     References
     ----------
     Corani, Benavoli and Zaffalon (2021). Time series forecasting with Gaussian processes needs
-    priors.
+    priors. *ECML PKDD*.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> bk.Forecaster().fit(np.arange(40.0) % 4).predict(4).round()
+    array([0., 1., 2., 3.])
     """
 
     _shown = ("periods_", "likelihoods_", "outliers_", "breaks_", "lags_", "feature_names_")
@@ -147,10 +135,24 @@ class Forecaster(Reporting, DisplayedEstimator, BaseEstimator):
 
         Parameters
         ----------
-        y : array, Series or DataFrame
+        y : array, Series or DataFrame of length n_steps
             Oldest first. Dates are its index or a second column. A gap is NaN or an absent date.
-        X : array or DataFrame, optional
+        X : array or DataFrame of shape (n_steps, n_regressors), optional
             Outside regressors, with a row for each of y's.
+
+        Returns
+        -------
+        self
+            The fitted forecaster.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import pandas as pd
+        >>> import bayeskern as bk
+        >>> months = pd.date_range("2020-01-01", periods=36, freq="MS")
+        >>> bk.Forecaster().fit(pd.Series(np.arange(36.0) % 12, months)).periods_
+        [12.0]
         """
         check_parameters(self)
         with drafting(self) as draft:
@@ -255,138 +257,30 @@ class Forecaster(Reporting, DisplayedEstimator, BaseEstimator):
     def breaks_(self) -> Any:
         return self._labels(self._process[0].breaks)
 
-    def _labels(self, places: np.ndarray) -> Any:
-        """Return the dates of steps that count from the series' first, or else those steps."""
-        if self._timeline is None:
-            return places
-        return self._timeline.dates(places + 1 - len(self._series))
-
-    def _coming(self, steps: int) -> np.ndarray:
-        return len(self._series) + np.arange(steps)
-
-    def _future(self, steps: int, X: Any) -> np.ndarray:
-        """Check a request, and return the regressors' rows for it."""
-        check_is_fitted(self)
-        if not isinstance(steps, Integral) or steps < 1:
-            raise ValueError(f"The horizon is a number of steps, from 1 up; got {steps!r}.")
-        size = 8.0 * self.n_paths * steps
-        require_memory(size, f"Simulating {steps:,} steps", "Lower the steps or n_paths.")
-        if self._regressors is None:
-            if X is not None:
-                raise ValueError("X was given, but the fit had no regressors.")
-            return np.zeros((steps, 0))
-        dates = self._timeline and self._labels(self._coming(steps))
-        return self._regressors.future(self, X, steps, dates)
-
-    def _dated(self, *columns: np.ndarray) -> Any:
-        if self._timeline is not None:
-            import pandas as pd
-
-            dates = self._labels(self._coming(len(columns[0])))
-            columns = tuple(pd.Series(own, dates, name=self._name) for own in columns)
-        return columns if len(columns) > 1 else columns[0]
-
-    @_or_horizon
-    def simulate(self, steps: int, X: Any = None) -> np.ndarray:
-        """Return possible futures: paths × steps. The same fit gives the same paths.
-
-        ``X`` holds the regressors' future values, here and in every other method.
-        """
-        rows, rng = self._future(steps, X), np.random.default_rng(self._seed)
-        if self._members is None:
-            model = Autoregression(
-                self.estimator_, self.lags_, self._period, self._has_trend, self._season_weights
-            )
-            paths = model.simulate(self._series, rows, self.n_paths, rng)
-        else:
-            paths = simulate(self._members, self._coming(steps), rows, self.n_paths, rng)
-        return np.maximum(np.rint(paths) if self._is_whole else paths, self._floor)
-
-    @_or_horizon
-    def predict_distribution(self, steps: int, X: Any = None) -> Outputs:
-        """Return the distribution of each of the next values, from `simulate`."""
-        return Outputs([Empirical(self.simulate(steps, X)[:, None])], is_vector=True)
-
-    @_or_horizon
-    def predict(self, steps: int, X: Any = None, return_std: bool = False) -> Any:
-        """Return the mean of each of the next values and, if asked, its sd.
-
-        They are Series if y had dates, and otherwise arrays.
-        """
-        if isinstance(X, bool | np.bool_):  # predict(steps, True)
-            X, return_std = None, bool(X)
-        distribution = self.predict_distribution(steps, X)
-        return self._dated(distribution.mean, *[distribution.std] * return_std)
-
-    @_or_horizon
-    def predict_interval(self, steps: int, prob: Any = 0.95, X: Any = None) -> tuple[Any, Any]:
-        """Return the lower and upper ends of the central interval for each step."""
-        if np.ndim(prob) and X is None:  # predict_interval(steps, X), as for predict
-            prob, X = 0.95, prob
-        checked_prob(prob)
-        return self._dated(*self.predict_distribution(steps, X).interval(prob))
-
-    @_or_horizon
-    def time_to(
-        self,
-        threshold: float,
-        steps: int | None = None,
-        X: Any = None,
-        *,
-        direction: str | None = None,
-    ) -> Crossing:
-        """Return the distribution of the first step at which a value reaches a threshold.
+    def plot(self, *args: Any, **options: Any) -> np.ndarray:
+        """Draw the forecast and its components.
 
         Parameters
         ----------
-        threshold : float
-        steps : int, optional
-            The horizon. By default it is X's rows, or else five times the series' length,
-            from 100 to 5,000.
-        X : array or DataFrame, optional
-            The regressors' future values.
-        direction : {"below", "above"}, optional
-            By default, the side of the threshold that the series is not on now.
+        *args : tuple
+            ``steps`` and any ``X``, as for `bayeskern.plots.plot_forecast`.
+        **options : dict
+            Its keywords, such as ``prob`` and ``ax``.
+
+        Returns
+        -------
+        ndarray of Axes
+            The panels.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
+        >>> forecaster = bk.Forecaster(period=1, likelihood="gaussian").fit(y)
+        >>> len(forecaster.plot(5))
+        3
         """
-        check_is_fitted(self)
-        if not isinstance(threshold, Real) or not np.isfinite(threshold):
-            raise ValueError(f"threshold must be a finite number; got {threshold!r}.")
-        if direction not in (None, "below", "above"):
-            raise ValueError(f"direction must be 'below' or 'above'; got {direction!r}.")
-        if direction is None:
-            known = self._series[~np.isnan(self._series)]
-            now, start = np.median(known[-_RECENT:]), np.median(known[:_RECENT])
-            direction, side = ("below", "above") if now > threshold else ("above", "below")
-            if (now > threshold) != (start > threshold):
-                warn(
-                    f"The series is {side} {threshold:g} already, having started {direction} it, "
-                    "so this is the time until it returns. Give direction= to choose."
-                )
-        if steps is None:
-            steps = int(np.clip(_LIVES * len(self._series), *_HORIZONS)) if X is None else len(X)
-        paths = self.simulate(steps, X)
-        is_past = paths <= threshold if direction == "below" else paths >= threshold
-        draws = np.where(is_past.any(axis=1), is_past.argmax(axis=1) + 1, np.inf)
-        dates = self._timeline and self._labels(self._coming(steps))
-        return Crossing(draws, float(threshold), direction, steps, dates)
-
-    @_or_horizon
-    def components(self, steps: int = 0, X: Any = None) -> Any:
-        """Return a DataFrame of the trend and each other part, over the past and ``steps`` more.
-
-        They are those of the likeliest likelihood. Under "gaussian" the parts add up, and under
-        the others they are factors on the trend.
-        """
-        import pandas as pd
-
-        member = self._process[0]
-        rows = self._future(steps, X) if steps else np.zeros((0, member.kernel.n_regressors))
-        parts = member.components(member.kernel.design(self._coming(steps), rows))
-        places = len(self._series) + np.arange(-member.kernel.n_steps, steps)
-        return pd.DataFrame(parts, self._labels(places))
-
-    def plot(self, *args: Any, **options: Any) -> np.ndarray:
-        """Draw the forecast and its components. See `bayeskern.plots.plot_forecast`."""
         from bayeskern.plots.forecasts import plot_forecast
 
         return plot_forecast(self, *args, **options)

@@ -1,0 +1,100 @@
+"""Lets a numpydoc docstring take the entries that another has written already."""
+
+import re
+from collections.abc import Callable
+from inspect import Parameter, cleandoc, signature
+from typing import Any
+
+type Entries = dict[str, tuple[str, str]]
+"""The type and the indented description of each name."""
+
+_COMMON = """What these mean unless a docstring says otherwise.
+
+Parameters
+----------
+X : array or DataFrame of shape (n_samples, n_features)
+    The rows, with the columns that the model is fitted to.
+y : array of shape (n_samples,) or (n_samples, n_outputs)
+    Each row's target: a number for each output, or a label.
+prob : float
+    The probability of the central interval.
+output : str or int
+    Which of several outputs, by name or position.
+ax : Axes
+    Where to draw. By default, a new figure.
+random_state : int or Generator
+    Seeds the random numbers.
+n_jobs : int
+    Workers: threads, or those of the active joblib backend. Results do not depend on it.
+progressbar : bool
+    By default a bar appears in terminals and notebooks once a call takes two seconds.
+"""
+_HEADING = re.compile(r"\n+^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
+_ENTRY = re.compile(r"^(\S.*?)(?: : (.*))?$((?:\n+ .*)*)", re.MULTILINE)
+_STARS: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
+_DEFAULT = re.compile(r", (optional|default=.*)$")
+
+
+def _sections(text: str) -> dict[str, str]:
+    """The text under each heading. What comes before the first is under ""."""
+    summary, *rest = _HEADING.split(cleandoc(text))
+    return {"": summary} | dict(zip(rest[::2], rest[1::2], strict=True))
+
+
+def _entries(section: str) -> Entries:
+    return {
+        name: (_DEFAULT.sub("", kind), description)
+        for names, kind, description in _ENTRY.findall(section)
+        for name in names.split(", ")
+    }
+
+
+def _known(texts: list[str], heading: str) -> Entries:
+    """The entries that any of these docstrings describes. A later one prevails."""
+    each = (_entries(_sections(text).get(heading, "")) for text in texts)
+    return {name: entry for own in each for name, entry in own.items() if entry[1]}
+
+
+def _parameters(thing: Any, known: Entries) -> str:
+    lines = []
+    for name, parameter in signature(thing).parameters.items():
+        if (name := _STARS.get(parameter.kind, "") + name) in known:
+            kind, description = known[name]
+            if (default := parameter.default) is not parameter.empty:
+                kind += ", optional" if default is None else f", default={default!r}"
+            lines.append(f"{name} : {kind}{description}")
+    return "\n".join(lines)
+
+
+def documented[T](*sources: Any) -> Callable[[T], T]:
+    """Complete the docstring of a function or a class.
+
+    A parameter that it leaves out, or an attribute that it only names, is described as in
+    ``sources``, its base classes or the entries above, with the default of its own signature.
+    """
+
+    def complete(thing: Any) -> Any:
+        if thing.__doc__ is None:  # under python -OO
+            return thing
+        bases = [own for own in getattr(thing, "__mro__", ())[:0:-1] if _is_ours(own)]
+        texts = [_COMMON, *(own.__doc__ or "" for own in (*bases, *sources, thing))]
+        own = _sections(thing.__doc__)
+        sections = {"": own[""], "Parameters": ""} | own
+        sections["Parameters"] = _parameters(thing, _known(texts, "Parameters"))
+        if "Attributes" in own:
+            known = _known(texts, "Attributes")
+            sections["Attributes"] = "\n".join(
+                "{} : {}{}".format(name, *known[name]) for name in _entries(own["Attributes"])
+            )
+        thing.__doc__ = "\n\n".join(
+            f"{heading}\n{'-' * len(heading)}\n{text}" if heading else text
+            for heading, text in sections.items()
+            if text
+        )
+        return thing
+
+    return complete
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("bayeskern.")

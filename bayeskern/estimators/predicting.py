@@ -1,0 +1,167 @@
+"""What a fitted regressor says of new rows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayeskern.conventions import check_spread_request
+from bayeskern.docstrings import documented
+from bayeskern.estimators import conditions
+from bayeskern.likelihoods.conditions import Conditions
+from bayeskern.likelihoods.predictive import Outputs, by_row
+from bayeskern.runtime.progress import Reporting
+from bayeskern.tuning.fitted import Fit, VarianceParts
+from bayeskern.tuning.joint import covariance
+
+
+class RegressionMethods(Reporting):
+    """A mixin for the sparse regressors."""
+
+    def _fits_given(
+        self: Any, X: Any, **given: Any
+    ) -> tuple[np.ndarray, list[tuple[Fit, Conditions]]]:
+        rows, fits = self._fits_at(X)
+        each = conditions.for_prediction(fits, len(rows), **given)
+        return rows, list(zip(fits, each, strict=True))
+
+    @documented()
+    def predict_distribution(
+        self: Any, X: ArrayLike, *, groups: Any = None, exposure: Any = None, y_std: Any = None
+    ) -> Outputs:
+        """Return the distribution of a new observation at each row.
+
+        Parameters
+        ----------
+        groups : array of shape (n_samples,), optional
+            A group that the fit has seen takes its own effect. By default each row's is new.
+        exposure : float or array of shape (n_samples,), optional
+            That of each count. By default 1, which gives rates.
+        y_std : float or array of shape (n_samples,), optional
+            The error bar that each will be measured with. By default none.
+
+        Returns
+        -------
+        Predictive
+            With ``mean``, ``std``, ``interval``, ``cdf``, ``log_density`` and ``sample``.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> model.predict_distribution([[0.0], [5.0]]).cdf(0.5).round(2)
+        array([0., 1.])
+        """
+        rows, fits = self._fits_given(X, groups=groups, exposure=exposure, y_std=y_std)
+        return Outputs([fit.predictive(rows, own) for fit, own in fits], self._y_is_vector)
+
+    @documented(predict_distribution)
+    def predict(
+        self: Any,
+        X: ArrayLike,
+        return_std: bool = False,
+        return_cov: bool = False,
+        *,
+        groups: Any = None,
+        exposure: Any = None,
+        y_std: Any = None,
+    ) -> Any:
+        """Return the predictive mean and, if asked, the sd or the covariance of new observations.
+
+        Parameters
+        ----------
+        return_std : bool, default=False
+            Whether to return the sd too, which includes the noise.
+        return_cov : bool, default=False
+            Whether to return the covariance instead, with the noise on its diagonal.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_samples,)
+            Several outputs add a last axis, here and below.
+        spread : ndarray of shape (n_samples,) or (n_samples, n_samples)
+            The sd or the covariance, if one was asked for.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> model.predict([[0.0], [5.0]]).round(1)
+        array([ 1.1, -0.1])
+        """
+        if return_std and not return_cov:
+            distribution = self.predict_distribution(
+                X, groups=groups, exposure=exposure, y_std=y_std
+            )
+            return distribution.mean, distribution.std
+        rows, fits = self._fits_given(X, groups=groups, exposure=exposure, y_std=y_std)
+        if return_cov:
+            check_spread_request(return_std, return_cov, len(rows), len(self.output_names_))
+        mean = by_row([fit.mean(rows, own) for fit, own in fits], self._y_is_vector)
+        if not return_cov:
+            return mean
+        joint = np.concatenate([covariance(fit, rows, own) for fit, own in fits])
+        return mean, joint[0] if self._y_is_vector else np.moveaxis(joint, 0, -1)
+
+    @documented()
+    def predict_interval(
+        self: Any, X: ArrayLike, prob: float = 0.95, **conditions: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ends of the central interval for a new observation.
+
+        Parameters
+        ----------
+        **conditions : dict
+            ``groups``, ``exposure`` and ``y_std``, as for `predict_distribution`.
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            The ends at each row.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> np.round(model.predict_interval([[0.0]], prob=0.9), 1)
+        array([[1. ],
+               [1.3]])
+        """
+        return self.predict_distribution(X, **conditions).interval(prob)
+
+    @documented(predict_distribution)
+    def predict_variance(
+        self: Any, X: ArrayLike, *, groups: Any = None, exposure: Any = None, y_std: Any = None
+    ) -> VarianceParts:
+        """Return the parts that add up to the variance of a new observation.
+
+        Returns
+        -------
+        named tuple of ndarray
+            ``noise``; ``weights``, from their uncertainty; ``held_out``, which held-out rows showed
+            a type-II fit to miss; and ``unfamiliar``, which grows away from the training rows.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> parts = model.predict_variance([[0.0], [30.0]])
+        >>> parts.unfamiliar > parts.noise
+        array([False,  True])
+        """
+        rows, cells = self._read(X)
+        given = conditions.for_prediction(
+            self.fits_, len(rows), groups, exposure=exposure, y_std=y_std
+        )
+
+        def parts(fits: list[Fit]) -> VarianceParts:
+            pairs = zip(fits, given, strict=True)
+            each = zip(*(fit.variance_parts(rows, own) for fit, own in pairs), strict=True)
+            return VarianceParts(*(by_row(part, self._y_is_vector) for part in each))
+
+        known = parts(self.fits_)
+        if cells is None:
+            return known
+        added = sum(parts(self._widened(cells))) - sum(known)
+        return known._replace(unfamiliar=known.unfamiliar + added)
