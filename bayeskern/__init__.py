@@ -11,21 +11,30 @@ house_pytensor()  # PyTensor reads its settings once, when it is imported
 
 # Names load on first use, so that `bayeskern --help` and type-II fits import nothing they
 # do not need.
-_SUBMODULES = {
-    "classical": "classical",
-    "datasets": "datasets",
-    "graphs": "graphs",
-    "io": "io",
-    "kernels": "kernels",
-    "likelihoods": "likelihoods",
-    "metrics": "validation.metrics",
-    "plots": "plots",
-    "priors": "model.priors",
-    "reduction": "reduction",
-    "validation": "validation",
-}
+_SUBMODULES = [
+    "classical",
+    "datasets",
+    "graphs",
+    "io",
+    "kernels",
+    "likelihoods",
+    "metrics",
+    "plots",
+    "priors",
+    "reduction",
+    "validation",
+]
 _EXPORTS = {
-    "estimators": ["RVR", "RVC", "GPR", "GPC", "ARDRegressor", "ARDClassifier", "Forecaster"],
+    "estimators": [
+        "RVR",
+        "RVC",
+        "GPR",
+        "GPC",
+        "ARDRegressor",
+        "ARDClassifier",
+        "Forecaster",
+        "Crossing",
+    ],
     "graphs": ["sparse_weights", "kernel_basis", "row_weights", "UnsupportedGraphError"],
     "inference": ["maximize_evidence", "sample", "CollapsedStep", "SamplingWarning"],
     "classical": [
@@ -66,7 +75,7 @@ __all__ = sorted([*_SUBMODULES, *_HOMES])
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
-        return import_module(f"{__name__}.{_SUBMODULES[name]}")
+        return import_module(f"{__name__}.{name}")
     if name in _HOMES:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

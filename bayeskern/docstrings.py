@@ -61,7 +61,8 @@ def _parameters(thing: Any, known: Entries) -> str:
         if (name := _STARS.get(parameter.kind, "") + name) in known:
             kind, description = known[name]
             if (default := parameter.default) is not parameter.empty:
-                kind += ", optional" if default is None else f", default={default!r}"
+                is_literal = isinstance(default, str | int | float | tuple)
+                kind += f", default={default!r}" if is_literal else ", optional"
             lines.append(f"{name} : {kind}{description}")
     return "\n".join(lines)
 

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayeskern.classical.gram import Gram, expansion, finite
 from bayeskern.conventions import check_several_classes, drafting
 from bayeskern.display import DisplayedEstimator
+from bayeskern.docstrings import documented
 from bayeskern.inputs import usable_rows, validated, without_rounding
 from bayeskern.kernels import Kernel, Linear, Precomputed, Scaled, as_kernel
 from bayeskern.runtime.progress import Reporting
@@ -50,7 +51,19 @@ def _near_origin(kernel: Kernel, X: np.ndarray) -> Kernel:
 
 
 class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
-    """An estimator whose pattern function is a sum of kernel functions at training rows."""
+    """An estimator whose pattern function is a sum of kernel functions at training rows.
+
+    Attributes
+    ----------
+    kernel_ : Kernel
+        The kernel, with values for the parameters that it left out.
+    n_vectors_ : int
+        The number of training rows that a prediction needs.
+    n_features_in_ : int
+        The number of X's columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had any.
+    """
 
     _shown = (
         "kernel_",
@@ -65,9 +78,26 @@ class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
     kernel: Any
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
-        """Fit to the rows of X, or to their kernel matrix if the kernel is ``"precomputed"``.
+        """Fit the model. If that fails, an earlier fit stays as it was.
 
-        If fitting fails, an earlier fit stays as it was.
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n_samples, n_features)
+            The training rows or, if the kernel is ``"precomputed"``, their kernel matrix.
+        y : array of shape (n_samples,) or (n_samples, n_outputs), optional
+            The targets or labels. A novelty detector needs none.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+        >>> bk.KernelRidge().fit(X, y).n_vectors_
+        60
         """
         with drafting(self) as draft:
             for name in [name for name in vars(draft) if name.endswith("_")]:
@@ -170,7 +200,13 @@ class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
 
 
 class KernelClassifier(ClassifierMixin, KernelMethod):
-    """A kernel method that labels rows by its ``decision_function``."""
+    """A kernel method that labels rows by its ``decision_function``.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    """
 
     def _labelled(self, X: ArrayLike, y: ArrayLike | None) -> tuple[Gram, np.ndarray]:
         """Set ``classes_``, and return the kernel matrix and each row's position among them."""
@@ -182,8 +218,22 @@ class KernelClassifier(ClassifierMixin, KernelMethod):
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         raise NotImplementedError
 
+    @documented()
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the class of each row."""
+        """Return the class of each row.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The labels.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
+        >>> bk.MarginClassifier().fit(X, y).predict([[1, 0], [0, 1]]).tolist()
+        ['a', 'b']
+        """
         scores = self.decision_function(X)
         return self.classes_[
             (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)

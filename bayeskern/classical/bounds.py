@@ -25,6 +25,19 @@ class Bound(Displayed):
         The bound fails for at most this share of training sets.
     is_impossible : bool
         Whether the event cannot happen to any row at all, so that bounding it says nothing.
+
+    References
+    ----------
+    Shawe-Taylor and Cristianini (2004). *Kernel Methods for Pattern Analysis*. Cambridge University
+    Press.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> print(bk.CentroidNovelty(delta=None).fit(X).generalization_bound())
+    P(false alarm, averaged over training sets) <= 0.0099
     """
 
     event: str

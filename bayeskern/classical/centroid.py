@@ -9,12 +9,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.classical.base import KernelClassifier
 from bayeskern.classical.bounds import Bound, Terms, check_delta, error_bound, margin_terms
+from bayeskern.docstrings import documented
 from bayeskern.kernels import geometry
 
 # The margins that the bound tries, as shares of R = max ‖φ(x)‖.
 _MARGIN_SHARES = 0.5 ** np.arange(8)
 
 
+@documented()
 class CentroidClassifier(KernelClassifier):
     """Gives each row the class whose centroid in feature space is nearest.
 
@@ -25,10 +27,21 @@ class CentroidClassifier(KernelClassifier):
 
     Attributes
     ----------
-    classes_ : ndarray
-    centroid_distances_ : ndarray of shape (classes, classes)
+    centroid_distances_ : ndarray of shape (n_classes, n_classes)
         The distance between each two classes' centroids.
-    kernel_ : Kernel
+    classes_, kernel_, n_vectors_, n_features_in_, feature_names_in_
+
+    References
+    ----------
+    Shawe-Taylor and Cristianini (2004). *Kernel Methods for Pattern Analysis*. Cambridge University
+    Press.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
+    >>> bk.CentroidClassifier().fit(X, y).predict([[1, 0], [0, 1]]).tolist()
+    ['a', 'b']
     """
 
     def __init__(self, kernel: Any = None) -> None:
@@ -45,11 +58,22 @@ class CentroidClassifier(KernelClassifier):
         self._half_squares = np.diagonal(between) / 2
         self._training_scores = products - self._half_squares
 
+    @documented()
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Score each row.
 
-        For two classes, this is the signed distance from the plane midway between the centroids,
-        positive towards ``classes_[1]``. For more, each class has (κ(x, x) − distance²)/2.
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            For two classes, the signed distance from the plane midway between the centroids,
+            positive towards ``classes_[1]``. For more, each class has (κ(x, x) − distance²)/2.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.CentroidClassifier("linear(1.0)").fit([[0.0], [2.0]], ["a", "b"])
+        >>> model.decision_function([[0.5], [3.0]]).round(2)
+        array([-0.5,  2. ])
         """
         scores = self._expand(self._rows(X)) - self._half_squares
         return self._signed_distances(scores, 0, 1) if len(self.classes_) == 2 else scores
@@ -62,6 +86,23 @@ class CentroidClassifier(KernelClassifier):
         """Bound the error rate, as for `MarginClassifier`, for all but a share δ of training sets.
 
         The margin γ is the best of R, R/2, …, R/128, and δ is split among them.
+
+        Parameters
+        ----------
+        delta : float, default=0.05
+            The share of training sets for which the bound may fail.
+
+        Returns
+        -------
+        Bound
+            With its terms.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
+        >>> bk.CentroidClassifier().fit(X, y).generalization_bound().vacuous
+        True
         """
         check_is_fitted(self)
         check_delta(delta)

@@ -12,8 +12,10 @@ from bayeskern.classical.base import KernelClassifier, merged
 from bayeskern.classical.bounds import Bound, check_delta, error_bound, margin_terms
 from bayeskern.classical.dual import Dual, weight_cap
 from bayeskern.classical.gram import Gram
+from bayeskern.docstrings import documented
 
 
+@documented()
 class MarginClassifier(KernelClassifier):
     """The support vector classifier, with its margin as a distance in feature space.
 
@@ -30,7 +32,7 @@ class MarginClassifier(KernelClassifier):
     nu : float, optional
         Sets C = 1/(νℓ) for ℓ rows, as in ``NuSVC``: at most νℓ rows lie within the margin, and at
         least νℓ on or within it. Take three times the error rate that you expect, or more.
-    tol : float
+    tol : float, default=1e-06
         How closely the optimality conditions must hold, relative to the margin.
 
     Attributes
@@ -38,17 +40,32 @@ class MarginClassifier(KernelClassifier):
     margin_ : float or ndarray
         The distance from the hyperplane to either edge of the margin; one for each pair of classes
         if there are more than two.
-    support_, support_vectors_ : ndarray
-        The positions of the rows with aᵢ > 0, in any pair, and those rows.
-    dual_coef_, intercept_ : ndarray, float
-        For two classes, ``decision_function`` is ``kernel_(X, support_vectors_) @ dual_coef_ +
-        intercept_``. So ``dual_coef_`` is aᵢyᵢ, scaled to give a normal of length 1.
-    slack_ : ndarray
+    support_ : ndarray of shape (n_vectors,)
+        The positions of the rows with aᵢ > 0, in any pair.
+    support_vectors_ : ndarray of shape (n_vectors, n_features)
+        Those rows.
+    dual_coef_ : ndarray of shape (n_vectors,)
+        For two classes, aᵢyᵢ, scaled to give a normal of length 1.
+    intercept_ : float
+        For two classes, ``decision_function`` is this plus ``kernel_(X, support_vectors_) @
+        dual_coef_``.
+    slack_ : ndarray of shape (n_samples,)
         For two classes, how far each training row falls short of the margin.
     estimators_ : list
         For more classes, the classifier of each pair.
-    classes_ : ndarray
-    kernel_ : Kernel
+    classes_, kernel_, n_vectors_, n_features_in_, feature_names_in_
+
+    References
+    ----------
+    Shawe-Taylor and Cristianini (2004). *Kernel Methods for Pattern Analysis*. Cambridge University
+    Press.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> model = bk.MarginClassifier("linear(1.0)").fit([[0.0], [1.0], [4.0]], [0, 0, 1])
+    >>> model.support_, round(float(model.margin_), 2)
+    (array([1, 2]), 1.5)
     """
 
     support_: np.ndarray
@@ -130,10 +147,21 @@ class MarginClassifier(KernelClassifier):
             "that the kernel must get wrong, or use a narrower kernel."
         )
 
+    @documented()
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Return the signed distance from the hyperplane, positive towards ``classes_[1]``.
 
-        For more than two classes, return each class's votes, with ties broken by distance.
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            For more than two classes, each class's votes, with ties broken by distance.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.MarginClassifier("linear(1.0)").fit([[0.0], [1.0], [4.0]], [0, 0, 1])
+        >>> model.decision_function([[2.0], [5.0]]).round(2)
+        array([-0.5,  2.5])
         """
         rows = self._rows(X)
         if len(self.classes_) > 2:
@@ -145,6 +173,25 @@ class MarginClassifier(KernelClassifier):
 
         The bound is ‖ξ‖₁/(γℓ) + 4√tr(K)/(γℓ) + 3√(ln(2/δ)/2ℓ), with margin γ and slacks ξ. For
         more than two classes it is the sum over pairs, with δ split among them.
+
+        Parameters
+        ----------
+        delta : float, default=0.05
+            The share of training sets for which the bound may fail.
+
+        Returns
+        -------
+        Bound
+            With its terms.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> X = np.repeat([[-1.0], [1.0]], 500, axis=0)
+        >>> model = bk.MarginClassifier("linear(1.0)").fit(X, X[:, 0] > 0)
+        >>> round(model.generalization_bound().value, 2)
+        0.26
         """
         check_is_fitted(self)
         check_delta(delta)

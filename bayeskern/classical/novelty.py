@@ -13,6 +13,7 @@ from bayeskern.classical.base import KernelMethod, folds, merged
 from bayeskern.classical.bounds import Bound, centroid_error, check_gamma, ramp_terms
 from bayeskern.classical.dual import RESOLUTION, Dual, weight_cap
 from bayeskern.classical.gram import Gram, is_proven
+from bayeskern.docstrings import documented
 from bayeskern.kernels.leaf import column_spread
 
 # A detector must be able to call rows novel that lie this many standard deviations away.
@@ -28,8 +29,10 @@ def _squares(own: np.ndarray, products: np.ndarray, centre_square: float) -> np.
 class Ball(OutlierMixin, KernelMethod):
     """Calls a row novel if it lies outside a ball centred on a mixture of the training rows.
 
-    ``diagonal`` in each method is κ(x, x) for the new rows. Only a precomputed kernel whose
-    diagonal varies needs it.
+    Attributes
+    ----------
+    offset_ : float
+        ``decision_function`` is ``score_samples`` less this.
     """
 
     def _place(self, gram: Gram, weights: np.ndarray, products: np.ndarray) -> np.ndarray:
@@ -46,19 +49,65 @@ class Ball(OutlierMixin, KernelMethod):
     def _squared_distances(self, X: np.ndarray, diagonal: ArrayLike | None = None) -> np.ndarray:
         return _squares(self._own_products(X, diagonal), self._expand(X), self._centre_square)
 
+    @documented()
     def score_samples(self, X: ArrayLike, *, diagonal: ArrayLike | None = None) -> np.ndarray:
-        """Return minus each row's squared distance from the centre: the lower, the more novel."""
+        """Return minus each row's squared distance from the centre: the lower, the more novel.
+
+        Parameters
+        ----------
+        diagonal : array of shape (n_samples,), optional
+            κ(x, x) for the new rows. Only a precomputed kernel whose diagonal varies needs it.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The scores.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> bk.Hypersphere("linear(1.0)").fit([[-1.0], [1.0]]).score_samples([[3.0]]).round(2)
+        array([-9.])
+        """
         return -self._squared_distances(self._rows(X), diagonal)
 
+    @documented(score_samples)
     def decision_function(self, X: ArrayLike, *, diagonal: ArrayLike | None = None) -> np.ndarray:
-        """Return the squared radius less the squared distance, which is negative for novel rows."""
+        """Return the squared radius less the squared distance, which is negative for novel rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The differences.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> ball = bk.Hypersphere("linear(1.0)").fit([[-1.0], [1.0]])
+        >>> ball.decision_function([[0.0], [3.0]]).round(2)
+        array([ 1., -8.])
+        """
         return self.score_samples(X, diagonal=diagonal) - self.offset_
 
+    @documented(score_samples)
     def predict(self, X: ArrayLike, *, diagonal: ArrayLike | None = None) -> np.ndarray:
-        """Return −1 for each novel row and 1 for the others."""
+        """Return −1 for each novel row and 1 for the others.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The verdicts, as scikit-learn's outlier detectors give them.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> bk.Hypersphere("linear(1.0)").fit([[-1.0], [1.0]]).predict([[0.0], [3.0]])
+        array([ 1, -1])
+        """
         return np.where(self.decision_function(X, diagonal=diagonal) < 0, -1, 1)
 
 
+@documented()
 class Hypersphere(Ball):
     """The smallest ball in feature space that holds the training rows, or most of them.
 
@@ -73,21 +122,35 @@ class Hypersphere(Ball):
         The cap on each weight, at least 1/ℓ for ℓ rows. At most 1/C rows lie outside.
     nu : float, optional
         Sets C = 1/(νℓ): at most νℓ rows lie outside, and at least νℓ on or outside the surface.
-    tol : float
+    tol : float, default=1e-06
         How closely the optimality conditions must hold, relative to the squared radius.
 
     Attributes
     ----------
     radius_ : float
-    support_, support_vectors_ : ndarray
-        The positions of the rows with aᵢ > 0, and those rows.
-    dual_coef_ : ndarray
+        The ball's radius.
+    support_ : ndarray of shape (n_vectors,)
+        The positions of the rows with aᵢ > 0.
+    support_vectors_ : ndarray of shape (n_vectors, n_features)
+        Those rows.
+    dual_coef_ : ndarray of shape (n_vectors,)
         Their aᵢ.
-    slack_ : ndarray
+    slack_ : ndarray of shape (n_samples,)
         By how much each training row's squared distance exceeds the squared radius.
-    offset_ : float
-        ``decision_function`` is ``score_samples`` less this.
-    kernel_ : Kernel
+    offset_, kernel_, n_vectors_, n_features_in_, feature_names_in_
+
+    References
+    ----------
+    Shawe-Taylor and Cristianini (2004). *Kernel Methods for Pattern Analysis*. Cambridge University
+    Press.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> bk.Hypersphere("linear", nu=0.1).fit(X).predict([[0, 0], [6, 6]])
+    array([ 1, -1])
     """
 
     def __init__(
@@ -133,10 +196,23 @@ class Hypersphere(Ball):
 
         Parameters
         ----------
-        delta : float
+        delta : float, default=0.05
             The share of training sets for which the bound may fail.
         gamma : float, optional
             The allowance γ; a tenth of the squared radius by default.
+
+        Returns
+        -------
+        Bound
+            With its terms.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> X = np.random.default_rng(0).normal(size=(100, 2))
+        >>> round(bk.Hypersphere().fit(X).generalization_bound(gamma=2.0).value, 1)
+        0.7
         """
         check_is_fitted(self)
         check_gamma(gamma)
@@ -151,32 +227,44 @@ class Hypersphere(Ball):
         )
 
 
+@documented()
 class CentroidNovelty(Ball):
     """Calls a row novel if it is clearly farther from the centroid than every training row.
 
     Parameters
     ----------
-    kernel : Kernel, str or callable
+    kernel : Kernel, str or callable, default='linear'
         A Mercer kernel. The default is linear, on columns scaled by their spread.
-    delta : float or None
+    delta : float or None, default=0.05
         A row must be farther by 2ε, where ε = √(2R²/ℓ)(√2 + √ln(1/δ)) bounds the centroid's error
         with probability 1 − δ. With ``None`` it must be farther by a factor (ℓ + 1)/(ℓ − 1), which
         detects far more and keeps the same bound on false alarms. Under a local kernel such as
         `RBF` distance has a ceiling, and an allowance that passes it gives way to a smaller one.
-    nu : float
+    nu : float, default=0.0
         The share of the training rows, the farthest, to ignore as outliers.
 
     Attributes
     ----------
     radius_ : float
         The distance past which a row is novel.
-    distances_ : ndarray
+    distances_ : ndarray of shape (n_samples,)
         Each training row's distance from the centroid.
     epsilon_ : float or None
         ε, if the radius allows for it.
-    offset_ : float
-        ``decision_function`` is ``score_samples`` less this.
-    kernel_ : Kernel
+    offset_, kernel_, n_vectors_, n_features_in_, feature_names_in_
+
+    References
+    ----------
+    Shawe-Taylor and Cristianini (2004). *Kernel Methods for Pattern Analysis*. Cambridge University
+    Press.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> bk.CentroidNovelty().fit(X).predict([[0, 0], [9, 9]])
+    array([ 1, -1])
     """
 
     def __init__(
@@ -263,7 +351,23 @@ class CentroidNovelty(Ball):
     def generalization_bound(self, delta: float | None = None) -> Bound:
         """Bound the rate of false alarms by (⌊νℓ⌋ + 1)/(ℓ + 1).
 
-        Here δ sets the radius, so ``delta``, if given, must be the one that was fitted.
+        Parameters
+        ----------
+        delta : float, optional
+            Here δ sets the radius, so if it is given it must be the one that was fitted.
+
+        Returns
+        -------
+        Bound
+            With its terms.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> X = np.random.default_rng(0).normal(size=(100, 2))
+        >>> round(bk.CentroidNovelty(delta=None).fit(X).generalization_bound().value, 4)
+        0.0099
         """
         check_is_fitted(self)
         if delta is not None and delta != self._bound.delta:

@@ -15,6 +15,7 @@ from bayeskern.classical.base import KernelMethod, folds, merged
 from bayeskern.classical.bounds import Bound, check_gamma, ramp_terms
 from bayeskern.classical.gram import Gram, cross, finite
 from bayeskern.conventions import check_spread_request
+from bayeskern.docstrings import documented
 from bayeskern.kernels import Kernel, Precomputed
 from bayeskern.likelihoods.predictive import Normal, Outputs
 from bayeskern.model.gradient import difference_variances, gradient, steps_for
@@ -53,6 +54,7 @@ class _Student(Normal):
         return self.mean + self.standard.ppf(stats.norm.cdf(scores)) * self.std
 
 
+@documented()
 class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
     """Ridge regression in feature space, a = (K + λI)⁻¹(y − b), with error bars.
 
@@ -63,29 +65,45 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
     ----------
     kernel : Kernel, str or callable, optional
         A Mercer kernel; ``RBF()`` by default. Parameters left out are learnt.
-    alpha : {"evidence", "loo"} or float
+    alpha : {"evidence", "loo"} or float, default='evidence'
         The penalty λ, or how to choose it: by the marginal likelihood, or by the leave-one-out
         squared error in closed form.
-    fit_intercept : bool
+    fit_intercept : bool, default=True
         Whether to fit a constant b, which is not penalised.
-    calibrate : bool
+    calibrate : bool, default=True
         A kernel learnt from fewer than 20 rows a parameter fits them too well. In that case, add
         to the error bars the variance that five-fold cross-validation shows them to lack.
 
     Attributes
     ----------
-    alpha_, intercept_, noise_std_ : float or ndarray
-        λ, b and σ; one for each target if y is a matrix.
-    missing_variance_ : float or ndarray
+    alpha_ : float or ndarray of shape (n_outputs,)
+        The penalty λ; one for each target if y is a matrix, as for the next three.
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The constant b.
+    noise_std_ : float or ndarray of shape (n_outputs,)
+        The noise's sd σ.
+    missing_variance_ : float or ndarray of shape (n_outputs,)
         What ``calibrate`` added to each prediction's variance.
-    dual_coef_ : ndarray
-        The weights a, shaped like y.
-    loo_residuals_ : ndarray
+    dual_coef_ : ndarray shaped like y
+        The weights a.
+    loo_residuals_ : ndarray shaped like y
         Each y less its prediction from the other rows, at the same kernel and penalty.
     log_evidence_ : float
-        log N(y; 0, σ²(I + K/λ)), summed over targets. An intercept is integrated out under a
-        normal prior with y's mean and variance.
-    kernel_ : Kernel
+        log N(y; 0, σ²(I + K/λ)), summed over targets. An intercept is integrated out under a normal
+        prior with y's mean and variance.
+    kernel_, n_vectors_, n_features_in_, feature_names_in_
+
+    References
+    ----------
+    Shawe-Taylor and Cristianini (2004). *Kernel Methods for Pattern Analysis*. Cambridge University
+    Press.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
+    >>> model.predict([[0.0], [5.0]]).round(1), round(float(model.noise_std_), 1)
+    (array([ 1.1, -0.1]), 0.1)
     """
 
     def __init__(
@@ -189,6 +207,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         """Drop the axis of targets if y had none."""
         return values.T[0] if self._is_flat else values
 
+    @documented()
     def predict(
         self,
         X: ArrayLike,
@@ -199,8 +218,31 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
     ) -> Any:
         """Return the predicted mean and, if asked, the sd or the covariance of new observations.
 
-        ``diagonal`` is κ(x, x) for the new rows. Only the standard deviation under a precomputed
-        kernel whose diagonal varies needs it.
+        Parameters
+        ----------
+        return_std : bool, default=False
+            Whether to return the sd too.
+        return_cov : bool, default=False
+            Whether to return the covariance instead.
+        diagonal : array of shape (n_samples,), optional
+            κ(x, x) for the new rows. Only error bars under a precomputed kernel whose diagonal
+            varies need it.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_samples,)
+            Several outputs add a last axis, here and below.
+        spread : ndarray of shape (n_samples,) or (n_samples, n_samples)
+            The sd or the covariance, if one was asked for.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> np.round(model.predict([[0.0]], return_std=True), 1)
+        array([[1.1],
+               [0.1]])
         """
         rows = self._rows(X)
         check_spread_request(return_std, return_cov, len(rows), len(self._penalties))
@@ -230,8 +272,30 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         joint = self._spectrum.covariances(across, own, self._penalties)
         return self._amplitudes[:, None, None] * joint
 
+    @documented()
     def predict_gradient(self, X: ArrayLike, return_std: bool = False) -> Any:
-        """Return ∂f/∂x as rows × features and, if asked, its sd; as `bayeskern.RVR` does."""
+        """Return ∂f/∂x at each row.
+
+        Parameters
+        ----------
+        return_std : bool, default=False
+            Whether to return its posterior sd too.
+
+        Returns
+        -------
+        gradient : ndarray of shape (n_samples, n_features)
+            Several outputs add a last axis.
+        sd : ndarray
+            Of the same shape, if asked for.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> model.predict_gradient([[-2.0], [2.0]]).round(1)
+        array([[ 0.5],
+               [-0.5]])
+        """
         rows = self._rows(X)
         steps = steps_for(self.kernel_, self._centres)
         variances = partial(difference_variances, self._latent_covariance) if return_std else None
@@ -239,19 +303,46 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         parts = parts[:, 0] if self._is_flat else np.moveaxis(parts, 1, -1)
         return tuple(parts) if return_std else parts[0]
 
+    @documented(predict)
     def predict_distribution(self, X: ArrayLike, *, diagonal: ArrayLike | None = None) -> Outputs:
         """Return the distribution of a new observation at each row.
 
-        It is Student's, which allows for σ being estimated, with `predict`'s sd as its scale.
+        Returns
+        -------
+        Predictive
+            Student's, which allows for σ being estimated, with `predict`'s sd as its scale.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> model.predict_distribution([[0.0], [5.0]]).cdf(0.5).round(2)
+        array([0., 1.])
         """
         moments = self.predict(X, return_std=True, diagonal=diagonal)
         mean, sd = (np.atleast_2d(values.T) for values in moments)
         return Outputs([_Student(mean, sd**2, len(self._spectrum.values))], self._is_flat)
 
+    @documented(predict)
     def predict_interval(
         self, X: ArrayLike, prob: float = 0.95, *, diagonal: ArrayLike | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the lower and upper ends of a central interval for a new observation."""
+        """Return the lower and upper ends of a central interval for a new observation.
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            The ends at each row.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> np.round(model.predict_interval([[0.0]]), 1)
+        array([[0.9],
+               [1.3]])
+        """
         return self.predict_distribution(X, diagonal=diagonal).interval(prob)
 
     def generalization_bound(self, delta: float = 0.05, gamma: float | None = None) -> Bound:
@@ -262,10 +353,22 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
 
         Parameters
         ----------
-        delta : float
+        delta : float, default=0.05
             The share of training sets for which the bound may fail.
         gamma : float, optional
             In the units of y; its standard deviation by default.
+
+        Returns
+        -------
+        Bound
+            With its terms.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> model.generalization_bound(gamma=1.0).vacuous
+        True
         """
         check_is_fitted(self)
         check_gamma(gamma)

@@ -16,6 +16,13 @@ class Example:
         The columns to predict by default.
     features : tuple of str or None
         The columns to predict from by default; None means all the others.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> example = bk.datasets.EXAMPLES["meats"]
+    >>> example.targets, example.path.name
+    (('water', 'fat', 'protein'), 'meats.csv')
     """
 
     name: str

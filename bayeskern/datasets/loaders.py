@@ -3,6 +3,7 @@
 from typing import Any
 
 from bayeskern.datasets.examples import EXAMPLES
+from bayeskern.docstrings import documented
 
 
 def load_concrete(*, return_X_y: bool = False, as_frame: bool = False) -> Any:
@@ -10,34 +11,64 @@ def load_concrete(*, return_X_y: bool = False, as_frame: bool = False) -> Any:
 
     Parameters
     ----------
-    return_X_y : bool, default False
+    return_X_y : bool, default=False
         Return ``(data, target)`` instead of a Bunch.
-    as_frame : bool, default False
+    as_frame : bool, default=False
         Give pandas objects instead of arrays.
 
     Returns
     -------
     Bunch or tuple
-        The Bunch holds ``data``, ``target``, ``feature_names``, ``target_names``, ``frame``
-        (None unless `as_frame`) and ``DESCR``, which has the credit and the licence.
+        The Bunch holds ``data``, ``target``, ``feature_names``, ``target_names``, ``frame`` (None
+        unless ``as_frame``) and ``DESCR``, which has the credit and the licence.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.load_concrete(return_X_y=True)
+    >>> X.shape, y.shape
+    ((1030, 8), (1030,))
     """
     return _load("concrete", return_X_y, as_frame)
 
 
+@documented(load_concrete)
 def load_meats(*, return_X_y: bool = False, as_frame: bool = False) -> Any:
     """Load 215 Tecator spectra (100 features) with three targets: water, fat and protein.
 
-    The parameters and the result are those of `load_concrete`; ``target`` has shape (215, 3).
+    Returns
+    -------
+    Bunch or tuple
+        As from `load_concrete`.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.load_meats(return_X_y=True)
+    >>> X.shape, y.shape
+    ((215, 100), (215, 3))
     """
     return _load("meats", return_X_y, as_frame)
 
 
+@documented(load_concrete)
 def load_penguins(*, return_X_y: bool = False, as_frame: bool = False) -> Any:
     """Load four measurements of 342 Palmer penguins of three species (classification).
 
-    Two of the file's 344 birds have no measurements and are left out. The parameters and the
-    result are those of `load_concrete`. As in scikit-learn's ``load_iris``, ``target`` holds
-    0, 1 and 2, which index the species in ``target_names``.
+    Two of the file's 344 birds have no measurements and are left out.
+
+    Returns
+    -------
+    Bunch or tuple
+        As from `load_concrete`. ``target`` holds 0, 1 and 2, which index the species in
+        ``target_names``.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> birds = bk.datasets.load_penguins()
+    >>> birds.data.shape, birds.target_names.tolist()
+    ((342, 4), ['Adelie', 'Chinstrap', 'Gentoo'])
     """
     return _load("penguins", return_X_y, as_frame)
 

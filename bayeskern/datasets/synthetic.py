@@ -17,17 +17,26 @@ def make_sinc(
 
     Parameters
     ----------
-    n_samples : int, default 100
+    n_samples : int, default=100
         The number of rows.
-    noise : float, default 0.1
+    noise : float, default=0.1
         The standard deviation of the noise.
-    random_state : int, Generator, RandomState or None
+    random_state : int, Generator or RandomState, optional
         The source of randomness.
 
     Returns
     -------
     X : ndarray of shape (n_samples, 1)
+        The inputs.
     y : ndarray of shape (n_samples,)
+        The targets.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(50, random_state=0)
+    >>> X.shape, y.shape
+    ((50, 1), (50,))
     """
     import numpy as np  # Imported here so that listing the examples stays instant.
 

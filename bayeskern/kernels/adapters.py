@@ -13,7 +13,21 @@ from bayeskern.kernels.radial import RBF
 
 
 class CallableKernel(Kernel):
-    """A function ``k(X, Y)`` that returns a matrix. Nothing in it is learnt."""
+    """A kernel from any function. Nothing in it is learnt.
+
+    Parameters
+    ----------
+    function : callable
+        ``function(X, Y)`` returns the matrix for the rows of X and Y, as scikit-learn's and PyMC's
+        kernels do.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> bk.kernels.CallableKernel(lambda X, Y: np.minimum(X, Y.T))([2.0], [1.0, 3.0])
+    array([[1., 2.]])
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
@@ -65,14 +79,41 @@ def _compiled(covariance: Any, n_features: int) -> Callable[[np.ndarray, np.ndar
 
 
 class Precomputed(Kernel):
-    """Marks X as holding the kernel's values against the training rows."""
+    """Marks X as holding the kernel's values against the training rows.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> kernel = bk.kernels.RBF(2.0)
+    >>> model = bk.RVR(bk.kernels.Precomputed()).fit(kernel(X), y)
+    >>> model.predict(kernel([[0.0]], X)).round(1)
+    array([1.1])
+    """
 
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> np.ndarray:
         return as_rows(X)
 
 
 def as_kernel(kernel: Any) -> Kernel:
-    """Return the `Kernel` that an estimator's ``kernel=`` stands for; ``None`` is ``RBF()``."""
+    """Return the kernel that an estimator's ``kernel=`` stands for.
+
+    Parameters
+    ----------
+    kernel : Kernel, str, callable or None
+        A kernel, a formula, ``"precomputed"`` or a function ``k(X, Y)``. None is ``RBF()``.
+
+    Returns
+    -------
+    Kernel
+        The same object, if it was one already.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.as_kernel("linear + rbf*periodic(period=12)")
+    Linear() + RBF() * Periodic(period=12)
+    """
     if kernel is None:
         return RBF()
     if isinstance(kernel, Kernel):

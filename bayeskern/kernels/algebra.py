@@ -7,6 +7,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyder, polyval
 from numpy.typing import ArrayLike
 
+from bayeskern.docstrings import documented
 from bayeskern.inputs import imputed
 from bayeskern.kernels.base import Gradient, Kernel, Tensor, as_rows, is_symbolic
 from bayeskern.kernels.geometry import is_positive_semidefinite, normalize
@@ -16,7 +17,13 @@ _MOST_REFERENCE_ROWS = 1_000
 
 
 class Transformed(Kernel):
-    """A kernel made from one other, whose left-out parameters estimators still learn."""
+    """A kernel made from one other, whose left-out parameters estimators still learn.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The inner kernel. Estimators learn the parameters that it leaves out.
+    """
 
     operands = ("kernel",)
 
@@ -54,8 +61,21 @@ class Mapped(Transformed):
         return self.kernel.gradient(self._mapped(X), weights)
 
 
+@documented()
 class Exp(Transformed):
-    """exp(kernel)."""
+    """exp(kernel).
+
+    References
+    ----------
+    Shawe-Taylor and Cristianini (2004). *Kernel Methods for Pattern Analysis*. Cambridge University
+    Press.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.Exp(bk.kernels.Linear(1.0))([1.0], [0.0, 1.0]).round(3)
+    array([[1.   , 2.718]])
+    """
 
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
         return xp.exp(self._inner(X, Y, xp))
@@ -64,14 +84,25 @@ class Exp(Transformed):
         return self.matrix(X, X)
 
 
+@documented()
 class PolynomialOf(Transformed):
     """c₀ + c₁·kernel + c₂·kernel² + …
 
     Parameters
     ----------
-    kernel : Kernel
     coefficients : sequence of float
         From the constant upwards. None may be negative, and one must be positive.
+
+    References
+    ----------
+    Shawe-Taylor and Cristianini (2004). *Kernel Methods for Pattern Analysis*. Cambridge University
+    Press.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.PolynomialOf(bk.kernels.Linear(1.0), [1, 0, 2])([1.0], [3.0])
+    array([[19.]])
     """
 
     def __init__(self, kernel: Kernel, coefficients: Sequence[Tensor]) -> None:
@@ -99,8 +130,16 @@ class PolynomialOf(Transformed):
         return polyval(self.kernel.matrix(X, X), polyder(np.asarray(self.coefficients, float)))
 
 
+@documented()
 class Normalized(Transformed):
-    """κ(x, y) / √(κ(x, x) κ(y, y)): the cosine in feature space, or 0 at its origin."""
+    """κ(x, y) / √(κ(x, x) κ(y, y)): the cosine in feature space, or 0 at its origin.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.Normalized(bk.kernels.Linear(1.0))([[3.0, 4.0]], [[1.0, 0.0]]).round(3)
+    array([[0.6]])
+    """
 
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
         left, right = self._inverse_norms(X, xp), self._inverse_norms(Y, xp)
@@ -123,15 +162,21 @@ class Normalized(Transformed):
         return self.kernel.gradient(X, (weights - np.diag(through_norms)) * np.outer(scale, scale))
 
 
+@documented()
 class Centered(Transformed):
     """A kernel with the origin of its feature space moved to the centroid of some rows.
 
     Parameters
     ----------
-    kernel : Kernel
-    reference : array of shape (rows, columns), optional
+    reference : array of shape (n_rows, n_features), optional
         The rows whose centroid becomes the origin. If left out, estimators take their training
         rows (a sample of 1,000 if there are more); a direct call needs them.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.Centered(bk.kernels.Linear(1.0), [[0.0], [2.0]])([3.0], [4.0])
+    array([[6.]])
     """
 
     def __init__(self, kernel: Kernel, reference: ArrayLike | None = None) -> None:
@@ -189,14 +234,20 @@ class Centered(Transformed):
         return self.kernel.gradient(np.vstack([X, rows]), joint)
 
 
+@documented()
 class Bilinear(Leaf):
     """xᵀBy, for a positive semi-definite matrix B. Nothing in it is learnt.
 
     Parameters
     ----------
-    B : array of shape (columns, columns)
-    columns
-        As for `RBF`.
+    B : array of shape (n_features, n_features)
+        A row and a column for each column that the kernel sees.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.Bilinear([[2.0, 0.0], [0.0, 1.0]])([[1.0, 1.0]], [[3.0, 4.0]]).round(3)
+    array([[10.]])
     """
 
     learnable = ()

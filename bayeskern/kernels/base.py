@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
-from inspect import signature
 from itertools import product
 from numbers import Integral, Real
 from typing import Any, Self
@@ -13,7 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayeskern.display import as_html
+from bayeskern.docstrings import documented
 from bayeskern.inputs import in_days
+from bayeskern.kernels.paths import Parameterized
 
 type Tensor = Any
 """A NumPy array or a PyTensor variable."""
@@ -31,19 +31,46 @@ def as_rows(X: ArrayLike) -> np.ndarray:
     return rows[:, None] if rows.ndim == 1 else rows
 
 
-# Not a BaseEstimator, which scikit-learn prints by its parameters whatever its own repr says.
-class Kernel:
-    """A function of two rows.
+class Kernel(Parameterized):
+    """A function of two rows, and the base of all kernels.
 
     A parameter that is given is in the units of the data and is kept. One left as ``None`` is
-    learnt by the estimators; in a direct call it counts as 1 (a centre as 0).
+    learnt by the estimators; in a direct call it counts as 1 (a centre as 0). Kernels combine with
+    ``+``, ``*`` and ``**``. A subclass writes `formula`.
+
+    Examples
+    --------
+    >>> from bayeskern.kernels import RBF, Linear
+    >>> kernel = 2 * RBF(1.5) + Linear()
+    >>> print(kernel)
+    2*rbf(lengthscale=1.5) + linear
     """
 
     operands: tuple[str, ...] = ()
     """Names of the parameters that are themselves kernels."""
 
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> np.ndarray:
-        """Return the matrix of κ(x, y) for the rows of X and Y (X again by default)."""
+        """Return the matrix of κ(x, y).
+
+        Parameters
+        ----------
+        X : array of shape (n, n_features)
+            The rows x. A vector is one column.
+        Y : array of shape (m, n_features), optional
+            The rows y; by default X again.
+
+        Returns
+        -------
+        ndarray of shape (n, m)
+            The kernel matrix.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> bk.kernels.RBF(1.0)([0.0, 1.0]).round(2)
+        array([[1.  , 0.61],
+               [0.61, 1.  ]])
+        """
         rows = as_rows(X)
         others = rows if Y is None else as_rows(Y)
         if rows.shape[1] != others.shape[1]:
@@ -66,8 +93,21 @@ class Kernel:
             result[rows, columns] = self.formula(X[rows], Y[columns], np)
         return result
 
+    @documented(__call__)
     def diag(self, X: ArrayLike) -> np.ndarray:
-        """Return κ(x, x) for each row."""
+        """Return κ(x, x) for each row.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The diagonal of the kernel matrix.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> bk.kernels.Linear(1.0).diag([2.0, 3.0])
+        array([4., 9.])
+        """
         rows = as_rows(X)
         if self.is_stationary and len(rows):
             return np.full(len(rows), self(rows[:1])[0, 0])
@@ -75,7 +115,29 @@ class Kernel:
         return np.concatenate([np.diagonal(self(block)) for block in blocks])
 
     def symbolic(self, X: Tensor, Y: Tensor, n_features: int | None = None) -> Tensor:
-        """Return the kernel matrix as a PyTensor graph; parameters may be random variables."""
+        """Return the kernel matrix as a PyTensor graph; parameters may be random variables.
+
+        Parameters
+        ----------
+        X : tensor of shape (n, n_features)
+            The rows x.
+        Y : tensor of shape (m, n_features)
+            The rows y.
+        n_features : int, optional
+            The number of columns, if the tensors' types leave it open.
+
+        Returns
+        -------
+        tensor of shape (n, m)
+            The kernel matrix.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> bk.kernels.RBF(1.0).symbolic(np.zeros((2, 1)), np.ones((3, 1))).ndim
+        2
+        """
         import pytensor.tensor as pt
 
         X, Y = pt.as_tensor(X), pt.as_tensor(Y)
@@ -84,8 +146,29 @@ class Kernel:
             pt.specify_shape(X, (None, width)), pt.specify_shape(Y, (None, width)), pt
         )
 
+    @documented(symbolic)
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
-        """The definition, written against ``xp``: ``numpy`` or ``pytensor.tensor``."""
+        """The definition, which serves arrays and graphs alike.
+
+        Parameters
+        ----------
+        xp : module
+            ``numpy`` or ``pytensor.tensor``.
+
+        Returns
+        -------
+        array or tensor of shape (n, m)
+            The kernel matrix.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> class Dot(bk.kernels.Kernel):
+        ...     def formula(self, X, Y, xp):
+        ...         return xp.dot(X, Y.T)
+        >>> Dot()([2.0], [3.0])
+        array([[6.]])
+        """
         raise NotImplementedError
 
     def _children(self) -> dict[str, Kernel]:
@@ -150,40 +233,6 @@ class Kernel:
         for child in self._children().values():
             child.validate(n_features)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the parameters by name and, if ``deep``, those of its parts by their paths."""
-        own = {name: getattr(self, name) for name in signature(type(self)).parameters}
-        parts = {name: part for name, part in own.items() if deep and hasattr(part, "get_params")}
-        for name, part in parts.items():
-            own |= {f"{name}__{path}": value for path, value in part.get_params().items()}
-        return own
-
-    def set_params(self, **values: Any) -> Self:
-        """Change parameters in place, as scikit-learn's searches do."""
-        known = list(self.get_params(deep=False))
-        for path in sorted(values, key=len):  # a part comes before its own parameters
-            name, _, rest = path.partition("__")
-            if name not in known:
-                raise ValueError(f"Invalid parameter {name!r} for {self!r}, which has {known}.")
-            if rest:
-                getattr(self, name).set_params(**{rest: values[path]})
-            else:
-                setattr(self, name, values[path])
-        return self
-
-    def replace(self, **values: Any) -> Self:
-        """Return a copy with parameters changed; ``left__lengthscale`` reaches into a part."""
-        result = copy.copy(self)
-        for path, value in values.items():
-            name, _, rest = path.partition("__")
-            setattr(result, name, getattr(result, name).replace(**{rest: value}) if rest else value)
-        return result
-
-    def lookup(self, path: str) -> Any:
-        """Return the parameter at a path such as ``left__lengthscale``."""
-        name, _, rest = path.partition("__")
-        return getattr(self, name).lookup(rest) if rest else getattr(self, name)
-
     def free_parameters(self) -> list[str]:
         """Return the paths of the positive parameters that are still to be learnt."""
         children = self._children().items()
@@ -236,7 +285,19 @@ class Kernel:
         raise NotImplementedError
 
     def terms(self) -> list[Kernel]:
-        """Return the summands; a kernel that is not a sum is its only term."""
+        """Return the summands.
+
+        Returns
+        -------
+        list of Kernel
+            A kernel that is not a sum is its only term.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> bk.kernels.as_kernel("rbf + linear").terms()
+        [RBF(), Linear()]
+        """
         return [self]
 
     def __str__(self) -> str:

@@ -29,15 +29,31 @@ class ChangePoint(Sum):
 
     Parameters
     ----------
-    left, right : Kernel
-        The kernels before and after the change. `Constant` stands for a level.
+    left : Kernel
+        The kernel before the change. `Constant` stands for a level.
+    right : Kernel
+        The kernel after it.
     location : float, optional
         In the column's units. If it is left out, estimators put it where a Gaussian process's
         marginal likelihood is highest.
-    width, balance : float, optional
+    width : float, optional
         Learnt if left out. The change is 90% done within three widths on each side.
-    column : int or str
+    balance : float, optional
+        The weight of ``right``. Learnt if left out.
+    column : int or str, default=0
         The ordered column.
+
+    References
+    ----------
+    Lloyd, Duvenaud, Grosse, Tenenbaum and Ghahramani (2014). Automatic construction and
+    natural-language description of nonparametric regression models. *AAAI*.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> level = bk.kernels.Constant()
+    >>> bk.kernels.ChangePoint(level, level, 5.0, 0.1)([0.0], [4.0, 6.0]).round(3)
+    array([[1., 0.]])
     """
 
     def __init__(

@@ -9,7 +9,14 @@ from bayeskern.kernels.base import Gradient, Kernel, Tensor, check_positive, is_
 
 
 class Constant(Kernel):
-    """1 for any two rows: a level, which does not depend on X."""
+    """1 for any two rows: a level, which does not depend on X.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.Constant()([0.0], [1.0, 5.0])
+    array([[1., 1.]])
+    """
 
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
         return xp.ones((X.shape[0], Y.shape[0]))
@@ -20,10 +27,23 @@ class Constant(Kernel):
 
 
 class Sum(Kernel):
-    """``left + balance · right``.
+    """``left + balance · right``, as ``+`` makes it.
 
-    The balance is learnt when some other parameter of the sum is, unless a part is scaled
-    explicitly. Otherwise it is 1.
+    Parameters
+    ----------
+    left : Kernel
+        The first term.
+    right : Kernel
+        The second.
+    balance : float, optional
+        Learnt when some other parameter of the sum is, unless a part is scaled explicitly.
+        Otherwise it is 1.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> (bk.kernels.Linear(1.0) + bk.kernels.Constant())([2.0], [3.0])
+    array([[7.]])
     """
 
     operands = ("left", "right")
@@ -71,7 +91,21 @@ class Sum(Kernel):
 
 
 class Product(Kernel):
-    """``left · right``."""
+    """``left · right``, as ``*`` makes it.
+
+    Parameters
+    ----------
+    left : Kernel
+        The first factor.
+    right : Kernel
+        The second.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> print(bk.kernels.RBF() * bk.kernels.Periodic(12))
+    rbf*periodic(period=12)
+    """
 
     operands = ("left", "right")
 
@@ -90,7 +124,21 @@ class Product(Kernel):
 
 
 class Scaled(Kernel):
-    """``factor · kernel``, for a positive factor."""
+    """``factor · kernel``, as ``*`` makes it of a number and a kernel.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        What is scaled.
+    factor : float
+        A positive number.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> (3 * bk.kernels.RBF(1.0))([0.0])
+    array([[3.]])
+    """
 
     operands = ("kernel",)
 
@@ -115,7 +163,21 @@ class Scaled(Kernel):
 
 
 class Power(Kernel):
-    """``kernel ** exponent``. Only whole powers keep a Mercer kernel Mercer."""
+    """``kernel ** exponent``. Only whole powers keep a Mercer kernel Mercer.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The base.
+    exponent : float
+        A positive number.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> (bk.kernels.Linear(1.0) ** 2)([2.0], [3.0])
+    array([[36.]])
+    """
 
     operands = ("kernel",)
 

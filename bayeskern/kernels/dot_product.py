@@ -4,12 +4,22 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Gradient, Tensor, check_positive, is_whole
 from bayeskern.kernels.leaf import Columns, Profiled
 
 
+@documented()
 class DotProduct(Profiled):
-    """A function of t. With no length scale given, estimators also centre the columns."""
+    """A function of t. With no length scale given, estimators also centre the columns.
+
+    Parameters
+    ----------
+    lengthscale : float or array of shape (n_features,), optional
+        Divides the columns. If left out, estimators learn it and centre the columns.
+    center : float or array of shape (n_features,), optional
+        Subtracted from the columns.
+    """
 
     def __init__(
         self,
@@ -43,20 +53,21 @@ class DotProduct(Profiled):
         return {"lengthscale": gradient, **self._shape_gradient(inner, value, weights)}
 
 
+@documented()
 class Linear(DotProduct):
-    """The inner product t itself; ``Linear(1.0)`` is xᵀy.
+    """The inner product t = Σ (x − center)(y − center) / lengthscale²; ``Linear(1.0)`` is xᵀy.
 
     Parameters
     ----------
-    lengthscale : float or array, optional
-        Divides the columns. If left out, estimators learn it and centre the columns.
-    center : float or array, optional
-        Subtracted from the columns.
     offset : float, optional
         Added to t. It is 0, but 1 for a learnt line in a product or a `ChangePoint`, which would
         otherwise vanish at the columns' mean.
-    columns, per_feature
-        As for `RBF`.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.Linear(1.0)([[1.0, 2.0]], [[3.0, 4.0]])
+    array([[11.]])
     """
 
     offset: Tensor = None  # for earlier pickles
@@ -97,8 +108,23 @@ class Linear(DotProduct):
         return result
 
 
+@documented()
 class Polynomial(DotProduct):
-    """(t + offset)^degree. Otherwise as `Linear`."""
+    """(t + offset)^degree, for the inner product t of `Linear`.
+
+    Parameters
+    ----------
+    degree : int, default=3
+        The highest power.
+    offset : float, default=1.0
+        Weighs the lower powers; 0 leaves only the highest.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.Polynomial(2, lengthscale=1.0)([2.0], [3.0])
+    array([[49.]])
+    """
 
     def __init__(
         self,
@@ -129,8 +155,23 @@ class Polynomial(DotProduct):
         return result
 
 
+@documented()
 class Sigmoid(DotProduct):
-    """tanh(t + offset). It is not a Mercer kernel, which an RVM does not need."""
+    """tanh(t + offset), for the inner product t of `Linear`.
+
+    It is not a Mercer kernel, which an RVM does not need.
+
+    Parameters
+    ----------
+    offset : float, default=-1.0
+        Added to t.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.Sigmoid(1.0)([1.0], [1.0, 2.0]).round(3)
+    array([[0.   , 0.762]])
+    """
 
     def __init__(
         self,

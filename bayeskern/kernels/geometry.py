@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dpotrf
 
+from bayeskern.docstrings import documented
+
 
 def is_positive_semidefinite(K: ArrayLike, tol: float | None = None) -> bool:
     """Whether a square matrix is finite, symmetric and free of negative eigenvalues.
@@ -15,9 +17,21 @@ def is_positive_semidefinite(K: ArrayLike, tol: float | None = None) -> bool:
     Parameters
     ----------
     K : array of shape (ℓ, ℓ)
+        A kernel matrix.
     tol : float, optional
         Eigenvalues down to −tol·ℓ·max|K| count as zero, which allows each entry an error of
         tol·max|K|. The default is 100 times the precision of K's floating-point type.
+
+    Returns
+    -------
+    bool
+        True if it is all three.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.is_positive_semidefinite([[1.0, 2.0], [2.0, 1.0]])
+    False
     """
     given = np.asarray(K)
     if tol is None:
@@ -37,64 +51,209 @@ def is_positive_semidefinite(K: ArrayLike, tol: float | None = None) -> bool:
 
 
 def norms(K: ArrayLike) -> np.ndarray:
-    """Return ‖φ(xᵢ)‖ for each row."""
+    """Return ‖φ(xᵢ)‖ for each row.
+
+    Parameters
+    ----------
+    K : array of shape (ℓ, ℓ)
+        The kernel matrix of the training rows.
+
+    Returns
+    -------
+    ndarray of shape (ℓ,)
+        The lengths in feature space.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
+    >>> bk.kernels.geometry.norms(K).round(2)
+    array([3.  , 8.54])
+    """
     return _root(np.diagonal(_square(K)))
 
 
+@documented(norms)
 def combination_norm(K: ArrayLike, coefficients: ArrayLike) -> float:
-    """Return ‖Σ aᵢφ(xᵢ)‖ for coefficients a."""
+    """Return ‖Σ aᵢφ(xᵢ)‖ for coefficients a.
+
+    Parameters
+    ----------
+    coefficients : array of shape (ℓ,)
+        An aᵢ for each training row.
+
+    Returns
+    -------
+    float
+        The length in feature space.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
+    >>> bk.kernels.geometry.combination_norm(K, [1, -1])
+    8.0
+    """
     matrix = _square(K)
     a = _vector(coefficients, len(matrix), "coefficients")
     return float(_root(a @ matrix @ a))
 
 
+@documented(norms)
 def distances(
     K: ArrayLike, K_new: ArrayLike | None = None, diagonal: ArrayLike | None = None
 ) -> np.ndarray:
-    """Return ‖φ(x) − φ(xⱼ)‖, from each new row (or each training row) to each training row."""
+    """Return ‖φ(x) − φ(xⱼ)‖, from each new row (or each training row) to each training row.
+
+    Parameters
+    ----------
+    K_new : array of shape (n_new, ℓ), optional
+        ``k(X_new, X)``. By default the training rows stand for the new ones.
+    diagonal : array of shape (n_new,), optional
+        ``k.diag(X_new)``, which goes with ``K_new``.
+
+    Returns
+    -------
+    ndarray of shape (n_new, ℓ)
+        The distances in feature space.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
+    >>> bk.kernels.geometry.distances(K)
+    array([[0., 8.],
+           [8., 0.]])
+    """
     matrix = _square(K)
     cross, own = _points(matrix, K_new, diagonal)
     return _root(own[:, None] - 2 * cross + np.diagonal(matrix))
 
 
+@documented(norms)
 def centroid_norm(K: ArrayLike) -> float:
-    """Return the centroid's distance from the origin."""
+    """Return the centroid's distance from the origin.
+
+    Returns
+    -------
+    float
+        The length of the mean of the φ(xᵢ).
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
+    >>> bk.kernels.geometry.centroid_norm(K)
+    5.0
+    """
     return float(_root(_square(K).mean()))
 
 
+@documented(distances)
 def centroid_distances(
     K: ArrayLike, K_new: ArrayLike | None = None, diagonal: ArrayLike | None = None
 ) -> np.ndarray:
-    """Return the distance from each new row (or each training row) to the centroid."""
+    """Return the distance from each new row (or each training row) to the centroid.
+
+    Returns
+    -------
+    ndarray of shape (n_new,)
+        The distances in feature space.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
+    >>> bk.kernels.geometry.centroid_distances(K)
+    array([4., 4.])
+    """
     matrix = _square(K)
     cross, own = _points(matrix, K_new, diagonal)
     return _root(own - 2 * cross.mean(axis=1) + matrix.mean())
 
 
+@documented(norms)
 def total_variance(K: ArrayLike) -> float:
-    """Return the training rows' mean squared distance from the centroid."""
+    """Return the training rows' mean squared distance from the centroid.
+
+    Returns
+    -------
+    float
+        The sum of the variances along all directions of feature space.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
+    >>> bk.kernels.geometry.total_variance(K)
+    16.0
+    """
     return float(np.mean(centroid_distances(K) ** 2))
 
 
+@documented(distances)
 def center(K: ArrayLike, K_new: ArrayLike | None = None) -> np.ndarray:
-    """Return ``K_new`` (or K) as it would be with the origin moved to the centroid."""
+    """Return ``K_new`` (or K) as it would be with the origin moved to the centroid.
+
+    Returns
+    -------
+    ndarray of shape (n_new, ℓ)
+        The centred inner products.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
+    >>> bk.kernels.geometry.center(K)
+    array([[ 16., -16.],
+           [-16.,  16.]])
+    """
     matrix = _square(K)
     cross = matrix if K_new is None else _cross(K_new, len(matrix))
     return cross - cross.mean(axis=1, keepdims=True) - matrix.mean(axis=0) + matrix.mean()
 
 
+@documented(distances)
 def normalize(
     K: ArrayLike, K_new: ArrayLike | None = None, diagonal: ArrayLike | None = None
 ) -> np.ndarray:
-    """Return ``K_new`` (or K) as cosines of angles; a point at the origin gets zeros."""
+    """Return ``K_new`` (or K) as cosines of angles; a point at the origin gets zeros.
+
+    Returns
+    -------
+    ndarray of shape (n_new, ℓ)
+        The cosines.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
+    >>> bk.kernels.geometry.normalize(K).round(2)
+    array([[1.  , 0.35],
+           [0.35, 1.  ]])
+    """
     matrix = _square(K)
     cross, own = _points(matrix, K_new, diagonal)
     lengths = np.outer(_root(own), norms(matrix))
     return np.divide(cross, lengths, out=np.zeros_like(lengths), where=lengths > 0)
 
 
+@documented(combination_norm)
 def projection_variance(K: ArrayLike, coefficients: ArrayLike) -> float:
-    """Return the variance of the training rows along the unit vector in direction Σ aᵢφ(xᵢ)."""
+    """Return the variance of the training rows along the unit vector in direction Σ aᵢφ(xᵢ).
+
+    Returns
+    -------
+    float
+        The variance, with divisor ℓ.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
+    >>> bk.kernels.geometry.projection_variance(K, [1, -1])
+    16.0
+    """
     length = combination_norm(K, coefficients)
     if length == 0:
         raise ValueError("These coefficients combine to the zero vector, which has no direction.")

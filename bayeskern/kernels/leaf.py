@@ -39,7 +39,17 @@ def log_derivative(function: Callable[[float], Tensor], value: Tensor) -> Tensor
 
 
 class Leaf(Kernel):
-    """A kernel on chosen columns, with one length scale or one per column."""
+    """A kernel on chosen columns, with one length scale or one per column.
+
+    Parameters
+    ----------
+    lengthscale : float or array of shape (n_features,), optional
+        One width, or one per column, in the units of X. Learnt if left out.
+    columns : list of int or str, optional
+        The columns that the kernel sees; all by default.
+    per_feature : bool, default=True
+        Whether a learnt width is one per column, or one for all.
+    """
 
     learnable: ClassVar[tuple[str, ...]] = ("lengthscale",)
 

@@ -4,12 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayeskern.docstrings import documented
 from bayeskern.inputs import imputed
 from bayeskern.kernels.algebra import Mapped
 from bayeskern.kernels.base import Kernel, Tensor, is_symbolic
 from bayeskern.kernels.directions import METHODS, learn_projection
 
 
+@documented()
 class Projected(Mapped):
     """κ((x − center) P, (y − center) P): a kernel that sees directions instead of columns.
 
@@ -17,14 +19,20 @@ class Projected(Mapped):
 
     Parameters
     ----------
-    kernel : Kernel
-    projection : array of shape (columns, directions), optional
+    projection : array of shape (n_features, n_directions), optional
         P. Estimators learn it if it is left out; in a direct call it then counts as the identity.
-    center : float or array, optional
+    center : float or array of shape (n_features,), optional
         Subtracted from the columns. It is learnt with the projection.
-    by : {"slopes", "scatter"}
+    by : {"slopes", "scatter"}, default='slopes'
         How P is learnt: by stretching the directions in which a pilot fit is steep, or by
         shrinking those in which the rows of one class scatter.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> along_sum = bk.kernels.Projected(bk.kernels.RBF(1.0), [[1.0], [1.0]])
+    >>> along_sum([[0.0, 0.0]], [[1.0, -1.0], [1.0, 1.0]]).round(3)
+    array([[1.   , 0.135]])
     """
 
     def __init__(

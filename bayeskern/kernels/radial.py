@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayeskern.docstrings import documented
 from bayeskern.kernels.base import TILE_ENTRIES, Gradient, Tensor
 from bayeskern.kernels.leaf import Columns, Profiled
 from bayeskern.runtime import compiled
@@ -87,17 +88,19 @@ class Radial(Profiled):
         return (self._profile(squared + step, np) - value) / step
 
 
+@documented()
 class RBF(Radial):
-    """The Gaussian kernel exp(−r²/2).
+    """The Gaussian kernel exp(−r²/2), for r = ‖(x − y) / lengthscale‖.
 
-    Parameters
+    References
     ----------
-    lengthscale : float or array, optional
-        One width, or one per column, in the units of X. Learnt if left out.
-    columns : list of int or str, optional
-        The columns that the kernel sees; all by default.
-    per_feature : bool
-        Whether a learnt width is one per column, or one for all.
+    Rasmussen and Williams (2006). *Gaussian Processes for Machine Learning*. MIT Press.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.RBF(2.0)([0.0], [0.0, 2.0, 4.0]).round(3)
+    array([[1.   , 0.607, 0.135]])
     """
 
     def _profile(self, argument: Tensor, xp: Any) -> Tensor:
@@ -107,8 +110,25 @@ class RBF(Radial):
         return -0.5 * value
 
 
+@documented()
 class Matern(Radial):
-    """The Matérn kernel of smoothness ``nu``: 0.5, 1.5 or 2.5. Otherwise as `RBF`."""
+    """The Matérn kernel of r = ‖(x − y) / lengthscale‖.
+
+    Parameters
+    ----------
+    nu : {0.5, 1.5, 2.5}, default=1.5
+        The smoothness. 0.5 gives exp(−r).
+
+    References
+    ----------
+    Rasmussen and Williams (2006). *Gaussian Processes for Machine Learning*. MIT Press.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.Matern(2.0, nu=0.5)([0.0], [0.0, 2.0, 4.0]).round(3)
+    array([[1.   , 0.368, 0.135]])
+    """
 
     def __init__(
         self,
@@ -139,8 +159,25 @@ class Matern(Radial):
         return polynomial * decay(-scaled, xp)
 
 
+@documented()
 class RationalQuadratic(Radial):
-    """(1 + r²/2α)^−α, a mixture of RBF widths. ``alpha`` is learnt if left out."""
+    """(1 + r²/2α)^−α, for r = ‖(x − y) / lengthscale‖: a mixture of RBF widths.
+
+    Parameters
+    ----------
+    alpha : float, optional
+        The larger, the nearer to `RBF`. Learnt if left out.
+
+    References
+    ----------
+    Rasmussen and Williams (2006). *Gaussian Processes for Machine Learning*. MIT Press.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.RationalQuadratic(2.0, alpha=1.0)([0.0], [0.0, 2.0, 4.0]).round(3)
+    array([[1.   , 0.667, 0.333]])
+    """
 
     learnable = ("lengthscale", "alpha")
 

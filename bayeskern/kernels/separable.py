@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Gradient, Tensor
 from bayeskern.kernels.leaf import Columns, Leaf, log_derivative
 from bayeskern.kernels.periodogram import likeliest_period, plausible_periods
@@ -72,8 +73,16 @@ def _weighted_distances(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return result
 
 
+@documented()
 class Laplacian(Separable):
-    """exp(−Σ |x − y| / lengthscale). For the Euclidean distance, use ``Matern(nu=0.5)``."""
+    """exp(−Σ |x − y| / lengthscale). For the Euclidean distance, use ``Matern(nu=0.5)``.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.Laplacian(1.0)([[0.0, 0.0]], [[1.0, 1.0]]).round(3)
+    array([[0.135]])
+    """
 
     @property
     def is_rough(self) -> bool:
@@ -99,17 +108,26 @@ class Laplacian(Separable):
         return {"lengthscale": 2 * self._spread(X) * X.shape[1]}
 
 
+@documented()
 class Periodic(Separable):
     """exp(−2 Σ sin²(π (x − y) / period) / lengthscale²).
 
     Parameters
     ----------
-    period : float or array, optional
+    period : float or array of shape (n_features,), optional
         In the units of X. If left out, it is learnt, starting from a periodogram.
-    lengthscale : float or array, optional
+    lengthscale : float or array of shape (n_features,), optional
         Has no units: smaller values allow more detail within a period.
-    columns, per_feature
-        As for `RBF`.
+
+    References
+    ----------
+    Rasmussen and Williams (2006). *Gaussian Processes for Machine Learning*. MIT Press.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.Periodic(12.0, 1.0)([0.0], [3.0, 6.0, 12.0]).round(3)
+    array([[0.368, 0.135, 1.   ]])
     """
 
     learnable = ("period", "lengthscale")
@@ -156,13 +174,29 @@ class Periodic(Separable):
         return [np.array([own[rank % len(own)] for own in each]) for rank in ranks]
 
 
+@documented()
 class LinearSpline(Separable):
     """The linear spline kernel with infinitely many knots.
 
     Each column gives 1 + uv + uv·m − (u + v)m²/2 + m³/3, where u and v are (x − origin) /
-    lengthscale and (y − origin) / lengthscale, and m is the smaller. It is a Mercer kernel only
-    for inputs above the origin. With no length scale given, estimators learn it and put the
-    origin at each column's minimum.
+    lengthscale and (y − origin) / lengthscale, and m is the smaller. It is a Mercer kernel only for
+    inputs above the origin.
+
+    Parameters
+    ----------
+    origin : float or array of shape (n_features,), optional
+        With no length scale given, estimators put it at each column's minimum.
+
+    References
+    ----------
+    Tipping (2001). Sparse Bayesian learning and the relevance vector machine. *Journal of Machine
+    Learning Research* 1, 211–244.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.kernels.LinearSpline(1.0)([1.0], [2.0]).round(3)
+    array([[3.833]])
     """
 
     def __init__(

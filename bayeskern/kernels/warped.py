@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayeskern.docstrings import documented
 from bayeskern.inputs import imputed
 from bayeskern.kernels.algebra import Mapped
 from bayeskern.kernels.base import Kernel, Tensor
@@ -20,6 +21,7 @@ def _skewness(X: np.ndarray) -> np.ndarray:
     return np.mean(centred**2 * centred, axis=0) / (centred.std(axis=0) ** 3 + 1e-300)
 
 
+@documented()
 class Warped(Mapped):
     """κ(h(x), h(y)), where h(x) = scale · asinh((x − origin) / scale) in each column.
 
@@ -28,10 +30,19 @@ class Warped(Mapped):
 
     Parameters
     ----------
-    kernel : Kernel
-    origin, scale : array, optional
-        One for each column. If they are left out, estimators choose them from X alone, to remove
-        each column's skewness; a column with little is left straight, as all are in a direct call.
+    origin : array of shape (n_features,), optional
+        Where h is straight. If it and ``scale`` are left out, estimators choose them from X alone,
+        to remove each column's skewness; a column with little is left straight, as all are in a
+        direct call.
+    scale : array of shape (n_features,), optional
+        The distance from the origin at which h bends.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> kernel = bk.kernels.Warped(bk.kernels.RBF(1.0), origin=[0.0], scale=[1.0])
+    >>> kernel([10.0], [20.0]).round(2), kernel([100.0], [200.0]).round(2)
+    (array([[0.79]]), array([[0.79]]))
     """
 
     def __init__(self, kernel: Kernel, origin: Tensor = None, scale: Tensor = None) -> None:

@@ -1,17 +1,34 @@
 """How observations depend on the latent function. Subclass `Likelihood` to add one."""
 
-from bayeskern.likelihoods.base import Likelihood as Likelihood
-from bayeskern.likelihoods.categorical import Categorical as Categorical
-from bayeskern.likelihoods.counts import Counts as Counts
-from bayeskern.likelihoods.gaussian import Gaussian as Gaussian
-from bayeskern.likelihoods.lognormal import LogNormal as LogNormal
-from bayeskern.likelihoods.negative_binomial import NegativeBinomial as NegativeBinomial
-from bayeskern.likelihoods.ordinal import Ordinal as Ordinal
-from bayeskern.likelihoods.parameters import Gamma as Gamma
-from bayeskern.likelihoods.parameters import HalfCauchy as HalfCauchy
-from bayeskern.likelihoods.poisson import Poisson as Poisson
-from bayeskern.likelihoods.predictive import Predictive as Predictive
-from bayeskern.likelihoods.student_t import StudentT as StudentT
+from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.categorical import Categorical
+from bayeskern.likelihoods.counts import Counts
+from bayeskern.likelihoods.gaussian import Gaussian
+from bayeskern.likelihoods.lognormal import LogNormal
+from bayeskern.likelihoods.negative_binomial import NegativeBinomial
+from bayeskern.likelihoods.ordinal import Ordinal
+from bayeskern.likelihoods.parameters import Gamma, HalfCauchy
+from bayeskern.likelihoods.poisson import Poisson
+from bayeskern.likelihoods.predictive import Predictive
+from bayeskern.likelihoods.student_t import StudentT
+
+__all__ = [
+    "NAMED_LIKELIHOODS",
+    "Categorical",
+    "Counts",
+    "Gamma",
+    "Gaussian",
+    "HalfCauchy",
+    "Likelihood",
+    "LogNormal",
+    "NegativeBinomial",
+    "Ordinal",
+    "Poisson",
+    "Predictive",
+    "StudentT",
+    "as_likelihood",
+    "bk",
+]
 
 NAMED_LIKELIHOODS: dict[str, type[Likelihood]] = {
     kind.name: kind for kind in Likelihood.named_kinds() if not kind.is_separable
@@ -20,7 +37,24 @@ NAMED_LIKELIHOODS: dict[str, type[Likelihood]] = {
 
 
 def as_likelihood(likelihood: str | Likelihood) -> Likelihood:
-    """Return the object that ``likelihood=`` stands for."""
+    """Return the object that a regressor's ``likelihood=`` stands for.
+
+    Parameters
+    ----------
+    likelihood : str or Likelihood
+        A name such as ``"poisson"``, or an object.
+
+    Returns
+    -------
+    Likelihood
+        The same object, if it was one already.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.likelihoods.as_likelihood("student_t")
+    StudentT()
+    """
     if isinstance(likelihood, Likelihood):
         return likelihood
     if isinstance(likelihood, str) and likelihood in NAMED_LIKELIHOODS:

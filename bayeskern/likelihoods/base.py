@@ -10,20 +10,17 @@ from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermevander
-from scipy.special import factorial
 
 from bayeskern.display import DisplayedAsCall
+from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
-from bayeskern.likelihoods.calibration import Calibration, Corrected, Score, maximize_on_grids
-from bayeskern.likelihoods.compound import NORMAL_SCORES, NORMAL_SHARES, Compound, log_density_of
+from bayeskern.likelihoods.compound import log_density_of
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import Hyperprior
+from bayeskern.likelihoods.predicting import Predicting
 from bayeskern.likelihoods.predictive import Predictive
 from bayeskern.solvers.quadratic import Quadratic
 
-_HERMITE_TERMS = 8  # five digits under a log link, where the sd of f is 1
 _DIFFERENCE = 1e-4  # balances rounding against truncation in a second difference
 _NEEDS = {
     "y_std": "y_std needs likelihood='gaussian' or 'student_t'",
@@ -41,12 +38,36 @@ class PseudoData(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Likelihood(DisplayedAsCall):
+class Likelihood(Predicting, DisplayedAsCall):
     """The distribution of an observation, given the latent function's value f at its row.
 
     A subclass is a frozen dataclass with a ``name``, `distribution` and `declare`, and `link`
     unless f is on the scale of y. Its fields are positive parameters: one that is given is kept,
     and one left as None is learnt under its entry in `priors`.
+
+    Parameters
+    ----------
+    conditions : Conditions, optional
+        What is known of each row beyond X, such as its error bar. Estimators set it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pymc as pm
+    >>> import bayeskern as bk
+    >>> from dataclasses import dataclass
+    >>> from scipy import stats
+    >>> @dataclass(frozen=True)
+    ... class Waiting(bk.likelihoods.Likelihood):
+    ...     name = "exponential"
+    ...     def link(self, y):
+    ...         return np.log(y)
+    ...     def distribution(self, f):
+    ...         return stats.expon(scale=np.exp(f))
+    ...     def declare(self, name, f, **observed):
+    ...         return pm.Exponential(name, pm.math.exp(-f), **observed)
+    >>> Waiting().log_density(np.array([[2.0]]), np.array([[0.0]]))
+    array([[-2.]])
     """
 
     name: ClassVar[str]
@@ -69,27 +90,89 @@ class Likelihood(DisplayedAsCall):
     """Those of the rows that it is asked about."""
 
     def distribution(self, f: Any) -> Any:
-        """Return the frozen ``scipy.stats`` distribution of y. It needs a finite variance."""
+        """Return the distribution of y.
+
+        Parameters
+        ----------
+        f : ndarray of shape (n_functions, n_samples)
+            The latent function's values. Draws add a first axis.
+
+        Returns
+        -------
+        frozen ``scipy.stats`` distribution
+            It needs a finite variance.
+        """
         raise NotImplementedError
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
-        """Add y to the PyMC model in context. The fields then hold that model's variables."""
+        """Add y to the PyMC model in context. The fields then hold that model's variables.
+
+        Parameters
+        ----------
+        name : str
+            The variable's name.
+        f : tensor
+            The latent function's values.
+        **observed : dict
+            ``observed`` and ``dims``, for the PyMC distribution.
+
+        Returns
+        -------
+        tensor
+            The observed variable.
+        """
         raise NotImplementedError
 
     def link(self, y: np.ndarray) -> np.ndarray:
-        """Return a rough value of f for each observation, from which the kernel is learnt."""
+        """Return a rough value of f for each observation, from which the kernel is learnt.
+
+        Parameters
+        ----------
+        y : ndarray of shape (n_outputs, n_samples)
+            The observations.
+
+        Returns
+        -------
+        ndarray shaped like y
+            By default y itself.
+        """
         return y
 
     def priors(self, scale: np.ndarray) -> dict[str, Hyperprior]:
-        """Return the prior of each parameter, given the spread of each output's `link`."""
+        """Return the prior of each parameter.
+
+        Parameters
+        ----------
+        scale : ndarray of shape (n_outputs,)
+            The spread of each output's `link`.
+
+        Returns
+        -------
+        dict
+            A `Gamma` or a `HalfCauchy` for each field, by its name.
+        """
         return {}
 
+    @documented(distribution, link)
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
-        """Return log p(y | f). A formula here is many times as fast as SciPy's."""
+        """Return log p(y | f). A formula here is many times as fast as SciPy's.
+
+        Returns
+        -------
+        ndarray shaped like f
+            The log density at each row.
+        """
         return log_density_of(self.distribution(f), y)
 
+    @documented(distribution, link)
     def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the gradient of `log_density` by f, and its negative second derivative."""
+        """Differentiate `log_density` by f; by default, by differences.
+
+        Returns
+        -------
+        gradient, curvature : ndarray shaped like f
+            The first derivative, and minus the second.
+        """
         return _differences(lambda f: self.log_density(y, f), f, np.std(self.link(y)) or 1.0)
 
     # Conditions
@@ -291,76 +374,6 @@ class Likelihood(DisplayedAsCall):
             return self.total(y, values, weights)
 
         return total
-
-    # Predicting
-
-    def predictive(self, latent: Latent) -> Predictive:
-        """Return the distribution of new observations."""
-        return Compound(self, latent)
-
-    def floored(self, latent: Latent) -> Predictive:
-        """Return that distribution for a quantity that is known never to be negative."""
-        return self.predictive(latent)
-
-    def mean(self, latent: Latent) -> np.ndarray:
-        """Return that distribution's mean, with no more work than it needs."""
-        return self.predictive(latent).mean
-
-    def noise(self, latent: Latent) -> np.ndarray:
-        """Return the variance of an observation at the function's mean."""
-        return self.typical().distribution(latent.mean).var()
-
-    def covariance(self, latent: Latent, joint: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        """Return that of observations of this ``variance``, overwriting f's ``joint`` one.
-
-        Between rows it is that of their means given f, by Mehler's series for normal values of f.
-        """
-        rows = np.arange(joint.shape[-1])
-        if not self.is_additive:
-            sd = np.sqrt(joint[:, rows, rows]) + 1e-300
-            f = latent.mean + sd * NORMAL_SCORES[:, None, None]
-            means = self.typical().distribution(f).mean()
-            polynomials = hermevander(NORMAL_SCORES, _HERMITE_TERMS) * NORMAL_SHARES[:, None]
-            terms = np.tensordot(
-                polynomials / np.sqrt(factorial(range(_HERMITE_TERMS + 1))), means, (0, 0)
-            )[1:]
-            terms /= np.sqrt(np.maximum(np.sum(terms**2, axis=0) / variance, 1.0))
-            correlation, joint = joint / sd[:, None] / sd[..., None], 0 * joint
-            for term in terms[::-1]:
-                joint = correlation * (joint + term[:, None] * term[..., None])
-        joint[:, rows, rows] = variance
-        return joint
-
-    def absorb(self, variance: np.ndarray) -> tuple[Self, np.ndarray | float]:
-        """Take a normal term of f into the likelihood, if that is exact; return what is left."""
-        return self, variance
-
-    # Calibrating
-
-    def summarize(self, latent: Latent) -> np.ndarray:
-        """Return what `score` needs of a fold's held-out rows, with those on the last axis."""
-        variance = latent.variance  # first, since the mean comes with it
-        return np.array([latent.mean, variance])
-
-    def score(
-        self, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
-    ) -> Score:
-        """Find the variance that held-out rows would add to f."""
-
-        def densities(log_variance: float) -> np.ndarray:
-            latent = Latent(*summary).with_added(np.exp(log_variance))
-            return self.scored(self.predictive(latent), y)[0]
-
-        top = float(np.log(scale[0] ** 2)) + 1
-        best = maximize_on_grids(lambda value: densities(value) @ weights, top - 16, top)
-        return Score(densities(best), np.exp([best]))
-
-    def corrected(
-        self, given: Self, calibration: Calibration, y: np.ndarray, weights: np.ndarray
-    ) -> Corrected:
-        """Return what a type-II fit to these rows predicts with. ``given`` is before the fit."""
-        variance, share = calibration.correction[:, None], calibration.function_share[:, None]
-        return Corrected(self, share * variance, (1 - share) * variance)
 
 
 def _differences(

@@ -9,6 +9,7 @@ from scipy.special import ndtr
 from sklearn.utils import column_or_1d
 
 from bayeskern.batching import by_blocks
+from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.calibration import Calibration, Corrected, Score, maximize_on_grids
@@ -29,9 +30,29 @@ def mean_logistic(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return _PROBIT_SHARES @ ndtr(mean / np.sqrt(variance + _PROBIT_SLOPES[:, None] ** -2))
 
 
+@documented()
 @dataclass(frozen=True)
 class Categorical(Likelihood):
-    """The classifiers' likelihood. Its correction is an exponent on the probabilities."""
+    """The classifiers' likelihood: logistic for two classes, and softmax for more.
+
+    Parameters
+    ----------
+    n_classes : int
+        The number of classes, which a fit sets.
+    exponent : float, default=1.0
+        Set by a fit: the power of the probabilities that held-out rows call for.
+    counts : ndarray of shape (n_classes,), optional
+        Set by a fit: the training rows of each class.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.linspace(-3, 3, 40)[:, None]
+    >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
+    >>> type(model.likelihood_).__name__, model.likelihood_.n_classes
+    ('Categorical', 2)
+    """
 
     name = "categorical"
     is_separable = is_softmax = True
@@ -221,7 +242,6 @@ class Classes(Predictive):
             return np.log(np.sum(self.mean * self._indicators(y), axis=1))
 
     def log_tail(self, y: Any) -> np.ndarray:
-        """Return the log probability of all classes that are no likelier than y."""
         own = np.sum(self.mean * self._indicators(y), axis=1, keepdims=True)
         with np.errstate(divide="ignore"):
             return np.log(np.sum(self.mean * (self.mean <= own), axis=1) / self.mean.sum(axis=1))

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import betaln, gammaincinv, gammaln, ndtr
 
 from bayeskern.batching import by_blocks
+from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.compound import Compound
@@ -45,9 +46,17 @@ def far_log_variance(f: Tensor, mean: Any, variance: Any, xp: Any) -> Tensor:
     return xp.log1p(xp.minimum((variance + (mean - rate) ** 2) / rate**2, _MOST_RELATIVE))
 
 
+@documented()
 @dataclass(frozen=True)
 class Counts(Likelihood):
-    """The base of likelihoods of whole numbers, with variance μ + ``overdispersion`` · μ²."""
+    """The base of likelihoods of whole numbers, with variance μ + ``overdispersion`` · μ².
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> isinstance(bk.likelihoods.Poisson(), bk.likelihoods.Counts)
+    True
+    """
 
     takes = frozenset({"censored", "exposure", "groups"})
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import erfcx, log_ndtr, ndtri
 
+from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import PseudoData
 from bayeskern.likelihoods.calibration import Score, maximize_on_grids
@@ -16,9 +17,18 @@ from bayeskern.likelihoods.predictive import Normal, Predictive, normal_log_dens
 from bayeskern.solvers.factor import LEAST_NOISE
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class Gaussian(AdditiveNoise):
-    """y = f + N(0, sigma²). ``sigma`` is learnt if left out."""
+    """y = f + N(0, sigma²).
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> print(bk.RVR("rbf", likelihood=bk.likelihoods.Gaussian(0.1)).fit(X, y).likelihood_)
+    Gaussian(sigma=0.1)
+    """
 
     name = "gaussian"
     is_conjugate = True

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayeskern.batching import by_blocks
+from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.counts import far_log_variance, plain_moments
@@ -26,9 +27,22 @@ def _log(y: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(y, 0.0))
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class LogNormal(Gaussian):
-    """log y = f + N(0, sigma²). ``sigma`` is learnt if left out."""
+    """log y = f + N(0, sigma²), for positive quantities.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> model = bk.ARDRegressor(likelihood=bk.likelihoods.LogNormal()).fit(X, np.exp(y))
+    >>> model.coef_.round(1)
+    array([1.9, 0. , 0.2])
+    """
 
     name = "lognormal"
     is_additive = False

@@ -7,14 +7,30 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.counts import Counts, negative_binomial_log_density, rate_of
 from bayeskern.likelihoods.parameters import Gamma, Hyperprior
 
 
+@documented()
 @dataclass(frozen=True)
 class NegativeBinomial(Counts):
-    """Counts with mean μ = exp(f) and variance μ + dispersion · μ². That is learnt if left out."""
+    """Counts with mean μ = exp(f) and variance μ + dispersion · μ².
+
+    Parameters
+    ----------
+    dispersion : float, optional
+        Learnt if left out.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> counts = bk.likelihoods.NegativeBinomial(0.5).distribution(np.log([4.0]))
+    >>> counts.mean().round(2), counts.var().round(2)
+    (array([4.]), array([12.]))
+    """
 
     name = "negative_binomial"
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.calibration import (
@@ -33,17 +34,20 @@ def robust_sd(residuals: np.ndarray, weights: np.ndarray) -> float:
     )
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class AdditiveNoise(Likelihood):
     """Its correction is the σ² that held-out rows show.
 
-    Attributes
+    Parameters
     ----------
-    noise_varies : bool
-        Whether a fit found noise that varies with the input. Then ``sigma`` is its root mean
+    sigma : float, optional
+        The noise's scale. Learnt if left out.
+    noise_varies : bool, default=False
+        Set by a fit: whether the noise varies with the input. Then ``sigma`` is its root mean
         square over the training rows.
-    outliers : tuple of int
-        The training rows that a fit treated as outliers, counting from 0.
+    outliers : tuple of int, default=()
+        Set by a fit: the training rows that it treated as outliers, counting from 0.
     """
 
     is_additive = True

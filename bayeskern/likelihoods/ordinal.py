@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from bayeskern.batching import by_blocks
+from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.categorical import Categorical, mean_logistic
@@ -19,16 +20,35 @@ MOST_LEVELS = 30  # type-II ML differences the evidence in each gap
 _USUAL_SPAN = 6.0  # logits from the first cutpoint to the last
 
 
+@documented()
 @dataclass(frozen=True)
 class Ordinal(Categorical):
     """P(y is among the lowest k classes) = logistic(cutpoint k − f).
 
     Parameters
     ----------
+    gaps : array of shape (n_classes - 2,), optional
+        The distances between neighbouring cutpoints, whose mean is 0. They are learnt if left out.
     order : sequence, optional
         The labels from lowest to highest. Once fitted, their positions in ``classes_``.
-    gaps : array, optional
-        The distances between neighbouring cutpoints, whose mean is 0. They are learnt if left out.
+
+    References
+    ----------
+    McCullagh (1980). Regression models for ordinal data. *Journal of the Royal Statistical Society
+    B* 42, 109–142.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> grades = np.array(["low", "fair", "high"])[np.digitize(y, [-1, 1])]
+    >>> likelihood = bk.likelihoods.Ordinal(order=["low", "fair", "high"])
+    >>> model = bk.ARDClassifier(likelihood=likelihood).fit(X, grades)
+    >>> model.predict([[-2, 0, 0], [0, 0, 0], [2, 0, 0]]).tolist()
+    ['low', 'fair', 'high']
     """
 
     name = "ordinal"

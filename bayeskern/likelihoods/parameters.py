@@ -30,7 +30,20 @@ class Hyperprior:
 
 @dataclass(frozen=True)
 class HalfCauchy(Hyperprior):
-    """For a scale, which starts at the prior's own."""
+    """A half-Cauchy prior for a likelihood's scale parameter.
+
+    Parameters
+    ----------
+    scale : float or array of shape (n_outputs,)
+        Its median, from which the engines set out.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> bk.likelihoods.HalfCauchy(1.0).log_density(np.array([1.0])).round(2)
+    array([-1.14])
+    """
 
     scale: Any
 
@@ -55,7 +68,26 @@ class HalfCauchy(Hyperprior):
 
 @dataclass(frozen=True)
 class Gamma(Hyperprior):
-    """``least`` plus a gamma variable of this shape and rate."""
+    """A prior for a likelihood's parameter: ``least`` plus a gamma variable.
+
+    Parameters
+    ----------
+    shape : float
+        The gamma distribution's shape.
+    rate : float
+        Its rate.
+    start : float, default=1.0
+        The value from which the engines set out.
+    least : float, default=0.0
+        The parameter's lower bound.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> bk.likelihoods.Gamma(1.0, 1.0).log_density(np.array([2.0]))
+    array([-2.])
+    """
 
     shape: float
     rate: float

@@ -6,13 +6,26 @@ from typing import Any
 
 import numpy as np
 
+from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.counts import Counts, poisson_log_density, rate_of
 
 
+@documented()
 @dataclass(frozen=True)
 class Poisson(Counts):
-    """Counts with mean and variance exp(f)."""
+    """Counts with mean and variance exp(f).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 1))
+    >>> y = rng.poisson(np.exp(2 + 0.5 * X[:, 0]))
+    >>> bk.ARDRegressor(likelihood=bk.likelihoods.Poisson()).fit(X, y).coef_.round(1)
+    array([0.5])
+    """
 
     name = "poisson"
 

@@ -9,6 +9,7 @@ from scipy.special import log_ndtr, logsumexp, ndtr, ndtri
 
 from bayeskern.conventions import checked_prob
 from bayeskern.display import Displayed, Section
+from bayeskern.docstrings import documented
 
 _MOST_STEPS = 200
 _LEVEL_TOL = 1e-10
@@ -16,12 +17,26 @@ _MOST_SHOWN = 10  # rows
 
 
 class Predictive(Displayed):
-    """An independent distribution at each row, and for each output.
+    """An independent distribution at each row and for each output, from ``predict_distribution``.
 
     Attributes
     ----------
-    mean, std, variance : array
-        Shaped like the estimator's ``predict``.
+    mean : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        For a classifier it is (n_samples, n_classes), and holds the probabilities.
+    std : ndarray
+        The standard deviation, shaped like ``mean``.
+    variance : ndarray
+        Its square.
+    is_discrete : bool
+        Whether it is over counts or classes.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
+    >>> distribution = model.predict_distribution([[0.0], [5.0]])
+    >>> distribution.mean.round(1), distribution.std.round(1)
+    (array([ 1.1, -0.1]), array([0.1, 0.1]))
     """
 
     mean: np.ndarray
@@ -33,28 +48,117 @@ class Predictive(Displayed):
         return np.sqrt(self.variance)
 
     def cdf(self, y: Any) -> np.ndarray:
-        """Return the probability of a value of at most y."""
+        """Return the probability of a value of at most y.
+
+        Parameters
+        ----------
+        y : scalar or array of shape (n_samples,) or (n_samples, n_outputs)
+            One value or label for all rows, or one for each.
+
+        Returns
+        -------
+        ndarray
+            A probability for each row and output.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> distribution = model.predict_distribution([[0.0], [5.0]])
+        >>> distribution.cdf(0.5).round(2)
+        array([0., 1.])
+        """
         raise NotImplementedError
 
+    @documented(cdf)
     def log_density(self, y: Any) -> np.ndarray:
-        """Return the log density of y; for counts and classes, its log probability."""
+        """Return the log density of y; for counts and classes, its log probability.
+
+        Returns
+        -------
+        ndarray
+            In nats, for each row and output.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> distribution = model.predict_distribution([[0.0], [5.0]])
+        >>> distribution.log_density([1.0, -0.2]).round()
+        array([1., 1.])
+        """
         raise NotImplementedError
 
     def draw(self, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return one observation each, given the normal score of its latent function's value."""
         raise NotImplementedError
 
+    @documented()
     def sample(self, n: int = 1, random_state: Any = None) -> np.ndarray:
-        """Return n draws on a new first axis. Rows are drawn independently of each other."""
+        """Draw new observations. Rows are drawn independently of each other.
+
+        Parameters
+        ----------
+        n : int, default=1
+            The number of draws.
+
+        Returns
+        -------
+        ndarray of shape (n, n_samples) or (n, n_samples, n_outputs)
+            The draws.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> distribution = model.predict_distribution([[0.0], [5.0]])
+        >>> distribution.sample(100, random_state=0).shape
+        (100, 2)
+        """
         rng = np.random.default_rng(random_state)
         return self.draw(rng.standard_normal((n, *self.mean.shape)), rng)
 
+    @documented()
     def interval(self, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """Return the lower and upper ends of the central interval."""
+        """Return the lower and upper ends of the central interval.
+
+        Returns
+        -------
+        lower, upper : ndarray
+            For each row and output.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> distribution = model.predict_distribution([[0.0], [5.0]])
+        >>> lower, upper = distribution.interval(0.9)
+        >>> (upper - lower).round(1)
+        array([0.3, 0.3])
+        """
         return self.quantile(0.5 - checked_prob(prob) / 2), self.quantile(0.5 + prob / 2)
 
     def quantile(self, level: float) -> np.ndarray:
-        """Return the least value at which the cdf reaches a level."""
+        """Return the least value at which the cdf reaches a level.
+
+        Parameters
+        ----------
+        level : float
+            Between 0 and 1.
+
+        Returns
+        -------
+        ndarray
+            A value or a label for each row and output.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> distribution = model.predict_distribution([[0.0], [5.0]])
+        >>> distribution.quantile(0.5).round(1)
+        array([ 1.1, -0.1])
+        """
         # Cantelli's inequality brackets it. Newton's method is used while it stays inside.
         mean, sd, odds = self.mean, self.std, np.sqrt(level / (1 - level))
         low, high, point = mean - sd / odds, mean + sd * odds, mean + sd * ndtri(level)
@@ -76,8 +180,25 @@ class Predictive(Displayed):
             point = np.where(is_closed | is_found, point, middle)
         return np.where(is_found, point, high)
 
+    @documented(cdf)
     def log_tail(self, y: Any) -> np.ndarray:
-        """Return the log of twice the probability of a value as far out on the same side."""
+        """Return the log of twice the probability of a value as far out on the same side.
+
+        Returns
+        -------
+        ndarray
+            For each row and output. For classes it is the log probability of all that are no
+            likelier than y.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> distribution = model.predict_distribution([[0.0], [5.0]])
+        >>> np.exp(distribution.log_tail(distribution.quantile(0.975))).round(3)
+        array([0.05, 0.05])
+        """
         below, above = self._tails(y)
         with np.errstate(divide="ignore"):
             tail = np.log(np.clip(np.minimum(below, above), 0, 0.5))

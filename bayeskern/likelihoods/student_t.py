@@ -17,6 +17,7 @@ from scipy.special import (
 )
 
 from bayeskern.batching import by_blocks
+from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.kernels.leaf import column_spread
 from bayeskern.likelihoods.base import PseudoData
@@ -37,9 +38,24 @@ _FAR = 8.0  # sds, beyond which the quadrature has no component
 _TABLE_SIZE = 200
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class StudentT(AdditiveNoise):
-    """y = f + sigma · Student-t(nu). Each is learnt if left out."""
+    """y = f + sigma · Student-t(nu), which sets outliers aside.
+
+    Parameters
+    ----------
+    nu : float, optional
+        The degrees of freedom. Learnt if left out.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> y[7] += 5
+    >>> bk.RVR("rbf", likelihood=bk.likelihoods.StudentT()).fit(X, y).outliers_
+    array([7])
+    """
 
     name = "student_t"
 

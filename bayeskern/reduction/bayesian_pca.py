@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import warn
+from bayeskern.docstrings import documented
 from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import BOOLEAN, COUNT, INTEGER, POSITIVE, SEED, Rules, one_of
 from bayeskern.reduction.alignment import align
@@ -25,6 +26,7 @@ from bayeskern.reduction.projection import (
 from bayeskern.reduction.variational import fit_factors
 
 
+@documented()
 class BayesianSparsePCA(LinearProjection):
     """Probabilistic PCA with ARD on the loadings, which finds how many components there are.
 
@@ -35,35 +37,60 @@ class BayesianSparsePCA(LinearProjection):
     ----------
     n_components : int, optional
         The most components to keep. Data that are only noise keep none.
-    inference : {"evidence", "nuts"}
+    inference : {"evidence", "nuts"}, default='evidence'
         "evidence" maximises a variational bound on the evidence, and gives exact zeros. "nuts"
         then samples that many components, with Student-t loadings since it cannot cross an atom.
-    draws, tune, chains, n_jobs, random_state
-        For NUTS. `n_jobs=None` uses every core.
-    progressbar : bool, optional
-        By default a bar appears in terminals and notebooks after two seconds.
-    max_iter : int
+    draws : int, default=1000
+        The draws of each chain.
+    tune : int, default=600
+        The length of NUTS's warm-up.
+    chains : int, default=4
+        The number of chains.
+    n_jobs : int, optional
+        Workers for NUTS's chains. By default, every core.
+    max_iter : int, default=5000
         The most sweeps of one ascent of the bound.
-    tol : float
+    tol : float, default=0.0001
         Stop when a sweep gains fewer nats per row than this.
 
     Attributes
     ----------
-    n_components_ : int
     loadings_ : ndarray of shape (n_components_, n_features)
         The posterior mean of W in the units of X, longest first, each largest entry positive.
     components_ : ndarray of shape (n_components_, n_features)
         The loadings at unit norm, on which `transform` projects.
     alpha_ : ndarray of shape (n_components_, n_features)
         The deterministic fit's ARD precisions, infinite for a loading that is zero.
-    explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components_,)
-        Adjusted, as in `SparsePCA`.
-    noise_std_ : float
     lower_bound_ : float
         The deterministic fit's bound on the log density of X and the chosen support.
     diagnostics_ : dict
         For NUTS, the worst R-hat and bulk ESS of the aligned draws, and the divergences.
-    mean_, n_iter_
+    explained_variance_ : ndarray of shape (n_components_,)
+        The variance of each score after the earlier ones are regressed out.
+    explained_variance_ratio_ : ndarray of shape (n_components_,)
+        Its share of the total variance.
+    n_components_ : int
+        The number of components that were kept.
+    noise_std_ : float
+        The noise's sd, which all features share.
+    idata_ : xarray.DataTree
+        The aligned NUTS draws, or draws from the variational posterior.
+    n_iter_ : int
+        The number of sweeps.
+    mean_, n_features_in_, feature_names_in_
+
+    References
+    ----------
+    Bishop (1999). Variational principal components. *ICANN*, 509–514.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
+    >>> bk.BayesianSparsePCA().fit(X).components_.round(1)
+    array([[0.7, 0.7, 0. , 0. ]])
     """
 
     _rules: ClassVar[Rules] = {
@@ -102,8 +129,29 @@ class BayesianSparsePCA(LinearProjection):
         self.tol = tol
 
     @guarded_fit
+    @documented()
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Find the components, and sample them if `inference="nuts"`."""
+        """Find the components, and sample them if `inference="nuts"`.
+
+        Parameters
+        ----------
+        y : None, optional
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
+        >>> bk.BayesianSparsePCA().fit(X).n_components_
+        1
+        """
         rows = validated(self, X, reset=True, ensure_min_samples=3, ensure_min_features=2)
         rows, _ = usable_rows(self, rows)
         centred, self.mean_ = centre(rows)
@@ -144,8 +192,24 @@ class BayesianSparsePCA(LinearProjection):
         self.explained_variance_ratio_ = explained / np.sum(centred**2)
         return self
 
+    @documented()
     def score_samples(self, X: ArrayLike) -> np.ndarray:
-        """Return each row's log density at `loadings_` and `noise_std_`."""
+        """Return each row's log density at `loadings_` and `noise_std_`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            In nats.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
+        >>> bk.BayesianSparsePCA().fit(X).score_samples([[3, 3, 0, 0], [3, -3, 0, 0]]).round()
+        array([ -6., -14.])
+        """
         white = self._centred(X)[:, self._varying] / self.noise_std_
         _, lengths, axes = np.linalg.svd(self.loadings_[:, self._varying] / self.noise_std_, False)
         along = white @ axes.T
@@ -153,12 +217,43 @@ class BayesianSparsePCA(LinearProjection):
         volume = np.log1p(lengths**2).sum() + axes.shape[1] * np.log(2 * np.pi * self.noise_std_**2)
         return -(distances + volume) / 2
 
+    @documented(fit)
     def score(self, X: ArrayLike, y: object = None) -> float:
-        """Return the mean log density of the rows."""
+        """Return the mean log density of the rows.
+
+        Returns
+        -------
+        float
+            In nats.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
+        >>> round(bk.BayesianSparsePCA().fit(X).score(X), 1)
+        -7.2
+        """
         return float(self.score_samples(X).mean())
 
     def to_pymc(self) -> Any:
-        """Return the `pm.Model` that was fitted."""
+        """Return the PyMC model that was fitted.
+
+        Returns
+        -------
+        pm.Model
+            The factor model of the training rows.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
+        >>> type(bk.BayesianSparsePCA().fit(X).to_pymc()).__name__
+        'Model'
+        """
         from bayeskern.graphs.factors import factor_model
 
         check_is_fitted(self)

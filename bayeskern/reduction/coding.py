@@ -42,9 +42,10 @@ def sparse_code(
     Parameters
     ----------
     X : array of shape (n_features,) or (n_signals, n_features)
+        The signals.
     dictionary : array of shape (n_atoms, n_features)
         One atom per row, as in scikit-learn. Below, D has them as columns.
-    method : {"basis_pursuit", "denoising", "robust", "omp", "bayesian"}
+    method : {"basis_pursuit", "denoising", "robust", "omp", "bayesian"}, default='basis_pursuit'
         - "basis_pursuit": min ‖s‖₁ subject to Ds = x.
         - "denoising": min ‖s‖₁ subject to ‖Ds − x‖ ≤ `epsilon`.
         - "robust": min ‖s‖₁ + `error_weight`·‖t‖₁ subject to Ds + t = x, for a few gross errors.
@@ -53,17 +54,33 @@ def sparse_code(
     epsilon : float, optional
         In the units of X. By default 5% of ‖x‖ for "denoising", and an exact fit for "omp".
     n_nonzero : int, optional
+        For "omp": the most atoms in a code.
     error_weight : float, optional
         By default, an error costs as much as an atom of typical norm that would absorb it.
 
     Returns
     -------
     ndarray of shape (n_atoms,) or (n_signals, n_atoms)
+        The codes.
 
     Raises
     ------
     ValueError
         If "basis_pursuit" or "denoising" has no solution, as x is too far from the atoms' span.
+
+    References
+    ----------
+    Chen, Donoho and Saunders (1998). Atomic decomposition by basis pursuit. *SIAM Journal on
+    Scientific Computing* 20, 33–61.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> dictionary = np.random.default_rng(0).normal(size=(30, 12))
+    >>> code = bk.sparse_code(2 * dictionary[3] - dictionary[7], dictionary)
+    >>> np.flatnonzero(code.round(6)), code[[3, 7]].round(6)
+    (array([3, 7]), array([ 2., -1.]))
     """
     check_values("sparse_code", CODER_RULES, locals())
     signals = check_array(in_days(X)[0], dtype=np.float64, ensure_2d=False, input_name="X")

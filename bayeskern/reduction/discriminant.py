@@ -12,6 +12,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_array
 
 from bayeskern.conventions import warn
+from bayeskern.docstrings import documented
 from bayeskern.inputs import usable_rows, validated
 from bayeskern.likelihoods.categorical import Classes
 from bayeskern.parameters import ARRAY, BOOLEAN, COUNT, CV, NON_NEGATIVE, POSITIVE, Rules, one_of
@@ -35,6 +36,7 @@ _PATIENCE = 4
 _MANY_COLUMNS = 100
 
 
+@documented()
 class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
     """Discriminant directions that use few features (Clemmensen et al., 2011).
 
@@ -45,21 +47,21 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
     ----------
     n_components : int, optional
         By default, one fewer than the classes, or the number of features if that is less.
-    l1 : float or "cv"
+    l1 : float or "cv", default='cv'
         "cv" takes the largest penalty whose held-out log loss exceeds the least by at most the
         standard error of that excess. Zero, with no penalty matrix, gives LDA.
-    ridge : float or "auto"
+    ridge : float or "auto", default='auto'
         "auto" is 1 with a penalty matrix, and otherwise a tenth of `l1`.
     penalty_matrix : array or sparse matrix, optional
         Ω, positive semi-definite, of shape (n_features, n_features), or its diagonal. By default
         the identity.
-    standardize : bool
+    standardize : bool, default=True
         Whether the penalties apply to the coefficients of features at unit variance.
-    cv : int or splitter
+    cv : int or splitter, default=5
         The folds for `l1="cv"`. A number deals each class's rows to that many folds in turn.
-    max_iter : int
+    max_iter : int, default=1000
         The most alternations for one direction.
-    tol : float
+    tol : float, default=0.0001
         Stop when no class score moves by more than this.
 
     Attributes
@@ -71,12 +73,34 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
         The ratio of the sums of squares between and within classes along each.
     support_ : ndarray of int
         The features in use.
-    coef_, intercept_ : ndarray of shapes (n_classes, n_features) and (n_classes,)
-        The classes' linear scores, whose softmax is `predict_proba`.
-    l1_ : float
     cv_results_ : dict of ndarray, or None
         "l1", "log_loss" and "standard_error" (of the excess over the least) for each penalty tried.
-    classes_, mean_, n_iter_
+    coef_ : ndarray of shape (n_classes, n_features)
+        The weights of the classes' linear scores, whose softmax is `predict_proba`.
+    intercept_ : ndarray of shape (n_classes,)
+        Those scores' constants.
+    l1_ : float
+        The penalty that was used.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    n_iter_ : int
+        The number of alternations.
+    mean_, n_features_in_, feature_names_in_
+
+    References
+    ----------
+    Clemmensen, Hastie, Witten and Ersbøll (2011). Sparse discriminant analysis. *Technometrics* 53,
+    406–413.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> bk.SparseDiscriminantAnalysis().fit(X, y > 0).support_
+    array([0])
     """
 
     _rules: ClassVar[Rules] = {
@@ -112,8 +136,27 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
         self.tol = tol
 
     @guarded_fit
+    @documented()
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Find the directions, choosing the penalty first if `l1="cv"`."""
+        """Find the directions, choosing the penalty first if `l1="cv"`.
+
+        Parameters
+        ----------
+        y : array of shape (n_samples,)
+            The labels.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.load_penguins(return_X_y=True)
+        >>> bk.SparseDiscriminantAnalysis(l1=0.1).fit(X, y).components_.shape
+        (2, 4)
+        """
         rows, labels = validated(self, X, y, reset=True)
         self.classes_, labels = encode_classes(labels)
         usable, kept = usable_rows(self, rows, labels)
@@ -154,21 +197,78 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
         self._centred_intercept = model.intercept
         return self
 
+    @documented()
     def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Return each class's score, or for two classes the log odds of the second."""
+        """Return each class's score, or for two classes the log odds of the second.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            A vector for two classes.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.load_penguins(return_X_y=True)
+        >>> bk.SparseDiscriminantAnalysis(l1=0.1).fit(X, y).decision_function(X[:2]).argmax(1)
+        array([0, 0])
+        """
         logits = self._logits(X)
         return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
 
+    @documented()
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """Return class probabilities, of shape (n_samples, n_classes)."""
+        """Return each class's probability.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of ``classes_``.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.load_penguins(return_X_y=True)
+        >>> bk.SparseDiscriminantAnalysis(l1=0.1).fit(X, y).predict_proba(X[:1]).round(2)
+        array([[1., 0., 0.]])
+        """
         return special.softmax(self._logits(X), axis=1)
 
+    @documented()
     def predict_distribution(self, X: ArrayLike) -> Classes:
-        """Return the distribution of the label at each row."""
+        """Return the distribution of the label at each row.
+
+        Returns
+        -------
+        Predictive
+            Its ``mean`` is `predict_proba`.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.load_penguins(return_X_y=True)
+        >>> model = bk.SparseDiscriminantAnalysis(l1=0.1).fit(X, y)
+        >>> model.predict_distribution(X[:1]).mean.round(2)
+        array([[1., 0., 0.]])
+        """
         return Classes(self.predict_proba(X), self.classes_)
 
+    @documented()
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the most probable class."""
+        """Return the most probable class.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            A label for each row.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.load_penguins(return_X_y=True)
+        >>> bk.SparseDiscriminantAnalysis(l1=0.1).fit(X, y).predict(X[[1, 201, 301]])
+        array([0, 2, 1])
+        """
         best = self._logits(X).argmax(axis=1)
         return self.classes_[best]
 

@@ -8,6 +8,7 @@ from scipy import linalg, sparse
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
+from bayeskern.docstrings import documented
 from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import COUNT, POSITIVE, Rules, one_of
 from bayeskern.reduction.coding import CODER_RULES, check_options, cut_segment, least_l1
@@ -27,6 +28,7 @@ from bayeskern.runtime.progress import counted
 _MOST_ROWS = 20_000
 
 
+@documented()
 class SparsityPreservingProjection(LinearProjection):
     """Project so that each row's sparse code on the others still holds (Qiao et al., 2010).
 
@@ -38,7 +40,7 @@ class SparsityPreservingProjection(LinearProjection):
     ----------
     n_components : int, optional
         By default, one for each principal component that is kept.
-    method : {"denoising", "robust"}
+    method : {"denoising", "robust"}, default='denoising'
         The noisy form of the codes: see `sparse_code`.
     epsilon : float, optional
         For "denoising": the residual allowed, as a share of the centred rows' root-mean-square
@@ -46,7 +48,7 @@ class SparsityPreservingProjection(LinearProjection):
         quadrature to the least residual.
     error_weight : float, optional
         For "robust": the cost of the error term, on the same scale; 1 by default.
-    supervision : {"none", "full", "semi"}
+    supervision : {"none", "full", "semi"}, default='none'
         "none" ignores y. "full" codes each row on its own class. "semi" takes the label −1 as
         unknown: such rows may use, and be used by, any row.
     n_principal : int, optional
@@ -55,12 +57,29 @@ class SparsityPreservingProjection(LinearProjection):
 
     Attributes
     ----------
-    components_ : ndarray of shape (n_components, n_features)
     eigenvalues_ : ndarray of shape (n_components,)
         One less the share of each score's variance that the codes fail to rebuild.
+    components_ : ndarray of shape (n_components, n_features)
+        The directions.
     codes_ : sparse array of shape (n_samples, n_samples)
-    mean_ : ndarray of shape (n_features,)
+        The matrix S.
     n_principal_ : int
+        The number of principal components that were used.
+    mean_, n_features_in_, feature_names_in_
+
+    References
+    ----------
+    Qiao, Chen and Tan (2010). Sparsity preserving projections with applications to face
+    recognition. *Pattern Recognition*.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(30, 5))
+    >>> scores = bk.SparsityPreservingProjection(2).fit_transform(X)
+    >>> scores.shape, scores.std(axis=0).round(1)
+    ((30, 2), array([1., 1.]))
     """
 
     _rules: ClassVar[Rules] = {
@@ -90,8 +109,28 @@ class SparsityPreservingProjection(LinearProjection):
         self.n_principal = n_principal
 
     @guarded_fit
+    @documented()
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
-        """Code every row, then solve the eigenproblem."""
+        """Code every row, then solve the eigenproblem.
+
+        Parameters
+        ----------
+        y : array of shape (n_samples,), optional
+            The labels, unless ``supervision`` is "none".
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> X = np.random.default_rng(0).normal(size=(30, 5))
+        >>> np.allclose(bk.SparsityPreservingProjection(2).fit(X).codes_.sum(axis=1), 1)
+        True
+        """
         check_options(self.method, epsilon=self.epsilon, error_weight=self.error_weight)
         if self.supervision == "none":
             rows = validated(self, X, reset=True, ensure_min_samples=2)

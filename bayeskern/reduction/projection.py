@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.conventions import check_several_classes, drafting
 from bayeskern.display import DisplayedEstimator
+from bayeskern.docstrings import documented
 from bayeskern.inputs import validated
 from bayeskern.parameters import check_parameters
 from bayeskern.runtime.interrupts import interruptible
@@ -135,7 +136,17 @@ def count_components(asked: int | None, available: int, reason: str) -> int:
 class LinearProjection(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reporting, DisplayedEstimator, BaseEstimator
 ):
-    """A transformer that projects centred rows on the rows of `components_`."""
+    """A transformer that projects centred rows on the rows of `components_`.
+
+    Attributes
+    ----------
+    mean_ : ndarray of shape (n_features,)
+        What `transform` takes from each row.
+    n_features_in_ : int
+        The number of X's columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had any.
+    """
 
     _shown = (
         "components_",
@@ -151,8 +162,24 @@ class LinearProjection(
     components_: np.ndarray
     mean_: np.ndarray
 
+    @documented()
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """Return the scores of X, of shape (n_samples, n_components)."""
+        """Project the centred rows on the components.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            The scores.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
+        >>> bk.SparsePCA(1, n_nonzero=2).fit(X).transform(X).shape
+        (100, 1)
+        """
         return self._centred(X) @ self.components_.T
 
     def _centred(self, X: ArrayLike) -> np.ndarray:

@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.display import DisplayedEstimator
+from bayeskern.docstrings import documented
 from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import Rules
 from bayeskern.reduction.coding import CODER_RULES, Coder
@@ -25,18 +26,39 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
 
     Parameters
     ----------
-    method : {"denoising", "basis_pursuit", "robust", "omp", "bayesian"}
+    method : {"denoising", "basis_pursuit", "robust", "omp", "bayesian"}, default='denoising'
         The coder: see `sparse_code`. Where the training rows cannot come within `epsilon` of a
         new row, as with more features than rows, the part that they span is coded.
-    epsilon, n_nonzero, error_weight : optional
-        The coder's options, for rows of unit norm. "robust" removes its error term from the row
-        before the residuals are measured.
+    epsilon : float, optional
+        For "denoising" and "omp": the residual allowed, for rows of unit norm.
+    n_nonzero : int, optional
+        For "omp": the most training rows in a code.
+    error_weight : float, optional
+        For "robust": the cost of the error term, which is removed from the row before the residuals
+        are measured.
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
     dictionary_ : ndarray of shape (n_samples, n_features)
         The training rows at unit norm; a row with a wild cell is zero.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    n_features_in_ : int
+        The number of X's columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had any.
+
+    References
+    ----------
+    Wright, Yang, Ganesh, Sastry and Ma (2009). Robust face recognition via sparse representation.
+    *IEEE Transactions on Pattern Analysis and Machine Intelligence* 31, 210–227.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
+    >>> bk.SparseRepresentationClassifier().fit(X, y).score([[5, 0], [0, 2]], ["a", "b"])
+    1.0
     """
 
     _shown = ("dictionary_",)
@@ -56,8 +78,27 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
         self.error_weight = error_weight
 
     @guarded_fit
+    @documented()
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Keep the training rows as the dictionary."""
+        """Keep the training rows as the dictionary.
+
+        Parameters
+        ----------
+        y : array of shape (n_samples,)
+            The labels.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> bk.SparseRepresentationClassifier().fit([[3, 4], [0, 2]], ["a", "b"]).dictionary_
+        array([[0.6, 0.8],
+               [0. , 1. ]])
+        """
         rows, labels = validated(self, X, y, reset=True)
         if self.epsilon is not None and self.epsilon >= 1:
             raise ValueError("epsilon must be below 1, the norm of a row, or every code is zero.")
@@ -70,8 +111,22 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
         )
         return self
 
+    @documented()
     def residuals(self, X: ArrayLike) -> np.ndarray:
-        """Return each class's residual norm, of shape (n_samples, n_classes)."""
+        """Return the norm of what each class leaves of each row, at unit norm.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of ``classes_``.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
+        >>> bk.SparseRepresentationClassifier().fit(X, y).residuals([[5, 0]]).round(2)
+        array([[0.05, 1.  ]])
+        """
         check_is_fitted(self)
         rows = unit_columns(validated(self, X, reset=False).T).T
         residuals = np.empty((len(rows), len(self.classes_)))
@@ -84,13 +139,41 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
             residuals[i] = np.linalg.norm(clean - rebuilt, axis=1)
         return residuals
 
+    @documented()
     def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Return the negated residuals, or for two classes the first's less the second's."""
+        """Return the negated residuals, or for two classes the first's less the second's.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            A vector for two classes.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
+        >>> bk.SparseRepresentationClassifier().fit(X, y).decision_function([[5, 0]]).round(2)
+        array([-0.95])
+        """
         residuals = self.residuals(X)
         return residuals[:, 0] - residuals[:, 1] if len(self.classes_) == 2 else -residuals
 
+    @documented()
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the class with the least residual."""
+        """Return the class with the least residual.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            A label for each row.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
+        >>> bk.SparseRepresentationClassifier().fit(X, y).predict([[5, 0], [0, 2]]).tolist()
+        ['a', 'b']
+        """
         best = self.residuals(X).argmin(axis=1)
         return self.classes_[best]
 

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from bayeskern.conventions import warn
+from bayeskern.docstrings import documented
 from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import (
     ARRAY,
@@ -39,6 +40,7 @@ from bayeskern.runtime.interrupts import interruptible
 _LIMITS: tuple[Limit, ...] = ("l1", "n_nonzero", "l1_bound")
 
 
+@documented()
 class SparsePCA(LinearProjection):
     """Sparse principal components by the elastic net (Zou, Hastie and Tibshirani, 2006).
 
@@ -55,32 +57,51 @@ class SparsePCA(LinearProjection):
         The penalty, in units of variance, for all components or for each. Zero gives PCA.
     n_nonzero : int or sequence of int, optional
         The most non-zero loadings that a component may have.
-    method : {"elastic_net", "adaptive", "scotlass"}
+    method : {"elastic_net", "adaptive", "scotlass"}, default='elastic_net'
         "adaptive" divides each loading's penalty by the size of its ordinary PCA loading.
         "scotlass" maximises each component's variance, orthogonal to the earlier loadings.
     l1_bound : float or sequence of float, optional
         For "scotlass": the bound on each unit-norm loading's l1 norm, at least 1.
-    positive : bool
+    positive : bool, default=False
         Whether loadings must be non-negative.
-    ridge : float or "auto"
+    ridge : float or "auto", default='auto'
         May be infinite, which turns each elastic net into a soft threshold. "auto" is a millionth
         of the mean variance if `l1` is given and S has at least half its full rank, else infinite.
-    refit : bool or "auto"
+    refit : bool or "auto", default='auto'
         Whether to finish by maximising each component's adjusted variance at its number of
         non-zeros. "auto" does so when the "elastic_net" method is not given `l1`.
-    max_iter : int
+    max_iter : int, default=20000
         The most alternations.
-    tol : float
+    tol : float, default=0.0001
         Stop when no loading moves by more than this.
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
         Unit-norm loadings, each with its largest entry positive.
-    explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components,)
-        The variance of each score after the earlier ones are regressed out, and its share of tr S.
-    mean_ : ndarray of shape (n_features,)
-    n_components_, n_iter_ : int
+    explained_variance_ : ndarray of shape (n_components,)
+        The variance of each score after the earlier ones are regressed out.
+    explained_variance_ratio_ : ndarray of shape (n_components,)
+        Its share of tr S.
+    n_components_ : int
+        The number of components.
+    n_iter_ : int
+        The number of alternations.
+    mean_, n_features_in_, feature_names_in_
+
+    References
+    ----------
+    Zou, Hastie and Tibshirani (2006). Sparse principal component analysis. *Journal of
+    Computational and Graphical Statistics* 15, 265–286.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
+    >>> bk.SparsePCA(1, n_nonzero=2).fit(X).components_.round(1)
+    array([[0.7, 0.7, 0. , 0. ]])
     """
 
     _rules: ClassVar[Rules] = {
@@ -122,8 +143,29 @@ class SparsePCA(LinearProjection):
         self.tol = tol
 
     @guarded_fit
+    @documented()
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Fit to the covariance matrix of X, which is never formed if X is wide."""
+        """Fit to the covariance matrix of X, which is never formed if X is wide.
+
+        Parameters
+        ----------
+        y : None, optional
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
+        >>> bk.SparsePCA(1).fit(X).explained_variance_ratio_.round(1)
+        array([0.8])
+        """
         rows, _ = usable_rows(self, validated(self, X, reset=True, ensure_min_samples=2))
         centred, self.mean_ = centre(rows)
         squares, axes = principal_axes(centred)
@@ -131,14 +173,53 @@ class SparsePCA(LinearProjection):
 
     @guarded_fit
     def fit_covariance(self, S: ArrayLike) -> Self:
-        """Fit to a covariance or correlation matrix. `transform` then takes X as centred."""
+        """Fit to a covariance or correlation matrix. `transform` then takes X as centred.
+
+        Parameters
+        ----------
+        S : array or DataFrame of shape (n_features, n_features)
+            A positive semi-definite matrix.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> S = [[1.0, 0.9, 0.1], [0.9, 1.0, 0.1], [0.1, 0.1, 1.0]]
+        >>> bk.SparsePCA(1, n_nonzero=2).fit_covariance(S).components_.round(2)
+        array([[0.71, 0.71, 0.  ]])
+        """
         matrix = validated(self, S, reset=True)
         check_semidefinite(matrix, "The covariance matrix")
         self.mean_ = np.zeros(len(matrix))
         return self._fit(Spectrum(*eigen_axes(matrix)))
 
     def inverse_transform(self, scores: ArrayLike) -> np.ndarray:
-        """Return the best linear prediction of the rows that gave these scores."""
+        """Return the best linear prediction of the rows that gave these scores.
+
+        Parameters
+        ----------
+        scores : array of shape (n_samples, n_components)
+            As from `transform`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The rows.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
+        >>> model = bk.SparsePCA(1, n_nonzero=2).fit(X)
+        >>> np.allclose(model.inverse_transform([[0.0]]), X.mean(axis=0))
+        True
+        """
         check_is_fitted(self)
         return check_array(scores, dtype=np.float64) @ self._reconstruction + self.mean_
 

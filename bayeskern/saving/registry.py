@@ -2,8 +2,7 @@
 
 from pkgutil import resolve_name
 
-from bayeskern import kernels, likelihoods
-from bayeskern.model import priors
+from bayeskern import kernels, likelihoods, priors
 
 
 def _within(module: str, names: str, prefix: str = "") -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Judging models: comparisons, checks of the evidence approximation, and method studies."""
 
+from bayeskern.validation.averaging import AveragedClassifier, AveragedRegressor
 from bayeskern.validation.backtest import Backtest, backtest
 from bayeskern.validation.check_result import EvidenceCheck
 from bayeskern.validation.comparison import compare
@@ -14,6 +15,8 @@ from bayeskern.validation.simulation import sbc
 from bayeskern.validation.studies import coverage_study, size_curve, sparsity_curve, width_curve
 
 __all__ = [
+    "AveragedClassifier",
+    "AveragedRegressor",
     "Backtest",
     "Comparison",
     "EvidenceCheck",

@@ -1,0 +1,86 @@
+"""How any likelihood predicts, and is calibrated on held-out rows, unless it knows better."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermevander
+from scipy.special import factorial
+
+from bayeskern.likelihoods.calibration import Calibration, Corrected, Score, maximize_on_grids
+from bayeskern.likelihoods.compound import NORMAL_SCORES, NORMAL_SHARES, Compound
+from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.predictive import Predictive
+
+_HERMITE_TERMS = 8  # five digits under a log link, where the sd of f is 1
+
+
+class Predicting:
+    """The part of `Likelihood` that serves a finished fit."""
+
+    def predictive(self: Any, latent: Latent) -> Predictive:
+        """Return the distribution of new observations."""
+        return Compound(self, latent)
+
+    def floored(self, latent: Latent) -> Predictive:
+        """Return that distribution for a quantity that is known never to be negative."""
+        return self.predictive(latent)
+
+    def mean(self, latent: Latent) -> np.ndarray:
+        """Return that distribution's mean, with no more work than it needs."""
+        return self.predictive(latent).mean
+
+    def noise(self: Any, latent: Latent) -> np.ndarray:
+        """Return the variance of an observation at the function's mean."""
+        return self.typical().distribution(latent.mean).var()
+
+    def covariance(
+        self: Any, latent: Latent, joint: np.ndarray, variance: np.ndarray
+    ) -> np.ndarray:
+        """Return that of observations of this ``variance``, overwriting f's ``joint`` one.
+
+        Between rows it is that of their means given f, by Mehler's series for normal values of f.
+        """
+        rows = np.arange(joint.shape[-1])
+        if not self.is_additive:
+            sd = np.sqrt(joint[:, rows, rows]) + 1e-300
+            f = latent.mean + sd * NORMAL_SCORES[:, None, None]
+            means = self.typical().distribution(f).mean()
+            polynomials = hermevander(NORMAL_SCORES, _HERMITE_TERMS) * NORMAL_SHARES[:, None]
+            terms = np.tensordot(
+                polynomials / np.sqrt(factorial(range(_HERMITE_TERMS + 1))), means, (0, 0)
+            )[1:]
+            terms /= np.sqrt(np.maximum(np.sum(terms**2, axis=0) / variance, 1.0))
+            correlation, joint = joint / sd[:, None] / sd[..., None], 0 * joint
+            for term in terms[::-1]:
+                joint = correlation * (joint + term[:, None] * term[..., None])
+        joint[:, rows, rows] = variance
+        return joint
+
+    def absorb(self, variance: np.ndarray) -> tuple[Self, np.ndarray | float]:
+        """Take a normal term of f into the likelihood, if that is exact; return what is left."""
+        return self, variance
+
+    def summarize(self, latent: Latent) -> np.ndarray:
+        """Return what `score` needs of a fold's held-out rows, with those on the last axis."""
+        variance = latent.variance  # first, since the mean comes with it
+        return np.array([latent.mean, variance])
+
+    def score(
+        self: Any, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
+    ) -> Score:
+        """Find the variance that held-out rows would add to f."""
+
+        def densities(log_variance: float) -> np.ndarray:
+            latent = Latent(*summary).with_added(np.exp(log_variance))
+            return self.scored(self.predictive(latent), y)[0]
+
+        top = float(np.log(scale[0] ** 2)) + 1
+        best = maximize_on_grids(lambda value: densities(value) @ weights, top - 16, top)
+        return Score(densities(best), np.exp([best]))
+
+    def corrected(
+        self: Any, given: Any, calibration: Calibration, y: np.ndarray, weights: np.ndarray
+    ) -> Corrected:
+        """Return what a type-II fit to these rows predicts with. ``given`` is before the fit."""
+        variance, share = calibration.correction[:, None], calibration.function_share[:, None]
+        return Corrected(self, share * variance, (1 - share) * variance)
