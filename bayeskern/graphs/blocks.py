@@ -70,8 +70,9 @@ def sparse_weights(
     name : str
         The weights' name. Their hyperparameters are ``name_z``, ``name_global``, ``name_local``
         and, where the prior has them, ``name_slab``, ``name_share`` and ``name_included``.
-    prior : str or Prior
-    basis : matrix, optional
+    prior : str or Prior, default='ard'
+        A name such as ``"horseshoe"``, or an object from `bayeskern.priors`.
+    basis : matrix of shape (n_samples, n_bases), optional
         The rows × bases matrix that the weights will multiply: an array, a DataFrame, ``pm.Data``
         or any tensor. It gives their number and labels, and each weight's prior is divided by
         the root mean square of its column, so that the columns' units do not matter. Those sizes
@@ -80,15 +81,24 @@ def sparse_weights(
         Dimensions of the model. The last runs over the bases.
     shape : int or tuple of int, optional
         Instead of ``dims``.
-    scale : float or tensor
+    scale : float or tensor, default=1.0
         Multiplies the weights: their typical size before shrinkage. The estimators use the noise.
-    shared : bool
+    shared : bool, default=False
         Whether leading dimensions share their hyperparameters, and so their active bases.
 
     Returns
     -------
     tensor
         The weights, as a ``pm.Deterministic``.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import bayeskern as bk
+    >>> with pm.Model() as model:
+    ...     w = bk.sparse_weights("w", "horseshoe", shape=3)
+    >>> sorted(variable.name for variable in model.free_RVs)
+    ['w_global', 'w_local', 'w_z']
     """
     import pymc as pm
     import pytensor.tensor as pt
@@ -240,15 +250,31 @@ def kernel_basis(
     kernel : Kernel or str
         Its parameters may be random variables. One that it leaves out becomes a log-normal
         variable named after ``dim``, such as ``basis_lengthscale``, around a guess from X.
-    X : pm.Data or array
-        Rows × features, or a vector for one feature.
+    X : pm.Data or array of shape (n_samples, n_features)
+        The rows. A vector is one feature.
     centres : array or int, optional
         The centres, or how many of X's distinct rows to take, evenly spaced in sorted order. By
         default they are all of X's present rows. They stay when X is changed.
-    dim : str
-    center : bool
+    dim : str, default='basis'
+        The name of the bases' dimension.
+    center : bool, default=False
         Whether to take from each basis its mean over the present rows, as the estimators do
         beside an intercept. The intercept is then the function's mean over those rows.
+
+    Returns
+    -------
+    tensor of shape (n_samples, n_centres)
+        The ``basis`` for `sparse_weights`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pymc as pm
+    >>> import bayeskern as bk
+    >>> with pm.Model() as model:
+    ...     basis = bk.kernel_basis("rbf", np.linspace(0, 1, 20), centres=5)
+    >>> len(model.coords["basis"]), model.free_RVs
+    (5, [basis_lengthscale])
     """
     import pymc as pm
     import pytensor.tensor as pt
@@ -320,7 +346,32 @@ def _with_priors(kernel: Kernel, rows: np.ndarray, dim: str) -> Kernel:
 
 
 def row_weights(name: str, observed: Tensor, weights: Any) -> Tensor:
-    """Make each row of an observed variable count ``weights`` times; 0 holds it out."""
+    """Make each row of an observed variable count ``weights`` times; 0 holds it out.
+
+    Parameters
+    ----------
+    name : str
+        The name of the term that it adds to the model.
+    observed : tensor
+        An observed variable of the model in context.
+    weights : array or tensor of shape (n_samples,)
+        Each 0 or more.
+
+    Returns
+    -------
+    tensor
+        That term, a ``pm.Potential``.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import bayeskern as bk
+    >>> with pm.Model() as model:
+    ...     y = pm.Normal("y", pm.Normal("mean"), observed=[1.0, 2.0, 9.0])
+    ...     term = bk.row_weights("counted", y, [2, 1, 0])
+    >>> model.potentials
+    [counted]
+    """
     import pymc as pm
     import pytensor.tensor as pt
 

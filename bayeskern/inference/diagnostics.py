@@ -11,7 +11,18 @@ _MOST_DISPUTED, _NEGLIGIBLE_ERROR = 8, 0.015
 
 
 class SamplingWarning(ConvergenceWarning):
-    """Draws or a variational approximation may not represent the posterior."""
+    """Draws or a variational approximation may not represent the posterior.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     model = bk.RVR("rbf(2.0)", inference="mcmc", draws=10, random_state=0)
+    ...     model = model.fit(*bk.datasets.make_sinc(30, random_state=0))
+    >>> caught[0].category is bk.SamplingWarning
+    True
+    """
 
 
 def convergence(monitored: np.ndarray) -> dict[str, float]:

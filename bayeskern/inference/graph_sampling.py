@@ -43,9 +43,16 @@ def sample(
     ----------
     model : pm.Model, optional
         By default the one in context.
-    draws, tune, chains : int
+    draws : int, default=1000
+        The draws of each chain.
+    tune : int, optional
+        The length of the warm-up. By default 500 with `CollapsedStep`, and otherwise as in
+        ``pm.sample``.
+    chains : int, default=4
+        The number of chains.
     random_seed : int or Generator, optional
-    **settings
+        Seeds the chains.
+    **settings : dict
         Passed to ``pm.sample``.
 
     Returns
@@ -60,6 +67,21 @@ def sample(
     SamplingWarning
         If the chains disagree on the other variables or on the fit to a dozen rows. Single weights
         are not watched: near-duplicate bases trade theirs without changing the fit.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pymc as pm
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> with pm.Model() as model:
+    ...     w = bk.sparse_weights("w", basis=X)
+    ...     observed = pm.Normal("y", X @ w, 0.5, observed=y)
+    >>> draws = bk.sample(model, chains=2, cores=1, random_seed=0, progressbar=False)
+    >>> abs(draws["posterior"]["w"].mean(["chain", "draw"]).values) > 1
+    array([ True, False, False])
     """
     model, rng = as_model(model), np.random.default_rng(random_seed)
     tree, frozen = _draw(model, rng, draws=draws, tune=tune, chains=chains, **settings)

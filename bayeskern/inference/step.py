@@ -46,12 +46,34 @@ class CollapsedStep(BlockedStep):
     vars : list of tensors, optional
         Results of `sparse_weights`. By default, all that it can update.
     model : pm.Model, optional
+        By default the one in context.
+    initial_point : dict, optional
+        Values of the model's variables at which to read it. By default, its initial point.
+    compile_kwargs : dict, optional
+        Accepted, as by every PyMC step method, and unused.
+    blocked : bool, default=True
+        Leave it True: the variables are updated together.
     rng : int or Generator, optional
+        Seeds the step until ``pm.sample`` gives each chain its own.
 
     Raises
     ------
     UnsupportedGraphError
         If it cannot update weights that were named, or any at all.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pymc as pm
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> with pm.Model() as model:
+    ...     w = bk.sparse_weights("w", basis=X)
+    ...     observed = pm.Normal("y", X @ w, 0.5, observed=y)
+    >>> "w_included" in bk.CollapsedStep([w], model=model).var_names
+    True
     """
 
     name = "collapsed"

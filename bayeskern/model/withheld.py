@@ -10,7 +10,19 @@ from bayeskern.model.noise_shape import NoiseShape
 
 
 class MissingDataError(ValueError):
-    """A call needs the training rows, and the model was saved without them."""
+    """A call needs the training rows, and the model was saved without them.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+    >>> bk.save(model, "model.nc")
+    >>> try:
+    ...     bk.load("model.nc").suggest([[0.0], [14.0]])
+    ... except bk.io.MissingDataError as error:
+    ...     print("data=True" in str(error))
+    True
+    """
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from bayeskern.docstrings import documented
 from bayeskern.plots.canvas import label, legend, point_size, position
 from bayeskern.plots.scores import plot_calibration
 from bayeskern.validation.check_result import EvidenceCheck
@@ -14,19 +15,32 @@ from bayeskern.validation.check_result import EvidenceCheck
 _COLORS = {"type-II": "tab:blue", "textbook": "tab:purple", "VI": "tab:orange", "MCMC": "tab:green"}
 
 
+@documented()
 def plot_evidence_check(check: EvidenceCheck, *, output: Any = 0, ax: Any = None) -> np.ndarray:
     """Draw the engines' predictions, their calibration, the noise and the chosen vectors.
 
     Parameters
     ----------
     check : EvidenceCheck
-    output : name or position
-    ax : four Axes, optional
+        From `bayeskern.check_evidence`.
+    ax : array of four Axes, optional
+        One for each panel. By default, a new figure.
 
     Returns
     -------
     array of Axes
         The panels that the check has figures for.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> check = bk.check_evidence(bk.ARDRegressor(), X, y, cv=2, marginal_likelihood=False)
+    >>> len(bk.plots.plot_evidence_check(check))
+    4
     """
     outputs = check.predictions["MCMC"].outputs
     k = position(output, outputs, "output")

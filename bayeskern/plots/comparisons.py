@@ -3,19 +3,34 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from bayeskern.docstrings import documented
 from bayeskern.plots.canvas import axes, label
 from bayeskern.validation.comparison_table import Comparison
 
 _LINEAR_RANGE = 20
 
 
+@documented()
 def plot_comparison(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     """Draw each model's held-out log score less the best's, with one and two standard errors.
 
     Parameters
     ----------
     comparison : Comparison
-    ax : Axes, optional
+        From `bayeskern.compare`.
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
+    >>> bk.plots.plot_comparison(result).get_xlabel()
+    "held-out log score less the best's, nats a row (± 1 and 2 se)"
     """
     table, places = comparison.table, np.arange(len(comparison.table))
     ax = axes(ax, figsize=(7.0, 1.3 + 0.36 * len(table)))

@@ -24,18 +24,34 @@ def count_panels(forecaster: Forecaster) -> int:
 def plot_forecast(
     forecaster: Forecaster, steps: int, X: Any = None, *, prob: float = 0.95, ax: Any = None
 ) -> np.ndarray:
-    """Draw a series with its forecast, then each component, and return the array of Axes.
+    """Draw a series with its forecast, and then each component.
 
     Parameters
     ----------
     forecaster : Forecaster
+        A fitted one.
     steps : int
-    X : array or DataFrame, optional
+        How far ahead to look.
+    X : array or DataFrame of shape (steps, n_regressors), optional
         The regressors' future values.
-    prob : float
+    prob : float, default=0.95
         Of the band.
     ax : Axes or array of Axes, optional
         One for the forecast alone, or else one more for each component.
+
+    Returns
+    -------
+    ndarray of Axes
+        The panels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
+    >>> forecaster = bk.Forecaster(period=1, likelihood="gaussian").fit(y)
+    >>> len(bk.plots.plot_forecast(forecaster, 5))
+    3
     """
     count, distribution = count_panels(forecaster), forecaster.predict_distribution(steps, X)
     band, series = distribution.interval(prob), forecaster._series

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.stats import beta, binom
 
+from bayeskern.docstrings import documented
 from bayeskern.plots.canvas import axes, label, legend, point_size, position
 from bayeskern.validation.predictions import Predictions
 
@@ -20,6 +21,7 @@ def _predictions(source: Any, X: Any, y: Any) -> Predictions:
     return Predictions.of(source, X, y)
 
 
+@documented()
 def plot_predictions(
     source: Any,
     X: Any = None,
@@ -35,10 +37,21 @@ def plot_predictions(
     ----------
     source : estimator or Predictions
         A fitted estimator, with X and y, or an entry of a comparison's ``held_out``.
-    output : name or position
-    prob : float
+    prob : float, default=0.95
         The intervals' probability.
-    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+    >>> X, y = bk.datasets.make_sinc(50, random_state=1)
+    >>> bk.plots.plot_predictions(model, X, y).get_xlabel()
+    'observed y'
     """
     seen = _predictions(source, X, y)
     if seen.classes is not None:
@@ -77,6 +90,7 @@ def _confusion(seen: Predictions, classes: np.ndarray, ax: Axes) -> Axes:
     return ax
 
 
+@documented()
 def plot_calibration(source: Any, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """Draw how often stated probabilities come true: of intervals, or of classes.
 
@@ -85,7 +99,19 @@ def plot_calibration(source: Any, X: Any = None, y: Any = None, *, ax: Axes | No
     source : estimator, Predictions, or dict of Predictions
         A fitted estimator, with rows X and y that it has not seen, or a comparison's ``held_out``
         or one of its entries. Of a dict, models that state no probabilities are passed over.
-    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+    >>> X, y = bk.datasets.make_sinc(50, random_state=1)
+    >>> bk.plots.plot_calibration(model, X, y).get_xlabel()
+    'probability of the central interval'
     """
     given = source if isinstance(source, dict) else {"": _predictions(source, X, y)}
     given = {name: own for name, own in given.items() if own.log_density is not None}

@@ -7,9 +7,11 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy.stats import kstwo
 
+from bayeskern.docstrings import documented
 from bayeskern.plots.canvas import axes, label, legend, log_axis
 
 
+@documented()
 def plot_ranks(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Draw how far the distribution of each quantity's ranks lies from the uniform.
 
@@ -20,7 +22,20 @@ def plot_ranks(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     ----------
     result : xarray.Dataset
         From `sbc`.
-    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(10, 2))
+    >>> model = bk.ARDRegressor(inference="mcmc", draws=50, chains=1, thin=1)
+    >>> bk.plots.plot_ranks(bk.sbc(model, X, n_simulations=20)).get_xlabel()
+    'rank of the truth, as a fraction'
     """
     ranks, n_ranks = result["rank"].transpose("quantity", "simulation"), int(result["n_draws"]) + 1
     (n_quantities, count), levels = ranks.shape, np.linspace(0, 1, n_ranks + 1)
@@ -47,6 +62,7 @@ def _mean_lines(ax: Axes, x: np.ndarray, values: xr.DataArray) -> None:
             ax.fill_between(x, mean - reach, mean + reach, color=f"C{k}", alpha=0.15, lw=0)
 
 
+@documented()
 def plot_coverage(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Draw each model's coverage against the nominal, with two standard errors each way.
 
@@ -54,7 +70,18 @@ def plot_coverage(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     ----------
     study : xarray.Dataset
         From `coverage_study`.
-    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> study = bk.coverage_study(bk.KernelRidge(), bk.datasets.make_sinc, 50, n_repeats=3)
+    >>> bk.plots.plot_coverage(study).get_ylabel()
+    'share of new rows inside it'
     """
     study, ax = study.sortby("prob"), axes(ax)
     probs = study["prob"].values
@@ -64,6 +91,7 @@ def plot_coverage(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     return legend(ax)
 
 
+@documented()
 def plot_size_curve(curve: xr.Dataset, score: Any = None, *, ax: Axes | None = None) -> Axes:
     """Draw a score against the number of training rows, with two standard errors each way.
 
@@ -73,7 +101,18 @@ def plot_size_curve(curve: xr.Dataset, score: Any = None, *, ax: Axes | None = N
         From `size_curve`.
     score : str, optional
         One of its variables, such as ``"vectors"``. By default RMSE or accuracy.
-    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> curve = bk.size_curve(bk.KernelRidge(), bk.datasets.make_sinc, (30, 60), n_repeats=2)
+    >>> bk.plots.plot_size_curve(curve).get_xlabel()
+    'training rows'
     """
     score = score or ("rmse" if "rmse" in curve else "accuracy")
     present = [name for name, own in curve.items() if name != "error" and own.notnull().any()]

@@ -2,7 +2,17 @@
 
 
 class ModelFileError(ValueError):
-    """A model cannot be saved, or a file cannot be loaded as one; the message says why."""
+    """A model cannot be saved, or a file cannot be loaded as one; the message says why.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> try:
+    ...     bk.load("absent.nc")
+    ... except bk.io.ModelFileError as error:
+    ...     print("absent.nc" in str(error))
+    True
+    """
 
 
 def refusal(value: object, where: str) -> ModelFileError:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayeskern import __version__
+from bayeskern.docstrings import documented
 from bayeskern.runtime.files import replacing
 from bayeskern.runtime.progress import reported
 from bayeskern.saving.errors import ModelFileError
@@ -31,13 +32,13 @@ def save(
 
     Parameters
     ----------
-    estimator
+    estimator : estimator
         Any fitted estimator of this package.
     path : str or path
         Replaced atomically: after a failure, an earlier file is as it was.
     schema : Schema, optional
         How a table's columns become X, from `prepare`, for ``bayeskern predict``.
-    data : bool
+    data : bool, default=False
         Whether to keep the training rows and targets, which ``partial_fit``, ``idata_``,
         ``to_pymc`` and ``suggest`` need. Otherwise only the rows that prediction needs are kept.
 
@@ -46,6 +47,14 @@ def save(
     ModelFileError
         If the estimator holds something other than data, such as a callable kernel, or the
         file cannot be written.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+    >>> bk.save(model, "model.nc")
+    >>> bk.load("model.nc")
+    RVR(kernel='rbf')
     """
     from sklearn.utils.validation import check_is_fitted
 
@@ -120,16 +129,52 @@ def _netcdf(arrays: dict[str, np.ndarray], estimator: str) -> memoryview:
 def load(path: str | os.PathLike[str]) -> Any:
     """Return the estimator in a file written by `save`. No code from the file is run.
 
+    Parameters
+    ----------
+    path : str or path
+        The file.
+
+    Returns
+    -------
+    estimator
+        Fitted, as it was saved.
+
     Raises
     ------
     ModelFileError
         If the file is unreadable, damaged, not a model, or in a newer format.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+    >>> bk.save(model, "model.nc")
+    >>> bk.load("model.nc").predict([[0.0]]) == model.predict([[0.0]])
+    array([ True])
     """
     return load_with_schema(path)[0]
 
 
+@documented(load)
 def load_with_schema(path: str | os.PathLike[str]) -> tuple[Any, Schema | None]:
-    """As `load`, but also return the schema that was saved with the estimator, if any."""
+    """As `load`, but also return the schema that was saved with the estimator, if any.
+
+    Returns
+    -------
+    estimator : estimator
+        Fitted, as it was saved.
+    schema : Schema or None
+        How a table's columns become its X.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
+    >>> data = bk.io.prepare(table, "compressive_strength", use=["cement", "age"])
+    >>> bk.save(bk.ARDRegressor().fit(data.X, data.y), "model.nc", schema=data.schema)
+    >>> bk.io.load_with_schema("model.nc")[1].feature_names
+    ['cement', 'age']
+    """
     import h5py
 
     from bayeskern.saving.content import build

@@ -27,6 +27,15 @@ def write_csv(frame: pd.DataFrame, file: str | os.PathLike[str] | TextIO) -> Non
     file : path or text stream
         A path is replaced atomically. It is UTF-8, with the byte-order mark that Excel needs if
         any text is not ASCII.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import bayeskern as bk
+    >>> import sys
+    >>> bk.io.write_csv(pd.DataFrame({"note": ["=1+1"], "value": [-2.5]}), sys.stdout)
+    note,value
+    '=1+1,-2.5
     """
     safe = frame.set_axis(range(frame.shape[1]), axis="columns")
     for position in safe.select_dtypes(exclude=["number", "bool", "datetime"]):

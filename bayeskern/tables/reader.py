@@ -32,7 +32,7 @@ def read_table(
     delimiter: str | None = None,
     encoding: str | None = None,
 ) -> Table:
-    """Read a table of measurements from CSV, TSV, a workbook or Parquet.
+    r"""Read a table of measurements from CSV, TSV, a workbook or Parquet.
 
     Titles, units, totals and footnotes are skipped and listed in the result's ``notes``. The
     options are needed only when a message asks for one.
@@ -49,8 +49,10 @@ def read_table(
         The decimal mark of numbers that are typed as text.
     dayfirst : bool, optional
         Whether 01/02/2024 is in February.
-    delimiter, encoding : str, optional
-        Those of a text file.
+    delimiter : str, optional
+        What separates the cells of a text file.
+    encoding : str, optional
+        The encoding of a text file.
 
     Returns
     -------
@@ -61,6 +63,14 @@ def read_table(
     ------
     TableError
         If the file cannot be read, or could be read in two ways.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> from pathlib import Path
+    >>> size = Path("tests.csv").write_text("Mix;Water\ndry;0,4\nwet;0,65\n")
+    >>> bk.read_table("tests.csv").frame["Water"].tolist()
+    [0.4, 0.65]
     """
     path = Path(path)
     suffix = path.suffix.lower()

@@ -20,7 +20,25 @@ _NO_HABITS = Habits()
 
 @dataclass(frozen=True)
 class Field:
-    """One column in use: its name, its kind and, for categories, their labels in order."""
+    """One column in use, within a `Schema`.
+
+    Attributes
+    ----------
+    name : str
+        As the training file spells it.
+    kind : {"number", "time", "category"}
+        How its cells are read.
+    categories : tuple of str
+        A category's labels, in order.
+    habits : Habits
+        How the training file wrote it, which settles what a later file leaves open.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.io.Field("mix", "category", ("dry", "wet")).encoded_names
+    ['mix=dry', 'mix=wet']
+    """
 
     name: str
     kind: Kind
@@ -55,6 +73,15 @@ class Encoded:
         Why each row could not be encoded, or "".
     notes : list of str
         What to tell the user, the table's own notes included.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> table = bk.read_table(bk.datasets.EXAMPLES["penguins"].path)
+    >>> schema = bk.io.prepare(table, "species", use="body_mass_g").schema
+    >>> encoded = schema.encode(table)
+    >>> encoded.X.shape, int(encoded.ok.sum())
+    ((344, 1), 342)
     """
 
     schema: "Schema"
@@ -72,7 +99,29 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Schema:
-    """The features and targets of a model, and the identifier columns that were left out."""
+    """How a table's columns become X and y, from `prepare`.
+
+    Attributes
+    ----------
+    features : tuple of Field
+        The columns to predict from.
+    targets : tuple of Field
+        The columns to predict.
+    identifiers : tuple of str
+        The identifier columns that were left out.
+    as_frame : bool
+        Whether X is a DataFrame, with its categories and gaps.
+    conditions : tuple of (str, str)
+        Each keyword of ``fit``, such as ``groups``, that a column supplies, and that column's name.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
+    >>> schema = bk.io.prepare(table, "compressive_strength", use=["cement", "age"]).schema
+    >>> schema.feature_names, schema.target_names
+    (['cement', 'age'], ['compressive_strength'])
+    """
 
     features: tuple[Field, ...]
     targets: tuple[Field, ...]
@@ -99,12 +148,49 @@ class Schema:
         return [field.name for field in self.targets]
 
     def to_dict(self) -> dict[str, Any]:
-        """The schema as data that `json.dumps` accepts."""
+        """Return the schema as plain data.
+
+        Returns
+        -------
+        dict
+            `json.dumps` accepts it.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
+        >>> list(bk.io.prepare(table, "compressive_strength").schema.to_dict())[:3]
+        ['features', 'targets', 'identifiers']
+        """
         return asdict(self)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
-        """Rebuild a schema from `to_dict`'s result; raise `TableError` if that is damaged."""
+        """Rebuild a schema from plain data.
+
+        Parameters
+        ----------
+        data : dict
+            From `to_dict`.
+
+        Returns
+        -------
+        Schema
+            Equal to the one that gave it.
+
+        Raises
+        ------
+        TableError
+            If the data are damaged.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
+        >>> schema = bk.io.prepare(table, "compressive_strength").schema
+        >>> bk.io.Schema.from_dict(schema.to_dict()) == schema
+        True
+        """
         try:
             features, targets = (
                 tuple(_field(**entry) for entry in data[role]) for role in ("features", "targets")
@@ -122,9 +208,28 @@ class Schema:
     def encode(self, table: Table) -> Encoded:
         """Encode a new table, with one row out for each row in.
 
-        Columns are matched by name, in any order, case and spacing. A row with a stray cell is
-        marked in ``problems``; for arrays, so is one with a missing value or an unseen category.
-        A feature that is absent, or of another kind throughout, raises `TableError`.
+        Parameters
+        ----------
+        table : Table
+            From `read_table`. Columns are matched by name, in any order, case and spacing.
+
+        Returns
+        -------
+        Encoded
+            A row with a stray cell is marked in ``problems``; for arrays, so is one with a missing
+            value or an unseen category.
+
+        Raises
+        ------
+        TableError
+            If a feature is absent, or of another kind throughout.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
+        >>> bk.io.prepare(table, "compressive_strength").schema.encode(table).X.shape
+        (1030, 8)
         """
         matched = self._matched(table)
         columns = [table.column(matched[f.name], f.kind, f.habits) for f in self.features]

@@ -48,13 +48,13 @@ def prepare(
         The columns to predict. All names match in any letter case and spacing.
     use : str or list of str, optional
         The features. By default, all other columns but identifiers and mostly empty ones.
-    ignore : str or list of str
+    ignore : str or list of str, default=()
         Columns to leave out.
-    categorical : str or list of str
+    categorical : str or list of str, default=()
         Columns to take as categories whatever they hold; "NA" is a label there.
     task : {"regression", "classification"}, optional
         By default, text and a few whole-number codes are classes.
-    as_frame : bool
+    as_frame : bool, default=False
         Whether X is a DataFrame with categories and gaps, as the Bayesian estimators take it.
         Otherwise it is an array of the complete rows, which any estimator takes.
 
@@ -67,6 +67,14 @@ def prepare(
     ------
     TableError
         For an unknown column, a stray cell in a column in use, or nothing to learn from.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
+    >>> data = bk.io.prepare(table, "compressive_strength", use=["cement", "age"])
+    >>> data.X.shape, data.schema.task
+    ((1030, 2), 'regression')
     """
     target_names, ignored, forced = (_found(table, n) for n in (targets, ignore, categorical))
     chosen = None if use is None else _found(table, use)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from bayeskern.display import Displayed, Section
+from bayeskern.docstrings import documented
 from bayeskern.encoding.frames import as_pandas
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
@@ -26,6 +27,14 @@ class Backtest(Displayed):
     forecasts : DataFrame
         A row for each ``origin`` (the number of steps known) and ``step`` ahead, with
         ``observed``, ``mean``, ``lower``, ``upper`` and ``last_value``. A gap has no row.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> y = np.arange(40.0) + np.random.default_rng(0).normal(0, 0.3, 40)
+    >>> bk.backtest(bk.Forecaster(lags=0), y, horizon=2, n_origins=3).table.columns.tolist()
+    ['rmse', 'mae', 'last_value_rmse', 'coverage', 'width']
     """
 
     forecasts: pd.DataFrame
@@ -47,6 +56,7 @@ class Backtest(Displayed):
 
 
 @reported
+@documented()
 def backtest(
     forecaster: Any,
     y: ArrayLike,
@@ -65,21 +75,34 @@ def backtest(
     ----------
     forecaster : Forecaster
         It is cloned, and stays as it was.
-    y : array or Series
-    horizon : int
+    y : array or Series of length n_steps
+        The series, oldest first.
+    horizon : int, default=1
         How many steps are forecast from each origin.
-    X : array or DataFrame, optional
+    X : array or DataFrame of shape (n_steps, n_regressors), optional
         Outside regressors, with a row for each of y's. Their future values count as known.
-    n_origins : int
+    n_origins : int, default=25
         The most origins. They spread evenly from ``start`` to the last with a whole horizon left.
     start : int, optional
         The number of values known at the first origin; by default half of them.
-    prob : float
+    prob : float, default=0.95
         The intervals' probability.
     n_jobs : int, optional
         Workers for the origins.
-    progressbar : bool, optional
-        By default a bar appears in terminals and notebooks after two seconds.
+
+    Returns
+    -------
+    Backtest
+        Every forecast, with scores for each step ahead.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> y = np.arange(40.0) + np.random.default_rng(0).normal(0, 0.3, 40)
+    >>> result = bk.backtest(bk.Forecaster(lags=0), y, horizon=2, n_origins=3)
+    >>> bool(result.overall["rmse"] < result.overall["last_value_rmse"])
+    True
     """
     values, places, timeline, _ = read_series(y)
     series = pd.Series(values, timeline and timeline.dates(np.arange(1 - len(values), 1)))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayeskern.display import Displayed, Section
+from bayeskern.docstrings import documented
 from bayeskern.validation.averaging import AveragedClassifier, AveragedRegressor
 from bayeskern.validation.bayes_factors import VARIED
 from bayeskern.validation.marginal_result import MarginalLikelihood
@@ -18,7 +19,7 @@ _LEAST_WEIGHT = 1e-6
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Displayed):
-    """Models ranked by held-out log score.
+    """Models ranked by held-out log score, as `bayeskern.compare` returns them.
 
     Attributes
     ----------
@@ -56,6 +57,14 @@ class Comparison(Displayed):
         What a reader of the table should know.
     marginals : dict of MarginalLikelihood
         On request: each estimate, with the priors that it rests on.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
+    >>> result.table["rmse"].round(1).to_dict(), result.method
+    ({'curve': 0.1, 'line': 0.3}, 'kfold')
     """
 
     table: pd.DataFrame
@@ -85,8 +94,28 @@ class Comparison(Displayed):
     def average(self, by: str = "weight") -> AveragedRegressor | AveragedClassifier:
         """Return the fitted models as one predictor.
 
-        ``by`` names the table's column that mixes them: ``"weight"`` for stacking, or
-        ``"probability"`` for Bayesian model averaging.
+        Parameters
+        ----------
+        by : {"weight", "probability"}, default='weight'
+            The table's column that mixes them: for stacking, or for Bayesian model averaging.
+
+        Returns
+        -------
+        AveragedRegressor or AveragedClassifier
+            It is fitted already.
+
+        References
+        ----------
+        Yao, Vehtari, Simpson and Gelman (2018). Using stacking to average Bayesian predictive
+        distributions. *Bayesian Analysis* 13.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+        >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
+        >>> result.average().predict([[0.0]]).round(1)
+        array([1.1])
         """
         if by not in ("weight", "probability"):
             raise ValueError(f"by must be 'weight' or 'probability'; got {by!r}.")
@@ -104,8 +133,23 @@ class Comparison(Displayed):
             return AveragedRegressor(models, weights)
         return AveragedClassifier(models, weights, classes)
 
+    @documented()
     def plot(self, ax: Any = None) -> Any:
-        """Draw each model's difference from the best, with its error bars; return the Axes."""
+        """Draw each model's difference from the best, with its error bars.
+
+        Returns
+        -------
+        Axes
+            The plot.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+        >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
+        >>> result.plot().get_xlabel()
+        "held-out log score less the best's, nats a row (± 1 and 2 se)"
+        """
         from bayeskern.plots.comparisons import plot_comparison
 
         return plot_comparison(self, ax=ax)

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from bayeskern.docstrings import documented
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.inference.diagnostics import SamplingWarning
 from bayeskern.runtime import one_blas_thread
@@ -16,6 +17,7 @@ from bayeskern.runtime.progress import reported
 from bayeskern.validation import agreement, verdicts
 from bayeskern.validation.check_result import NOISE, EvidenceCheck, Rows, Summary
 from bayeskern.validation.checked_estimator import CheckedEstimator
+from bayeskern.validation.comparison import compare
 from bayeskern.validation.integration import Effort
 from bayeskern.validation.jobs import is_graph, refuse_data
 from bayeskern.validation.marginal_result import MarginalLikelihood
@@ -54,6 +56,7 @@ class Checked(Protocol):
 
 
 @reported
+@documented(compare)
 def check_evidence(
     estimator: Any,
     X: Any = None,
@@ -74,25 +77,43 @@ def check_evidence(
 
     Parameters
     ----------
-    estimator : one of bayeskern's Bayesian estimators, a pipeline that ends in one, or a pm.Model
-        It need not be fitted, and stays as it was. Its ``draws``, ``chains``, ``tune`` and
-        ``thin`` set the sampler. A ``pm.Model`` with `sparse_weights` needs no X and y.
-    X, y, sample_weight : array or DataFrame
-    cv, groups
-        The folds, as for `compare`. By default they stop once 400 rows have been held out, or
-        after two if the verdict is clear.
-    y_std, censored, exposure : array, optional
-        As for the estimator's ``fit``.
-    marginal_likelihood : bool
+    estimator : estimator, pipeline or pm.Model
+        One of bayeskern's Bayesian estimators, alone or at the end of a pipeline. It need not be
+        fitted, and stays as it was. Its ``draws``, ``chains``, ``tune`` and ``thin`` set the
+        sampler. A ``pm.Model`` with `sparse_weights` needs no X and y.
+    X : array or DataFrame of shape (n_samples, n_features), optional
+        The rows.
+    y : array of shape (n_samples,) or (n_samples, n_outputs), optional
+        The targets or labels.
+    sample_weight : array of shape (n_samples,), optional
+        How many times each row counts.
+    cv : int, splitter or list of (train, test), optional
+        The folds, as for `compare`. By default they stop once 400 rows have been held out, or after
+        two if the verdict is clear.
+    marginal_likelihood : bool, default=True
         Whether to spend a short annealing run on it. Without it, the verdict on the evidence is
         ``"inconclusive"``.
-    random_state, n_jobs, progressbar
-        As for `compare`.
 
     Returns
     -------
     EvidenceCheck
         With ``verdicts``, ``advice``, ``table`` and ``plot()``.
+
+    References
+    ----------
+    Tipping (2001). Sparse Bayesian learning and the relevance vector machine. *Journal of Machine
+    Learning Research* 1, 211–244.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> check = bk.check_evidence(bk.ARDRegressor(), X, y, cv=2, marginal_likelihood=False)
+    >>> check.verdict
+    'agrees'
     """
     rng = np.random.default_rng(random_state)
     facts = {"y_std": y_std, "censored": censored, "exposure": exposure}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeskern.docstrings import documented
 from bayeskern.encoding import UnknownCellWarning
 from bayeskern.estimators import GPC, GPR
 from bayeskern.kernels import Constant, Kernel
@@ -18,7 +19,7 @@ from bayeskern.runtime.progress import remark, reported
 from bayeskern.structures import Effort, Input, Rows, StructurePosterior, explore, shortlist, weigh
 from bayeskern.structures.climbing import Scored
 from bayeskern.validation import refitting
-from bayeskern.validation.comparison import assemble
+from bayeskern.validation.comparison import assemble, compare
 from bayeskern.validation.jobs import check_counts
 from bayeskern.validation.problem import Problem, Split
 from bayeskern.validation.refitting import Outcome
@@ -32,6 +33,7 @@ _MATRICES = 40  # of rows × rows, for a long structure and its derivatives
 
 
 @reported
+@documented(compare)
 def search_kernels(
     X: Any,
     y: Any,
@@ -52,25 +54,23 @@ def search_kernels(
 
     Parameters
     ----------
-    X : array or DataFrame
+    X : array or DataFrame of shape (n_samples, n_features)
         As for `GPR`, or a vector. A lone column, or a lone column of dates, may have change points.
-    y : array
+    y : array of shape (n_samples,) or (n_samples, n_outputs)
         Numbers, in one column or several that share a structure, or labels.
     task : {"regression", "classification"}, optional
-        As for `compare`.
-    cv, groups
-        As for `compare`. Only the last fold is held out.
+        Needed only where y leaves it open, as for `compare`.
+    cv : int, splitter or list of (train, test), optional
+        As for `compare`, but only the last fold is held out.
     max_time : float, optional
         Seconds. The best structure is always fitted, which may take a little longer.
-    max_rows : int
+    max_rows : int, default=300
         The most rows that a candidate is scored on. The best are weighed on twice as many.
-    random_state : int or Generator
+    random_state : int or Generator, default=0
         Seeds the fold and the importance sampling.
     n_jobs : int, optional
         Workers: those of the active joblib backend, or else processes, which start once the search
         has lasted a few seconds. Results do not depend on it.
-    progressbar : bool, optional
-        By default a line appears in terminals and notebooks after two seconds.
 
     Returns
     -------
@@ -79,9 +79,11 @@ def search_kernels(
 
     References
     ----------
-    Duvenaud and others (2013), *Structure discovery in nonparametric regression through
-    compositional kernel search*. Lloyd and others (2014), *Automatic construction and
-    natural-language description of nonparametric regression models*.
+    Duvenaud, Lloyd, Grosse, Tenenbaum and Ghahramani (2013). Structure discovery in nonparametric
+    regression through compositional kernel search. *ICML*.
+
+    Lloyd, Duvenaud, Grosse, Tenenbaum and Ghahramani (2014). Automatic construction and
+    natural-language description of nonparametric regression models. *AAAI*.
 
     Examples
     --------

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from bayeskern.conventions import warn
+from bayeskern.docstrings import documented
+from bayeskern.estimators.regression import SparseRegressor
 from bayeskern.inference.annealing import LEAST_SWEEPS
 from bayeskern.inference.diagnostics import SamplingWarning
 from bayeskern.runtime.progress import reported
@@ -17,6 +19,7 @@ SEARCHED = "the settings that a search chose by their fit to y"
 
 
 @reported
+@documented(SparseRegressor.fit)
 def marginal_likelihood(
     estimator: Any,
     X: Any = None,
@@ -40,31 +43,53 @@ def marginal_likelihood(
 
     Parameters
     ----------
-    estimator : one of bayeskern's Bayesian estimators, a pipeline that ends in one, or a pm.Model
-        It names the model, and need not be fitted. Each parameter that its kernel leaves out gets
-        the prior of ``sample_kernel=True``. A ``pm.Model`` needs no X and y.
-    X, y, sample_weight : array or DataFrame
-    groups, y_std, censored, exposure : array, optional
-        As for the estimator's ``fit``.
+    estimator : estimator, pipeline or pm.Model
+        One of bayeskern's Bayesian estimators, alone or at the end of a pipeline. It names the
+        model, and need not be fitted. Each parameter that its kernel leaves out gets the prior of
+        ``sample_kernel=True``. A ``pm.Model`` needs no X and y.
+    X : array or DataFrame of shape (n_samples, n_features), optional
+        The rows.
+    y : array of shape (n_samples,) or (n_samples, n_outputs), optional
+        The targets or labels.
+    groups : array of shape (n_samples,), optional
+        Each group has a random intercept.
     width_prior : float, optional
         Integrates out a factor on the kernel's given widths too, under a normal prior of this sd
         on its logarithm. By default the estimator's own.
-    method : {"annealing", "smc"}
+    method : {"annealing", "smc"}, default='annealing'
         Annealing of the collapsed sampler, or ``pm.sample_smc`` on the PyMC graph, which is
         independent of it but suits only a dozen bases or so.
-    tolerance : float
+    tolerance : float, default=0.2
         The standard error, in nats, at which annealing stops.
-    max_sweeps : int
+    max_sweeps : int, default=200000
         The most sweeps of the sampler that annealing may spend on each output and kernel.
-    particles : int
+    particles : int, default=2000
         For each of SMC's four chains.
-    random_state, n_jobs, progressbar
-        As for `compare`.
+    random_state : int or Generator, default=0
+        Seeds the runs.
 
     Returns
     -------
     MarginalLikelihood
         An unreliable estimate says so, and raises a `SamplingWarning`.
+
+    References
+    ----------
+    Neal (2001). Annealed importance sampling. *Statistics and Computing* 11, 125–139.
+
+    Grosse, Ghahramani and Adams (2015). Sandwiching the marginal likelihood using bidirectional
+    Monte Carlo. arXiv:1511.02543.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> real, idle = (bk.marginal_likelihood(bk.ARDRegressor(), X[:, [j]], y) for j in (0, 1))
+    >>> real.log_z - idle.log_z > 50
+    True
     """
     if method not in ("annealing", "smc"):
         raise ValueError(f"method must be 'annealing' or 'smc'; got {method!r}.")

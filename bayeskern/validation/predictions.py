@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_consistent_length
 
 from bayeskern.conventions import checked_prob
 from bayeskern.display import Displayed, Section
+from bayeskern.docstrings import documented
 from bayeskern.likelihoods.predictive import Normal, Outputs, Predictive
 from bayeskern.validation import metrics
 
@@ -77,14 +78,14 @@ def output_names(y: Any) -> np.ndarray:
 
 @dataclass(frozen=True, repr=False)
 class Predictions(Displayed):
-    """Predictions beside observations. What the model cannot give is None.
+    """Predictions beside observations, as in a comparison's ``held_out``.
+
+    What the model cannot give is None.
 
     Attributes
     ----------
     observed, predicted : array
         Rows × outputs for regression, and a label for each row for classes.
-    sd : array, rows × outputs
-    probabilities : array, rows × classes
     log_density : array, rows × outputs
         Of each observation. Classes have one column.
     outputs, classes : array
@@ -92,6 +93,18 @@ class Predictions(Displayed):
     distributions : list
         The predictive distribution of each run of rows, such as a fold. Without them the
         predictions are normal.
+    sd : array, rows × outputs
+        The predictive standard deviation.
+    probabilities : array, rows × classes
+        Those of the classes.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
+    >>> result.held_out["curve"].predicted.shape
+    (60, 1)
     """
 
     observed: np.ndarray
@@ -175,7 +188,26 @@ class Predictions(Displayed):
         return [f"Predictions of {len(self.observed):,} rows.", self.scores()]
 
     def output(self, k: int) -> Self:
-        """Return the predictions of the output at this position alone."""
+        """Return the predictions of the output at this position alone.
+
+        Parameters
+        ----------
+        k : int
+            The position among ``outputs``.
+
+        Returns
+        -------
+        Predictions
+            For classes, the same object.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+        >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
+        >>> result.held_out["curve"].output(0).outputs.tolist()
+        ['y']
+        """
         if self.classes is not None:
             return self
         parts = {name: getattr(self, name) for name in _PER_ROW}
@@ -214,8 +246,25 @@ class Predictions(Displayed):
         masses = self._ask(lambda run, y: run.log_mass(y))
         return replace(self, log_density=np.where(is_counted & ~is_own, masses, self.log_density))
 
+    @documented()
     def interval(self, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """Return the lower and upper ends of the central intervals."""
+        """Return the lower and upper ends of the central intervals.
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (n_samples, n_outputs)
+            The ends at each row.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+        >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
+        >>> lower, upper = result.held_out["curve"].interval(0.9)
+        >>> round(float(np.median(upper - lower)), 1)
+        0.4
+        """
         known = vars(self).setdefault("_intervals", {})  # a mixture's quantiles are slow to find
         if checked_prob(prob) not in known:
             lower = self._ask(lambda run, y: run.quantile(0.5 - prob / 2))
@@ -226,8 +275,25 @@ class Predictions(Displayed):
         """Return the probability of the narrowest central interval that holds each observation."""
         return -np.expm1(self._ask(lambda run, y: run.log_tail(y)))
 
+    @documented()
     def scores(self, prob: float = 0.95) -> pd.DataFrame:
-        """Return the table that `bayeskern.metrics.report` describes."""
+        """Return the table that `bayeskern.metrics.report` describes.
+
+        Returns
+        -------
+        DataFrame
+            A row for each output.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+        >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
+        >>> result.held_out["curve"].scores()[["rmse", "mae"]].round(1)
+                rmse  mae
+        output
+        y        0.1  0.1
+        """
         y, predicted = self.observed, self.predicted
         if self.classes is not None:
             columns = {"accuracy": np.mean(y == predicted), "brier": np.nan}

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayeskern.display import Section
+from bayeskern.docstrings import documented
 from bayeskern.kernels import Kernel
 from bayeskern.structures import StructurePosterior
 from bayeskern.structures.explanation import Reading, features, share_in_words
@@ -19,6 +20,7 @@ _LONGEST_NAME = 60  # beyond which the table would not fit a screen
 _SHOWN = ["probability", "log_z", "log_score", "se", "rmse", "coverage", "accuracy"]
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class KernelSearch(Comparison):
     """A `Comparison` of structures, by their formulas and in order of posterior probability.
@@ -31,6 +33,18 @@ class KernelSearch(Comparison):
         are for the one fold of ``splits``, which the search did not see.
     models : dict
         A `GPR` or `GPC` for each structure, fitted to all rows.
+    posterior : StructurePosterior
+        The scored structures, from which the properties are read.
+    held_out, rows, splits, notes, marginals
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> t = np.linspace(0, 5, 20)
+    >>> search = bk.search_kernels(t, t + np.random.default_rng(0).normal(0, 0.2, 20))
+    >>> search.best, search.components["share"].round(1).tolist()
+    ('linear', [1.0, 0.0])
     """
 
     posterior: StructurePosterior = field(kw_only=True)
@@ -100,15 +114,49 @@ class KernelSearch(Comparison):
         records.append((noise if parts else "No structure stands out from the noise.", rest))
         return pd.DataFrame(records, columns=["sentence", "share"])
 
+    @documented(Comparison.average)
     def average(self, by: str = "probability") -> AveragedRegressor | AveragedClassifier:
-        """Return the structures as one predictor, mixed by their posterior probabilities.
+        """Return the structures as one predictor, by default mixed by their probabilities.
 
-        ``by="weight"`` mixes them by stacking instead.
+        Returns
+        -------
+        AveragedRegressor or AveragedClassifier
+            It is fitted already.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> t = np.linspace(0, 5, 20)
+        >>> search = bk.search_kernels(t, t + np.random.default_rng(0).normal(0, 0.2, 20))
+        >>> search.average().predict([[3.0]]).round()
+        array([3.])
         """
         return super().average(by)
 
+    @documented()
     def plot_components(self, ax: Any = None, output: Any = 0) -> Any:
-        """Draw each of the best structure's components with its band; return the Axes."""
+        """Draw each of the best structure's components with its band.
+
+        Parameters
+        ----------
+        ax : array of Axes, optional
+            One for each panel. By default, a new figure.
+
+        Returns
+        -------
+        ndarray of Axes
+            The panels.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> t = np.linspace(0, 5, 20)
+        >>> search = bk.search_kernels(t, t + np.random.default_rng(0).normal(0, 0.2, 20))
+        >>> len(search.plot_components())
+        2
+        """
         from bayeskern.plots.components import plot_components
 
         return plot_components(self, ax=ax, output=output)

@@ -15,6 +15,7 @@ from scipy.stats import chi2
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
+from bayeskern.docstrings import documented
 from bayeskern.estimators.base import SparseEstimator
 from bayeskern.graphs.declaration import to_pymc
 from bayeskern.inference.sampled import SampledPosterior
@@ -41,6 +42,7 @@ _LEAST_SIMULATIONS, _PROBED_ROWS, _POLYNOMIALS = 20, 3, 4
 
 
 @reported
+@documented()
 def sbc(
     estimator: Any,
     X: Any = None,
@@ -62,22 +64,26 @@ def sbc(
 
     Parameters
     ----------
-    estimator : one of bayeskern's Bayesian estimators, or a pm.Model
-        It names the model and the engine. ``draws``, ``chains`` and ``thin`` set the cost. A
-        ``pm.Model`` is sampled as by `bayeskern.sample`, with its observed values replaced.
-    X : array or DataFrame
-        For an estimator.
-    n_simulations : int
-    draws, tune : int, optional
-        For a ``pm.Model``, the length of its one chain: by default 300 draws after 150.
-    n_classes : int
+    estimator : estimator or pm.Model
+        One of bayeskern's Bayesian estimators names the model and the engine; its ``draws``,
+        ``chains`` and ``thin`` set the cost. A ``pm.Model`` is sampled as by `bayeskern.sample`,
+        with its observed values replaced.
+    X : array or DataFrame of shape (n_samples, n_features), optional
+        The rows, for an estimator.
+    n_simulations : int, default=200
+        How many data sets are drawn and fitted.
+    draws : int, optional
+        For a ``pm.Model``, the draws of its one chain: by default 300.
+    tune : int, optional
+        For a ``pm.Model``, the warm-up before them: by default 150.
+    n_classes : int, default=2
         For a classifier.
-    n_outputs : int
+    n_outputs : int, default=1
         For a regressor; several outputs share their bases.
     folder : path, optional
         For an estimator: keeps each simulation as it ends, for a later call to go on from.
-    random_state, n_jobs, progressbar
-        As for `compare`.
+    random_state : int or Generator, default=0
+        Seeds the simulations and the fits.
 
     Returns
     -------
@@ -85,6 +91,20 @@ def sbc(
         ``rank`` (simulation × quantity) runs from 0 to ``n_draws``. ``p_value`` tests each
         quantity's ranks for uniformity, and ``passed`` is whether all do, at an overall 1% level.
         `bayeskern.plots.plot_ranks` draws it.
+
+    References
+    ----------
+    Talts, Betancourt, Simpson, Vehtari and Gelman (2018). Validating Bayesian inference algorithms
+    with simulation-based calibration. arXiv:1804.06788.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(10, 2))
+    >>> model = bk.ARDRegressor(inference="mcmc", draws=50, chains=1, thin=1)
+    >>> bk.sbc(model, X, n_simulations=20)["rank"].dims
+    ('simulation', 'quantity')
     """
     import xarray as xr
 

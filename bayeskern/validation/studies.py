@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.base import clone
 
+from bayeskern.docstrings import documented
 from bayeskern.kernels import RationalQuadratic, as_kernel
 from bayeskern.runtime.checkpoints import Checkpoints, Folder
 from bayeskern.runtime.jobs import run_jobs
@@ -31,6 +32,7 @@ type Measure = Callable[[Predictions], dict[str, Any]]
 
 
 @reported
+@documented()
 def coverage_study(
     models: Any,
     data: Any,
@@ -53,19 +55,31 @@ def coverage_study(
     data : callable or (X, y)
         ``data(n, random_state=seed)`` returns n new rows as ``(X, y)``, as `make_sinc` does. From
         a fixed set, each repeat holds out a fifth and draws its training rows from the rest.
-    n_train, n_test, n_repeats : int
-    probs : sequence of float
+    n_train : int, default=100
+        The training rows of each repeat.
+    probs : sequence of float, default=(0.5, 0.8, 0.9, 0.95, 0.99)
         The intervals' nominal probabilities.
+    n_test : int, default=500
+        Its test rows.
+    n_repeats : int, default=20
+        The number of training sets.
     folder : path, optional
         Keeps each fit's scores as it ends. A later call does only the fits that are not there.
-    random_state, n_jobs, progressbar
-        As for `compare`.
+    random_state : int or Generator, default=0
+        Seeds the rows, and each model that has no seed of its own.
 
     Returns
     -------
     xarray.Dataset
         ``coverage`` and ``interval_width`` (model × repeat × prob), averaged over any outputs,
         with ``vectors``, ``log_evidence``, ``seconds`` and any ``error`` of each fit.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> study = bk.coverage_study(bk.RVR("rbf"), bk.datasets.make_sinc, 50, n_repeats=3)
+    >>> round(float(study["coverage"].sel(prob=0.9).mean()), 1)
+    0.9
     """
     levels = np.atleast_1d(np.asarray(probs, dtype=np.float64))
     if not (levels.size and np.all((levels > 0) & (levels < 1))):
@@ -77,6 +91,7 @@ def coverage_study(
 
 
 @reported
+@documented(compare, coverage_study)
 def size_curve(
     models: Any,
     data: Any,
@@ -93,13 +108,24 @@ def size_curve(
     """Measure error and sparsity against the number of training rows.
 
     Within a repeat, each training set holds the smaller ones, and all share their test rows.
-    The parameters are those of `coverage_study`, and ``task`` that of `compare`.
+
+    Parameters
+    ----------
+    sizes : sequence of int, default=(25, 50, 100, 200, 400)
+        The numbers of training rows.
 
     Returns
     -------
     xarray.Dataset
         The columns of `bayeskern.metrics.report`, averaged over any outputs, with ``vectors``,
         ``log_evidence``, ``seconds`` and ``error``: each model × n_train × repeat.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> curve = bk.size_curve(bk.RVR("rbf"), bk.datasets.make_sinc, (15, 60), n_repeats=2)
+    >>> curve["rmse"].mean("repeat").values.round(1)
+    array([[0.2, 0.1]])
     """
     run = _runner(folder, n_jobs, progressbar)
     design = sorted(set(sizes)), n_test, n_repeats, np.random.default_rng(random_state)
@@ -190,6 +216,7 @@ def _study(
 
 
 @reported
+@documented()
 def width_curve(
     estimator: Any,
     X: Any,
@@ -203,21 +230,28 @@ def width_curve(
 
     Parameters
     ----------
-    estimator : RVR or RVC, or a pipeline that ends in one
+    estimator : RVR, RVC or a pipeline that ends in one
         With no kernel of its own, it takes ``RationalQuadratic()``.
-    X, y : array or DataFrame
     widths : sequence of float, optional
         Values for every length scale of the kernel, in the units of X.
     factors : sequence of float, optional
         Instead, multiples of the length scales that the estimator has or learns from all rows.
         By default from 1/16 to 4.
-    **settings
+    **settings : dict
         Go to `compare`: ``cv``, ``groups``, ``marginal_likelihood``, ``n_jobs`` and the rest.
 
     Returns
     -------
     xarray.Dataset
         The columns of `compare`'s table, along ``width`` or ``width_factor``.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> curve = bk.width_curve(bk.RVR("rbf"), X, y, widths=[0.1, 2.5, 50.0])
+    >>> float(curve["log_score"].idxmax())
+    2.5
     """
     if widths is not None and factors is not None:
         raise ValueError("Give widths or factors, not both.")
@@ -246,6 +280,7 @@ def width_curve(
 
 
 @reported
+@documented()
 def sparsity_curve(
     estimator: Any, X: Any, y: Any, max_vectors: Sequence[int] = _LIMITS, **settings: Any
 ) -> "xr.Dataset":
@@ -253,17 +288,24 @@ def sparsity_curve(
 
     Parameters
     ----------
-    estimator : RVR or RVC, or a pipeline that ends in one
-    X, y : array or DataFrame
-    max_vectors : sequence of int
+    estimator : RVR, RVC or a pipeline that ends in one
+        It is copied for each limit.
+    max_vectors : sequence of int, default=(5, 15, 50, 150, 500)
         The limits to try.
-    **settings
+    **settings : dict
         Go to `compare`: ``cv``, ``groups``, ``n_jobs`` and the rest.
 
     Returns
     -------
     xarray.Dataset
         The columns of `compare`'s table, along ``max_vectors``.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> bk.sparsity_curve(bk.RVR("rbf(2.5)"), X, y, [1, 3])["vectors"].values
+    array([1., 3.])
     """
     if not (len(max_vectors) and all(isinstance(n, Integral) and n > 0 for n in max_vectors)):
         raise ValueError(f"max_vectors must hold whole numbers from 1 up; got {max_vectors!r}.")
