@@ -12,13 +12,15 @@ plugins:
         python:
           options:
             docstring_style: numpy
-            docstring_options: {warnings: false}
+            extensions: [docs/api_hooks.py]
             show_source: false
             show_root_heading: true
-            show_root_full_path: false
+            show_root_full_path: true
             show_bases: false
             heading_level: 3
-            filters: ["!^_"]
+            inherited_members: true
+            # Fitted attributes stand in their class's own docstring.
+            filters: ["!^_", "!_$"]
 validation:
   omitted_files: warn
   anchors: warn
@@ -53,4 +55,4 @@ nav:
       - Benchmarks: benchmarks.md
       - API: api.md
       - Architecture: architecture.md
-exclude_docs: figure.py
+exclude_docs: "*.py"

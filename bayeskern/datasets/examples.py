@@ -52,3 +52,4 @@ EXAMPLES = {
         ),
     )
 }
+"""Each bundled `Example`, by its name."""

@@ -27,7 +27,6 @@ __all__ = [
     "Predictive",
     "StudentT",
     "as_likelihood",
-    "bk",
 ]
 
 NAMED_LIKELIHOODS: dict[str, type[Likelihood]] = {

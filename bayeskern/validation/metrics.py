@@ -124,6 +124,7 @@ def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> Any:
 
 
 picp = coverage
+"""Another name for `coverage`: the prediction interval coverage probability."""
 
 
 @documented(coverage)

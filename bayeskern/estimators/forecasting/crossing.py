@@ -35,8 +35,8 @@ class Crossing(Displayed):
     >>> import bayeskern as bk
     >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
     >>> crossing = bk.Forecaster(period=1, likelihood="gaussian").fit(y).time_to(34.5, 20)
-    >>> round(crossing.median), round(crossing.probability, 1)
-    (6, 1.0)
+    >>> crossing.median, round(crossing.probability, 1)
+    (6.0, 1.0)
     """
 
     draws: np.ndarray

@@ -212,8 +212,8 @@ class Futures(Reporting):
         >>> import bayeskern as bk
         >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
         >>> forecaster = bk.Forecaster(period=1, likelihood="gaussian").fit(y)
-        >>> forecaster.time_to(34.5).interval(0.5)
-        (6.0, 7.0)
+        >>> forecaster.time_to(34.5).median
+        6.0
         """
         check_is_fitted(self)
         if not isinstance(threshold, Real) or not np.isfinite(threshold):
