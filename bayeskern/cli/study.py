@@ -1,6 +1,7 @@
 """What ``fit``, ``compare`` and ``check`` find out about a table, each part on first use."""
 
 from argparse import Namespace
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +17,7 @@ from bayeskern.cli.printing import Section
 from bayeskern.cli.scores import Scored
 from bayeskern.cli.tables import Dataset
 from bayeskern.inference.engines import ENGINES
-from bayeskern.inference.mcmc import MANY_VECTORS, Collapsed
+from bayeskern.inference.mcmc import Collapsed
 from bayeskern.tables.errors import counted
 from bayeskern.validation import Comparison
 from bayeskern.validation.engines import engine_of, with_engine
@@ -56,24 +57,17 @@ class Study:
         """Whether some rows lack some of the targets."""
         return bool(pd.DataFrame(self.data.y).isna().any(axis=None))
 
-    def _compare(self, models: dict[str, Any], data: Dataset) -> Comparison:
+    def _judged(self, judge: Callable[..., Any], models: Any, data: Dataset) -> Any:
+        """Call `compare` or `check_evidence`, on the same folds."""
         args = self.args
-        return bk.compare(
-            models,
-            data.X,
-            data.y,
-            cv=args.folds,
-            groups=data.groups,
-            **data.facts,
-            random_state=args.seed,
-            n_jobs=args.jobs,
-        )
+        settings = {"cv": args.folds, "random_state": args.seed, "n_jobs": args.jobs}
+        return judge(models, data.X, data.y, groups=data.groups, **data.facts, **settings)
 
     @cached_property
     def comparison(self) -> Comparison:
         models = self.contenders | self.others
         tell(f"Cross-validating {counted(len(models), 'model')}: {'; '.join(models)}.")
-        return self._compare(models, self.common)
+        return self._judged(bk.compare, models, self.common)
 
     @cached_property
     def name(self) -> str:
@@ -107,7 +101,9 @@ class Study:
         for place, target in enumerate(self.data.schema.target_names):
             data = self.data.part([target]) if self.has_gaps else self.data
             chosen = {self.name: self.contenders[self.name]}
-            found = self._sound(self._compare(chosen, data) if self.has_gaps else self.comparison)
+            found = self._sound(
+                self._judged(bk.compare, chosen, data) if self.has_gaps else self.comparison
+            )
             held_out = found.held_out[self.name].output(0 if self.has_gaps else place)
             # Without several folds, twenty runs of rows give nearly the same baseline.
             sizes = np.cumsum([len(split.test) for split in found.splits])[:-1]
@@ -158,7 +154,8 @@ class Study:
         tell(f"Sampling the posterior of {self.name}.")
         data, targets = self.data, self.data.schema.target_names
         fast = self.model
-        if any(map(_is_slow_to_sample, fast.fits_)):
+        heavy = (fit for fit in fast.fits_ if not fit.model.likelihood.is_conjugate)
+        if any(fit.options.has_slow_tails(fit.posterior.optimum) for fit in heavy):
             tell("Its heavy tails would take minutes to sample, so these fits have normal noise.")
             fast = self._fitted(clone(fast).set_params(likelihood="gaussian"))
         full = with_engine(fast, engine_of(fast, Collapsed, progressbar=None))
@@ -169,32 +166,13 @@ class Study:
     @cached_property
     def check(self) -> Any:
         """Type-II ML, VI and MCMC on the model's basis."""
-        args, data, model = self.args, self.common, self.contenders[self.name]
         tell(f"Checking the type-II fit of {self.name} against sampling.")
-        return bk.check_evidence(
-            model,
-            data.X,
-            data.y,
-            cv=args.folds,
-            groups=data.groups,
-            **data.facts,
-            random_state=args.seed,
-            n_jobs=args.jobs,
-        )
+        return self._judged(bk.check_evidence, self.contenders[self.name], self.common)
 
 
 def per_target(value: Any, n_targets: int) -> list[Any]:
     """An attribute is a list for several targets, and bare for one."""
     return value if isinstance(value, list) else [value] * n_targets
-
-
-def _is_slow_to_sample(fit: Any) -> bool:
-    """Whether it took heavy-tailed noise unasked, with many vectors."""
-    likelihood = fit.model.likelihood
-    is_heavy = (
-        fit.options.chooses_likelihood and likelihood.is_additive and not likelihood.is_conjugate
-    )
-    return is_heavy and fit.posterior.n_vectors > MANY_VECTORS
 
 
 def _summary(model: Any, data: Dataset) -> pd.DataFrame:

@@ -180,11 +180,23 @@ class Problem:
 
 
 class Ascent:
-    """The search for a model's optimum. It holds each predictor's present selection."""
+    """The search for a model's optimum. It holds each predictor's present selection.
 
-    def __init__(self, model: LatentModel, settings: Settings) -> None:
+    The first predictor goes on from any ``start``, and tries no other bases if it ``keeps_bases``.
+    """
+
+    def __init__(
+        self,
+        model: LatentModel,
+        settings: Settings,
+        start: Selection | None = None,
+        keeps_bases: bool = False,
+    ) -> None:
         self.model, self.settings, self.template = model, settings, model.start()
         self.selections: dict[int, Selection] = {}
+        # Hyperparameters have to be found again by stages, from no bases.
+        if start is not None and not self.template:
+            self.selections[0], self.settings = start, replace(settings, renews=not keeps_bases)
         self.solved: list[tuple[Problem, Solution]] = []
         self.logs: dict[int, list[np.ndarray]] = {}
 
@@ -235,8 +247,9 @@ class Ascent:
             return -np.inf
         return total if np.isfinite(total) else -np.inf
 
-    def run(self, point: Point) -> list[Optimum]:
-        """Return each predictor's optimum, from a point and from any selections that are set."""
+    def run(self, point: Point | None = None) -> list[Optimum]:
+        """Return each predictor's optimum, from a point or else from the model's own start."""
+        point = self.template if point is None else point
         if self.template:
             with np.errstate(all="ignore"):  # a trial that overflows just loses
                 vector, converged = alternate(

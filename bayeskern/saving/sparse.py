@@ -1,6 +1,6 @@
 """The records of the RVM, Gaussian-process and ARD estimators, as docs/saving.md lists them."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -187,7 +187,7 @@ def _read_fit(
         correction["function_variance"],
         correction["scatter_variance"],
     )
-    tuning = _read_search(record["search"], record["kernel"])
+    tuning = _read_search(record["search"], record["kernel"], posterior.model)
     parts = options, tuning, posterior, corrected, record["seed"]
     conventions = record["conventions"]
     fit = Fit(*parts) if conventions is None else ConvertedFit(*parts, conventions=conventions)
@@ -222,6 +222,8 @@ def _read_bases(
 
 def _write_search(tuning: Tuning) -> Record:
     calibration = tuning.calibration
+    if tuning.inflation is not None:
+        calibration = Calibration(tuning.inflation, 0 * tuning.inflation, tuning.n_rows)
     return {
         "penalty": tuning.sparsity.penalty,
         "capped": tuning.sparsity.capped,
@@ -237,13 +239,12 @@ def _write_search(tuning: Tuning) -> Record:
     }
 
 
-def _read_search(record: Record, kernel: Any) -> Tuning:
-    held = record["calibration"]
-    return Tuning(
-        kernel=kernel,
-        sparsity=Sparsity(record["penalty"], record["capped"], record["dense"]),
-        calibration=held
-        and Calibration(held["correction"], held["function_share"], held["n_held_out"]),
-        curve=record["trials"],
-        n_rows=record["n_rows"],
-    )
+def _read_search(record: Record, kernel: Any, model: SparseModel) -> Tuning:
+    sparsity = Sparsity(record["penalty"], record["capped"], record["dense"])
+    tuning = Tuning(kernel, sparsity, curve=record["trials"], n_rows=record["n_rows"])
+    if (held := record["calibration"]) is None:
+        return tuning
+    if model.prior.is_whitened and model.is_plain:
+        return replace(tuning, inflation=held["correction"])
+    calibration = Calibration(held["correction"], held["function_share"], held["n_held_out"])
+    return replace(tuning, calibration=calibration)

@@ -29,10 +29,8 @@ def calibrate(
         odds = ARD().constants(model.n_bases).exclusion
         least = float(np.log(odds)) if sparsity.dense else _NOISE_PENALTY
         strict = sparsity._replace(penalty=max(sparsity.penalty, least))
-        ascent = options.ascent(model, strict, **ROUGH)
-        if (sparsity.dense or options.is_wide(model.data)) and not ascent.template:
-            ascent.selections[0] = trial.selection
-        (optimum,) = ascent.run(ascent.template)
+        start = trial.selection if sparsity.dense or options.is_wide(model.data) else None
+        (optimum,) = options.ascent(model, strict, start, **ROUGH).run()
         noise = model.likelihood_at(optimum.point, optimum.noise).latent_noise
         share = 1 - np.minimum(np.ravel(noise), _most_noise(model)) / correction
     # Choosing each basis spends about as many degrees of freedom as fitting its weight, and that

@@ -34,8 +34,7 @@ def fit(
     ``fields`` are set in the model.
     """
     options.check(data)
-    if options.prior.is_whitened and options.calibrate and options.likelihood.has_noise:
-        data = data.without_copies()
+    data = options.counted_rows(data)
     with one_blas_thread():
         model, search = options.model(data, options.kernel), Search(data, cv, groups, fields)
         if refusal := options.engine.refusal(model):
@@ -58,10 +57,10 @@ def run_engine(
 ) -> Fit:
     """Return the fit that the options' engine makes from a type-II optimum."""
     calibration = tuning.calibration if options.engine.is_calibrated else None
-    if calibration is not None and model.prior.is_whitened and model.is_plain:
+    if options.engine.is_calibrated and tuning.inflation is not None and model.is_plain:
         rows = on_latent_scale(options, model.data)[1]
         plain = replace(model, data=replace(rows, weights=rows.precisions))
-        optimum, calibration = inflated(plain, optimum, calibration), None
+        optimum = inflated(plain, optimum, tuning.inflation)
     posterior = options.engine.run(model, optimum, np.random.default_rng(seed))
     likelihood, data = posterior.likelihood, model.data
     corrected = Corrected(likelihood)

@@ -16,10 +16,10 @@ from bayeskern.tuning.trials import Trial, Trials
 _MOST_WIDTHS = 12  # scores can rise for ever, towards a polynomial or a lookup table
 _LEAST_RISE = 0.5  # nats. On a plateau, ever wider kernels are ever more confident when wrong
 _NEIGHBOURS_SHARE = 0.2  # of a width's score, for each: greedy fits make the curve rough
-# Narrower kernels often score a shade better with several times the vectors.
+# A penalty, since narrower kernels often score slightly better with several times the vectors.
 _NATS_PER_VECTOR = 0.15
 _STRAYING_PENALTY = 0.1  # nats a row: enough to decide between close scores, and no more
-# A Gaussian process is too narrow on labels, so each of the first steps wider has a nat's start.
+# A process learns too narrow a kernel from labels, so each of so many wider steps gets a nat.
 _LABEL_STEPS = 2
 # No other width or penalty makes up so many standard errors and so many nats a row.
 _HOPELESS_SE, _HOPELESS_NATS = 4.0, 0.1

@@ -14,7 +14,7 @@ from bayeskern.likelihoods.latent import Latent
 from bayeskern.model.data import TrainingData
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.noise_learning import CLEAR_NATS, Errors, normal_noise
-from bayeskern.tuning.noise_refit import SPOILT, Account, refitted, settled
+from bayeskern.tuning.noise_refit import SPOILT, NoiseFit, refitted, settled
 from bayeskern.tuning.options import MANY_ROWS, Options
 from bayeskern.tuning.residuals import Residuals
 from bayeskern.tuning.stages import Search, Stage
@@ -40,17 +40,17 @@ def chosen(first: Stage, search: Search) -> Stage:
         return _with_dispersion(residuals, search).stage
     if options.noise != "varying" and not _shows_noise(residuals):
         return first
-    account = Account.of(residuals)
+    noise_fit = NoiseFit.of(residuals)
     if not options.chooses_likelihood or "y_std" in data.known:
-        return refitted(settled(account, search), search)
+        return refitted(settled(noise_fit, search), search)
     if "censored" in data.known:
-        return refitted(_for_censored(account, search), search)
+        return refitted(_for_censored(noise_fit, search), search)
     # A rival that explains the tails spares the search that they would call for.
-    if (rival := _best_rival(account, search, must_be_clean=True)) is None:
-        steadier = settled(account, search)
-        rival = None if steadier is account else _best_rival(steadier, search)
-        account = steadier
-    return rival or refitted(account, search)
+    if (rival := _best_rival(noise_fit, search, must_be_clean=True)) is None:
+        steadier = settled(noise_fit, search)
+        rival = None if steadier is noise_fit else _best_rival(steadier, search)
+        noise_fit = steadier
+    return rival or refitted(noise_fit, search)
 
 
 def _shows_noise(residuals: Residuals) -> bool:
@@ -71,16 +71,16 @@ def _shows_noise(residuals: Residuals) -> bool:
     return share < most or is_rough or bool(residuals.data.known)
 
 
-def _best_rival(account: Account, search: Search, must_be_clean: bool = False) -> Stage | None:
+def _best_rival(noise_fit: NoiseFit, search: Search, must_be_clean: bool = False) -> Stage | None:
     """Return a stage under a likelihood with a log link, if one does better."""
-    residuals = account.residuals
+    residuals = noise_fit.residuals
     y = residuals.data.given_y
     if y.min() >= 0 and residuals.is_whole and np.median(y) <= _MOST_USUAL_COUNT:
-        if stage := _as_counts(account, search):
+        if stage := _as_counts(noise_fit, search):
             return stage
         if 4 * len(np.unique(y)) < len(y):  # densities would not compare
             return None
-    return _as_logs(account, search, must_be_clean) if y.min() > 0 else None
+    return _as_logs(noise_fit, search, must_be_clean) if y.min() > 0 else None
 
 
 def _features(residuals: Residuals) -> np.ndarray:
@@ -106,15 +106,15 @@ def _predicts_worse(means: np.ndarray, residuals: Residuals) -> bool:
     )
 
 
-def _as_logs(account: Account, search: Search, must_be_clean: bool) -> Stage | None:
-    residuals, weights = account.residuals, account.residuals.weights
+def _as_logs(noise_fit: NoiseFit, search: Search, must_be_clean: bool) -> Stage | None:
+    residuals, weights = noise_fit.residuals, noise_fit.residuals.weights
     logs, errors, count = np.log(residuals.y), residuals.errors, weights.sum()
     plain = normal_noise(errors).log_densities(errors)
     left = logs - _regressed(_features(residuals), logs, weights)
     rough = Errors(left, weights, errors.scaled + errors.fixed, 0 * left, left**2 + 1e-30)
     scores = normal_noise(rough).log_densities(rough) - logs - _REFIT_NATS / count
     # Noise that varies on the log scale may yet make up some of what it lacks.
-    lead, lack = (scores - plain) @ weights, account.score - scores @ weights
+    lead, lack = (scores - plain) @ weights, noise_fit.score - scores @ weights
     if not errors.is_clear(scores - plain) or lack > lead:
         return None
     data, stage = residuals.data, residuals.stage
@@ -128,14 +128,14 @@ def _as_logs(account: Account, search: Search, must_be_clean: bool) -> Stage | N
         stage = search.run(options, data)
     else:
         stage = search.on_kernel_of(stage, options, data)
-    rival = Account.of(Residuals.of(stage, data, residuals))
+    rival = NoiseFit.of(Residuals.of(stage, data, residuals))
     own = rival.residuals
     variances = own.errors.variances(rival.noise.factor)
     if must_be_clean and np.max(own.errors.squares / variances) > max(
         -2 * _WILD_LOG_TAIL, count / 5
     ):
         return None  # a mistyped value, which only Student-t noise sets aside
-    is_better = rival.score > account.score - _REFIT_NATS and errors.is_clear(
+    is_better = rival.score > noise_fit.score - _REFIT_NATS and errors.is_clear(
         rival.log_densities - plain
     )
     if not is_better or _predicts_worse(
@@ -145,15 +145,15 @@ def _as_logs(account: Account, search: Search, must_be_clean: bool) -> Stage | N
     return refitted(settled(rival, search), search)
 
 
-def _for_censored(account: Account, search: Search) -> Account:
+def _for_censored(noise_fit: NoiseFit, search: Search) -> NoiseFit:
     """Limits leave too few residuals to judge a rival by, so the log-normal is fitted outright."""
-    residuals = account.residuals
+    residuals = noise_fit.residuals
     if residuals.data.given_y.min() <= 0:
-        return account
+        return noise_fit
     stage = search.run(replace(residuals.stage.options, likelihood=LogNormal()), residuals.data)
     rival = Residuals.of(stage, residuals.data, residuals)
     gains = _log_scores(rival) - _log_scores(residuals)
-    return Account.of(rival) if residuals.errors.is_clear(gains) else account
+    return NoiseFit.of(rival) if residuals.errors.is_clear(gains) else noise_fit
 
 
 def _log_scores(residuals: Residuals) -> np.ndarray:
@@ -196,14 +196,14 @@ def _with_dispersion(residuals: Residuals, search: Search) -> Residuals:
     )
 
 
-def _as_counts(account: Account, search: Search) -> Stage | None:
-    residuals, errors = account.residuals, account.residuals.errors
+def _as_counts(noise_fit: NoiseFit, search: Search) -> Stage | None:
+    residuals, errors = noise_fit.residuals, noise_fit.residuals.errors
     y, weights, features = residuals.y, residuals.weights, _features(residuals)
     f = _regressed(features, np.log(y + 0.5), weights)
     for _ in range(5):  # Poisson regression
         f = _regressed(features, f + np.minimum(y * np.exp(-f) - 1, 5.0), weights * np.exp(f))
         f = np.clip(f, -10.0, np.log(y.max()))
-    plain, best = normal_noise(errors).log_masses(errors), account.noise.log_masses(errors)
+    plain, best = normal_noise(errors).log_masses(errors), noise_fit.noise.log_masses(errors)
 
     def leads(scores: np.ndarray) -> bool:
         """Counts need no shape and have no negative values, so they win a tie."""

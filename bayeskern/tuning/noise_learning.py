@@ -55,12 +55,14 @@ class Noise(NamedTuple):
     factor: np.ndarray
     level: float  # the part of that which is not the shape's
     shape: NoiseShape | None = None
-    charge: float = 0.0  # the nats that it gains merely by being fitted to these residuals
+    optimism: float = 0.0  # the nats that it gains merely by being fitted to these residuals
 
     def log_densities(self, errors: Errors) -> np.ndarray:
         sd = np.sqrt(errors.variances(self.factor))
         likelihood = Gaussian(sd) if self.nu == np.inf else StudentT(sd, self.nu)
-        return likelihood.log_density(errors.residuals, 0 * sd) - self.charge / errors.weights.sum()
+        return (
+            likelihood.log_density(errors.residuals, 0 * sd) - self.optimism / errors.weights.sum()
+        )
 
     def log_masses(self, errors: Errors) -> np.ndarray:
         """For whole numbers: the log probability of rounding to each."""
@@ -68,7 +70,7 @@ class Noise(NamedTuple):
             errors.variances(self.factor)
         )
         masses = np.subtract(*(ndtr(ends) if self.nu == np.inf else stdtr(self.nu, ends)))
-        logs = np.log(masses + 1e-300) - self.charge / errors.weights.sum()
+        logs = np.log(masses + 1e-300) - self.optimism / errors.weights.sum()
         return np.where(masses > 1e-300, logs, self.log_densities(errors))
 
 
@@ -224,8 +226,8 @@ class Ramps:
         ends = self.knots[used], self.knots[inputs, places + 1]
         bounds = np.quantile(logs := rises[used] @ self.fine[used], _KNOTS[[0, -1]])
         shape = NoiseShape(self.sources[inputs], *ends, rises[used], bounds)
-        charge = dispersion * len(found.bases) * (1 + _RAMP_PENALTY)
-        shaped = Noise(flat.nu, np.exp(np.clip(logs, *bounds)), 1.0, shape, charge)
+        optimism = dispersion * len(found.bases) * (1 + _RAMP_PENALTY)
+        shaped = Noise(flat.nu, np.exp(np.clip(logs, *bounds)), 1.0, shape, optimism)
         return with_tails(errors, shaped, np.array([flat.nu]))
 
 

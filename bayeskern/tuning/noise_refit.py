@@ -11,7 +11,6 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayeskern.inference.evidence import Selection
-from bayeskern.inference.mcmc import MANY_VECTORS
 from bayeskern.likelihoods import Gaussian, StudentT
 from bayeskern.likelihoods.calibration import Calibration, student_widening
 from bayeskern.likelihoods.noise import weighted_quantile
@@ -23,7 +22,7 @@ from bayeskern.model.remainder import MeanFunction
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.held_out import latent_at_rows
 from bayeskern.tuning.noise_learning import Noise, Ramps, learn_noise, normal_noise, shrinkage
-from bayeskern.tuning.options import MANY_ROWS, Options
+from bayeskern.tuning.options import Options
 from bayeskern.tuning.residuals import Residuals
 from bayeskern.tuning.stages import Search, Stage
 
@@ -32,19 +31,18 @@ _MOST_SEARCHES, _MOST_WIDENING = 3, 5.0
 SPOILT = 0.5
 """Nats a row by which a search's noise must be wrong for its kernel to be in doubt."""
 _SETTLED = 0.1  # likewise, where a search is cheap
-_FEW_PROCESS_ROWS = 250  # a process's search grows with their cube
 _FEWEST_ROWS = 8.0
 _POINT_MASS, _WILD_SCORE = 0.2, 8.0
 
 
-class Account(NamedTuple):
+class NoiseFit(NamedTuple):
     """A stage's residuals, and the noise that they show."""
 
     residuals: Residuals
     noise: Noise
 
     @classmethod
-    def of(cls, residuals: Residuals) -> "Account":
+    def of(cls, residuals: Residuals) -> "NoiseFit":
         """What missing cells hide is not noise, and estimators allow for it row by row."""
         data = residuals.data
         if data.has_gap is not None and residuals.stage.options.noise != "varying":
@@ -54,7 +52,7 @@ class Account(NamedTuple):
         return cls._learnt(residuals)
 
     @classmethod
-    def _learnt(cls, residuals: Residuals) -> "Account":
+    def _learnt(cls, residuals: Residuals) -> "NoiseFit":
         options, errors = residuals.stage.options, residuals.errors
         is_forced, ramps = options.noise == "varying", None
         if options.learns_noise_shape(residuals.data) and (is_forced or not _is_swayed(residuals)):
@@ -106,7 +104,7 @@ def _may_be_heavy(residuals: Residuals) -> bool:
         return False
     counts = np.bincount(np.unique(residuals.y, return_inverse=True)[1], errors.weights)
     mean_square = np.average(errors.squares, weights=errors.weights)
-    is_slow = not stage.options.engine.is_calibrated and len(stage.optimum.bases) > MANY_VECTORS
+    is_slow = not stage.options.engine.is_calibrated and stage.options.has_slow_tails(stage.optimum)
     return bool(
         (counts.max() < _POINT_MASS * counts.sum() and not is_slow)
         or errors.squares.max() > _WILD_SCORE**2 * mean_square
@@ -114,7 +112,7 @@ def _may_be_heavy(residuals: Residuals) -> bool:
 
 
 class _Weighted(NamedTuple):
-    """The rows under an account's noise."""
+    """The rows under the noise that was found."""
 
     data: TrainingData  # with its shape
     stand_in: TrainingData  # and with each row's precision too
@@ -132,8 +130,8 @@ def _finished(shape: NoiseShape, stage: Stage) -> NoiseShape:
     return replace(shape, mean=MeanFunction(level, weights, basis))
 
 
-def _weighted(account: Account) -> _Weighted:
-    (residuals, noise), size = account, 1.0
+def _weighted(noise_fit: NoiseFit) -> _Weighted:
+    (residuals, noise), size = noise_fit, 1.0
     data, stage = residuals.data, residuals.stage
     if noise.shape is not None:
         data = data.with_noise(shape := _finished(noise.shape, stage))
@@ -186,30 +184,30 @@ def _misweighting(used: TrainingData, wanted: TrainingData) -> float:
     return float(np.log(ratios.mean()) - np.log(ratios).mean()) / 2
 
 
-def settled(account: Account, search: Search) -> Account:
+def settled(noise_fit: NoiseFit, search: Search) -> NoiseFit:
     """Search again under the noise found, where that is cheap or the first search was spoilt."""
     for count in range(_MOST_SEARCHES):
-        stage, data = account.residuals.stage, account.residuals.data
-        if account.is_plain:
+        stage, data = noise_fit.residuals.stage, noise_fit.residuals.data
+        if noise_fit.is_plain:
             break
-        stand_in = _weighted(account).stand_in
-        is_cheap = len(data.X) < (_FEW_PROCESS_ROWS if stage.model.prior.is_whitened else MANY_ROWS)
+        stand_in = _weighted(noise_fit).stand_in
+        is_cheap = stage.options.is_cheap_to_search(data)
         loss = _misweighting(stage.model.data, stand_in)
         if is_cheap and count and loss < _SETTLED:
             break
-        if not is_cheap and (loss < SPOILT or not _has_wild_tails(account)):
+        if not is_cheap and (loss < SPOILT or not _has_wild_tails(noise_fit)):
             break
         again = search.run(stage.options, stand_in)
-        rival = Account.of(Residuals.of(again, data, account.residuals))
-        if rival.score < account.score:
+        rival = NoiseFit.of(Residuals.of(again, data, noise_fit.residuals))
+        if rival.score < noise_fit.score:
             break
-        account = rival
-    return account
+        noise_fit = rival
+    return noise_fit
 
 
-def _has_wild_tails(account: Account) -> bool:
+def _has_wild_tails(noise_fit: NoiseFit) -> bool:
     """Whether outliers alone could have spoilt the search, as noise that varies does not."""
-    residuals, noise = account
+    residuals, noise = noise_fit
     if noise.nu == np.inf:
         return False
     errors = residuals.errors
@@ -221,44 +219,50 @@ def _has_wild_tails(account: Account) -> bool:
     return bool(loss > 2 * SPOILT)
 
 
-def refitted(account: Account, search: Search) -> Stage:
-    """Return the stage whose model has this account's noise."""
-    residuals, noise = account
-    stage, (data, stand_in, size) = residuals.stage, _weighted(account)
-    if account.is_plain and stage.model.data is residuals.data:
+def refitted(noise_fit: NoiseFit, search: Search) -> Stage:
+    """Return the stage whose model has the noise that was found."""
+    residuals, noise = noise_fit
+    stage, (data, stand_in, size) = residuals.stage, _weighted(noise_fit)
+    if noise_fit.is_plain and stage.model.data is residuals.data:
         return stage
     stage = search.again(stage, stage.options, stand_in)
-    likelihood = stage.posterior.likelihood
+    # A shape has seen these residuals, and each of its parts rests on only a share of them.
+    count, tuning = residuals.weights.sum(), stage.tuning
+    optimism, count = 1 + noise.optimism / count, max(count / (1 + noise.optimism), _FEWEST_ROWS)
     if noise.nu < np.inf:
         stage = _as_student(stage, data, noise.nu)
-        likelihood = stage.posterior.likelihood
-    # A shape has seen these residuals, and each of its parts rests on only a share of them.
-    count, calibration = residuals.weights.sum(), stage.tuning.calibration
-    optimism, count = 1 + noise.charge / count, max(count / (1 + noise.charge), _FEWEST_ROWS)
-    if stage.model.prior.is_whitened and noise.nu == np.inf:  # whose calibration is a factor
-        if calibration is None:
-            return stage
-        factor = optimism * student_widening(count) ** 2
-        return _calibrated(stage, calibration._replace(correction=factor * calibration.correction))
-    if stage.model.prior.is_whitened:
-        calibration = Calibration(np.zeros(1), np.zeros(1), count)
-    if calibration is None:
-        return stage
-    shaped, variance = noise.factor / noise.level / size, residuals.variance
+    if noise.nu < np.inf and stage.model.prior.is_whitened:  # only Gaussian noise is inflated
+        square = optimism * _held_out_square(noise_fit, stage, size)
+        stage = _with_scale(stage, square)
+        tuning = replace(
+            tuning, calibration=Calibration(square, np.zeros(1), count), inflation=None
+        )
+    elif tuning.calibration is not None:
+        square = optimism * _held_out_square(noise_fit, stage, size)
+        tuning = replace(
+            tuning, calibration=Calibration(square, tuning.calibration.function_share, count)
+        )
+    elif tuning.inflation is not None:
+        tuning = replace(
+            tuning, inflation=optimism * student_widening(count) ** 2 * tuning.inflation
+        )
+    return replace(stage, tuning=tuning)
+
+
+def _held_out_square(noise_fit: NoiseFit, stage: Stage, size: float) -> np.ndarray:
+    """Return the σ² that the residuals show, under the likelihood of a refitted stage."""
+    residuals, noise = noise_fit
+    variance = residuals.variance
     if not residuals.data.known & {"y_std", "groups"}:
         variance = residuals.relative_variance * noise.factor**2
-    factor = None if noise.shape is None else shaped
-    likelihood = likelihood.given(replace(residuals.conditions, noise_factor=factor))
-    likelihood, y, _ = likelihood.transformed(residuals.y[None])
+    factor = None if noise.shape is None else noise.factor / noise.level / size
+    bound = stage.posterior.likelihood.given(replace(residuals.conditions, noise_factor=factor))
+    likelihood, y, _ = bound.transformed(residuals.y[None])
     summary = np.array([residuals.mean, variance])[:, None]
-    correction = likelihood.score(summary, y, residuals.weights, stage.model.scale).correction
-    if noise.nu < np.inf:
-        correction = _covering(
-            likelihood.with_noise(np.sqrt(correction)), summary, y, residuals.weights
-        )
-        if stage.model.prior.is_whitened:
-            stage = _with_scale(stage, optimism * correction)
-    return _calibrated(stage, Calibration(optimism * correction, calibration.function_share, count))
+    square = likelihood.score(summary, y, residuals.weights, stage.model.scale).correction
+    if noise.nu == np.inf:
+        return square
+    return _covering(likelihood.with_noise(np.sqrt(square)), summary, y, residuals.weights)
 
 
 def _with_scale(stage: Stage, square: np.ndarray) -> Stage:
@@ -275,10 +279,6 @@ def _with_scale(stage: Stage, square: np.ndarray) -> Stage:
         point=optimum.point | {"sigma": np.log(square[0]) / 2},
     )
     return replace(stage, optimum=moved)
-
-
-def _calibrated(stage: Stage, calibration: Calibration) -> Stage:
-    return replace(stage, tuning=replace(stage.tuning, calibration=calibration))
 
 
 def _covering(noise: Any, summary: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from bayeskern.tuning.fitted import Fit
 
 
 def loo_refusal(fit: Fit) -> str | None:
-    """Say why ``az.loo`` would flatter this fit, if it would."""
+    """Say why ``az.loo`` would be optimistic about this fit, if it would."""
     from bayeskern.inference.unscored import TYPE_II
 
     engine = fit.options.engine
@@ -35,8 +35,8 @@ def _n_tuned(fit: Fit) -> int:
     if learnt is None:
         return 0
     form = fit.options.form_of(learnt)
-    left_out = [name for name, value in form.get_params().items() if value is None]
-    count = sum(np.size(learnt.lookup(name)) for name in left_out if name.endswith("projection"))
+    free = [name for name, value in form.get_params().items() if value is None]
+    count = sum(np.size(learnt.lookup(name)) for name in free if name.endswith("projection"))
     paths = [] if fit.model.kernel_prior.paths else form.free_parameters()
     guess = learnt.replace(**dict.fromkeys(paths)).initialized(fit.model.data.X)
     # Widths that were pooled differ from their first guesses by one factor.

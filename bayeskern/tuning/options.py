@@ -1,12 +1,13 @@
 """An estimator's settings, and the model and type-II optimum that they give."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayeskern.inference.engine import Engine
-from bayeskern.inference.evidence import Ascent
+from bayeskern.inference.evidence import Ascent, Optimum, Selection
+from bayeskern.inference.mcmc import MANY_VECTORS
 from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.kernels import Kernel, Precomputed
 from bayeskern.likelihoods import Likelihood
@@ -26,7 +27,8 @@ second, a fit goes on from a fold's optimum."""
 _USUAL_MOST_VECTORS = 600  # time grows with their square, and the error hardly falls beyond
 # The most inducing rows of a Gaussian process, whose time grows with their cube.
 _MOST_EXACT_ROWS, _MOST_LAPLACE_ROWS, _MOST_LAPLACE_WEIGHTS = 4_000, 1_000, 1_500
-_FEW_PROCESS_ROWS = 100  # more rows settle the noise, and a penalty would only shrink the amplitude
+_ROWS_TO_SETTLE_NOISE = 100  # of a process; with more, a penalty would only shrink the amplitude
+_MANY_PROCESS_ROWS = 250  # the time of a process's search grows with their cube
 _FIRST_BATCH, _MANY_FUNCTIONS = 1_000, 6
 _USUAL_WORKING_SET = 1_500  # bases, for the estimate of memory
 # More rows can show a sharper boundary. Under a fixed cap, they take up to three times the vectors.
@@ -105,9 +107,22 @@ class Options:
         return has_penalty and self.kernel is None and data.X.shape[1] > WIDE
 
     def first_sparsity(self, data: TrainingData) -> Sparsity:
-        """On wide data, charge each column the default prior's odds against it."""
+        """On wide data, each column's penalty is the default prior's log odds against it."""
         odds = ARD().constants(data.X.shape[1]).exclusion if self.is_wide(data) else 1.0
         return Sparsity(float(np.log(odds)))
+
+    def is_cheap_to_search(self, data: TrainingData) -> bool:
+        return len(data.X) < (_MANY_PROCESS_ROWS if self.prior.is_whitened else MANY_ROWS)
+
+    def has_slow_tails(self, optimum: Optimum) -> bool:
+        """Whether heavy-tailed noise, which nobody asked for, would take minutes to sample."""
+        may_be_heavy = self.chooses_likelihood and self.likelihood.is_additive
+        return may_be_heavy and len(optimum.bases) > MANY_VECTORS
+
+    def counted_rows(self, data: TrainingData) -> TrainingData:
+        """Return the rows as a fit counts them. Exact copies would send a process's noise to 0."""
+        is_at_risk = self.prior.is_whitened and self.calibrate and self.likelihood.has_noise
+        return data.without_copies() if is_at_risk else data
 
     def learns_noise_shape(self, data: TrainingData) -> bool:
         """Error bars already say how the noise varies, and limits hide it."""
@@ -198,7 +213,14 @@ class Options:
             rows = rows[spanning_rows(kernel.widened(0.25) if is_varied else kernel, data.X[rows])]
         return WhitenedBasis(kernel, data.X[rows], data.rows[rows])
 
-    def ascent(self, model: SparseModel, sparsity: Sparsity, **changes: object) -> Ascent:
+    def ascent(
+        self,
+        model: SparseModel,
+        sparsity: Sparsity,
+        start: Selection | None = None,
+        keeps_bases: bool = False,
+        **changes: Any,
+    ) -> Ascent:
         """Return type-II ML on a copy of the model, under the prior that it optimises."""
         prior, settings = self.engine.optimizer(self.prior)
         n_rows = int(np.count_nonzero(model.data.weights))
@@ -211,12 +233,12 @@ class Options:
         optimized = replace(model, prior=prior, kernel_prior=KernelPrior())
         if "design" in vars(model):
             vars(optimized)["design"] = model.design
-        settings = replace(settings, **changes)  # type: ignore[arg-type]
-        return Ascent(optimized, self._bounded(settings, model, sparsity))
+        settings = self._bounded(replace(settings, **changes), model, sparsity)
+        return Ascent(optimized, settings, None if self.prior.is_whitened else start, keeps_bases)
 
     def _bounded(self, settings: Settings, model: SparseModel, sparsity: Sparsity) -> Settings:
         """A default kernel fit stops where held-out rows would see no more gain."""
-        is_small_process = self.prior.is_whitened and len(model.data.X) < _FEW_PROCESS_ROWS
+        is_small_process = self.prior.is_whitened and len(model.data.X) < _ROWS_TO_SETTLE_NOISE
         if is_small_process and self.likelihood.has_noise and model.parameter_priors:
             # A level fitted to y's own mean gains a nat whenever σ falls by e, which is taken back.
             # Few rows can then leave the evidence flat down to no noise, and τ's prior decides.
@@ -238,12 +260,11 @@ class Options:
         return replace(settings, tol=max(settings.tol, 20 * tol * is_large))
 
     def posterior(
-        self, data: TrainingData, kernel: Kernel | None, sparsity: Sparsity, **changes: object
+        self, data: TrainingData, kernel: Kernel | None, sparsity: Sparsity, **changes: Any
     ) -> NormalPosterior:
         """Return the type-II fit to all the rows."""
         model = self.model(data, kernel)
-        ascent = self.ascent(model, sparsity, **changes)
-        return NormalPosterior(model, *ascent.run(ascent.template))
+        return NormalPosterior(model, *self.ascent(model, sparsity, **changes).run())
 
 
 def _require_room(model: SparseModel, settings: Settings) -> None:

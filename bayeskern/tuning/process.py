@@ -37,15 +37,15 @@ def tune_process(options: Options, data: TrainingData, folds: list[Fold], thrift
         return _tune_for_labels(options, data, folds, thrifty and not has_rare_class(data))
     pilot, pilot_data = gaussian_pilot(options, data, data.take(data.sample(MOST_ROWS)))
     forms = [form for form in (options.kernel, *options.rivals) if form is not None]
-    (form, kernel), calibration = _likeliest(pilot.likelihood, forms, pilot_data), None
+    (form, kernel), inflation = _likeliest(pilot.likelihood, forms, pilot_data), None
     is_scaled = (
         options.likelihood.is_conjugate
         and not data.known
         and options.likelihood.free_priors(np.ones(1))
     )
     if options.calibrate and options.engine.is_calibrated and is_scaled:
-        calibration = _inflation(options, data, folds, form, kernel)
-    return Tuning(kernel, Sparsity(), calibration, None, len(data.X))
+        inflation = _inflation(options, data, folds, form, kernel)
+    return Tuning(kernel, Sparsity(), n_rows=len(data.X), inflation=inflation)
 
 
 def _n_learnt(form: Kernel, kernel: Kernel) -> int:
@@ -80,7 +80,7 @@ def _likeliest(
 
 def _inflation(
     options: Options, data: TrainingData, folds: list[Fold], form: Kernel, kernel: Kernel
-) -> Calibration:
+) -> np.ndarray:
     """Return a factor on all variances, for having learnt the kernel from the same rows.
 
     A factor, unlike an added variance, leaves the sd near zero at noise-free rows.
@@ -97,16 +97,15 @@ def _inflation(
         )
         trials = Trials(options, data, folds, Candidate(kernel, [own for _, own in refits], []))
         factor = np.maximum(trials.mean_square_scores(0, Sparsity()), 1.0)
-    widening = student_widening(n_rows - 1)
-    return Calibration(factor * widening**2, np.zeros(len(factor)), n_rows)
+    return factor * student_widening(n_rows - 1) ** 2
 
 
-def inflated(model: SparseModel, optimum: Optimum, calibration: Calibration) -> Optimum:
-    """Return the optimum with its noise, and so its amplitude, times the correction.
+def inflated(model: SparseModel, optimum: Optimum, factor: np.ndarray) -> Optimum:
+    """Return the optimum with its noise variance, and so its amplitude, times at least a factor.
 
     New rows are like those that are not inducing rows, which the bases fit less closely.
     """
-    data, factor = model.data, calibration.correction
+    data = model.data
     others = np.flatnonzero(~np.isin(data.inputs, data.inputs[data.places[model.basis.indices]]))
     if len(others) >= _FEWEST_OTHERS:
         rows = others[:: len(others) // _MOST_OTHERS + 1]

@@ -16,7 +16,7 @@ from bayeskern.tuning.kernel_forms import candidates
 from bayeskern.tuning.options import LARGE, Options, Sparsity
 from bayeskern.tuning.pilot import gaussian_pilot, with_parameters_held
 from bayeskern.tuning.probes import Probes
-from bayeskern.tuning.trials import Candidate, Trials
+from bayeskern.tuning.trials import Candidate, Trial, Trials
 
 _MOST_SEARCH_ROWS = 5_000  # where one fold of them serves; so that the search stops growing
 _SAFE_STEP = -4  # at a quarter of the process's width, weights have no need to cancel
@@ -38,6 +38,7 @@ class Tuning:
     n_rows: int = 0
     start: Selection | None = None  # a fold's optimum, from which a long fit can go on
     held_out: HeldOut | None = None  # under these choices, until the likelihood has been chosen
+    inflation: np.ndarray | None = None  # a process's factor on all variances, for each output
 
     def serves(self, data: TrainingData) -> bool:
         """Whether it suits more rows. Tuning at each doubling is a bounded share of all work."""
@@ -47,56 +48,83 @@ class Tuning:
 def tune(options: Options, data: TrainingData, folds: list[Fold], thrifty: bool) -> Tuning:
     """Learn what the kernel leaves out and, if asked, the sparsity and the calibration."""
     thrifty &= not has_rare_class(data)
-    rows = data.sample(_MOST_SEARCH_ROWS if thrifty and options.calibrate else LARGE)
-    is_wide = options.is_wide(data)
-    n_widths = 1 if options.kernel is None and not is_wide else data.n_widths
-    enough = enough_held_out(options.likelihood.n_functions, n_widths)
-    part, inner = data.take(rows), usable(folds, rows, thrifty, enough)
+    rows, inner = _search_rows(options, data, folds, thrifty)
+    part = data.take(rows)
     pilot, pilot_data = gaussian_pilot(options, data, part)
     entrants = candidates(pilot, pilot_data, pilot_data.take(rows), inner)
     if not inner:
-        scale = options.likelihood.locate(data.y, data.weights, options.fit_intercept)[1]
-        unknown = Calibration(scale**2, 0 * scale, 1) if options.calibrate else None
-        return Tuning(entrants.sparse[0].kernel, Sparsity(), unknown, None, len(data.X))
+        return _without_folds(options, data, entrants.sparse[0].kernel)
+
     piloted, step, probes = best_kernel(pilot, pilot_data.take(rows), inner, entrants)
     trials, candidate = piloted, piloted.candidate
     if pilot is not options and options.calibrate:
         held = with_parameters_held(options, part, piloted.widened(candidate.kernel, step))
         trials = Trials(held, part, inner, candidate)
-    sparsity, bound = _best_sparsity(trials, step), trials.options.max_vectors
+    sparsity = _best_sparsity(trials, step)
     if probes is not None and candidate.free_widths:
-        most = bound if len(data.X) > LARGE else options.max_vectors
+        most = (trials.options if len(data.X) > LARGE else options).max_vectors
         whole = replace(trials, options=replace(options, max_vectors=most), data=part)
         step = _narrowed_for_gaps(whole, step, sparsity, probes)
     kernel = trials.widened(candidate.kernel, step)
     if not options.calibrate:
         return Tuning(kernel, sparsity, None, piloted.curve(), len(data.X))
-    chosen = sparsity, (verdict := trials.at(step, sparsity))
-    unbounded = replace(trials.options, max_vectors=options.max_vectors)
+
+    trial, unbounded = (
+        trials.at(step, sparsity),
+        replace(trials.options, max_vectors=options.max_vectors),
+    )
     if len(rows) < len(data.X):
         final = Candidate(kernel, [kernel], [], is_dense=candidate.is_dense)
         judge = Trials(unbounded, data, usable(folds, thrifty=thrifty), final)
-        if sparsity.dense and not options.union:  # the sample's vectors spare a first batch
-            found = verdict.selection
-            judge.start = found._replace(bases=data.inputs[rows[part.centre_rows[found.bases]]])
-        sparsity = _sparsity_for_all(judge, sparsity)
-        verdict = judge.at(0, sparsity)
-    elif bound != options.max_vectors and verdict.n_vectors > 0.9 * (bound or np.inf):
-        verdict = Trials(unbounded, part, inner, candidate).at(step, sparsity)  # it was held back
-    calibration = calibrate(replace(trials, options=options), kernel, *chosen, verdict)
-    start = verdict.selection if sparsity.dense or len(data.X) > LARGE or is_wide else None
+        chosen, verdict = _on_all_rows(judge, sparsity, trial, rows[part.centre_rows])
+    else:
+        chosen, verdict = sparsity, _without_bound(trials, unbounded, step, sparsity)
+    calibration = calibrate(replace(trials, options=options), kernel, sparsity, trial, verdict)
+    is_long = chosen.dense or len(data.X) > LARGE or options.is_wide(data)
+    start = verdict.selection if is_long else None
     return Tuning(
-        kernel, sparsity, calibration, piloted.curve(), len(data.X), start, verdict.held_out
+        kernel, chosen, calibration, piloted.curve(), len(data.X), start, verdict.held_out
     )
 
 
-def _sparsity_for_all(judge: Trials, sparsity: Sparsity) -> Sparsity:
-    """Carry a sample's sparsity over to all the rows."""
+def _search_rows(
+    options: Options, data: TrainingData, folds: list[Fold], thrifty: bool
+) -> tuple[np.ndarray, list[Fold]]:
+    """Return the rows that the search runs on, and its folds of them."""
+    rows = data.sample(_MOST_SEARCH_ROWS if thrifty and options.calibrate else LARGE)
+    n_widths = 1 if options.kernel is None and not options.is_wide(data) else data.n_widths
+    enough = enough_held_out(options.likelihood.n_functions, n_widths)
+    return rows, usable(folds, rows, thrifty, enough)
+
+
+def _without_folds(options: Options, data: TrainingData, kernel: Kernel | None) -> Tuning:
+    """Where no row can be held out, nothing shows the error to be less than y's own spread."""
+    scale = options.likelihood.locate(data.y, data.weights, options.fit_intercept)[1]
+    unknown = Calibration(scale**2, 0 * scale, 1) if options.calibrate else None
+    return Tuning(kernel, Sparsity(), unknown, None, len(data.X))
+
+
+def _without_bound(trials: Trials, unbounded: Options, step: int, sparsity: Sparsity) -> Trial:
+    """Return a trial, run again if the search's own bound on the vectors held it back."""
+    trial, bound = trials.at(step, sparsity), trials.options.max_vectors
+    if bound == unbounded.max_vectors or trial.n_vectors <= 0.9 * (bound or np.inf):
+        return trial
+    return Trials(unbounded, trials.data, trials.folds, trials.candidate).at(step, sparsity)
+
+
+def _on_all_rows(
+    judge: Trials, sparsity: Sparsity, trial: Trial, centre_rows: np.ndarray
+) -> tuple[Sparsity, Trial]:
+    """Carry a sample's sparsity and trial over to all rows, of which its centres are these."""
+    if sparsity.dense and not judge.options.union:  # the sample's vectors spare a first batch
+        bases = judge.data.inputs[centre_rows[trial.selection.bases]]
+        judge.start = trial.selection._replace(bases=bases)
     if sparsity == _EMPTY:  # a sample can miss a faint signal or a rare class
         sparsity = _best_sparsity(judge, 0)
     # Among very many rows, hundreds of bases each gain a nat and no accuracy.
     least = 0.0 if sparsity.dense else float(np.log10(len(judge.data.X) / LARGE))
-    return sparsity._replace(penalty=max(sparsity.penalty, least))
+    sparsity = sparsity._replace(penalty=max(sparsity.penalty, least))
+    return sparsity, judge.at(0, sparsity)
 
 
 def _narrowed_for_gaps(trials: Trials, step: int, sparsity: Sparsity, probes: Probes) -> int:

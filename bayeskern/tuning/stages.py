@@ -77,12 +77,8 @@ class Search:
     ) -> Stage:
         """Return the optimum under a finished tuning, from a start if one can serve."""
         model = replace(model or options.model(data, tuning.kernel), **self.fields)
-        ascent = options.ascent(model, tuning.sparsity)
-        # A likelihood with parameters of its own has to find them again by stages.
-        if start is not None and not ascent.template and not options.prior.is_whitened:
-            ascent.selections[0] = start
-            ascent.settings = replace(ascent.settings, renews=not keeps_bases)
-        (optimum,) = ascent.run(ascent.template)
+        ascent = options.ascent(model, tuning.sparsity, start, keeps_bases)
+        (optimum,) = ascent.run()
         if options.engine.is_calibrated:
             model = replace(model, prior=ascent.model.prior)  # type: ignore[attr-defined]
         return Stage(options, tuning, model, optimum, ascent.selections[0])

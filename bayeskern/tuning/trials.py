@@ -24,7 +24,12 @@ from bayeskern.tuning.probes import Probes
 # Labels say less about a width, so their scores change more slowly with it.
 _WIDTH_STEP, _CLASS_WIDTH_STEP = 2**0.5, 2.0
 # A fold is scored only to a nat or so, and need not settle further.
-ROUGH = {"tol": 0.02, "whole_set": 96, "overshoot": False, "max_iter": Settings.max_iter}
+ROUGH: dict[str, Any] = {
+    "tol": 0.02,
+    "whole_set": 96,
+    "overshoot": False,
+    "max_iter": Settings.max_iter,
+}
 _WILD_SQUARE = 16.0  # four robust sds; the median of a squared normal score is 0.455
 _SCREENING_ROWS = 250
 _LEAST_EFFECTIVE_ROWS = 100
@@ -143,9 +148,9 @@ class Trials:
         return rows, own.weights * _trimmed(self.data.weights)[own.rows]
 
     def _score(self, outcomes: list[_Outcome], scale: np.ndarray) -> Trial:
-        (rows, weights), (summaries, likelihoods, sizes, variances, strayings, dispersions, _) = (
-            self._held_out,
-            zip(*outcomes, strict=True),
+        rows, weights = self._held_out
+        summaries, likelihoods, sizes, variances, strayings, dispersions, _ = zip(
+            *outcomes, strict=True
         )
         names = self.options.likelihood.free_priors(scale)
         typical: dict[str, Any] = {
@@ -212,12 +217,12 @@ def _hold_out(
 ) -> _Outcome:
     whole, (train, test), start = task
     model, data = whole.for_fold(train), whole.data
-    ascent = options.ascent(model, sparsity, **ROUGH)
-    if start is not None and not ascent.template:
+    if start is not None:
         is_seen = (train[model.home_rows[start.bases]] > 0) | model.is_on_columns
         bases, latents, precisions = (own[is_seen] for own in start[:3])
-        ascent.selections[0] = start._replace(bases=bases, latents=latents, precisions=precisions)
-    posterior = NormalPosterior(model, *ascent.run(ascent.template))
+        start = start._replace(bases=bases, latents=latents, precisions=precisions)
+    ascent = options.ascent(model, sparsity, start, **ROUGH)
+    posterior = NormalPosterior(model, *ascent.run())
     likelihood = posterior.likelihood.given(data.conditions.take(test > 0))
     latent = held_out_latent(posterior, test)
     summary = likelihood.summarize(latent)

@@ -104,8 +104,7 @@ def restated(fit: Fit, **changes: Any) -> tuple[Options, SparseModel, Optimum]:
 
 
 def optimum_of(options: Options, model: SparseModel, sparsity: Sparsity | None = None) -> Optimum:
-    ascent = options.ascent(model, sparsity or Sparsity())
-    return ascent.run(ascent.template)[0]
+    return options.ascent(model, sparsity or Sparsity()).run()[0]
 
 
 def _with_fits(fitted: Any, refit: Callable[[Fit], Fit], **parameters: Any) -> Any:
