@@ -13,11 +13,12 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from bayeskern.inference.bridging import HOPELESS, WIDEST_GAP, Estimate, bridge
 from bayeskern.inference.chain import Chain
 from bayeskern.inference.exploring import N_CHAINS, Explorer, Mapper, Position, Snapshot
+from bayeskern.inference.importance import log_mean_exp
 from bayeskern.inference.target import Target
 from bayeskern.model.latent import LatentModel, Point, Terms
 
@@ -87,7 +88,7 @@ class _Annealer:
             chains = chains + [new_chain() for _ in range(_FIRST_DRAWS - len(chains))]
             gains = np.fmax([_gain(chain, 0.0, powers[0]) for chain in chains], HOPELESS)
             chosen = chains[job.rng.choice(len(chains), p=softmax(gains))]
-            return chosen, float(logsumexp(gains) - np.log(len(chains)))
+            return chosen, float(log_mean_exp(gains))
 
         rungs, gains = range(len(powers) - 1), np.empty((len(powers) - 1, sweeps))
         is_down = job.positions is not None

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import expit, gammaln, log_expit, logsumexp, softmax
+from scipy.special import expit, log_expit, logsumexp, softmax
 
-from bayeskern.model.latent import Point
+from bayeskern.inference.importance import MultivariateT
+from bayeskern.model.latent import Point, flattened, unflattened
 
 WIDEST_GAP = 4.0
 """In nats. Beyond it, only many draws show that the two sides overlap."""
@@ -56,29 +57,18 @@ class Proposal:
     """A Student-t distribution fitted to draws of a point, which may have no entries."""
 
     def __init__(self, points: Sequence[Point], n_effective: float) -> None:
-        self.shapes = {name: np.shape(value) for name, value in points[0].items()}
-        draws = np.array([self.vector(point) for point in points])
-        self.mean, self.size = draws.mean(axis=0), draws.shape[1]
-        covariance = (draws - self.mean).T @ (draws - self.mean) / len(draws)
+        self.template = points[0]
+        draws = np.array([flattened(point, self.template) for point in points])
+        mean, self.size = draws.mean(axis=0), draws.shape[1]
+        covariance = (draws - mean).T @ (draws - mean) / len(draws)
         # Few effective draws show correlations that are not there.
         shrinkage = self.size / (self.size + n_effective)
         diagonal = np.diag(np.diag(covariance) + 1e-24)
-        self.root = np.linalg.cholesky((1 - shrinkage) * covariance + shrinkage * diagonal)
-        self.degrees = _DEGREES + self.size
-
-    def vector(self, point: Point) -> np.ndarray:
-        return np.concatenate([np.zeros(0), *(np.ravel(point[name]) for name in self.shapes)])
+        root = np.linalg.cholesky((1 - shrinkage) * covariance + shrinkage * diagonal)
+        self.student = MultivariateT(mean, root, _DEGREES + self.size)
 
     def draw(self, rng: np.random.Generator) -> Point:
-        stretch = np.sqrt(self.degrees / rng.chisquare(self.degrees))
-        vector = self.mean + stretch * self.root @ rng.standard_normal(self.size)
-        edges = np.cumsum([np.prod(shape) for shape in self.shapes.values()], dtype=int)
-        parts = zip(self.shapes.items(), np.split(vector, edges), strict=False)
-        return {name: part.reshape(shape) for (name, shape), part in parts}
+        return unflattened(self.student.draw(1, rng)[0], self.template)
 
     def log_density(self, point: Point) -> float:
-        scores, nu = np.linalg.solve(self.root, self.vector(point) - self.mean), self.degrees
-        power = (nu + self.size) / 2
-        constant = gammaln(power) - gammaln(nu / 2) - self.size / 2 * np.log(nu * np.pi)
-        log_det = np.log(np.diag(self.root)).sum()
-        return float(constant - log_det - power * np.log1p(scores @ scores / nu))
+        return float(self.student.log_density(flattened(point, self.template)))

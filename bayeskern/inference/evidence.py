@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayeskern.inference.groups import Effects, Marginal
-from bayeskern.model.latent import LatentModel, Point, Terms
+from bayeskern.model.latent import LatentModel, Point, Terms, flattened, unflattened
 from bayeskern.solvers.active_set import Fixed, Solution, Start
 from bayeskern.solvers.ascent import alternate
 from bayeskern.solvers.design import Design
@@ -76,7 +76,7 @@ class Selection(NamedTuple):
     bases: np.ndarray
     latents: np.ndarray
     precisions: np.ndarray
-    noise: float | None = None  # what they are relative to, unless that is the noise of the day
+    noise: float | None = None  # what they are relative to; None for whatever the noise then is
     latent: np.ndarray | None = None  # the functions at its mode
     unit: float | None = None  # the prior's unit at the time, if the precisions must follow it
     effects: np.ndarray | None = None  # the groups' intercepts at its mode
@@ -104,10 +104,8 @@ class Problem:
             self.units = terms.units.max(keepdims=True)
             self.likelihood = _Local(terms, float(self.units[0]))
             if terms.groups is not None:
-                variance, modes = (
-                    (terms.group_sd / self.units[0]) ** 2,
-                    np.zeros((n_groups, terms.groups.count)),
-                )
+                variance = (terms.group_sd / self.units[0]) ** 2
+                modes = np.zeros((n_groups, terms.groups.count))
                 self.likelihood = Marginal(
                     self.likelihood.expand, terms.weights, terms.groups, variance, modes
                 )
@@ -201,14 +199,10 @@ class Ascent:
         self.logs: dict[int, list[np.ndarray]] = {}
 
     def vector(self, point: Point) -> np.ndarray:
-        return np.concatenate([np.zeros(0), *(np.ravel(point[name]) for name in self.template)])
+        return flattened(point, self.template)
 
     def point(self, vector: np.ndarray) -> Point:
-        parts = np.split(vector, np.cumsum([value.size for value in self.template.values()]))
-        return {
-            n: v.reshape(old.shape)
-            for (n, old), v in zip(self.template.items(), parts, strict=False)
-        }
+        return unflattened(vector, self.template)
 
     @property
     def reach(self) -> np.ndarray:

@@ -6,14 +6,15 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from bayeskern.inference.bridging import Proposal, bridge
 from bayeskern.inference.chain import Chain
 from bayeskern.inference.diagnostics import convergence
 from bayeskern.inference.evidence import Optimum
+from bayeskern.inference.importance import log_mean_exp
 from bayeskern.inference.target import Target
-from bayeskern.model.latent import LatentModel, Point
+from bayeskern.model.latent import LatentModel, Point, flattened
 from bayeskern.solvers.shrinkage import Scales, Shrinkage, shared_log_density
 
 N_CHAINS = 4
@@ -107,7 +108,7 @@ class Explorer:
         while True:
             self.advance(count)
             points = [draw.point for draw in self.history]
-            flat = np.array([np.hstack([np.ravel(v) for v in own.values()]) for own in points])
+            flat = np.array([flattened(own, own) for own in points])
             ess = convergence(flat.reshape(-1, N_CHAINS, self.size).swapaxes(0, 1))["ess"]
             count = len(points) // N_CHAINS
             is_long = count >= _MOST_LENGTHENING * self.n_warm_up
@@ -131,7 +132,7 @@ class Explorer:
             self.advance(-(-missing // N_CHAINS))
         ratios = np.zeros(len(self.history)) if other is None else on_points(self.history)
         if other is None or np.sum(softmax(ratios) ** 2) * len(ratios) < 1 / _LEAST_EFFICIENCY:
-            return float(logsumexp(ratios + on_scales(self.history)) - np.log(len(ratios)))
+            return float(log_mean_exp(ratios + on_scales(self.history)))
         # The data leave some hyperparameter to its prior, so these draws cannot stand for those.
         moved = self.under(other)
         moved.warm_up()
@@ -139,7 +140,7 @@ class Explorer:
         change = bridge(
             ratios[np.linspace(0, len(ratios) - 1, len(draws)).astype(int)], on_points(draws)
         )
-        return float(change.log_z + logsumexp(on_scales(draws)) - np.log(len(draws)))
+        return float(change.log_z + log_mean_exp(on_scales(draws)))
 
     def under(self, model: LatentModel) -> Self:
         """Return chains that go on from these, on a model that differs only in its priors."""

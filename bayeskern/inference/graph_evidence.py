@@ -15,7 +15,7 @@ from bayeskern.graphs.reading import EvidenceGraph, as_model
 from bayeskern.graphs.structure import quoted
 from bayeskern.inference.evidence import Ascent, Optimum, Problem, Selection
 from bayeskern.inference.graph_results import optimum_tree
-from bayeskern.model.latent import Point, Terms
+from bayeskern.model.latent import Point, Terms, flattened, unflattened
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import reported
 from bayeskern.solvers.ascent import ascend
@@ -146,8 +146,7 @@ class _GraphAscent(Ascent):
     def _anchor_at_mode(self, point: Point) -> None:
         """Move the anchors by Gauss-Newton steps, at Barzilai and Borwein's rate."""
         model, rate, earlier = self.model, 1.0, None
-        anchors = np.concatenate([value.ravel() for value in model.anchors.values()])
-        edges = np.cumsum([value.size for value in model.anchors.values()])
+        anchors = flattened(model.anchors, model.anchors)
         for _ in range(_MOST_ANCHOR_STEPS):
             modes = self._coefficients(point)
             own = [modes[name.removesuffix(ANCHOR) + NORMALS].ravel() for name in model.anchors]
@@ -159,8 +158,7 @@ class _GraphAscent(Ascent):
                 rate = min(abs(moved @ change) / (change @ change + 1e-300), 3.0)
             earlier, step = (anchors, gap), np.clip(rate * gap, -1.0, 1.0)
             anchors = np.clip(anchors + step, -FURTHEST_ANCHOR, FURTHEST_ANCHOR)
-            pairs = zip(model.anchors.items(), np.split(anchors, edges), strict=False)
-            model.anchors = {name: new.reshape(old.shape) for (name, old), new in pairs}
+            model.anchors = unflattened(anchors, model.anchors)
 
     def _coefficients(self, point: Point) -> Point:
         """Return the mode of each normal variable less its prior mean."""

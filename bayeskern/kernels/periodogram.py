@@ -18,7 +18,8 @@ from bayeskern.solvers.gaussian_process import LowRank
 _FEWEST_TIMES = 8  # a trend, a wave and its frequency take six
 _TREND_TERMS = 3  # a quadratic: more would absorb a period that is seen only twice
 _DRIFT_TERMS = 12  # follows a level that wanders up and down three times
-_FEWEST_CYCLES = 1.5
+FEWEST_CYCLES = 1.5
+"""In the span of the rows. A longer period would be one more name for a smooth function."""
 # Uneven times have no Nyquist limit, so cost sets one: so many cycles in a typical gap, in a range.
 _CYCLES_PER_GAP, _HIGHEST_CYCLES = 4, (2**13, 2**16)
 _CLOSE_GAPS = 0.1  # a quantile
@@ -75,7 +76,7 @@ def peak_periods(x: np.ndarray, Y: np.ndarray) -> np.ndarray:
     if not Y.size or len(times) < _FEWEST_TIMES:
         return np.zeros(0)
     highest = min(span / np.quantile(np.diff(times), _CLOSE_GAPS) / 2, _HIGHEST_CYCLES[0])
-    return span / _peaks((x - times[0]) / span, Y, max(highest, 2 * _FEWEST_CYCLES))
+    return span / _peaks((x - times[0]) / span, Y, max(highest, 2 * FEWEST_CYCLES))
 
 
 def _nyquist(gaps: np.ndarray) -> float:
@@ -94,7 +95,7 @@ def _peaks(position: np.ndarray, Y: np.ndarray, highest: float) -> np.ndarray:
     """Return the highest peaks of the Lomb-Scargle periodogram, with the trend fitted too."""
     n_bins, trend = next_fast_len(int(_BINS_PER_CYCLE * highest), real=True), _trend(position)
     bins = np.rint(position * n_bins).astype(int)
-    steps = np.arange(round(_FEWEST_CYCLES * _STEPS_PER_PEAK), round(highest * _STEPS_PER_PEAK) + 1)
+    steps = np.arange(round(FEWEST_CYCLES * _STEPS_PER_PEAK), round(highest * _STEPS_PER_PEAK) + 1)
 
     def transform(values: np.ndarray) -> np.ndarray:
         return rfft(np.bincount(bins, values), n_bins * _STEPS_PER_PEAK)
@@ -142,7 +143,7 @@ def _likeliest(
         return min((found.fun, cycles + found.x), (loss(cycles), cycles))
 
     candidates = np.unique(peaks[:, None] / _OVERTONES)
-    ranked = sorted(candidates[candidates >= _FEWEST_CYCLES], key=loss)
+    ranked = sorted(candidates[candidates >= FEWEST_CYCLES], key=loss)
     least, best = min(map(refined, ranked[:_N_REFINED]))
     # A multiple of the period forgives a rough frequency, and gains by luck at a wave's jumps.
     overtones = best * _OVERTONES[1:]

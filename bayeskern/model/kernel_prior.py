@@ -13,6 +13,12 @@ LOG_SD = 2.0
 """So that 95% of a parameter's prior lies within a factor of 50 of its median."""
 
 
+def period_prior(longest: Any, n_values: int) -> tuple[Any, Any]:
+    """Return a median and a log sd. Two sds reach from the longest period to 1/n_values of it."""
+    reach = np.log(max(n_values, 8))
+    return longest * np.exp(-reach / 2), reach / 4
+
+
 @dataclass(frozen=True)
 class KernelPrior:
     """Log-normal priors, by the name of the graph's variable. An empty one holds the kernel."""
@@ -39,10 +45,8 @@ class KernelPrior:
             median, sd = np.asarray(guess.lookup(path), dtype=np.float64), np.asarray(LOG_SD)
             if path.endswith("balance"):  # a ratio of variances, and so of squares
                 sd = 2 * sd
-            elif path.endswith("period"):
-                # The guess is twice the span. Two sds reach from that down to two gaps.
-                reach = np.log(max(len(np.unique(X, axis=0)), 8))
-                median, sd = median * np.exp(-reach / 2), np.asarray(reach / 4)
+            elif path.endswith("period"):  # whose guess is twice the span
+                median, sd = period_prior(median, len(np.unique(X, axis=0)))
             start = median if learnt is None else learnt.lookup(path) * np.ones(median.shape)
             name = "_".join(["kernel", *(step for step in path.split("__") if step != "kernel")])
             hyperpriors[name], paths[name] = LogNormal(float(sd), median, start), path

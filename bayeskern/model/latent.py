@@ -17,6 +17,18 @@ type Point = dict[str, np.ndarray]
 """Values of the hyperparameters, on an unbounded scale."""
 
 
+def flattened(point: Point, like: Point) -> np.ndarray:
+    """Return a point's entries end to end, in the order of another's names."""
+    return np.concatenate([np.zeros(0), *(np.ravel(point[name]) for name in like)])
+
+
+def unflattened(vectors: np.ndarray, like: Point) -> Point:
+    """Undo `flattened` along the last axis."""
+    edges = np.cumsum([np.size(value) for value in like.values()], dtype=int)
+    parts = zip(like.items(), np.split(vectors, edges, axis=-1), strict=False)
+    return {name: part.reshape(vectors.shape[:-1] + np.shape(own)) for (name, own), part in parts}
+
+
 class Block(NamedTuple):
     """Some of the bases, and the prior of their weights."""
 

@@ -1,6 +1,5 @@
 """The estimators' model: an intercept and one block of standardised bases."""
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -14,7 +13,7 @@ from bayeskern.model.basis import Basis
 from bayeskern.model.data import TrainingData
 from bayeskern.model.groups import GROUP_STD, Membership
 from bayeskern.model.kernel_prior import KernelPrior
-from bayeskern.model.latent import Block, LatentModel, Point, Terms
+from bayeskern.model.latent import Block, LatentModel, Point, Terms, unflattened
 from bayeskern.model.priors import Prior
 from bayeskern.solvers.design import Design, Standardized
 from bayeskern.solvers.factor import LEAST_NOISE
@@ -208,12 +207,7 @@ class SparseModel(LatentModel):
 
     def points(self, flat: np.ndarray) -> Point:
         """Split the last axis of an array, which holds a point's entries in order."""
-        shapes = {name: np.shape(value) for name, value in self.start().items()}
-        parts = np.split(
-            flat, np.cumsum([math.prod(own) for own in shapes.values()], dtype=int), -1
-        )
-        pairs = zip(shapes.items(), parts, strict=False)
-        return {name: part.reshape(*flat.shape[:-1], *own) for (name, own), part in pairs}
+        return unflattened(flat, self.start())
 
     def likelihood_at(self, point: Point, noise: Any) -> Likelihood:
         """Return the likelihood with its parameters set. ``noise`` is Gaussian noise's variance."""

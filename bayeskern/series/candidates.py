@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from bayeskern.inference.importance import Laplace
 from bayeskern.likelihoods import Gaussian, Likelihood
 from bayeskern.likelihoods.predictive import normal_log_density
 from bayeskern.series.density import SeriesDensity
 from bayeskern.series.kernel import SeriesKernel
 from bayeskern.series.shocks import with_shocks
 from bayeskern.solvers.kalman import Observations, run_smoother
-from bayeskern.tuning.process_evidence import Mode
 
 _SHOCK_ROUNDS = 4
 _SHOCK_NATS = 3.5  # for a shock's sign, and for its size among all orders of magnitude
@@ -26,7 +26,7 @@ class Candidate(NamedTuple):
 
     likelihood: Likelihood
     density: SeriesDensity
-    mode: Mode
+    mode: Laplace
     centre: float = 0.0
     unit: float = 1.0
 
@@ -48,9 +48,9 @@ def fit_candidate(
         Gaussian(), kernel, design, likelihood.link(y), np.zeros(len(y)), start
     ).density.data
     is_shock = ~np.isnan(y) & ~pilot.is_scored
-    charge = np.sum(np.log(len(y) * (1 + y[1:][is_shock[1:]])) + _SHOCK_NATS)
+    penalty = np.sum(np.log(len(y) * (1 + y[1:][is_shock[1:]])) + _SHOCK_NATS)
     data = pilot._replace(y=np.where(np.isnan(pilot.y), np.nan, y))
-    return _Laplace(kernel, data, -charge).fit(likelihood)
+    return _PseudoObservations(kernel, data, -penalty).fit(likelihood)
 
 
 def _exact(
@@ -74,13 +74,13 @@ def _exact(
             break
         # A shock is not scored by the filter, and pays for its place and its size instead.
         sizes = np.abs(np.diff(scaled[~np.isnan(scaled)]))[~data.is_scored[whole.is_scored]]
-        charge = np.sum(np.log(count * (1 + sizes)) + _SHOCK_NATS)
-        density = SeriesDensity(kernel, data, jacobians.sum() - charge)
+        penalty = np.sum(np.log(count * (1 + sizes)) + _SHOCK_NATS)
+        density = SeriesDensity(kernel, data, jacobians.sum() - penalty)
         mode = density.mode(mode.point)
     return Candidate(likelihood, density, mode, centre, unit)
 
 
-class _Laplace:
+class _PseudoObservations:
     """Stands Gaussian pseudo-observations in for a likelihood, at the mode of its function."""
 
     def __init__(self, kernel: SeriesKernel, data: Observations, offset: float) -> None:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
+from bayeskern.inference.importance import Laplace
+from bayeskern.likelihoods.predictive import normal_log_density
 from bayeskern.series.kernel import SeriesKernel
 from bayeskern.solvers.kalman import Filtered, Observations, System, run_filter
-from bayeskern.tuning.process_evidence import Mode
 
 _DIFFERENCE = 1e-3
 _MOST_STEPS, _LONGEST_STEP, _TOLERANCE = 25, 2.0, 0.03
@@ -61,14 +62,14 @@ class SeriesDensity:
                 scale = squares / (2 * half)
             else:
                 value, scale = value - squares / 2, np.ones(len(points))
-        value -= np.sum(((points - mean) / sd) ** 2 / 2 + np.log(np.sqrt(2 * np.pi) * sd), axis=1)
+        value += normal_log_density(points, mean, sd).sum(axis=1)
         value[~np.isfinite(value)] = -np.inf
         return Evaluation(value, errors, variances * scale, scale, filtered)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return self.evaluate(points).log_density
 
-    def mode(self, start: np.ndarray | None = None) -> Mode:
+    def mode(self, start: np.ndarray | None = None) -> Laplace:
         """Climb by Fisher scoring, and return Laplace's approximation there.
 
         The prediction errors at neighbouring points give both the gradient and the information
@@ -99,4 +100,4 @@ class SeriesDensity:
                 break
             step *= min(1.0, _LONGEST_STEP / np.abs(step).max())
         log_volume = -np.linalg.slogdet(information / (2 * np.pi))[1] / 2
-        return Mode(point, np.linalg.inv(information), float(best + log_volume))
+        return Laplace(point, np.linalg.inv(information), float(best + log_volume))

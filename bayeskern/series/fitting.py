@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
+from bayeskern.inference.importance import importance_sample
 from bayeskern.likelihoods import Gaussian, Likelihood, LogNormal, NegativeBinomial, as_likelihood
 from bayeskern.runtime.progress import counted
 from bayeskern.series.candidates import Candidate, fit_candidate
@@ -13,7 +14,6 @@ from bayeskern.series.kernel import SeriesKernel
 from bayeskern.series.posterior import Member
 from bayeskern.series.seasons import USUAL_PERIODS, Spectrum
 from bayeskern.solvers.kalman import run_smoother
-from bayeskern.tuning.process_evidence import importance_sample
 
 # No candidate is the truth, so their evidence is tempered, as in a fractional posterior.
 _TEMPERING = (20, 100), (0.05, 0.25)  # its power, by the steps
@@ -55,8 +55,8 @@ def fit_series(
         seasons = candidate.density.kernel.seasons
         found = [own for own in seasons if own.period not in periods]
         unusual = [own for own in found if own.is_cycle or own.period not in USUAL_PERIODS]
-        charges = [_SEASON_NATS * (1 + own.is_cycle) + np.log(own.period) for own in unusual]
-        return candidate.mode.log_z - len(found) - sum(charges)
+        penalties = [_SEASON_NATS * (1 + own.is_cycle) + np.log(own.period) for own in unusual]
+        return candidate.mode.log_z - len(found) - sum(penalties)
 
     shape = "damped" if trend else "none"
     kernels = [SeriesKernel(len(y) - first, choice, X.shape[1], shape) for choice in choices]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayeskern.inference.importance import Laplace
 from bayeskern.structures.density import StructureDensity
 from bayeskern.structures.expressions import Structure
 from bayeskern.structures.rows import Rows
@@ -12,7 +13,7 @@ from bayeskern.structures.rows import Rows
 MOST_STEPS = 25
 _TOLERANCE = 0.03  # nats
 _MOST_HALVINGS = 3
-_OPTIMISM = 4.0  # far from the mode, Newton's model promises too little
+_GAIN_MARGIN = 4.0  # far from the mode, Newton's model promises too little
 
 
 class Scored(NamedTuple):
@@ -31,9 +32,9 @@ class Scored(NamedTuple):
         return self.log_z + self.log_prior
 
     @property
-    def hope(self) -> float:
+    def best_case(self) -> float:
         """The most that the score is likely to reach."""
-        return self.score + _OPTIMISM * self.gain
+        return self.score + _GAIN_MARGIN * self.gain
 
 
 def climb(
@@ -43,19 +44,15 @@ def climb(
     density, log_prior = StructureDensity(starts[0], rows), starts[0].log_prior(rows)
     points = [np.clip(start.point, density.low, density.high) for start in starts]
     if len(points) > 1:
-        points.sort(key=lambda own: -density.evaluate(own, with_slopes=False).value)
+        points.sort(key=lambda own: -density.evaluate(own, with_derivatives=False).value)
     point = points[0]
-    at, sds = density.evaluate(point), np.outer(density.sd, density.sd)
+    at = density.evaluate(point)
     if at.solution is None or not len(point):
-        return Scored(starts[0], at.value, log_prior, sds)
+        return Scored(starts[0], at.value, log_prior, np.outer(density.sd, density.sd))
     last: tuple[np.ndarray, np.ndarray] | None = None
     for count in range(most_steps + 1):
-        gradient, information = density.slopes(point, at)
-        # Rounding aside, no direction is wider than the prior.
-        values, axes = np.linalg.eigh(information * sds)
-        values, axes = np.maximum(values, 1.0), axes * density.sd[:, None]
-        covariance = axes / values @ axes.T
-        log_z = at.value + np.sum(np.log(2 * np.pi / values) / 2 + np.log(density.sd))
+        gradient, information = density.derivatives(point, at)
+        _, covariance, log_z = Laplace.within_prior(point, at.value, information, density.sd)
         inverse = covariance if last is None else _updated(covariance, last[0], last[1] - gradient)
         step = _within(inverse, gradient, density.reach)
         step = np.clip(point + step, density.low, density.high) - point
@@ -65,7 +62,7 @@ def climb(
         if (
             not gain
             or count == most_steps
-            or (count and log_z + log_prior + _OPTIMISM * gain < bar)
+            or (count and log_z + log_prior + _GAIN_MARGIN * gain < bar)
         ):
             break
         for _ in range(_MOST_HALVINGS):
@@ -76,7 +73,7 @@ def climb(
             gain = 0.0
             break
         point, at, last = point + step, trial, (step, gradient)
-    return Scored(starts[0].at(point), float(log_z), log_prior, covariance, float(gain))
+    return Scored(starts[0].at(point), log_z, log_prior, covariance, float(gain))
 
 
 def _updated(inverse: np.ndarray, step: np.ndarray, fall: np.ndarray) -> np.ndarray:

@@ -12,24 +12,25 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeskern.kernels.changepoint import share_after
+from bayeskern.kernels.periodogram import FEWEST_CYCLES
 from bayeskern.kernels.radial import decay, squared_distances
+from bayeskern.likelihoods.predictive import normal_log_density
+from bayeskern.model.kernel_prior import period_prior
+from bayeskern.model.priors import GaussianProcess
 from bayeskern.runtime import compiled
 from bayeskern.structures.expressions import Factor, Structure, Term
 from bayeskern.structures.rows import Axis, Rows
 from bayeskern.tuning.process_likelihood import Solution
 
-LOG_SIZE = float(np.log(3.0))
+LOG_SIZE = float(np.log(GaussianProcess().constants(1).scale))
 """A term's sd over the noise's is half-Cauchy of this scale, as a `GPR`'s is."""
-FEWEST_CYCLES = 1.5
-"""A longer period would be one more name for a smooth function."""
-
 _SIZE_SD = np.pi / 2  # of that prior's logarithm
 _REACH = 2.0  # the most that a logarithm moves in a step
 _WIDTHS = {"rbf": 1.0, "matern12": 0.25}  # medians, in sds: roughness is mostly short-lived
 _NORMAL, _SIZE, _ANGLE = range(3)
 
 
-class Prior(NamedTuple):
+class ParameterPrior(NamedTuple):
     """Of one parameter. It depends on X alone."""
 
     mean: float
@@ -40,23 +41,23 @@ class Prior(NamedTuple):
     shape: int = _NORMAL
 
 
-def factor_priors(factor: Factor, axis: Axis) -> list[Prior]:
+def factor_priors(factor: Factor, axis: Axis) -> list[ParameterPrior]:
     if factor.kind == "linear":
         # Uniform over any half turn, so the place where the line is zero has a Cauchy prior.
-        return [Prior(factor.values[0], np.sqrt(np.pi / 2), reach=0.5, shape=_ANGLE)]
+        return [ParameterPrior(factor.values[0], np.sqrt(np.pi / 2), reach=0.5, shape=_ANGLE)]
     if factor.kind != "periodic":
-        return [Prior(np.log(axis.sd * _WIDTHS[factor.kind]), 1.5)]
-    # Two sds reach from about two gaps to the span. A step slips a quarter of a cycle at most.
-    log_span, depth = np.log(axis.span), np.log(axis.n_values)
+        return [ParameterPrior(np.log(axis.sd * _WIDTHS[factor.kind]), 1.5)]
+    median, sd = period_prior(axis.span, axis.n_values)
+    # A step slips a quarter of a cycle at most.
     reach = min(0.25 * np.exp(factor.values[0]) / axis.span, 0.1)
-    high = log_span - np.log(FEWEST_CYCLES)
-    return [Prior(log_span - depth / 2, depth / 4, high=high, reach=reach), Prior(0.0, 1.0)]
+    high = np.log(axis.span) - np.log(FEWEST_CYCLES)
+    return [ParameterPrior(np.log(median), sd, high=high, reach=reach), ParameterPrior(0.0, 1.0)]
 
 
-def change_priors(axis: Axis) -> list[Prior]:
+def change_priors(axis: Axis) -> list[ParameterPrior]:
     low, span = axis.low, axis.span
-    location = Prior(low + span / 2, span / 3, low, low + span, span / 25)
-    return [location, Prior(np.log(span / 200), 1.0)]
+    location = ParameterPrior(low + span / 2, span / 3, low, low + span, span / 25)
+    return [location, ParameterPrior(np.log(span / 200), 1.0)]
 
 
 class Part(NamedTuple):
@@ -95,7 +96,7 @@ class StructureDensity:
         self.structure, self.rows = structure, rows
         priors = [own for _ in structure.changes for own in change_priors(self._ordered)]
         for term in structure.terms:
-            priors.append(Prior(LOG_SIZE, _SIZE_SD, shape=_SIZE))
+            priors.append(ParameterPrior(LOG_SIZE, _SIZE_SD, shape=_SIZE))
             for factor in () if term.is_plain_line else term.factors:
                 priors += factor_priors(factor, rows.axes[factor.input])
         self.mean, self.sd, self.low, self.high, self.reach, shapes = np.reshape(priors, (-1, 6)).T
@@ -117,7 +118,7 @@ class StructureDensity:
             self._distances[factor.key] = squares if factor.kind == "rbf" else np.sqrt(squares)
         return self._distances[factor.key]
 
-    def _part(self, term: Term, point: np.ndarray, first: int, with_slopes: bool) -> Part:
+    def _part(self, term: Term, point: np.ndarray, first: int, with_derivatives: bool) -> Part:
         vector, place = np.full(len(self._ones), np.exp(point[first])), first + 1
         exponents, by_core = [], []
         by_vector: list[tuple[int, np.ndarray]] = []
@@ -139,7 +140,7 @@ class StructureDensity:
                 cos, sin, weight = np.cos(angle), np.sin(angle), np.exp(-2 * point[place + 1])
                 waves = np.array([cos, sin, self._ones[0]])
                 exponents.append((weight * waves.T * [1, 1, -1]) @ waves)
-                if with_slopes:  # by the period: the angles' difference times its sine
+                if with_derivatives:  # by the period: the angles' difference times its sine
                     left = np.array([angle * sin, -angle * cos, -sin, cos])
                     slope = left.T @ np.array([cos, sin, angle * cos, angle * sin])
                     by_core += [(place, weight, slope), (place + 1, -2.0, exponents[-1])]
@@ -162,17 +163,17 @@ class StructureDensity:
 
     def _log_prior(self, point: np.ndarray) -> float:
         offsets = self._offsets(point)
-        normal = -((offsets / self.sd) ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * self.sd)
+        normal = normal_log_density(offsets, 0 * offsets, self.sd)
         logs = np.where(self.is_size, -np.log(np.pi * np.cosh(offsets)), normal)
         return float(logs.sum()) + self._log_modes
 
-    def evaluate(self, point: np.ndarray, with_slopes: bool = True) -> Evaluation:
+    def evaluate(self, point: np.ndarray, with_derivatives: bool = True) -> Evaluation:
         if np.any((point < self.low) | (point > self.high)):
             return _NOWHERE
         firsts, K = np.flatnonzero(self.is_size).tolist(), np.zeros_like(self._ones)
         with np.errstate(all="ignore"):  # a point that overflows has no density
             parts = [
-                self._part(term, point, first, with_slopes)
+                self._part(term, point, first, with_derivatives)
                 for term, first in zip(self.structure.terms, firsts, strict=True)
             ]
             for part in parts:
@@ -183,7 +184,7 @@ class StructureDensity:
 
     def at_own_values(self) -> tuple[Solution, list[Part]]:
         """Return the process of a structure that has been scored."""
-        _, solution, parts = self.evaluate(self.structure.point, with_slopes=False)
+        _, solution, parts = self.evaluate(self.structure.point, with_derivatives=False)
         assert solution is not None
         return solution, parts
 
@@ -191,9 +192,9 @@ class StructureDensity:
         """Return the density, on the half turn around each of the structure's own angles."""
         if np.any(self.is_angle & (np.abs(point - self.mean) > np.pi / 2)):
             return -np.inf
-        return self.evaluate(point, with_slopes=False).value
+        return self.evaluate(point, with_derivatives=False).value
 
-    def slopes(self, point: np.ndarray, at: Evaluation) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(self, point: np.ndarray, at: Evaluation) -> tuple[np.ndarray, np.ndarray]:
         """Return the gradient, and the average of the observed and the expected information.
 
         That average needs no product of two matrices (Gilmour, Thompson and Cullis, 1995).

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.special import softmax
 
+from bayeskern.inference.importance import Laplace, importance_sample
 from bayeskern.likelihoods.predictive import Mixture
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import remark
@@ -16,7 +17,6 @@ from bayeskern.structures.density import StructureDensity
 from bayeskern.structures.outliers import without_outliers
 from bayeskern.structures.rows import Rows
 from bayeskern.structures.search import Effort
-from bayeskern.tuning.process_evidence import Mode, importance_sample
 
 _LEAST_SAMPLED = 0.03  # probability. Below it, Laplace's error of a nat or so changes little
 _TOLERANCE, _BATCH, _MOST_BATCHES = 0.2, 60, 4
@@ -50,7 +50,7 @@ def _sampled(rows: Rows, seed: int, own: Scored) -> Scored:
     density, point = StructureDensity(own.structure, rows), own.structure.point
     if not len(point):
         return own._replace(se=0.0)
-    modes, rng = [Mode(point, own.covariance, own.log_z)], np.random.default_rng(seed)
+    modes, rng = [Laplace(point, own.covariance, own.log_z)], np.random.default_rng(seed)
     found = importance_sample(density, modes, rng, _TOLERANCE, _BATCH, _MOST_BATCHES)
     return own._replace(log_z=found.log_z, se=found.se)
 

@@ -9,8 +9,8 @@ from itertools import combinations
 
 import numpy as np
 
-from bayeskern.kernels.periodogram import peak_periods
-from bayeskern.structures.density import FEWEST_CYCLES, StructureDensity
+from bayeskern.kernels.periodogram import FEWEST_CYCLES, peak_periods
+from bayeskern.structures.density import StructureDensity
 from bayeskern.structures.expressions import Structure
 from bayeskern.structures.rows import Axis, Rows
 

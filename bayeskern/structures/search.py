@@ -99,7 +99,7 @@ class _Search:
         tried = self._try(candidates, _FIRST_STEPS, best - _WINDOW)
         bar = self.ranked[0].score - _WINDOW
         self._try(
-            [[own.structure] for own in tried if own.gain and own.hope > bar], MOST_STEPS, bar
+            [[own.structure] for own in tried if own.gain and own.best_case > bar], MOST_STEPS, bar
         )
 
     def run(self) -> None:

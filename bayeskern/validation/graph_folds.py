@@ -9,7 +9,7 @@ import pymc as pm
 from pymc.backends.arviz import find_observations
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.model.transform.conditioning import remove_value_transforms
-from scipy.special import logsumexp, ndtri
+from scipy.special import ndtri
 
 from bayeskern.graphs.blocks import row_weights
 from bayeskern.graphs.errors import UnsupportedGraphError
@@ -20,6 +20,7 @@ from bayeskern.inference.graph_evidence import maximize_evidence
 from bayeskern.inference.graph_results import constant_data, sampled_tree
 from bayeskern.inference.graph_runs import GraphSampler
 from bayeskern.inference.graph_sampling import frozen_copy
+from bayeskern.inference.importance import log_mean_exp
 from bayeskern.inference.variables import Variables
 from bayeskern.likelihoods.empirical import Empirical
 from bayeskern.validation.integration import Effort, of_graph
@@ -201,7 +202,7 @@ class FoldedGraph:
         densities, replicas = (
             list(map(at_rows, part, widths)) for part in self._observations(draws, rng)
         )
-        log_density = logsumexp(np.dstack(densities), axis=0) - np.log(len(densities[0]))
+        log_density = log_mean_exp(np.dstack(densities))
         for k, rv in enumerate(self.model.observed_RVs):
             if rv.owner.op.ndim_supp:  # its outputs have one joint density, which they split
                 log_density[:, sum(widths[:k]) : sum(widths[: k + 1])] /= widths[k]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from joblib import effective_n_jobs
 from scipy.sparse import issparse
-from scipy.special import logsumexp
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
@@ -18,6 +17,7 @@ from bayeskern.inference.engine import Engine
 from bayeskern.inference.engines import ENGINES
 from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.exploring import ChainExplorer
+from bayeskern.inference.importance import log_mean_exp
 from bayeskern.inference.mcmc import Collapsed
 from bayeskern.kernels import Kernel
 from bayeskern.model.kernel_prior import KernelPrior
@@ -260,7 +260,7 @@ def by_smc(
     stages = tree.sample_stats["log_marginal_likelihood"].values.reshape(_SMC_CHAINS, -1)
     padded = [np.hstack(list(chain)).astype(np.float64) for chain in stages]
     chains = np.array([values[~np.isnan(values)][-1] for values in padded])
-    log_z, spread = logsumexp(chains) - np.log(_SMC_CHAINS), chains.std(ddof=1)
+    log_z, spread = log_mean_exp(chains), chains.std(ddof=1)
     found, doubt = Estimate(log_z, spread / _SMC_CHAINS**0.5, chains.min(), chains.max()), None
     if n_weights > _MOST_SMC_WEIGHTS:
         doubt = (

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from bayeskern.display import Displayed, Section
 from bayeskern.inference.bridging import Estimate
+from bayeskern.inference.importance import log_mean_exp
 from bayeskern.model.priors import Prior
 
 FACTORS = 0.5, 2.0
@@ -101,7 +102,7 @@ class MarginalLikelihood(Displayed):
     def mixture(cls, parts: Sequence[Self]) -> Self:
         """Return that of a model which is each of these with equal prior probability."""
         shares = softmax([part.log_z for part in parts])
-        return cls._joined(parts, lambda v: logsumexp(v, axis=0) - np.log(len(parts)), shares)
+        return cls._joined(parts, log_mean_exp, shares)
 
     @property
     def reliable(self) -> bool:

@@ -43,7 +43,7 @@ def test_the_density_is_that_of_the_structures_kernel(seed):
     kernel, size = structure.scaled_kernel(ROWS)
     assert at.solution.value == pytest.approx(ROWS.likelihood.solve(size * kernel(ROWS.X)).value)
     expected = approx_fprime(point, density, 1e-7)
-    np.testing.assert_allclose(density.slopes(point, at)[0], expected, rtol=2e-3, atol=2e-3)
+    np.testing.assert_allclose(density.derivatives(point, at)[0], expected, rtol=2e-3, atol=2e-3)
     assert as_kernel(structure.formula(ROWS)).structure == kernel.structure
 
 
