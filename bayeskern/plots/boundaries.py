@@ -2,20 +2,16 @@
 
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array, get_tags
-from sklearn.utils.validation import check_consistent_length, check_is_fitted
+from sklearn.utils.validation import check_consistent_length
 
-from bayeskern.inputs import in_days
+from bayeskern.plots.canvas import escaped, legend
+from bayeskern.plots.plane import ask, class_style, extent_of, grid_over, labelled_axes, two_columns
 
-_GRID_POINTS = 250
 _MOST_WIDENINGS = 6
-_MARKERS = "os^Dv<>ph*"
 
 
 def plot_novelty_boundary(detector: Any, X: ArrayLike, *, ax: Axes | None = None) -> Axes:
@@ -29,19 +25,19 @@ def plot_novelty_boundary(detector: Any, X: ArrayLike, *, ax: Axes | None = None
         The rows to show. If they are the training rows, the support vectors are ringed.
     ax : Axes, optional
     """
-    points = _points(detector, X)
+    points = two_columns(detector, X)
     # The boundary may lie well outside the rows, so widen the view until it is all in sight.
     for padding in 0.15 * 1.6 ** np.arange(_MOST_WIDENINGS):
-        scores = _on_grid(detector, "decision_function", _grid(points, padding, 60))
+        scores = _on_grid(detector, "decision_function", grid_over(points, padding, 60))
         if max(scores[[0, -1]].max(), scores[:, [0, -1]].max()) < 0:
             break
-    ax = _labelled_axes(detector, X, ax)
-    grid = _grid(points, 1.2 * padding)
+    ax = labelled_axes(detector, X, ax)
+    grid = grid_over(points, 1.2 * padding)
     scores = _on_grid(detector, "decision_function", grid)
     if scores.max() > 0:
         ax.contourf(*grid, scores, levels=[0, scores.max()], colors="C0", alpha=0.13)
     _contour(ax, grid, scores, [0], "solid", "boundary")
-    novel = _ask(detector, "predict", points) < 0
+    novel = ask(detector, "predict", points) < 0
     for chosen, label, color, marker in (
         (~novel, "familiar", "C0", "o"),
         (novel, "novel", "C3", "X"),
@@ -74,12 +70,12 @@ def plot_class_boundary(
         Their labels.
     ax : Axes, optional
     """
-    points, labels, classes = _points(classifier, X), np.ravel(y), classifier.classes_
+    points, labels, classes = two_columns(classifier, X), np.ravel(y), classifier.classes_
     check_consistent_length(points, labels)
     if unknown := set(labels.tolist()) - set(classes.tolist()):
         raise ValueError(f"y has labels that the classifier was not fitted to: {unknown}.")
-    ax = _labelled_axes(classifier, X, ax)
-    grid = _grid(points, 0.15)
+    ax = labelled_axes(classifier, X, ax)
+    grid = grid_over(points, 0.15)
     colors = [f"C{k}" for k in range(len(classes))]
     regions = np.searchsorted(classes, _on_grid(classifier, "predict", grid))
     ax.imshow(
@@ -88,7 +84,7 @@ def plot_class_boundary(
         vmin=0,
         vmax=len(classes) - 1,
         alpha=0.13,
-        extent=(grid[0].min(), grid[0].max(), grid[1].min(), grid[1].max()),
+        extent=extent_of(grid),
         origin="lower",
         aspect="auto",
     )
@@ -99,61 +95,12 @@ def plot_class_boundary(
             _contour(ax, grid, scores, [-margin, margin], "dashed", "margin")
     for k, name in enumerate(classes):
         rows = points[labels == name]
-        style: dict[str, Any] = {"color": colors[k], "marker": _MARKERS[k % len(_MARKERS)], "lw": 0}
-        ax.scatter(rows[:, 0], rows[:, 1], s=16, label=_plain(f"class {name}"), **style)
+        ax.scatter(rows[:, 0], rows[:, 1], s=16, label=escaped(f"class {name}"), **class_style(k))
     return _finished(ax, classifier, points, grid)
 
 
-def _points(model: Any, X: ArrayLike) -> np.ndarray:
-    check_is_fitted(model)
-    if get_tags(model).input_tags.pairwise:
-        raise ValueError("A precomputed kernel has no values between the rows to draw.")
-    if isinstance(X, pd.DataFrame) and hasattr(model, "feature_names_in_"):
-        X = X[list(model.feature_names_in_)]
-    points = check_array(in_days(X)[0], dtype=np.float64)
-    if points.shape[1] != 2 or model.n_features_in_ != 2:
-        raise ValueError(
-            f"A boundary is drawn over two columns; the model has {model.n_features_in_} and X "
-            f"has {points.shape[1]}."
-        )
-    return points
-
-
-def _plain(text: Any) -> str:
-    """Keep matplotlib from reading dollar signs as mathematics."""
-    return str(text).replace("$", r"\$")
-
-
-def _labelled_axes(model: Any, X: ArrayLike, ax: Axes | None) -> Axes:
-    if ax is None:
-        ax = plt.subplots(layout="constrained")[1]
-    names = getattr(model, "feature_names_in_", getattr(X, "columns", ["column 0", "column 1"]))
-    ax.set(xlabel=_plain(names[0]), ylabel=_plain(names[1]), title=type(model).__name__)
-    return ax
-
-
-def _grid(points: np.ndarray, padding: float, size: int = _GRID_POINTS) -> np.ndarray:
-    span = np.ptp(points, axis=0)
-    room = padding * np.where(span > 0, span, 1.0)
-    ticks = np.linspace(points.min(axis=0) - room, points.max(axis=0) + room, size)
-    return np.array(np.meshgrid(*ticks.T))
-
-
-def _ask(model: Any, method: str, points: np.ndarray) -> np.ndarray:
-    names = getattr(model, "feature_names_in_", None)
-    if names is None:
-        return getattr(model, method)(points)
-    frame = pd.DataFrame(points, columns=names)
-    for name, kind in zip(names, getattr(model, "time_kinds_", []), strict=False):
-        if kind != "number":
-            frame[name] = (pd.to_datetime if kind == "date" else pd.to_timedelta)(
-                frame[name], unit="D"
-            )
-    return getattr(model, method)(frame)
-
-
 def _on_grid(model: Any, method: str, grid: np.ndarray) -> np.ndarray:
-    return _ask(model, method, grid.reshape(2, -1).T).reshape(grid.shape[1:])
+    return ask(model, method, grid.reshape(2, -1).T).reshape(grid.shape[1:])
 
 
 def _contour(
@@ -173,5 +120,4 @@ def _finished(ax: Axes, model: Any, points: np.ndarray, grid: np.ndarray) -> Axe
             shown[:, 0], shown[:, 1], s=55, fc="none", ec="0.3", lw=0.6, label="support vector"
         )
     ax.set(xlim=(grid[0].min(), grid[0].max()), ylim=(grid[1].min(), grid[1].max()))
-    ax.legend(fontsize="small", loc="best")
-    return ax
+    return legend(ax, loc="best")

@@ -6,8 +6,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayeskern.plots.boundaries import _plain
-
 _LONGEST_LABEL = 44
 
 
@@ -16,13 +14,18 @@ def axes(ax: Axes | None, **figure: Any) -> Axes:
     return plt.subplots(layout="constrained", **figure)[1] if ax is None else ax
 
 
+def escaped(text: Any) -> str:
+    """Keep matplotlib from reading dollar signs as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
 def label(text: Any) -> str:
     """Return a user's text, shortened in the middle if long, so that it is drawn as it is."""
     text, half = " ".join(str(text).split()), _LONGEST_LABEL // 2
     if len(text) > _LONGEST_LABEL:
         text = f"{text[: half - 1]}…{text[-half:]}"
     # A legend passes over labels that start with an underscore.
-    return _plain(f" {text}" if text.startswith("_") else text)
+    return escaped(f" {text}" if text.startswith("_") else text)
 
 
 def position(choice: Any, names: Any, kind: str) -> int:

@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from bayeskern.conventions import checked_prob
-from bayeskern.plots.boundaries import _plain
-from bayeskern.plots.canvas import label, legend, point_size, position
+from bayeskern.plots.canvas import escaped, label, legend, point_size, position
 from bayeskern.structures import Input, Rows
 from bayeskern.structures.components import Component, Process
 from bayeskern.validation.search_result import KernelSearch
@@ -75,7 +74,7 @@ def plot_components(
 
 
 def _title(ax: Axes, text: str) -> None:
-    ax.set_title(_plain(textwrap.fill(text, _TITLE_WIDTH)), fontsize="medium", loc="left")
+    ax.set_title(escaped(textwrap.fill(text, _TITLE_WIDTH)), fontsize="medium", loc="left")
 
 
 def _shown(own: Input, values: np.ndarray) -> np.ndarray:

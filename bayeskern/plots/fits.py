@@ -13,8 +13,8 @@ from bayeskern.encoding.cells import read_cells
 from bayeskern.encoding.frames import as_pandas
 from bayeskern.inputs import in_days
 from bayeskern.model.withheld import WithheldData
-from bayeskern.plots.boundaries import _MARKERS, _ask, _grid, _labelled_axes, _points
 from bayeskern.plots.canvas import axes, label, legend, point_size, position
+from bayeskern.plots.plane import ask, class_style, extent_of, grid_over, labelled_axes, two_columns
 from bayeskern.validation.predictions import Predictions, final_step, predictive
 
 _CURVE_POINTS, _SURFACE_POINTS = 400, 120
@@ -132,22 +132,24 @@ def plot_decision_surface(classifier: Any, X: Any, y: Any, *, ax: Axes | None = 
     """
     if not hasattr(classifier, "predict_proba"):
         raise ValueError("This model gives no class probabilities; see plot_class_boundary.")
-    points, classes = _points(classifier, X), classifier.classes_
-    seen, grid = Predictions.of(classifier, X, y), _grid(points, 0.15, _SURFACE_POINTS)
-    chances = _ask(classifier, "predict_proba", grid.reshape(2, -1).T).reshape(*grid.shape[1:], -1)
+    points, classes = two_columns(classifier, X), classifier.classes_
+    seen, grid = Predictions.of(classifier, X, y), grid_over(points, 0.15, _SURFACE_POINTS)
+    chances = ask(classifier, "predict_proba", grid.reshape(2, -1).T).reshape(*grid.shape[1:], -1)
     second, first = np.moveaxis(np.sort(chances, axis=-1)[..., -2:], -1, 0)
     colors = np.array([to_rgb(f"C{k}") for k in range(len(classes))])
     image = 1 - 0.45 * (first - second)[..., None] * (1 - colors[chances.argmax(axis=-1)])
-    ax = _labelled_axes(classifier, X, ax)
-    extent = grid[0].min(), grid[0].max(), grid[1].min(), grid[1].max()
-    ax.imshow(image, extent=extent, origin="lower", aspect="auto", interpolation="bilinear")
+    ax = labelled_axes(classifier, X, ax)
+    ax.imshow(
+        image, extent=extent_of(grid), origin="lower", aspect="auto", interpolation="bilinear"
+    )
     for k, name in enumerate(classes):
         lead = chances[..., k] - np.delete(chances, k, axis=-1).max(axis=-1)
         if lead.min() < 0 < lead.max():
             ax.contour(*grid, lead, levels=[0], colors="0.15", linewidths=1)
         own = points[seen.observed == name]
-        style: dict[str, Any] = {"color": colors[k], "marker": _MARKERS[k % len(_MARKERS)], "lw": 0}
-        ax.scatter(own[:, 0], own[:, 1], s=point_size(len(points)), label=label(name), **style)
+        ax.scatter(
+            own[:, 0], own[:, 1], s=point_size(len(points)), label=label(name), **class_style(k)
+        )
     if first.min() < 0.9 < first.max():
         ax.contour(*grid, first, levels=[0.9], colors="0.3", linewidths=0.7, linestyles="dashed")
         ax.plot([], [], color="0.3", lw=0.7, ls="dashed", label="90% sure")

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
+
+from bayeskern.plots.canvas import axes, escaped
 
 _MOST_LABELS = 40
 _MOST_WRITTEN_COLUMNS = 10
@@ -19,8 +20,7 @@ def feature_labels(given: Sequence[Any] | None, known: Any, count: int) -> list[
         return [f"x{j}" for j in range(count)]
     if len(names) != count:
         raise ValueError(f"feature_names has {len(names)} names for {count} features.")
-    # Matplotlib would read text between dollar signs as a formula.
-    return [str(name).replace("$", r"\$") for name in names]
+    return list(map(escaped, names))
 
 
 def plot_loadings(
@@ -48,9 +48,8 @@ def plot_loadings(
     names = feature_labels(feature_names, getattr(estimator, "feature_names_in_", None), n_features)
     shown = np.flatnonzero(loadings.any(axis=1) | (n_features <= _MOST_LABELS))
     loadings = loadings[shown]
-    if ax is None:
-        size = (min(3.5 + 0.6 * n_components, 12), 2 + 0.2 * min(len(shown), _MOST_LABELS))
-        ax = plt.subplots(figsize=size, layout="constrained")[1]
+    size = min(3.5 + 0.6 * n_components, 12), 2 + 0.2 * min(len(shown), _MOST_LABELS)
+    ax = axes(ax, figsize=size)
     limit = np.abs(loadings).max()
     image = ax.imshow(
         np.ma.masked_equal(loadings, 0), cmap="coolwarm", vmin=-limit, vmax=limit, aspect="auto"

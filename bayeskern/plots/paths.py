@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -13,6 +12,7 @@ from sklearn.utils import check_X_y
 
 from bayeskern.estimators import ARDRegressor
 from bayeskern.inputs import in_days
+from bayeskern.plots.canvas import axes
 from bayeskern.plots.loadings import feature_labels
 from bayeskern.reduction.elastic_net import tie_breakers
 from bayeskern.reduction.projection import centre, principal_axes, unit_columns
@@ -64,8 +64,7 @@ def plot_path(
     order = 2 if method == "ridge" else 1
     norms, mark = np.linalg.norm(path, order, axis=0), float(np.linalg.norm(ard, order))
 
-    if ax is None:
-        ax = plt.subplots(figsize=(7.5, 4.5), layout="constrained")[1]
+    ax = axes(ax, figsize=(7.5, 4.5))
     sizes = np.abs(path).max(axis=1)
     ranked = np.lexsort((-sizes, -np.abs(ard)))
     named, rest = np.sort(ranked[:_MOST_NAMED]), ranked[_MOST_NAMED:]
