@@ -8,6 +8,7 @@ from sklearn.utils.validation import validate_data
 
 from bayeskern.conventions import warn
 from bayeskern.hashing import row_hashes
+from bayeskern.phrases import abridged
 
 _DAYS_TO_YEAR_10000 = 2_932_897
 
@@ -133,10 +134,9 @@ def wild_rows(
         return np.zeros(len(X), dtype=bool)
     names = range(X.shape[1]) if feature_names is None else [str(name) for name in feature_names]
     cells = [f"row {i}, column {names[j]!r} ({X[i, j]:g})" for i, j in np.argwhere(wild)]
-    more = f"; and {len(cells) - _MOST_ROWS} more" if len(cells) > _MOST_ROWS else ""
     warn(
         "Cells of X lie far beyond the rest of their columns, so their rows are left out: "
-        f"{'; '.join(cells[:_MOST_ROWS])}{more}. Rows are counted from 0.",
+        f"{abridged(cells, _MOST_ROWS, mark=';')}. Rows are counted from 0.",
         WildCellWarning,
     )
     return wild.any(axis=1)

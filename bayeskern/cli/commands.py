@@ -62,7 +62,6 @@ def run(args: Namespace) -> None:
             from bayeskern.cli.report import write_report
 
             write_report(study, args.report)
-            tell(f"Wrote the report to {args.report}.")
     if args.json:
         print_json(result | {"model": study.name})
     if args.command == "fit" and not study.is_contest and not args.kernel:

@@ -30,7 +30,7 @@ def named_columns(args: Namespace) -> dict[str, str]:
 
 def read_condition(table: Table, keyword: str, name: str, rows: np.ndarray) -> np.ndarray:
     """Return a column's values at the rows of these numbers."""
-    at, (is_valid, rule) = np.searchsorted(table.rows, rows), RULES[keyword]
+    at, (is_valid, rule) = table.places(rows), RULES[keyword]
     values, text = table.column(name, "number").values[at], table.text(name)[at]
     if keyword == "censored":
         values = np.array(
@@ -51,9 +51,7 @@ def for_predictions(schema: Schema, table: Table, rows: np.ndarray) -> dict[str,
         if not table.lookup(name):
             tell(f"There is no column {quoted(name)}, so {_WITHOUT[keyword]}.")
         elif keyword == "groups":
-            given[keyword] = table.column(name, "category").values[
-                np.searchsorted(table.rows, rows)
-            ]
+            given[keyword] = table.column(name, "category").values[table.places(rows)]
         else:
             given[keyword] = read_condition(table, keyword, name, rows)
     return given

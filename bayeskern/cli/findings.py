@@ -58,7 +58,7 @@ def odd_rows_of(scored: Scored, data: Dataset, with_data: bool) -> pd.DataFrame:
         for chance in odd["chance"]
     ]
     if with_data:
-        at = np.searchsorted(data.table.rows, numbers)
+        at = data.table.places(numbers)
         table[["observed", "predicted"]] = odd[["observed", "predicted"]].set_axis(table.index)
         for name in data.schema.identifiers:
             table[name if name not in table else f"{name} (input)"] = data.table.text(name)[at]

@@ -1,6 +1,5 @@
 """``bayeskern forecast``: the next values of each series in a table."""
 
-import sys
 import warnings
 from argparse import Namespace
 from functools import partial
@@ -10,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from bayeskern.cli.console import tell
-from bayeskern.cli.printing import print_json
+from bayeskern.cli.printing import deliver
 from bayeskern.cli.tables import column_names, read
 from bayeskern.estimators.forecasting import Forecaster
-from bayeskern.io import Table, TableError, write_csv
-from bayeskern.runtime.files import replacing
+from bayeskern.io import Table, TableError
 from bayeskern.runtime.progress import counted as with_progress
 from bayeskern.runtime.progress import reported
 from bayeskern.series.timeline import even_steps
@@ -68,17 +66,10 @@ def forecast(args: Namespace) -> None:
     if not results:
         raise TableError(f"{table.source} has no series that can be forecast.")
     output = _joined([own.rows for own in results])
-    if args.out:
-        write_csv(output, args.out)
-        tell(f"Wrote {counted(len(output), 'row')} to {args.out}.")
+    dates = output.select_dtypes("datetime").astype(str)
+    deliver(args, output, {"forecasts": output.assign(**dates), "notes": notes})
     if args.report:
         _write_report(args, results, notes)
-        tell(f"Wrote the report to {args.report}.")
-    if args.json:
-        dates = output.select_dtypes("datetime").astype(str)
-        print_json({"forecasts": output.assign(**dates), "notes": notes})
-    elif not args.out:
-        write_csv(output, sys.stdout)
 
 
 def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
@@ -213,6 +204,4 @@ def _write_report(args: Namespace, results: list[Result], notes: list[str]) -> N
     if len(results) > _MOST_CHARTS:
         parts += page.prose(f"Only the first {_MOST_CHARTS} of {len(results)} series are drawn.")
     chapters = {"Forecasts": parts, "Notes": [page.bullets(notes)]}
-    with replacing(args.report) as draft:
-        text = page.document(f"Forecasts of {args.file.name}", [], chapters)
-        draft.write_text(text, encoding="utf-8", errors="replace")
+    page.write(args.report, page.document(f"Forecasts of {args.file.name}", [], chapters))

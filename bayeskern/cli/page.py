@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterable
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -12,7 +13,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bayeskern.cli.console import tell
 from bayeskern.cli.printing import Section, formatted
+from bayeskern.tables.output import replacing
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;
@@ -69,6 +72,12 @@ def document(title: str, opening: list[str], chapters: dict[str, list[str]]) -> 
     ]
     parts = ["<!DOCTYPE html>", '<html lang="en"><head>', *head, "</head><body>", *body]
     return "\n".join([*parts, "</body></html>\n"])
+
+
+def write(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace")
+    tell(f"Wrote the report to {path}.")
 
 
 def element(tag: str, text: object, attributes: str = "") -> str:

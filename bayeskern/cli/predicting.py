@@ -1,6 +1,5 @@
 """``bayeskern predict``: one row of predictions for each row of a table."""
 
-import sys
 from argparse import Namespace
 from typing import Any
 
@@ -10,10 +9,10 @@ from sklearn.base import is_classifier
 
 from bayeskern.cli.conditions import for_predictions
 from bayeskern.cli.console import tell
-from bayeskern.cli.printing import print_json
+from bayeskern.cli.printing import deliver
 from bayeskern.cli.tables import column_names, read
 from bayeskern.estimators.base import SparseEstimator
-from bayeskern.io import Encoded, Field, Schema, Table, TableError, load_with_schema, write_csv
+from bayeskern.io import Encoded, Field, Schema, Table, TableError, load_with_schema
 from bayeskern.tables.errors import at_rows, counted, listed, quoted
 from bayeskern.tables.times import EPOCH
 
@@ -26,7 +25,7 @@ def predict(args: Namespace) -> None:
     if not isinstance(model, SparseEstimator):
         raise ValueError(
             f"{args.model} holds a {type(model).__name__}. This command takes RVR, RVC, "
-            "ARDRegressor and ARDClassifier; use bk.load in Python for the others."
+            "GPR, GPC, ARDRegressor and ARDClassifier; use bk.load in Python for the others."
         )
     if args.threshold is not None and len(getattr(model, "classes_", ())) != 2:
         raise ValueError("--threshold needs a model of two classes.")
@@ -59,13 +58,7 @@ def predict(args: Namespace) -> None:
         where = at_rows(data.rows[data.ok][strange])
         tell(f"Flagged {counted(strange.sum(), 'row')} as unlike the training rows: {where}.")
     frame = _beside_the_input(results, table, data, list(dict.fromkeys(copied)))
-    if args.out:
-        write_csv(frame, args.out)
-        tell(f"Wrote {counted(len(frame), 'row')} to {args.out}.")
-    if args.json:
-        print_json({"predictions": frame, "notes": data.notes})
-    elif not args.out:
-        write_csv(frame, sys.stdout)
+    deliver(args, frame, {"predictions": frame, "notes": data.notes})
 
 
 def _schema_from_names(model: Any) -> Schema:

@@ -3,14 +3,18 @@
 import json
 import math
 import re
+import sys
 import textwrap
+from argparse import Namespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayeskern.cli.console import printable
+from bayeskern.cli.console import printable, tell
 from bayeskern.display import format_number
+from bayeskern.tables.errors import counted
+from bayeskern.tables.output import write_csv
 
 _SHARES = ("mape", "coverage", "accuracy", "recall")
 _FORMATS = {
@@ -61,6 +65,17 @@ def print_json(result: dict[str, Any]) -> None:
     text = json.dumps(_plain(result), ensure_ascii=False, allow_nan=False)
     # JSON lets these control characters stand, and a terminal would act on them.
     print(re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text))
+
+
+def deliver(args: Namespace, frame: pd.DataFrame, fields: dict[str, Any]) -> None:
+    """Write rows to ``--out``, and print either ``fields`` as JSON or the rows not so written."""
+    if args.out:
+        write_csv(frame, args.out)
+        tell(f"Wrote {counted(len(frame), 'row')} to {args.out}.")
+    if args.json:
+        print_json(fields)
+    elif not args.out:
+        write_csv(frame, sys.stdout)
 
 
 def _plain(value: Any) -> Any:

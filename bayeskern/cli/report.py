@@ -17,7 +17,6 @@ from bayeskern.cli.searching import SearchStudy
 from bayeskern.cli.study import Study, per_target
 from bayeskern.estimators.effects import spectrum_of
 from bayeskern.plots.effects import draw_spectrum, ranked_panels
-from bayeskern.runtime.files import replacing
 from bayeskern.tables.errors import counted, listed, quoted
 
 _MOST_CHARTED_TARGETS, _MOST_EFFECTS = 12, 6
@@ -55,9 +54,7 @@ def write_report(study: Study, path: Path) -> None:
     if len(targets) > _MOST_CHARTED_TARGETS:
         opening.append(f"Only the first {_MOST_CHARTED_TARGETS} targets have charts.")
     subject = ", ".join(targets) if len(targets) <= 4 else counted(len(targets), "target")
-    with replacing(path) as draft:
-        text = page.document(f"{subject} from {data.name}", page.prose(*opening), chapters)
-        draft.write_text(text, encoding="utf-8", errors="replace")
+    page.write(path, page.document(f"{subject} from {data.name}", page.prose(*opening), chapters))
 
 
 def _headline(study: Study, place: int) -> str:
@@ -233,7 +230,7 @@ def _vectors(study: Study, place: int) -> list[str]:
     order = np.argsort(-np.abs(weights), kind="stable")[:_MOST_LISTED_VECTORS]
     numbers, schema = data.rows[rows[order]], data.schema
     features = [field.name for field in schema.features[:_MOST_LISTED_FEATURES]]
-    at = np.searchsorted(data.table.rows, numbers)
+    at = data.table.places(numbers)
     cells: dict[str, Any] = {
         name: data.table.text(name)[at]
         for name in (*schema.identifiers, schema.target_names[place], *features)

@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.metrics import r2_score, recall_score, roc_auc_score
 
 from bayeskern.display import format_number
+from bayeskern.likelihoods.categorical import Classes
 from bayeskern.tables.errors import quoted
 from bayeskern.validation import Predictions
 
@@ -115,8 +116,8 @@ class Scored:
         if own.probabilities is None:
             chances = 1 - own.covering_prob()[:, 0]
         else:
-            given = own.probabilities[own.observed[:, None] == own.classes][:, None]
-            chances = np.sum(own.probabilities * (own.probabilities <= given), axis=1)
+            assert own.classes is not None
+            chances = np.exp(Classes(own.probabilities, own.classes).log_tail(own.observed))
         cells = {"chance": chances, "observed": own.observed, "predicted": own.predicted}
         table = pd.DataFrame({name: np.ravel(values) for name, values in cells.items()}, self.rows)
         # A class's probability is never stated as much less than one in the number of rows.

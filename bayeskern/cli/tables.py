@@ -137,7 +137,7 @@ def _without_wild_rows(table: Table, data: Encoded) -> Encoded:
     notes, kept = list(data.notes), ~wild.any(axis=1)
     for column in np.flatnonzero(wild.any(axis=0)):
         rows = data.rows[wild[:, column]]
-        cell = table.text(names[column])[np.searchsorted(table.rows, rows[0])]
+        cell = table.text(names[column])[table.places(rows[0])]
         notes.append(
             f"Left out {at_rows(rows)}, where column {quoted(names[column])} lies far beyond its "
             f"other values and is taken for a mistake ({quoted(cell)} in row {rows[0]})."
@@ -149,7 +149,7 @@ def _without_wild_rows(table: Table, data: Encoded) -> Encoded:
 
 
 def _groups(table: Table, name: str, rows: np.ndarray, is_asked: bool) -> np.ndarray:
-    column, at = table.column(name, "category"), np.searchsorted(table.rows, rows)
+    column, at = table.column(name, "category"), table.places(rows)
     labels = column.values[at]
     if not is_asked:  # a row with no identifier stands alone
         return np.where(column.missing[at], [f" row {row}" for row in rows], labels)

@@ -12,6 +12,7 @@ from bayeskern.encoding.cells import Cells, Labels
 from bayeskern.encoding.gaps import N_COMPLETIONS, Imputer, shares
 from bayeskern.encoding.levels import effects, folds_of, residuals
 from bayeskern.hashing import row_hashes
+from bayeskern.phrases import abridged
 
 _LEAST_GAPS = 5  # rows, for a column's gaps to have an effect of their own
 _MOST_NAMED = 8
@@ -194,11 +195,10 @@ class Encoder:
                     f"{name!r} has {n_new:,} of an unseen or lone level, such as {first!r}"
                 )
         if found:
-            more = f"; and {len(found) - _MOST_NAMED} more" if len(found) > _MOST_NAMED else ""
             warn(
                 f"{is_unknown.any(axis=1).sum():,} of {len(is_unknown):,} rows have missing or "
                 f"unknown cells, so their predictions are less sure: "
-                f"{'; '.join(found[:_MOST_NAMED])}{more}.",
+                f"{abridged(found, _MOST_NAMED, mark=';')}.",
                 UnknownCellWarning,
             )
 

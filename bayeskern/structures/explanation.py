@@ -1,11 +1,12 @@
 """What a posterior over structures says of the data, in words and with probabilities."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
+from bayeskern.phrases import in_series
 from bayeskern.structures.climbing import Scored
 from bayeskern.structures.components import Component
 from bayeskern.structures.expressions import Term
@@ -36,10 +37,6 @@ def named(own: Input, rows: Rows) -> str:
     if isinstance(own.name, str):
         return repr(own.name)
     return "x" if len(rows.inputs) == 1 else f"column {own.name}"
-
-
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _unit(own: Input) -> str:
@@ -120,14 +117,14 @@ class Reading:
             text += f" that changes shape {self._range(along)}"
         cyclic = {own.inputs[0] for own in features}
         if others := [self._name(i) for i in term.inputs if i not in cyclic]:
-            text += f" that depends on {_listed(others)}"
+            text += f" that depends on {in_series(others)}"
         return text, features
 
     def _of_plain(self, component: Component, term: Term) -> tuple[str, list[Feature]]:
         if not term.factors:
             return "a constant level", []
         if len(term.inputs) > 1:
-            return f"an interaction of {_listed(list(map(self._name, term.inputs)))}", []
+            return f"an interaction of {in_series(list(map(self._name, term.inputs)))}", []
         (j,), is_rough = term.inputs, bool(term.of_kind("matern12"))
         name, direction = self._name(j), "" if term.side else self._direction(component)
         if self.rows.inputs[j].kind == "category" or self.rows.axes[j].n_values == 2:
@@ -168,7 +165,7 @@ class Reading:
         for side in (-k, k):
             places = [i for i, term in enumerate(self.structure.terms) if term.side == side]
             texts, found = zip(*(self._of_term(component, i) for i in places), strict=True)
-            sides.append(_listed(texts))
+            sides.append(in_series(texts))
             features += [feature for own in found for feature in own]
         after = "another" if sides[0] == sides[1] else sides[1]
         return f"{features[0].text}, from {sides[0]} to {after},", features

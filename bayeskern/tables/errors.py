@@ -4,6 +4,8 @@ from collections.abc import Collection
 from itertools import islice
 from typing import SupportsInt
 
+from bayeskern.phrases import abridged
+
 
 class TableError(ValueError):
     """A table, or an option for reading it, needs mending; the message says where and how."""
@@ -17,8 +19,8 @@ def quoted(text: object) -> str:
 
 def listed(items: Collection[object], limit: int = 8) -> str:
     """The first few items, with text in quotes, and a count of the rest."""
-    shown = ", ".join(quoted(i) if isinstance(i, str) else str(i) for i in islice(items, limit))
-    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+    shown = [quoted(i) if isinstance(i, str) else str(i) for i in islice(items, limit)]
+    return abridged(shown, limit, len(items))
 
 
 def at_rows(rows: Collection[object]) -> str:

@@ -146,6 +146,10 @@ class Table:
         """A column's cells as typed, such as identifiers to copy to the output."""
         return self._cells[self.find(name)].text.to_numpy(zero_copy_only=False)
 
+    def places(self, numbers: np.ndarray) -> np.ndarray:
+        """The positions of the rows that have these numbers in the file."""
+        return np.searchsorted(self.rows, numbers)
+
     def twins(self, name: str) -> list[str]:
         """The columns that had the same name as this one in the file, itself included."""
         return self._twins.get(name, [name])

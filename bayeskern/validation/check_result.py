@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayeskern.display import Displayed, Section
+from bayeskern.phrases import in_series
 from bayeskern.validation.marginal_result import MarginalLikelihood
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.verdicts import Findings, Judgement, Selection, Verdict
@@ -144,6 +145,5 @@ def _in_words(verdicts: dict[str, Verdict]) -> str:
     parts = []
     for verdict in ("overconfident", "disagrees", "inconclusive", "agrees"):
         if questions := [f"the {name}" for name, own in verdicts.items() if own == verdict]:
-            listed = " and ".join(filter(None, [", ".join(questions[:-1]), questions[-1]]))
-            parts.append(f"{verdict} on {listed}")
+            parts.append(f"{verdict} on {in_series(questions)}")
     return "; ".join(parts)

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from bayeskern.phrases import abridged
 from bayeskern.validation.marginal_result import MarginalLikelihood
 
 type Verdict = Literal["agrees", "overconfident", "disagrees", "inconclusive"]
@@ -142,11 +143,6 @@ def _unconverged(outputs: Sequence[Findings]) -> Judgement | None:
     return found if (found := judge(outputs)).verdict == "inconclusive" else None
 
 
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-    return ", ".join(names[:_MOST_NAMED]) + more
-
-
 def judge_parameters(
     outputs: Sequence[Findings], parameters: Sequence[Parameter], selections: Sequence[Selection]
 ) -> Judgement:
@@ -154,9 +150,8 @@ def judge_parameters(
     reasons = []
     for name, value, draws in parameters:
         lower, median, upper = np.quantile(draws, [PARAMETER_TAIL, 0.5, 1 - PARAMETER_TAIL])
-        if not lower <= value <= upper and abs(value - median) > LEAST_PARAMETER_ERROR * abs(
-            median
-        ):
+        is_far = abs(value - median) > LEAST_PARAMETER_ERROR * abs(median)
+        if is_far and not lower <= value <= upper:
             reasons.append(
                 f"Its {name} is {value:.3g}, outside the posterior's central 99% interval of "
                 f"{lower:.3g} to {upper:.3g}."
@@ -167,9 +162,11 @@ def judge_parameters(
         if sizes is not None and n_chosen > np.quantile(sizes, 1 - PARAMETER_TAIL) + 1:
             reasons.append(f"{start} keeps {n_chosen} bases, and the posterior {sizes.mean():.3g}.")
         if missed:
-            reasons.append(f"{start} leaves out bases that the posterior needs: {_listed(missed)}.")
+            names = abridged(missed, _MOST_NAMED)
+            reasons.append(f"{start} leaves out bases that the posterior needs: {names}.")
         if len(spurious) >= max(LEAST_SPURIOUS, n_chosen / 3):
-            reasons.append(f"{start} keeps bases that the posterior rejects: {_listed(spurious)}.")
+            names = abridged(spurious, _MOST_NAMED)
+            reasons.append(f"{start} keeps bases that the posterior rejects: {names}.")
     return _unconverged(outputs) or Judgement("disagrees" if reasons else "agrees", reasons)
 
 
