@@ -25,7 +25,19 @@ _ROWS_PER_CELL = 15
 
 
 class WildCellWarning(UserWarning):
-    """A few cells of X lie so far from the rest of their columns that they look like mistakes."""
+    """A few cells of X lie so far from the rest of their columns that they look like mistakes.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> import warnings
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> X[0] = 1e9
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     model = bk.RVR("rbf").fit(X, y)
+    >>> caught[0].category is bk.WildCellWarning
+    True
+    """
 
 
 def validated(

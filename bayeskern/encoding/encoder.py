@@ -20,7 +20,19 @@ _MOST_LEVELS = 50  # beyond these, shrinking all levels' effects beats choosing 
 
 
 class UnknownCellWarning(UserWarning):
-    """Cells of X are missing, or hold a level that the model does not know."""
+    """Cells of X are missing, or hold a level that the model does not know.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> import warnings
+    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     mean = model.predict([[np.nan]])
+    >>> caught[0].category is bk.UnknownCellWarning
+    True
+    """
 
 
 class Category(NamedTuple):

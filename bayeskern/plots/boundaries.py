@@ -8,12 +8,14 @@ from matplotlib.colors import ListedColormap
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_consistent_length
 
+from bayeskern.docstrings import documented
 from bayeskern.plots.canvas import escaped, legend
 from bayeskern.plots.plane import ask, class_style, extent_of, grid_over, labelled_axes, two_columns
 
 _MOST_WIDENINGS = 6
 
 
+@documented()
 def plot_novelty_boundary(detector: Any, X: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """Draw the region that a detector calls familiar, and the rows of X inside and outside it.
 
@@ -21,9 +23,21 @@ def plot_novelty_boundary(detector: Any, X: ArrayLike, *, ax: Axes | None = None
     ----------
     detector : estimator
         A fitted `Hypersphere`, `CentroidNovelty` or scikit-learn outlier detector.
-    X : array or DataFrame with two columns
+    X : array or DataFrame of shape (n_samples, 2)
         The rows to show. If they are the training rows, the support vectors are ringed.
-    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> bk.plots.plot_novelty_boundary(bk.Hypersphere(nu=0.1).fit(X), X).get_xlabel()
+    'column 0'
     """
     points = two_columns(detector, X)
     # The boundary may lie well outside the rows, so widen the view until it is all in sight.
@@ -55,6 +69,7 @@ def plot_novelty_boundary(detector: Any, X: ArrayLike, *, ax: Axes | None = None
     return _finished(ax, detector, points, grid)
 
 
+@documented()
 def plot_class_boundary(
     classifier: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None
 ) -> Axes:
@@ -64,11 +79,22 @@ def plot_class_boundary(
     ----------
     classifier : estimator
         Any fitted classifier.
-    X : array or DataFrame with two columns
+    X : array or DataFrame of shape (n_samples, 2)
         The rows to show. If they are the training rows, the support vectors are ringed.
-    y : array
+    y : array of shape (n_samples,)
         Their labels.
-    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
+    >>> bk.plots.plot_class_boundary(bk.MarginClassifier().fit(X, y), X, y).get_xlabel()
+    'column 0'
     """
     points, labels, classes = two_columns(classifier, X), np.ravel(y), classifier.classes_
     check_consistent_length(points, labels)

@@ -35,7 +35,7 @@ def output_names(search: KernelSearch) -> list[Any]:
 def plot_components(
     search: KernelSearch, *, ax: Any = None, output: Any = 0, prob: float = 0.95
 ) -> np.ndarray:
-    """Draw each component of the best structure with its band, and return the array of Axes.
+    """Draw each component of the best structure with its band.
 
     With one input, the first panel shows the data and the prediction averaged over structures. An
     interaction is drawn at three values of its second input, with any others at their medians.
@@ -43,12 +43,27 @@ def plot_components(
     Parameters
     ----------
     search : KernelSearch
+        From `bayeskern.search_kernels`.
     ax : array of Axes, optional
         One for each panel.
-    output : int or str
+    output : int or str, default=0
         Among several outputs, or three or more classes.
-    prob : float
+    prob : float, default=0.95
         Of the bands.
+
+    Returns
+    -------
+    ndarray of Axes
+        The panels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> t = np.linspace(0, 5, 20)
+    >>> search = bk.search_kernels(t, t + np.random.default_rng(0).normal(0, 0.2, 20))
+    >>> len(bk.plots.plot_components(search))
+    2
     """
     posterior, count = search.posterior, count_panels(search)
     rows, process, names = posterior.rows, posterior.processes[0], output_names(search)

@@ -9,6 +9,7 @@ from matplotlib.colors import to_rgb
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
+from bayeskern.docstrings import documented
 from bayeskern.encoding.cells import read_cells
 from bayeskern.encoding.frames import as_pandas
 from bayeskern.inputs import in_days
@@ -20,6 +21,7 @@ from bayeskern.validation.predictions import Predictions, final_step, predictive
 _CURVE_POINTS, _SURFACE_POINTS = 400, 120
 
 
+@documented()
 def plot_fit(
     estimator: Any,
     X: Any,
@@ -38,12 +40,26 @@ def plot_fit(
     ----------
     estimator : estimator
         Any fitted regressor or pipeline.
-    X, y : array or DataFrame
+    X : array or DataFrame of shape (n_samples, n_features)
         The rows to show. If they are the training rows, the relevance vectors are ringed.
-    feature, output : name or position
-    prob : float
+    y : array of shape (n_samples,) or (n_samples, n_outputs)
+        Their targets.
+    feature : str or int, default=0
+        The column along which to draw, by name or position.
+    prob : float, default=0.95
         The band's probability.
-    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> bk.plots.plot_fit(bk.RVR("rbf").fit(X, y), X, y).get_ylabel()
+    'y'
     """
     if is_classifier(estimator) or get_tags(estimator).input_tags.pairwise:
         raise ValueError("plot_fit draws a regressor on features, not classes or a kernel matrix.")
@@ -119,6 +135,7 @@ def _are_training_rows(model: Any, fit: Any, X: Any) -> bool:
     return np.array_equal(given.values, model._cells.values, equal_nan=True)
 
 
+@documented()
 def plot_decision_surface(classifier: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """Draw class probabilities over two columns, paler where the classifier is less sure.
 
@@ -126,9 +143,24 @@ def plot_decision_surface(classifier: Any, X: Any, y: Any, *, ax: Axes | None = 
     ----------
     classifier : estimator
         Any fitted classifier with ``predict_proba``.
-    X, y : array or DataFrame
+    X : array or DataFrame of shape (n_samples, 2)
         The rows to show. If they are the training rows, the relevance vectors are ringed.
-    ax : Axes, optional
+    y : array of shape (n_samples,)
+        Their labels.
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> y = X[:, 0] > 0
+    >>> bk.plots.plot_decision_surface(bk.ARDClassifier().fit(X, y), X, y).get_xlabel()
+    'column 0'
     """
     if not hasattr(classifier, "predict_proba"):
         raise ValueError("This model gives no class probabilities; see plot_class_boundary.")

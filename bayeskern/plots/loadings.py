@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
+from bayeskern.docstrings import documented
 from bayeskern.plots.canvas import axes, escaped
 
 _MOST_LABELS = 40
@@ -23,6 +24,7 @@ def feature_labels(given: Sequence[Any] | None, known: Any, count: int) -> list[
     return list(map(escaped, names))
 
 
+@documented()
 def plot_loadings(
     estimator: Any, *, feature_names: Sequence[Any] | None = None, ax: Axes | None = None
 ) -> Axes:
@@ -34,11 +36,25 @@ def plot_loadings(
         A fitted model with `components_`, such as `SparsePCA` or `SparseDiscriminantAnalysis`.
     feature_names : sequence, optional
         By default, the names of the columns that it was fitted to.
-    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+        The plot.
 
     Notes
     -----
     Of more than 40 features, those that no component uses are left out.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
+    >>> ax = bk.plots.plot_loadings(bk.SparsePCA(1).fit(X), feature_names=list("abcd"))
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['a', 'b', 'c', 'd']
     """
     check_is_fitted(estimator, "components_")
     loadings = np.asarray(estimator.components_).T

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.linear_model import lars_path
 from sklearn.utils import check_X_y
 
+from bayeskern.docstrings import documented
 from bayeskern.estimators import ARDRegressor
 from bayeskern.inputs import in_days
 from bayeskern.plots.canvas import axes
@@ -27,6 +28,7 @@ _X_LABELS = {
 
 
 @reported
+@documented()
 def plot_path(
     X: ArrayLike,
     y: ArrayLike,
@@ -43,11 +45,28 @@ def plot_path(
     Parameters
     ----------
     X : array or DataFrame of shape (n_samples, n_features)
+        The rows.
     y : array of shape (n_samples,)
-    method : {"lasso", "lar", "ridge"}
+        Their targets.
+    method : {"lasso", "lar", "ridge"}, default='lasso'
+        The lasso, least-angle regression or ridge regression.
     feature_names : sequence, optional
         By default X's column names. The ten features with the largest coefficients are named.
-    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> bk.plots.plot_path(X, y).get_ylabel()
+    'change in y per standard deviation of the feature'
     """
     if method not in _X_LABELS:
         raise ValueError(f"method must be one of {list(_X_LABELS)}, not {method!r}.")

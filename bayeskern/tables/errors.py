@@ -8,7 +8,18 @@ from bayeskern.phrases import abridged
 
 
 class TableError(ValueError):
-    """A table, or an option for reading it, needs mending; the message says where and how."""
+    """A table, or an option for reading it, needs mending; the message says where and how.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
+    >>> try:
+    ...     bk.io.prepare(table, "colour")
+    ... except bk.io.TableError as error:
+    ...     print("colour" in str(error))
+    True
+    """
 
 
 def quoted(text: object) -> str:

@@ -76,6 +76,13 @@ class Table:
         Each data row's number as a spreadsheet shows it.
     notes : list of str
         What was skipped or assumed, to show to the user.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
+    >>> table.frame.shape, table.names[:2]
+    ((1030, 9), ['cement', 'blast_furnace_slag'])
     """
 
     source: str
@@ -126,7 +133,25 @@ class Table:
         return [name] if name in self._cells else self._by_key.get(name_key(name), [])
 
     def find(self, name: str) -> str:
-        """The one column that answers to a name, as the file spells it."""
+        """Return the name of the one column that answers to a name.
+
+        Parameters
+        ----------
+        name : str
+            A column's name, in any letter case and spacing.
+
+        Returns
+        -------
+        str
+            As the file spells it.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
+        >>> table.find("Compressive Strength")
+        'compressive_strength'
+        """
         found = self.lookup(name)
         if len(found) == 1:
             return found[0]
@@ -143,7 +168,25 @@ class Table:
         )
 
     def text(self, name: str) -> np.ndarray:
-        """A column's cells as typed, such as identifiers to copy to the output."""
+        """Return a column's cells as typed, such as identifiers to copy to the output.
+
+        Parameters
+        ----------
+        name : str
+            The column's name, as the file spells it.
+
+        Returns
+        -------
+        ndarray of str
+            A cell for each data row.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
+        >>> table.text("age")[:2].tolist()
+        ['28', '28']
+        """
         return self._cells[self.find(name)].text.to_numpy(zero_copy_only=False)
 
     def places(self, numbers: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayeskern.display import Displayed, Section
+from bayeskern.docstrings import documented
 from bayeskern.phrases import in_series
 from bayeskern.validation.marginal_result import MarginalLikelihood
 from bayeskern.validation.predictions import Predictions
@@ -50,7 +51,7 @@ class Summary(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class EvidenceCheck(Displayed):
-    """Type-II ML, VI and MCMC side by side.
+    """Type-II ML, VI and MCMC side by side, as `bayeskern.check_evidence` returns them.
 
     Attributes
     ----------
@@ -77,10 +78,23 @@ class EvidenceCheck(Displayed):
         Each engine's noise sd. Type-II ML has a single draw.
     vectors : DataFrame
         The bases that type-II ML chose, and those that it missed, with inclusion probabilities.
-    marginal : MarginalLikelihood or None
     models : dict
         Each engine's fit to all rows: an estimator or, for a ``pm.Model``, a DataTree.
+    marginal : MarginalLikelihood or None
+        That of the model that was sampled, if it was asked for.
     notes : list of str
+        What a reader of the table should know.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> check = bk.check_evidence(bk.ARDRegressor(), X, y, cv=2, marginal_likelihood=False)
+    >>> list(check.verdicts), check.table.columns.tolist()
+    (['predictions', 'parameters', 'evidence'], ['type-II', 'textbook', 'VI', 'MCMC'])
     """
 
     table: pd.DataFrame
@@ -119,8 +133,31 @@ class EvidenceCheck(Displayed):
     def _advice(self, question: str) -> str:
         return _ADVICE[question][self.verdicts[question]].format(**self._wording)
 
+    @documented()
     def plot(self, output: Any = 0, ax: Any = None) -> Any:
-        """Draw the engines' predictions, calibration, noise and vectors; return the Axes."""
+        """Draw the engines' predictions, calibration, noise and vectors.
+
+        Parameters
+        ----------
+        ax : array of four Axes, optional
+            One for each panel. By default, a new figure.
+
+        Returns
+        -------
+        ndarray of Axes
+            The panels that the check has figures for.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bayeskern as bk
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(60, 3))
+        >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+        >>> check = bk.check_evidence(bk.ARDRegressor(), X, y, cv=2, marginal_likelihood=False)
+        >>> len(check.plot())
+        4
+        """
         from bayeskern.plots.checks import plot_evidence_check
 
         return plot_evidence_check(self, output=output, ax=ax)

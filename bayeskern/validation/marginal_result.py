@@ -43,6 +43,17 @@ class MarginalLikelihood(Displayed):
         Whether it is conditional on something tuned to y, and so gives no Bayes factor.
     n_rows : float
         The total weight of the rows that it is the density of.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> estimate = bk.marginal_likelihood(bk.ARDRegressor(), X, y)
+    >>> estimate.reliable, round(estimate.log_z, -1)
+    (True, -60.0)
     """
 
     log_z: float
