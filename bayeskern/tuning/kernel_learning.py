@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 from bayeskern.kernels import Kernel, Projected
 from bayeskern.kernels.leaf import log_derivative, standard_targets
 from bayeskern.solvers.gaussian_process import Cholesky, share_amplitudes
-from bayeskern.tuning.ties import parameter_ties, tied_guess
+from bayeskern.tuning.ties import local_width_columns, parameter_ties, tied_guess
 
 MOST_ROWS = 400  # the cost is cubic in them
 
@@ -32,6 +32,10 @@ _RIVAL_LEAD = 5.0  # nats: the first guess of a period saw more rows, and knows 
 # Bounds on logarithms, which keep the covariance well enough conditioned to factorise.
 _FACTOR_BOUNDS, _SIGNAL_BOUNDS = (-9.0, 9.0), (-7.0, 18.0)
 _MOST_REFINEMENTS = 12  # evaluations; more gain under 0.005 nats a row
+# Residuals are compared with so many neighbours along a column, and must agree by so many sds.
+_N_NEIGHBOURS, _CLEAR_AUTOCORRELATION = 4, 4.5
+_NARROW_SCAN = 3.0 ** -np.arange(4)  # widths for such a column, in its sds
+_MOST_RESTARTS = 3
 _WILDNESS = 3.0  # at 2, a kernel that misses a few true rows badly goes unpunished
 
 
@@ -145,6 +149,16 @@ def _rival_periods(guess: Kernel, paths: list[str], X: np.ndarray, Y: np.ndarray
             periods = parts[-1].plausible_periods(X, Y)[1:]
             rivals += [guess.replace(**{path: period}) for period in periods]
     return rivals
+
+
+def _autocorrelations(X: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """Return a z-score for each column, of how far neighbours along it share their residuals."""
+    ranks = residuals.argsort(axis=0).argsort(axis=0)  # which outliers cannot sway
+    ordered = ((ranks - ranks.mean()) / ranks.std())[np.argsort(X, axis=0, kind="stable")]
+    total = sum(
+        np.sum(ordered[lag:] * ordered[:-lag], axis=0) for lag in range(1, _N_NEIGHBOURS + 1)
+    )
+    return np.max(total, axis=-1) / np.sqrt(_N_NEIGHBOURS * len(X))
 
 
 class _Objective:
@@ -268,6 +282,39 @@ class _Objective:
         )
         return best.x[ties], best.fun + bases[0]
 
+    def _narrow_start(self, point: np.ndarray) -> np.ndarray | None:
+        """Return the point with a narrow width for a column whose effect is left in the residuals.
+
+        An effect that oscillates looks like noise at a large width, so no descent finds it.
+        """
+        local = local_width_columns(self.guess, self.X.shape[1])
+        if (path := next((path for path in local if path in self.spans), None)) is None:
+            return None
+
+        def process(at: np.ndarray) -> Cholesky:
+            matrix = self.kernel_at(at).matrix(self.X, self.X)
+            return Cholesky(np.exp(at[-1]) / self.size * matrix, self.Y, self.noise, 1.0)
+
+        X, present = self.X[:, local[path]], process(point)
+        scores = _autocorrelations(X, present.coefficients) * (np.ptp(X, axis=0) > 0)
+        if scores[column := np.argmax(scores)] < _CLEAR_AUTOCORRELATION:
+            return None
+        is_moved = self.ties == self.ties[self.spans[path].start + column]
+        factors = np.log(_NARROW_SCAN * X[:, column].std() / self.starts[path][column])
+        starts = [np.where(is_moved, factor, point) for factor in factors]
+        losses = [process(start).loss for start in starts]
+        return starts[np.argmin(losses)] if min(losses) < present.loss else None
+
+    def _with_restarts(self, point: np.ndarray, loss: float) -> tuple[np.ndarray, float]:
+        for _ in range(_MOST_RESTARTS):
+            if (start := self._narrow_start(point)) is None:
+                break
+            found, its_loss = self._descend(start, self.ties)
+            if its_loss > loss - _RIVAL_LEAD:
+                break
+            point, loss = found, its_loss
+        return point, loss
+
     def learn(self) -> tuple[float, Learnt]:
         """Return a loss by which starts can be compared, and the kernels."""
         start, is_first = self._start, np.ones(len(self.steps), dtype=bool)
@@ -279,7 +326,7 @@ class _Objective:
         pooled, pooled_loss = self._descend(start, np.cumsum(is_first) - 1)
         free, free_loss = pooled, pooled_loss
         if not is_first.all():
-            free, free_loss = self._descend(pooled, self.ties)
+            free, free_loss = self._with_restarts(*self._descend(pooled, self.ties))
         kernels = self.kernel_at(pooled), self.kernel_at(free)
         n_freed = int(self.ties[-1] + 1 - is_first.sum())
         learnt = Learnt(*kernels, pooled_loss - free_loss, n_freed, free[-1], free_loss)

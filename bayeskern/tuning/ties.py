@@ -59,6 +59,17 @@ def parameter_ties(kernel: Kernel, ties: np.ndarray | None) -> dict[str, np.ndar
     return result
 
 
+def local_width_columns(kernel: Kernel, n_columns: int) -> dict[str, np.ndarray]:
+    """Return, for each local part with a width for each column, the columns that it reads."""
+    return {
+        f"{prefix}lengthscale": _columns(leaf, n_columns)
+        for prefix, leaf in _leaves(kernel)
+        if leaf.is_stationary
+        and "period" not in leaf.learnable
+        and np.shape(leaf.lengthscale) == _columns(leaf, n_columns).shape
+    }
+
+
 def tied_guess(guess: Kernel, paths: list[str], ties: np.ndarray | None) -> Kernel:
     """Give a category's columns one first guess, by which it spreads as one number would."""
     changes = {}
