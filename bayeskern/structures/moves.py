@@ -122,7 +122,7 @@ class Moves:
                 if factors[0].kind != factor.kind:
                     yield edited(others, factors)
             if factor.kind == "periodic":  # no climb leads from a period to its multiples
-                for ratio in (1 / 2, 2):
+                for ratio in (1 / 3, 1 / 2, 2):
                     yield edited(others, [_cycle(j, ratio * np.exp(factor.values[0]))])
             elif len(term.inputs) == 1 and "periodic" in self.rows.axes[j].kinds:
                 yield edited(others, (_cycle(j, own) for own in self.screen.own_period(place, j)))

@@ -187,3 +187,15 @@ def test_airline_passengers_have_a_growing_yearly_cycle():
     assert likely.loc["growing cycle", "value"] == pytest.approx(1, abs=0.01)
     lower, upper = result.average().predict_interval(X[115:])
     assert np.mean((lower < passengers[115:]) & (passengers[115:] < upper)) >= 0.85
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_cycle_first_seen_at_three_times_its_period_is_brought_back(seed):
+    rng = np.random.default_rng(seed)
+    times = np.sort(rng.uniform(0, 30, 150))
+    values = 0.1 * times + np.sin(2 * np.pi * times / 4) + rng.normal(0, 0.25, 150)
+    result = bk.search_kernels(times, values)
+    assert result.best == "linear + periodic"
+    (cycle,) = result.components["sentence"].str.extract(r"period (\S+)")[0].dropna()
+    assert float(cycle) == pytest.approx(4, abs=0.1)
