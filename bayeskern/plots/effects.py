@@ -142,7 +142,8 @@ def _draw_effect(ax: Axes, model: Any, curve: Effect, output: int) -> None:
         ax.xaxis.set_major_locator(dates := AutoDateLocator(minticks=3, maxticks=6))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(dates))
     else:
-        ax.locator_params(axis="x", nbins=5)
+        is_whole = np.ptp(curve.values) >= 2 and not np.any(curve.values[[0, -1]] % 1)  # as years
+        ax.locator_params(axis="x", nbins=5, integer=is_whole)
     if len(shown) > 1:
         legend(ax)
 
@@ -178,8 +179,11 @@ def plot_relevance(
     ax : Axes, optional
     """
     model = own_step(estimator)
-    k, unit = _output(model, output), "the logit" if is_classifier(model) else "y, in its own sd,"
-    values, lower, upper = _sizes(model, k) / np.hstack([fit.model.scale for fit in model.fits_])[k]
+    k = _output(model, output)
+    scale, unit = 1.0, "the logit" if is_classifier(model) else "y, on the link's scale,"
+    if model.fits_[min(k, len(model.fits_) - 1)].model.likelihood.is_additive:
+        scale, unit = np.hstack([fit.model.scale for fit in model.fits_])[k], "y, in its own sd,"
+    values, lower, upper = _sizes(model, k) / scale
     shown = np.argsort(-values, kind="stable")[:most][::-1]
     ax, places = axes(ax, figsize=(6.4, 1.4 + 0.24 * len(shown))), np.arange(len(shown))
     ax.barh(places, values[shown], color="C0")

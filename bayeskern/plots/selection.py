@@ -36,7 +36,8 @@ def plot_credible_sets(
     sets, chances = model._credible_sets(k, prob), model._inclusion_in_any(k)
     names, ax = [label(name) for name in model._input_names], axes(ax, figsize=(8, 3.4))
     columns, x = column_positions(model._input_names)
-    ax.set(xlabel=f"{names[0]} to {names[-1]}", ylabel="inclusion probability", ylim=(0, 1.04))
+    along = f"columns {names[0]} to {names[-1]}"
+    ax.set(xlabel=along, ylabel="inclusion probability", ylim=(0, 1.04))
     if len(columns) < len(names):
         x, step = np.arange(len(names)), (len(names) - 1) // _MOST_TICKS + 1
         ax.set_xticks(x[::step], names[::step], rotation=40, ha="right")

@@ -101,11 +101,13 @@ def plot_width_curve(
     beside, (dim,) = beside or present[0], curve["log_score"].dims
     x, score, se = curve[dim].values, curve["log_score"].values, curve["se"].values
     ax, best = axes(ax), np.nanargmax(score)
+    floor = score[best] - _DEEPEST_SCORE  # lest one disaster flatten the rest
+    is_below = score < floor
+    score = np.where(is_below, np.nan, score)  # a line to it would drop at its neighbour's width
     ax.fill_between(x, score - se, score + se, color="C0", alpha=0.2, lw=0)
     ax.plot(x, score, marker="o", ms=4, color="C0", label="held-out log score")
     ax.axvline(x[best], color="C0", lw=0.8, ls=":")
-    floor = score[best] - _DEEPEST_SCORE
-    if (is_below := score < floor).any():  # lest one disaster flatten the rest
+    if is_below.any():
         ax.set_ylim(floor, score[best] + 0.15 * _DEEPEST_SCORE)
         ax.plot(x[is_below], np.full(is_below.sum(), floor), "v", color="C0", clip_on=False)
     _second_axis(ax, x, curve[beside].values, _BESIDE[beside], marker="s", ms=3, ls="--")

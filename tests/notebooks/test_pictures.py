@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from matplotlib.figure import Figure
 from sklearn.svm import SVR
 
@@ -25,3 +26,14 @@ def test_scores_below_the_width_curves_floor_are_marked():
     ax = bk.plots.plot_width_curve(curve, ax=Figure().subplots())
     (marks,) = [line for line in ax.lines if line.get_marker() == "v"]
     assert marks.get_xydata().tolist() == [[1, ax.get_ylim()[0]]]
+    assert np.nanmin(ax.lines[0].get_ydata()) == -2
+
+
+def test_importance_under_a_link_is_not_called_a_change_in_y_itself():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2))
+    y = np.exp(0.3 * X[:, 0] + 0.1 * rng.normal(size=200))
+    model = bk.ARDRegressor(likelihood="lognormal", prior="ridge").fit(X, y)
+    ax = bk.plots.plot_relevance(model, ax=Figure().subplots())
+    assert "link" in ax.get_xlabel()
+    assert ax.patches[-1].get_width() == pytest.approx(0.3, abs=0.03)
