@@ -7,6 +7,11 @@ theme:
 markdown_extensions: [tables, pymdownx.superfences]
 plugins:
   - search
+  - mkdocs-jupyter:
+      notebook_dirs: {notebooks: notebooks}
+      include: ["*.ipynb"]
+      no_prompt: true
+      cache: false
   - mkdocstrings:
       handlers:
         python:
@@ -21,6 +26,7 @@ plugins:
             inherited_members: true
             # Fitted attributes stand in their class's own docstring.
             filters: ["!^_", "!_$"]
+hooks: [docs/hooks.py]
 validation:
   omitted_files: warn
   anchors: warn
@@ -48,6 +54,18 @@ nav:
       - Saving: saving.md
       - Decisions: decisions.md
       - Forecasting: forecasting.md
+  - Notebooks:
+      - Overview: notebooks/README.md
+      - A first RVM: notebooks/01_first_rvm.ipynb
+      - Comparing kernels: notebooks/02_comparing_kernels.ipynb
+      - Posterior diagnostics: notebooks/03_posterior_diagnostics.ipynb
+      - The validation study: notebooks/04_validation_study.ipynb
+      - Classification: notebooks/05_classification.ipynb
+      - Several outputs: notebooks/06_multi_output.ipynb
+      - A time series: notebooks/07_time_series.ipynb
+      - Sparse linear models: notebooks/08_sparse_linear.ipynb
+      - Noise, and your own model: notebooks/09_your_own_model.ipynb
+      - Novelty detection: notebooks/10_novelty_detection.ipynb
   - Reference:
       - Mathematics: mathematics.md
       - Moving from other packages: migrating.md
