@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from sklearn.base import is_classifier
 
+from bayeskern.docstrings import documented
 from bayeskern.estimators.effects import Effect, effect, spectrum_of
 from bayeskern.plots.canvas import axes, label, legend, position
 from bayeskern.validation.engines import own_step
@@ -16,6 +17,7 @@ from bayeskern.validation.predictions import final_step
 _PANELS_ACROSS, _MOST_CLASSES = 3, 6
 
 
+@documented()
 def plot_effects(
     estimator: Any,
     X: Any = None,
@@ -26,25 +28,41 @@ def plot_effects(
     most: int = 6,
     ax: Any = None,
 ) -> np.ndarray:
-    """Draw the mean prediction against each important column, with a band; return the Axes.
+    """Draw the mean prediction against each important column, with a band.
 
     The other columns keep their values, as in partial dependence. A category's levels are points
     with bars. A spectrum takes one panel, with each channel's effect along the wavelengths.
 
     Parameters
     ----------
-    estimator : a fitted Bayesian estimator, or a pipeline that ends in one
-    X : array or DataFrame, optional
+    estimator : estimator
+        A fitted Bayesian estimator, or a pipeline that ends in one.
+    X : array or DataFrame of shape (n_samples, n_features), optional
         The rows to average over; by default the training rows.
     features : list of names or positions, optional
         By default the ``most`` most important.
-    output : name or position
-        For a regressor.
-    prob : float
+    prob : float, default=0.95
         The bands' probability.
-    most : int
+    most : int, default=6
+        The most panels.
     ax : Axes or array of Axes, optional
         One for each panel. Their number takes the place of ``most``.
+
+    Returns
+    -------
+    ndarray of Axes
+        The panels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> panels = bk.plots.plot_effects(bk.RVR("rbf").fit(X, y), most=1)
+    >>> panels[0].get_xlabel()
+    'column 0'
     """
     model, rows = own_step(estimator), final_step(estimator, X)[1]
     k, names = _output(model, output), model._input_names
@@ -164,6 +182,7 @@ def draw_spectrum(ax: Axes, model: Any, output: int, prob: float) -> None:
     ax.set(xlabel=f"along the spectrum, {first} to {last}", ylabel=text)
 
 
+@documented()
 def plot_relevance(
     estimator: Any, *, output: Any = 0, most: int = 25, ax: Axes | None = None
 ) -> Axes:
@@ -171,12 +190,27 @@ def plot_relevance(
 
     Parameters
     ----------
-    estimator : a fitted Bayesian estimator, or a pipeline that ends in one
-    output : name or position
-        For a regressor. Classes are taken together.
-    most : int
+    estimator : estimator
+        A fitted Bayesian estimator, or a pipeline that ends in one.
+    output : str or int, default=0
+        A regressor's output, by name or position. Classes are taken together.
+    most : int, default=25
         The most features to show.
-    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> bk.plots.plot_relevance(bk.ARDRegressor().fit(X, y)).get_xlabel()
+    'change in y, in its own sd, for one sd of the feature'
     """
     model = own_step(estimator)
     k = _output(model, output)

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
+from bayeskern.docstrings import documented
 from bayeskern.estimators.effects import column_positions
 from bayeskern.plots.canvas import axes, label, legend, position
 from bayeskern.validation.engines import own_step
@@ -13,6 +14,7 @@ from bayeskern.validation.engines import own_step
 _MOST_TICKS, _MOST_IN_LEGEND = 30, 10
 
 
+@documented()
 def plot_credible_sets(
     estimator: Any, prob: float = 0.95, *, output: Any = 0, ax: Axes | None = None
 ) -> Axes:
@@ -22,12 +24,28 @@ def plot_credible_sets(
 
     Parameters
     ----------
-    estimator : a fitted `ARDRegressor` or `ARDClassifier`, or a pipeline that ends in one
-    prob : float
+    estimator : estimator
+        A fitted `bayeskern.ARDRegressor` or `bayeskern.ARDClassifier`, or a pipeline that ends in
+        one.
+    prob : float, default=0.95
         As for ``credible_sets``.
-    output : name or position
-        For independent outputs. Classes are taken together.
-    ax : Axes, optional
+    output : str or int, default=0
+        Which of independent outputs, by name or position. Classes are taken together.
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> bk.plots.plot_credible_sets(bk.ARDRegressor().fit(X, y)).get_ylabel()
+    'inclusion probability'
     """
     check_is_fitted(model := own_step(estimator))
     if not hasattr(model, "credible_sets"):

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
+from bayeskern.docstrings import documented
 from bayeskern.plots.canvas import axes, legend, log_axis, point_size, position
 from bayeskern.validation.engines import own_step
 
@@ -46,14 +47,26 @@ def _second_axis(ax: Axes, x: Any, y: Any, text: str, **style: Any) -> None:
     ax.patch.set_visible(False)
 
 
+@documented()
 def plot_history(estimator: Any, *, output: Any = 0, ax: Axes | None = None) -> Axes:
     """Draw the log evidence and the number of vectors after each step; for VI, the ELBO.
 
     Parameters
     ----------
-    estimator : RVR, RVC, ARDRegressor or ARDClassifier, fitted, or a pipeline that ends in one
-    output : name or position
-    ax : Axes, optional
+    estimator : estimator
+        A fitted RVR, RVC, ARDRegressor or ARDClassifier, or a pipeline that ends in one.
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+    >>> bk.plots.plot_history(model).get_ylabel()
+    'log evidence'
     """
     elbo, steps = (_of_output(estimator, name, output) for name in ("elbo_trace_", "history_"))
     ax = axes(ax)
@@ -77,6 +90,7 @@ def plot_history(estimator: Any, *, output: Any = 0, ax: Axes | None = None) -> 
     return legend(ax, loc="lower right")
 
 
+@documented()
 def plot_width_curve(
     source: Any, *, beside: str | None = None, output: Any = 0, ax: Axes | None = None
 ) -> Axes:
@@ -90,9 +104,18 @@ def plot_width_curve(
         The result of `width_curve`, or a fitted estimator, whose own search is drawn.
     beside : {"log_evidence", "log_z", "vectors", "rmse", "coverage", "accuracy"}, optional
         What the right axis shows: by default the evidence if there is one, or else the vectors.
-    output : name or position
-        For an estimator with independent outputs.
-    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+    >>> bk.plots.plot_width_curve(model).get_ylabel()
+    'held-out log score, nats a row'
     """
     curve = source if isinstance(source, xr.Dataset) else _own_search(source, output)
     present = [name for name in _BESIDE if name in curve and curve[name].notnull().any()]
@@ -116,12 +139,31 @@ def plot_width_curve(
     return legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 
+@documented()
 def plot_sparsity_curve(
     curve: xr.Dataset, *, beside: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw held-out log score against the vectors kept, from the result of `sparsity_curve`.
+    """Draw held-out log score against the vectors kept.
 
-    ``beside`` is as for `plot_width_curve`, and by default the RMSE or the accuracy.
+    Parameters
+    ----------
+    curve : xarray.Dataset
+        From `bayeskern.sparsity_curve`.
+    beside : str, optional
+        The variable that the right axis shows; by default the RMSE or the accuracy.
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> curve = bk.sparsity_curve(bk.RVR("rbf(2.5)"), X, y, [1, 3])
+    >>> bk.plots.plot_sparsity_curve(curve).get_xlabel()
+    'vectors'
     """
     beside = beside or ("rmse" if "rmse" in curve else "accuracy")
     kept = curve.swap_dims(max_vectors="vectors").sortby("vectors")

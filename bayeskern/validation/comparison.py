@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeskern.docstrings import documented
 from bayeskern.runtime.progress import reported
 from bayeskern.validation import bayes_factors, loo, refitting
 from bayeskern.validation.comparison_table import Comparison
@@ -17,6 +18,7 @@ from bayeskern.validation.refitting import message_of
 
 
 @reported
+@documented()
 def compare(
     models: Any,
     X: Any = None,
@@ -42,38 +44,53 @@ def compare(
     models : dict or list
         Estimators, ours or scikit-learn's, pipelines, PyMC models, or bare kernels, which go into
         an `RVR` or an `RVC`. They are copied, and stay as they were.
-    X, y : array or DataFrame
-        Not needed if every model is a ``pm.Model``. Those must all observe the same y.
+    X : array or DataFrame of shape (n_samples, n_features), optional
+        The rows. They are not needed if every model is a ``pm.Model``.
+    y : array of shape (n_samples,) or (n_samples, n_outputs), optional
+        The targets or labels. PyMC models must all observe the same y.
     cv : int, splitter or list of (train, test), optional
         By default five folds, which keep equal inputs together and stratify classes.
-    groups : array, optional
+    groups : array of shape (n_samples,), optional
         Rows of one group stay together, and count as one observation in standard errors.
-    y_std, censored, exposure : array, optional
-        They go to each estimator that takes them. A censored row is scored by the probability of a
-        value beyond its limit.
-    method : {"auto", "kfold", "loo"}
+    y_std : float or array shaped like y, optional
+        The known sd of each y's measurement error, for the estimators that take it.
+    censored : array shaped like y, optional
+        True where the real value is higher than y, and −1 where it is lower. Such a row is scored
+        by the probability of a value beyond its limit.
+    exposure : float or array of shape (n_samples,), optional
+        That of each count, for the estimators that take it.
+    method : {"auto", "kfold", "loo"}, default='auto'
         ``"auto"`` is PSIS-LOO if every model is sampled, with a given kernel, on distinct rows,
         and the Pareto k values allow; otherwise K-fold. ``"loo"`` raises where that would not do.
     task : {"regression", "classification"}, optional
         Needed only for bare kernels, where y leaves it open. Text, booleans, zeros and ones, and
         integers of ten values or fewer are taken for classes.
-    marginal_likelihood : bool
+    marginal_likelihood : bool, default=False
         Adds ``log_z``, ``log_z_se``, ``log_bayes_factor`` and ``probability`` for our estimators
         and PyMC models, with that probability under priors of half and twice the scale.
         The order of the rows stays that of the held-out score.
     prior_odds : dict, optional
         Each model's prior weight, by name; 1 for those left out. It implies the above.
-    random_state : int or Generator
+    random_state : int or Generator, default=0
         Seeds the folds, and each model that has no seed of its own.
-    n_jobs : int, optional
-        Workers: threads, or those of the active joblib backend. Results do not depend on it.
-    progressbar : bool, optional
-        By default a bar appears in terminals and notebooks after two seconds.
 
     Returns
     -------
     Comparison
         Its ``table`` has a row for each model, best first.
+
+    References
+    ----------
+    Vehtari, Gelman and Gabry (2017). Practical Bayesian model evaluation using leave-one-out
+    cross-validation and WAIC. *Statistics and Computing* 27, 1413–1432.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
+    >>> result.best, result.table["log_score"].round(1).to_dict()
+    ('curve', {'curve': 0.8, 'line': -0.4})
     """
     if method not in ("auto", "kfold", "loo"):
         raise ValueError(f"method must be 'auto', 'kfold' or 'loo'; got {method!r}.")
