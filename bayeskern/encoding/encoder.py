@@ -1,6 +1,8 @@
 """The one encoder of the Bayesian estimators."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -17,6 +19,18 @@ from bayeskern.phrases import abridged
 _LEAST_GAPS = 5  # rows, for a column's gaps to have an effect of their own
 _MOST_NAMED = 8
 _MOST_LEVELS = 50  # beyond these, shrinking all levels' effects beats choosing among them
+
+_is_held_out = ContextVar("is_held_out", default=False)
+
+
+@contextmanager
+def holding_out() -> Iterator[None]:
+    """Predict a table's own rows with no warning of their gaps, on this thread alone."""
+    token = _is_held_out.set(True)
+    try:
+        yield
+    finally:
+        _is_held_out.reset(token)
 
 
 class UnknownCellWarning(UserWarning):
@@ -206,7 +220,7 @@ class Encoder:
                 found.append(
                     f"{name!r} has {n_new:,} of an unseen or lone level, such as {first!r}"
                 )
-        if found:
+        if found and not _is_held_out.get():
             warn(
                 f"{is_unknown.any(axis=1).sum():,} of {len(is_unknown):,} rows have missing or "
                 f"unknown cells, so their predictions are less sure: "

@@ -15,6 +15,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
+from bayeskern.encoding.encoder import holding_out
 from bayeskern.estimators import RVC, RVR
 from bayeskern.validation.jobs import is_graph
 from bayeskern.validation.predictions import Predictions, final_step
@@ -143,7 +144,8 @@ def fit_rows(estimator: Any, problem: Problem, rows: np.ndarray) -> Any:
 def predictions_of(fitted: Any, problem: Problem, split: Split) -> Predictions:
     """Return a fit's predictions of a fold's held-out rows."""
     X, y = problem.take(fitted, split.test, split.train)
-    return Predictions.of(fitted, X, y, problem.classes, **problem.conditions_at(split.test))
+    with holding_out():
+        return Predictions.of(fitted, X, y, problem.classes, **problem.conditions_at(split.test))
 
 
 class Outcome(NamedTuple):

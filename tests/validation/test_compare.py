@@ -284,3 +284,13 @@ def test_a_narrow_kernel_loses_despite_its_evidence():
 def test_refusals(models, y, settings, message):
     with pytest.raises(ValueError, match=message):
         bk.compare(models, X, y, **settings)
+
+
+@pytest.mark.filterwarnings("error::bayeskern.UnknownCellWarning")
+def test_a_tables_own_gaps_raise_no_warning_in_its_folds():
+    rows, target = bk.datasets.make_sinc(40, random_state=0)
+    rows[::5] = np.nan
+    result = bk.compare({"line": bk.ARDRegressor()}, rows, target, cv=2, n_jobs=2)
+    assert np.isfinite(result.table["log_score"].item())
+    with pytest.warns(bk.UnknownCellWarning):
+        result.models["line"].predict(rows)
