@@ -12,6 +12,9 @@ plugins:
       include: ["*.ipynb"]
       no_prompt: true
       cache: false
+      # They hold no TeX, so readers need fetch no MathJax.
+      mathjax_version: 2
+      custom_mathjax_url: "data:,"
   - mkdocstrings:
       handlers:
         python:

@@ -113,6 +113,8 @@ def _ring_vectors(ax: Axes, estimator: Any, X: Any, points: np.ndarray, output: 
     if not hasattr(model, "relevance_vectors_"):
         return
     fit = model.fits_[min(output, len(model.fits_) - 1)]
+    if fit.model.prior.is_whitened:  # its inducing rows were not chosen by y
+        return
     kept = fit.posterior.basis.indices
     if not len(kept) or kept.max() >= len(points) or not _are_training_rows(model, fit, given_rows):
         return

@@ -37,3 +37,9 @@ def test_importance_under_a_link_is_not_called_a_change_in_y_itself():
     ax = bk.plots.plot_relevance(model, ax=Figure().subplots())
     assert "link" in ax.get_xlabel()
     assert ax.patches[-1].get_width() == pytest.approx(0.3, abs=0.03)
+
+
+def test_a_process_has_no_relevance_vectors_to_ring():
+    X, y = bk.datasets.make_sinc(30, random_state=0)
+    ax = bk.plots.plot_fit(bk.GPR(bk.kernels.RBF(2.0)).fit(X, y), X, y, ax=Figure().subplots())
+    assert ax.collections[-1].get_label() == "observed"
