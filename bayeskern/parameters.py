@@ -133,3 +133,10 @@ def checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if weights.min() < 0:
         raise ValueError(f"Negative values in sample_weight, such as {weights.min():g}.")
     return weights
+
+
+def check_counts(least: int, **counts: Any) -> None:
+    """Raise ``ValueError`` unless each is a whole number of at least this much."""
+    for name, value in counts.items():
+        if not isinstance(value, Integral) or int(value) < least:
+            raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")

@@ -31,6 +31,13 @@ class Cells:
         return replace(self, values=np.vstack([earlier, self.values]))
 
 
+def as_table(X: Any) -> Any:
+    """Return a series or a vector as a table of one column, and a table as it is."""
+    if hasattr(X, "to_frame"):
+        return X.to_frame()
+    return np.asarray(X)[:, None] if np.ndim(X) == 1 else X
+
+
 def read_cells(
     estimator: Any, X: Any, known: Labels | None, y: Any = "no_validation", **checks: Any
 ) -> tuple[Cells, Any]:

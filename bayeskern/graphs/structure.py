@@ -82,6 +82,12 @@ def find_blocks(model: Any) -> list[Block]:
     return blocks
 
 
+def ordinary_names(model: Any) -> list[str]:
+    """Return the names of the free variables that belong to no block."""
+    taken = {v.name for block in find_blocks(model) for v in block.variables.values()}
+    return [rv.name for rv in model.free_RVs if rv.name not in taken]
+
+
 def group_blocks(model: Any, blocks: list[Block]) -> list[list[Block]]:
     """Put together the blocks that feed the same observed variable or potential."""
     groups = [[block] for block in blocks]

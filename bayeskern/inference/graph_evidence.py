@@ -1,7 +1,7 @@
 """Type-II maximum likelihood for a PyMC model that holds `sparse_weights`."""
 
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from bayeskern.graphs.structure import quoted
 from bayeskern.inference.evidence import Ascent, Optimum, Problem, Selection
 from bayeskern.inference.graph_results import optimum_tree
 from bayeskern.model.latent import Point, Terms, flattened, unflattened
+from bayeskern.parameters import check_counts
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import reported
 from bayeskern.solvers.ascent import ascend
@@ -69,9 +70,7 @@ def maximize_evidence(
     UnsupportedGraphError
         If the graph has no such optimum. The message names the variable and the reason.
     """
-    for name, value in {"draws": draws, "chains": chains, "max_iter": max_iter}.items():
-        if not (isinstance(value, Integral) and value >= 1):
-            raise ValueError(f"{name} must be a whole number, 1 or more; got {value!r}.")
+    check_counts(1, draws=draws, chains=chains, max_iter=max_iter)
     if not (isinstance(tol, Real) and 0 < tol < np.inf):
         raise ValueError(f"tol must be positive; got {tol!r}.")
     graph, rng = EvidenceGraph.of(as_model(model)), np.random.default_rng(random_seed)

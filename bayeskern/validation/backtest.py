@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from sklearn.base import clone
 from bayeskern.display import Displayed, Section
 from bayeskern.docstrings import documented
 from bayeskern.encoding.frames import as_pandas
+from bayeskern.parameters import check_counts
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
 from bayeskern.series.timeline import read_series
@@ -114,9 +114,7 @@ def backtest(
         X = pd.DataFrame(X).iloc[rows].set_axis(series.index)
         X = X.where(series.notna(), X.ffill().bfill(), axis=0)
     start = len(series) // 2 if start is None else start
-    for name, count in {"horizon": horizon, "n_origins": n_origins, "start": start}.items():
-        if not isinstance(count, Integral) or count < 1:
-            raise ValueError(f"{name} must be a whole number from 1 up; got {count!r}.")
+    check_counts(1, horizon=horizon, n_origins=n_origins, start=start)
     if start + horizon > len(series):
         raise ValueError(
             f"The series has {len(series)} values, too few to start at {start} and forecast "

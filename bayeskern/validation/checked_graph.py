@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeskern.graphs.structure import find_blocks
+from bayeskern.graphs.structure import find_blocks, ordinary_names
 from bayeskern.inference.nuts import arrays_of
 from bayeskern.validation.check_result import NOISE, Rows, Summary
 from bayeskern.validation.graph_folds import FULL_RUN, FoldedGraph
@@ -84,15 +84,12 @@ class CheckedGraph:
         """Return each entry of the small variables outside the sparse weights, draws × 1."""
         model, optimum = self.graph.model, groups["type-II"]
         result: Rows = {}
-        hidden = {v.name for block in find_blocks(model) for v in block.variables.values()}
-        noises = [update.predictor.noise for update in self.graph.sampler.updates]
-        for name in (rv.name for rv in model.free_RVs if rv.name not in hidden):
+        noises = [getattr(own.predictor.noise, "name", None) for own in self.graph.sampler.updates]
+        for name in ordinary_names(model):
             if name not in optimum or (size := optimum[name].size) > _MOST_ENTRIES:
                 continue
             draws = {engine: own[name].values.reshape(-1, size) for engine, own in groups.items()}
-            if [getattr(v, "name", None) for v in noises] == [name] and size == self.graph.y.shape[
-                1
-            ]:
+            if noises == [name] and size == self.graph.y.shape[1]:
                 result[NOISE] = draws
                 continue
             for k in range(size):

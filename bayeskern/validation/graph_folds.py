@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from bayeskern.graphs.blocks import row_weights
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.linear import note_of
-from bayeskern.graphs.structure import find_blocks, inputs_of, quoted, row_counts
+from bayeskern.graphs.structure import find_blocks, inputs_of, ordinary_names, quoted, row_counts
 from bayeskern.inference.diagnostics import convergence
 from bayeskern.inference.graph_evidence import maximize_evidence
 from bayeskern.inference.graph_results import constant_data, sampled_tree
@@ -39,10 +39,8 @@ class Observations:
     """A model's observed variables as functions of its free ones, compiled once."""
 
     def __init__(self, model: Any) -> None:
-        model.rvs_to_initial_values, given = (
-            dict.fromkeys(model.free_RVs),
-            model.rvs_to_initial_values,
-        )
+        given = model.rvs_to_initial_values
+        model.rvs_to_initial_values = dict.fromkeys(model.free_RVs)
         try:  # PyMC copies no model with initial values
             plain = remove_value_transforms(model)
         finally:
@@ -163,9 +161,8 @@ class FoldedGraph:
         self.keep()
         draws = self.sampler.variables(self.sampler.points(rng, **FULL_RUN | run))
         pointwise = dict(zip(self.observed, self._observations(draws, rng)[0], strict=True))
-        hidden = {v.name for block in find_blocks(self.model) for v in block.variables.values()}
-        names = [rv.name for rv in self.model.free_RVs if rv.name not in hidden]
-        flat = [v.reshape(*v.shape[:2], -1) for v in (*map(draws.get, names), *pointwise.values())]  # type: ignore[union-attr]
+        ordinary = [draws[name] for name in ordinary_names(self.model)]
+        flat = [v.reshape(*v.shape[:2], -1) for v in (*ordinary, *pointwise.values())]
         watched = [v[..., :: -(-v.shape[2] // _WATCHED)] for v in flat]
         diagnostics = convergence(np.concatenate(watched, axis=2).astype(float))
         is_weighted = any(np.any(counts != 1) for counts in self.counts.values())

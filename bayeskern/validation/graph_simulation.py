@@ -12,10 +12,10 @@ from bayeskern.inference.graph_marginal import check_proper, is_ordered
 from bayeskern.inference.graph_runs import GraphSampler
 from bayeskern.inference.graph_sampling import frozen_copy
 from bayeskern.inference.variables import Variables
+from bayeskern.parameters import check_counts
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.validation.graph_folds import Observations
-from bayeskern.validation.jobs import check_counts
 from bayeskern.validation.truths import Ranks, prior_draws, ranks_of
 
 _DRAWS, _TUNE, _THINNING = 300, 150, 6

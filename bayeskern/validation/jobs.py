@@ -1,6 +1,5 @@
-"""Many independent fits: repeatable, and of a sound number."""
+"""What the comparisons and checks do to a model before they run it many times."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,13 +16,6 @@ def repeatable(estimator: Any, rng: np.random.Generator) -> Any:
         if value is None and (name := path.rpartition("__")[2]) in unset
     }
     return estimator.set_params(**changes)
-
-
-def check_counts(least: int, **counts: Any) -> None:
-    """Raise ``ValueError`` unless each is a whole number of at least this much."""
-    for name, value in counts.items():
-        if not isinstance(value, Integral) or int(value) < least:
-            raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")
 
 
 def is_graph(model: Any) -> bool:

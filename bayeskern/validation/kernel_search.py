@@ -8,19 +8,19 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bayeskern.docstrings import documented
 from bayeskern.encoding import UnknownCellWarning
+from bayeskern.encoding.cells import as_table
 from bayeskern.estimators import GPC, GPR
 from bayeskern.kernels import Constant, Kernel
+from bayeskern.parameters import check_counts
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.runtime.progress import remark, reported
 from bayeskern.structures import Effort, Input, Rows, StructurePosterior, explore, shortlist, weigh
 from bayeskern.structures.climbing import Scored
 from bayeskern.validation import refitting
 from bayeskern.validation.comparison import assemble, compare
-from bayeskern.validation.jobs import check_counts
 from bayeskern.validation.problem import Problem, Split
 from bayeskern.validation.refitting import Outcome
 from bayeskern.validation.search_result import KernelSearch
@@ -96,7 +96,7 @@ def search_kernels(
     started, rng = time.time(), np.random.default_rng(random_state)
     _check_limits(max_time, max_rows)
     deadlines = [started + share * (max_time or np.inf) for share in _TIME_SHARES]
-    problem = Problem.of(_as_table(X), y, refitting.is_classification({}, y, task), groups)
+    problem = Problem.of(as_table(X), y, refitting.is_classification({}, y, task), groups)
     if len(problem.y) < _FEWEST_ROWS:
         raise ValueError(f"A search needs {_FEWEST_ROWS} rows or more; there are {len(problem.y)}.")
     size = _MATRICES * min(2.0 * max_rows, len(problem.y)) ** 2
@@ -122,12 +122,6 @@ def _check_limits(max_time: Any, max_rows: Any) -> None:
     check_counts(_FEWEST_ROWS, max_rows=max_rows)
     if max_rows > _MOST_ROWS:
         raise ValueError(f"max_rows is at most {_MOST_ROWS:,}, as time grows with its cube.")
-
-
-def _as_table(X: Any) -> Any:
-    if isinstance(X, pd.Series | pd.Index):
-        return X.to_frame().reset_index(drop=True)
-    return np.asarray(X)[:, None] if np.ndim(X) == 1 else X
 
 
 def _estimator(problem: Problem, kernel: Kernel, **settings: Any) -> Any:

@@ -9,10 +9,11 @@ from bayeskern.docstrings import documented
 from bayeskern.estimators.regression import SparseRegressor
 from bayeskern.inference.annealing import LEAST_SWEEPS
 from bayeskern.inference.diagnostics import SamplingWarning
+from bayeskern.parameters import check_counts
 from bayeskern.runtime.progress import reported
 from bayeskern.validation import integration
 from bayeskern.validation.engines import prepared
-from bayeskern.validation.jobs import check_counts, is_graph, refuse_data
+from bayeskern.validation.jobs import is_graph, refuse_data
 from bayeskern.validation.marginal_result import MarginalLikelihood
 
 SEARCHED = "the settings that a search chose by their fit to y"

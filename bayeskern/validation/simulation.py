@@ -23,13 +23,13 @@ from bayeskern.inference.variables import Variables
 from bayeskern.inputs import validated
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
-from bayeskern.parameters import check_parameters
+from bayeskern.parameters import check_counts, check_parameters
 from bayeskern.runtime.checkpoints import Checkpoints, Folder
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
 from bayeskern.tuning.fitting import fit
 from bayeskern.tuning.options import Options
-from bayeskern.validation.jobs import check_counts, is_graph, refuse_data
+from bayeskern.validation.jobs import is_graph, refuse_data
 from bayeskern.validation.truths import Ranks, prior_draws, ranks_of
 
 if TYPE_CHECKING:

@@ -11,13 +11,14 @@ from sklearn.base import clone
 
 from bayeskern.docstrings import documented
 from bayeskern.kernels import RationalQuadratic, as_kernel
+from bayeskern.parameters import check_counts
 from bayeskern.runtime.checkpoints import Checkpoints, Folder
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
 from bayeskern.validation import metrics, refitting
 from bayeskern.validation.comparison import compare
 from bayeskern.validation.engines import as_type_ii, own_step, prepared
-from bayeskern.validation.jobs import check_counts, repeatable
+from bayeskern.validation.jobs import repeatable
 from bayeskern.validation.predictions import Predictions
 from bayeskern.validation.problem import Problem, Split
 

@@ -11,9 +11,11 @@ from sklearn.base import clone
 from bayeskern.conventions import warn
 from bayeskern.estimators.base import SparseEstimator
 from bayeskern.inputs import WildCellWarning, wild_cells
+from bayeskern.kernels.periodogram import FEWEST_CYCLES
 from bayeskern.likelihoods.empirical import paired_normals
 from bayeskern.model.remainder import Remainder
 from bayeskern.runtime.progress import counted
+from bayeskern.series.kernel import Season
 from bayeskern.tuning.fitted import Fit
 
 _MOST_DEFAULT_LAGS = 12
@@ -47,14 +49,15 @@ class Autoregression:
 
     @property
     def feature_names(self) -> list[str]:
-        waves = [f"{wave} {k}" for wave in ("cos", "sin") for k in self._orders(wave)]
+        orders, n_cosines = self._harmonics.orders, len(self._harmonics.harmonics)
+        waves = [f"{'cos' if i < n_cosines else 'sin'} {k}" for i, k in enumerate(orders)]
         return [f"lag {lag}" for lag in self.lags] + ["time"] * self.has_trend + waves
 
     def fit(self, series: np.ndarray, regressors: np.ndarray) -> Self:
         if not (len(self.lags) or self.has_trend or self.period or regressors.size):
             raise ValueError("With lags=0 and trend=False, give a period to forecast from.")
         reach = int(self.lags.max(initial=0))
-        if len(series) < (least := max(reach + _LEAST_ROWS, 1.5 * (self.period or 0))):
+        if len(series) < (least := max(reach + _LEAST_ROWS, FEWEST_CYCLES * (self.period or 0))):
             raise ValueError(
                 f"The series has {len(series)} values, and these lags and period need at least "
                 f"{np.ceil(least):.0f}."
@@ -86,16 +89,14 @@ class Autoregression:
             )
         return ~wild.any(axis=1)
 
-    def _orders(self, wave: str) -> np.ndarray:
-        """The season's harmonics. At half the period, the sine is zero at every step."""
-        orders, period = np.arange(1, _MOST_HARMONICS + 1), self.period or 0
-        return orders[2 * orders <= period if wave == "cos" else 2 * orders < period]
+    @property
+    def _harmonics(self) -> Season:
+        count = min(int((self.period or 0) / 2), _MOST_HARMONICS)
+        return Season(self.period or 1, np.arange(1, count + 1))
 
     def _calendar(self, times: np.ndarray) -> np.ndarray:
         """Return the features of the trend and the season."""
-        phase = 2 * np.pi * times[:, None] / (self.period or 1)
-        waves = [np.cos(phase * self._orders("cos")), np.sin(phase * self._orders("sin"))]
-        return np.hstack([*[times[:, None]] * self.has_trend, *waves])
+        return np.hstack([*[times[:, None]] * self.has_trend, self._harmonics.waves(times)])
 
     def _season(self, times: np.ndarray) -> np.ndarray:
         """Return the least-squares season, which is taken out of the lags.

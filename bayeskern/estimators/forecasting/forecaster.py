@@ -15,6 +15,7 @@ from bayeskern.estimators.forecasting.autoregression import Autoregression, chos
 from bayeskern.estimators.forecasting.futures import Futures
 from bayeskern.estimators.forecasting.regressors import Regressors
 from bayeskern.inputs import WildCellWarning
+from bayeskern.kernels.periodogram import FEWEST_CYCLES
 from bayeskern.parameters import (
     ARRAY,
     BOOLEAN,
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
 LIKELIHOODS = ("auto", "gaussian", "lognormal", "poisson", "negative_binomial")
 
-_FEWEST_VALUES, _FEWEST_CYCLES = 6, 1.5
+_FEWEST_VALUES = 6
 
 
 class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
@@ -165,7 +166,7 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
 
         series, places, self._timeline, self._name = read_series(y)
         known, periods = series[~np.isnan(series)], self._given_periods()
-        if len(known) < (least := max(_FEWEST_VALUES, _FEWEST_CYCLES * max(periods, default=0))):
+        if len(known) < (least := max(_FEWEST_VALUES, FEWEST_CYCLES * max(periods, default=0))):
             raise ValueError(
                 f"The series is too short: it has {len(known)} values, and "
                 f"{f'a period of {max(periods):g}' if least > _FEWEST_VALUES else 'a forecast'} "
@@ -196,7 +197,7 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
 
         steps = np.flatnonzero(~np.isnan(self._series))
         if self.period is None and self._timeline:
-            periods = [own for own in self._timeline.periods if _FEWEST_CYCLES * own <= len(steps)]
+            periods = [own for own in self._timeline.periods if FEWEST_CYCLES * own <= len(steps)]
         members = self._members = fit_series(
             self._series,
             X,

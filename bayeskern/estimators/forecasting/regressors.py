@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bayeskern.conventions import warn
-from bayeskern.encoding.cells import Cells, read_cells
+from bayeskern.encoding.cells import Cells, as_table, read_cells
 
 _MOST_COLUMNS = 100  # the filter's cost goes with their square
 
@@ -21,7 +21,7 @@ class Regressors(NamedTuple):
     @classmethod
     def learn(cls, owner: Any, X: Any, is_known: np.ndarray) -> tuple[Self, np.ndarray]:
         """Return them with their rows, which are needed wherever y is known."""
-        cells, _ = read_cells(owner, _as_table(X), None)
+        cells, _ = read_cells(owner, as_table(X), None)
         if len(cells.values) != len(is_known):
             raise ValueError(f"X has {len(cells.values)} rows, and y has {len(is_known)}.")
         names = getattr(owner, "feature_names_in_", range(cells.values.shape[1]))
@@ -52,7 +52,7 @@ class Regressors(NamedTuple):
                 f"The fit used the regressors {self.names}, so X must give their future values, "
                 f"with a row for each of the {steps} steps."
             )
-        X = _as_table(X)
+        X = as_table(X)
         if dates is not None and isinstance(getattr(X, "index", None), type(dates)):
             if len(absent := dates.difference(X.index)):
                 raise ValueError(f"X lacks the regressors' future values for {absent[0]}.")
@@ -89,9 +89,3 @@ class Regressors(NamedTuple):
 
     def _standardized(self, rows: np.ndarray) -> np.ndarray:
         return np.nan_to_num((rows - self.centres) / np.where(self.scales, self.scales, np.inf))
-
-
-def _as_table(X: Any) -> Any:
-    if hasattr(X, "to_frame"):
-        return X.to_frame()
-    return np.asarray(X)[:, None] if np.ndim(X) == 1 else X
