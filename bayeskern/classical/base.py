@@ -18,6 +18,7 @@ from bayeskern.display import DisplayedEstimator
 from bayeskern.docstrings import documented
 from bayeskern.inputs import usable_rows, validated, without_rounding
 from bayeskern.kernels import Kernel, Linear, Precomputed, Scaled, as_kernel
+from bayeskern.kernels.adapters import is_precomputed
 from bayeskern.runtime.progress import Reporting
 
 # Inner products of columns this many spreads from zero keep too few digits of their differences.
@@ -194,8 +195,7 @@ class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        named = isinstance(self.kernel, str) and self.kernel.lower() == "precomputed"
-        tags.input_tags.pairwise = named or isinstance(self.kernel, Precomputed)
+        tags.input_tags.pairwise = is_precomputed(self.kernel)
         return tags
 
 

@@ -20,7 +20,7 @@ from bayeskern.inference.engines import ENGINES
 from bayeskern.inference.mcmc import Collapsed
 from bayeskern.tables.errors import counted
 from bayeskern.validation import Comparison
-from bayeskern.validation.engines import engine_of, with_engine
+from bayeskern.validation.engines import with_engine
 
 
 class Study:
@@ -158,7 +158,7 @@ class Study:
         if any(fit.options.has_slow_tails(fit.posterior.optimum) for fit in heavy):
             tell("Its heavy tails would take minutes to sample, so these fits have normal noise.")
             fast = self._fitted(clone(fast).set_params(likelihood="gaussian"))
-        full = with_engine(fast, engine_of(fast, Collapsed, progressbar=None))
+        full = with_engine(fast, Collapsed.of(vars(fast), progressbar=None))
         tables = {"type-II": _summary(fast, data), "mcmc": _summary(full, data)}
         both = pd.concat(tables, names=["engine", "target"]).swaplevel()
         return both.loc[[(target, engine) for target in targets for engine in tables]]

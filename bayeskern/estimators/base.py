@@ -185,17 +185,15 @@ class SparseEstimator(Tabular, Summary, Suggestion, DisplayedEstimator, BaseEsti
         return False
 
     def _options(self, X: np.ndarray) -> Options:
-        def given(kind: Any) -> dict[str, Any]:
-            return {f.name: vars(self)[f.name] for f in fields(kind) if f.name in vars(self)}
-
-        engine, likelihood = ENGINES[self.inference], self._likelihood()
+        given = {f.name: vars(self)[f.name] for f in fields(Options) if f.name in vars(self)}
+        likelihood = self._likelihood()
         parts: dict[str, Any] = {
-            "engine": engine(**given(engine)),
+            "engine": ENGINES[self.inference].of(vars(self)),
             "prior": as_prior(self.prior),
             "likelihood": likelihood,
             "chooses_likelihood": self._chooses_likelihood,
         }
-        return Options(**given(Options) | parts | self._kernels(X, likelihood))
+        return Options(**given | parts | self._kernels(X, likelihood))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "fits_" in vars(self)
@@ -339,7 +337,7 @@ def _generator(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(random_state)
 
 
-def is_type_ii(estimator: SparseEstimator) -> bool:
+def can_resume(estimator: SparseEstimator) -> bool:
     """Whether the estimator's engine can go on from an earlier fit."""
     engine = ENGINES.get(estimator.inference) if isinstance(estimator.inference, str) else None
     if engine is None or not engine.resumes:

@@ -15,7 +15,7 @@ from bayeskern.docstrings import documented
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
 from bayeskern.estimators.attributes import FittedAttributes
-from bayeskern.estimators.base import SparseEstimator, is_type_ii
+from bayeskern.estimators.base import SparseEstimator, can_resume
 from bayeskern.likelihoods import Categorical, Likelihood, Ordinal
 from bayeskern.likelihoods.categorical import Classes
 from bayeskern.likelihoods.ordinal import MOST_LEVELS
@@ -64,7 +64,7 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         """
         return self._commit(lambda draft: draft._learn(X, y, sample_weight, groups=groups))
 
-    @available_if(is_type_ii)
+    @available_if(can_resume)
     @reported_method
     @documented(fit)
     def partial_fit(

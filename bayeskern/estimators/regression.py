@@ -15,7 +15,7 @@ from bayeskern.docstrings import documented
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
 from bayeskern.estimators.attributes import FittedAttributes, fitted_likelihood, one_or_all, per_fit
-from bayeskern.estimators.base import SparseEstimator, is_type_ii
+from bayeskern.estimators.base import SparseEstimator, can_resume
 from bayeskern.estimators.predicting import RegressionMethods
 from bayeskern.likelihoods import Gaussian, Likelihood, Poisson, as_likelihood
 from bayeskern.likelihoods.predictive import Outputs
@@ -110,7 +110,7 @@ class SparseRegressor(
         facts: dict[str, Any] = {"y_std": y_std, "censored": censored, "exposure": exposure}
         return self._commit(lambda draft: draft._learn(X, y, sample_weight, groups=groups, **facts))
 
-    @available_if(is_type_ii)
+    @available_if(can_resume)
     @reported_method
     @documented(fit)
     def partial_fit(

@@ -21,6 +21,7 @@ from bayeskern.kernels import (
     Warped,
     as_kernel,
 )
+from bayeskern.kernels.adapters import is_precomputed
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.runtime.progress import reported_method
@@ -135,8 +136,7 @@ class KernelMachine:
 
     @property
     def _is_pairwise(self) -> bool:
-        is_named = isinstance(self.kernel, str) and self.kernel.lower() == "precomputed"
-        return is_named or isinstance(self.kernel, Precomputed)
+        return is_precomputed(self.kernel)
 
 
 @documented()

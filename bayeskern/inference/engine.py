@@ -1,7 +1,8 @@
 """What an engine is, and the simplest one."""
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -34,6 +35,12 @@ class Engine:
     tol: float = Settings.tol
     n_jobs: int | None = None
     progressbar: bool | None = None
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any], **changes: Any) -> Self:
+        """Return the engine with those of an estimator's settings that it has."""
+        own = {field.name: settings[field.name] for field in fields(cls) if field.name in settings}
+        return cls(**own | changes)
 
     def refusal(self, model: SparseModel) -> str | None:
         """Say why it cannot fit this model, if it cannot."""

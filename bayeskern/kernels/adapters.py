@@ -95,6 +95,12 @@ class Precomputed(Kernel):
         return as_rows(X)
 
 
+def is_precomputed(kernel: Any) -> bool:
+    """Whether an estimator's ``kernel=``, sound or not, says that X is a kernel's matrix."""
+    is_named = isinstance(kernel, str) and kernel.lower() == "precomputed"
+    return is_named or isinstance(kernel, Precomputed)
+
+
 def as_kernel(kernel: Any) -> Kernel:
     """Return the kernel that an estimator's ``kernel=`` stands for.
 
@@ -119,7 +125,7 @@ def as_kernel(kernel: Any) -> Kernel:
     if isinstance(kernel, Kernel):
         return kernel
     if isinstance(kernel, str):
-        return Precomputed() if kernel.lower() == "precomputed" else parse_formula(kernel)
+        return Precomputed() if is_precomputed(kernel) else parse_formula(kernel)
     if isinstance(kernel, type):
         raise ValueError(f"kernel must be an instance: write {kernel.__name__}().")
     if callable(kernel):

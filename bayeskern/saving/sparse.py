@@ -1,6 +1,6 @@
 """The records of the RVM, Gaussian-process and ARD estimators, as docs/saving.md lists them."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -197,8 +197,7 @@ def _read_fit(
 
 
 def _read_options(settings: Record) -> Options:
-    kind = ENGINES[settings["inference"]]
-    engine = kind(**{f.name: settings[f.name] for f in fields(kind) if f.name in settings})
+    engine = ENGINES[settings["inference"]].of(settings)
     return Options(
         engine=engine, **{name: settings[name] for name in _SETTINGS if name in settings}
     )

@@ -14,14 +14,7 @@ from bayeskern.model.priors import as_prior
 from bayeskern.tuning.fitted import Fit
 from bayeskern.validation import integration
 from bayeskern.validation.check_result import NOISE, Rows, Summary
-from bayeskern.validation.engines import (
-    as_textbook,
-    as_type_ii,
-    engine_of,
-    own_step,
-    prepared,
-    with_engine,
-)
+from bayeskern.validation.engines import as_textbook, as_type_ii, own_step, prepared, with_engine
 from bayeskern.validation.jobs import repeatable
 from bayeskern.validation.marginal_result import MarginalLikelihood
 from bayeskern.validation.predictions import Predictions, output_names
@@ -52,19 +45,16 @@ class CheckedEstimator:
     ) -> None:
         estimator, self.problem = prepared(estimator, *rows, **facts)
         step, self.n_jobs = own_step(estimator), n_jobs
-        self.template, self.prior = (
-            repeatable(as_type_ii(estimator), rng),
-            as_prior(step.prior),
-        )
+        self.template, self.prior = repeatable(as_type_ii(estimator), rng), as_prior(step.prior)
         self.width_prior = getattr(step, "width_prior", None)
         running = {"n_jobs": n_jobs or step.n_jobs, "progressbar": progressbar}
-        self.mcmc = engine_of(step, Collapsed, **running)
+        self.mcmc = Collapsed.of(vars(step), **running)
         # An approximation that the user did not choose is shown on all rows, and not in folds.
         own = ENGINES[step.inference]
         self.holds_out_vi = not (own.is_exact or own.is_calibrated)
         # ADVI takes minutes for each fold, so it runs only where it was asked for by name.
         method = step.vi_method if self.holds_out_vi and step.vi_method != "auto" else "coordinate"
-        self.vi = engine_of(step, Variational, vi_method=method, is_checked=False, **running)
+        self.vi = Variational.of(vars(step), vi_method=method, is_checked=False, **running)
         if not self.holds_out_vi:
             self.vi = replace(self.vi, **_SHORT_RUN)
 

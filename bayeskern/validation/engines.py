@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,12 +58,6 @@ def prepared(
             "again, or an unfitted estimator."
         )
     return clone(estimator), Problem.of(X, y, is_classifier(step), groups, sample_weight, **facts)
-
-
-def engine_of[E: Engine](step: Any, kind: type[E], **changes: Any) -> E:
-    """Return an engine with the estimator's settings."""
-    own = {field.name: vars(step)[field.name] for field in fields(kind) if field.name in vars(step)}
-    return kind(**own | changes)
 
 
 def as_type_ii(estimator: Any) -> Any:

@@ -26,14 +26,7 @@ from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.tuning.fitted import Fit
-from bayeskern.validation.engines import (
-    as_type_ii,
-    engine_of,
-    optimum_of,
-    own_step,
-    restated,
-    sampled_prior,
-)
+from bayeskern.validation.engines import as_type_ii, optimum_of, own_step, restated, sampled_prior
 from bayeskern.validation.jobs import repeatable
 from bayeskern.validation.marginal_result import FACTORS, MarginalLikelihood
 from bayeskern.validation.problem import Problem
@@ -81,7 +74,7 @@ def of_estimator(
     if options.rivals:  # the default kernel is a choice among several, which is averaged over
         forms = [form for form in (options.kernel, *options.rivals) if not form.is_supervised]
         fitted = [fit_rows(_with_kernel(template, form), problem, rows) for form in forms]
-    settings = engine_of(step, ENGINES[step.inference]), as_prior(step.prior)
+    settings = ENGINES[step.inference].of(vars(step)), as_prior(step.prior)
     factor = width_prior or getattr(step, "width_prior", None)
     outputs = list(zip(*(own_step(own).fits_ for own in fitted), strict=True))
     effort = replace(effort, tolerance=effort.tolerance / len(outputs) ** 0.5)
