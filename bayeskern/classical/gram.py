@@ -13,6 +13,7 @@ from bayeskern.kernels import (
     is_positive_semidefinite,
 )
 from bayeskern.runtime.progress import counted
+from bayeskern.subsets import fixed_sample
 
 _BLOCK_ROWS = 512
 _CHECKED_ROWS = 1_000
@@ -81,7 +82,7 @@ class Gram:
 
     def sample(self, size: int) -> np.ndarray:
         """Return the positions of at most ``size`` rows, the same each time."""
-        return np.random.default_rng(0).permutation(len(self))[:size]
+        return fixed_sample(len(self), size)
 
     def require_mercer(self, method: str) -> None:
         """Raise ``ValueError`` if the kernel is not an inner product in any feature space."""

@@ -20,6 +20,16 @@ def shares(column: int) -> np.ndarray:
     return (np.random.default_rng(column).permutation(N_COMPLETIONS) + 0.5) / N_COMPLETIONS
 
 
+def principal_precisions(
+    rows: np.ndarray, most: int, ridge: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return centred rows' leading axes as columns, and the precision along each and across all."""
+    _, sizes, axes = np.linalg.svd(rows, full_matrices=False)
+    variances, count = sizes**2 / len(rows), min(len(sizes), most)
+    across = variances[count:].sum() / max(rows.shape[1] - count, 1)
+    return np.ascontiguousarray(axes[:count].T), 1 / (np.append(variances[:count], across) + ridge)
+
+
 @dataclass(frozen=True)
 class Imputer:
     """A normal distribution of the columns, with a few principal axes, cut to their ranges."""
@@ -46,12 +56,7 @@ class Imputer:
             standard = (X - means) / result.sds
             for rows, columns, mean, root in result._conditionals(X):
                 standard[np.ix_(rows, columns)] = mean + rng.standard_normal(mean.shape) @ root.T
-            _, sizes, axes = np.linalg.svd(standard, full_matrices=False)
-            variances = sizes**2 / len(X)
-            count = min(len(variances), _MOST_AXES)
-            across = variances[count:].sum() / max(X.shape[1] - count, 1)
-            precisions = 1 / (np.append(variances[:count], across) + ridge)
-            result = cls(*ranges, np.ascontiguousarray(axes[:count].T), precisions)
+            result = cls(*ranges, *principal_precisions(standard, _MOST_AXES, ridge))
         return result
 
     def _conditionals(self, X: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
@@ -85,10 +90,8 @@ class Imputer:
 
     def completions(self, X: np.ndarray) -> np.ndarray:
         """Return `N_COMPLETIONS` copies of X, each with plausible values in the gaps."""
-        result, normals = (
-            np.repeat(X[None], N_COMPLETIONS, axis=0),
-            np.zeros((X.shape[1], N_COMPLETIONS)),
-        )
+        result = np.repeat(X[None], N_COMPLETIONS, axis=0)
+        normals = np.zeros((X.shape[1], N_COMPLETIONS))
         for column in np.flatnonzero(np.isnan(X).any(axis=0)).tolist():
             normals[column] = ndtri(shares(column))
             normals[column] /= normals[column].std()

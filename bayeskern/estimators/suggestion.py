@@ -12,6 +12,7 @@ from bayeskern.kernels.leaf import column_spread
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.runtime.progress import Reporting
 from bayeskern.solvers.gaussian_process import LowRank, choose_landmarks
+from bayeskern.subsets import fixed_sample
 from bayeskern.tuning.fitted import Fit
 
 # These four bound the time and the memory of a call.
@@ -68,7 +69,7 @@ class Suggestion(Reporting):
 
 
 def _sample(count: int, limit: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).permutation(count)[:limit])
+    return np.sort(fixed_sample(count, limit))
 
 
 class _Pool:

@@ -16,6 +16,7 @@ from bayeskern.inference.importance import log_mean_exp
 from bayeskern.inference.target import Target
 from bayeskern.model.latent import LatentModel, Point, flattened
 from bayeskern.solvers.shrinkage import Scales, Shrinkage, shared_log_density
+from bayeskern.subsets import evenly_spaced
 
 N_CHAINS = 4
 
@@ -137,9 +138,7 @@ class Explorer:
         moved = self.under(other)
         moved.warm_up()
         draws = moved.advance(self.n_warm_up)
-        change = bridge(
-            ratios[np.linspace(0, len(ratios) - 1, len(draws)).astype(int)], on_points(draws)
-        )
+        change = bridge(ratios[evenly_spaced(len(ratios), len(draws))], on_points(draws))
         return float(change.log_z + log_mean_exp(on_scales(draws)))
 
     def under(self, model: LatentModel) -> Self:

@@ -12,6 +12,7 @@ from bayeskern.inputs import imputed
 from bayeskern.kernels.base import Gradient, Kernel, Tensor, as_rows, is_symbolic
 from bayeskern.kernels.geometry import is_positive_semidefinite, normalize
 from bayeskern.kernels.leaf import Columns, Leaf
+from bayeskern.subsets import fixed_sample
 
 _MOST_REFERENCE_ROWS = 1_000
 
@@ -223,7 +224,7 @@ class Centered(Transformed):
         result = super().initialized(X, y)
         if self.reference is not None:
             return result
-        chosen = np.random.default_rng(0).permutation(len(X))[:_MOST_REFERENCE_ROWS]
+        chosen = fixed_sample(len(X), _MOST_REFERENCE_ROWS)
         return result.replace(reference=imputed(X)[np.sort(chosen)])
 
     def _operand_gradient(self, operand: str, X: np.ndarray, weights: np.ndarray) -> Gradient:

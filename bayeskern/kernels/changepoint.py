@@ -11,6 +11,7 @@ from bayeskern.kernels.base import Gradient, Kernel, Tensor, check_positive, is_
 from bayeskern.kernels.composite import Sum
 from bayeskern.kernels.leaf import column_spread, standard_targets
 from bayeskern.solvers.gaussian_process import Cholesky
+from bayeskern.subsets import fixed_sample
 
 _MOST_ROWS, _N_PLACES = 250, 16  # of the scan for a location, which factorises at each place
 _WIDTH_FACTORS, _RIDGES = (0.1, 1.0), (0.01, 0.3)
@@ -141,7 +142,7 @@ class ChangePoint(Sum):
 
     def _located(self, X: np.ndarray, y: np.ndarray | None) -> float:
         """Scan the gaps between rows, coarsely and then around the best."""
-        rows = np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS]
+        rows = fixed_sample(len(X), _MOST_ROWS)
         values = np.unique(X[rows, self.column])
         Y = np.zeros(0) if y is None else standard_targets(y.reshape(len(X), -1)[rows])
         if not Y.size or len(values) < 2 or not self.is_mercer:

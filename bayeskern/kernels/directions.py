@@ -7,6 +7,7 @@ import numpy as np
 from bayeskern.kernels.leaf import column_spread, standard_targets
 from bayeskern.kernels.radial import decay, squared_distances
 from bayeskern.solvers.gaussian_process import Cholesky, Spectrum
+from bayeskern.subsets import fixed_sample
 
 MOST_PILOT_ROWS = 600
 
@@ -21,7 +22,7 @@ _LEAST_SCATTER, _LEAST_SHRINKAGE = 0.02, 0.002
 def learn_projection(X: np.ndarray, y: np.ndarray | None, by: str) -> np.ndarray:
     """Return a matrix of columns × directions under which the rows have a total variance of 1."""
     spread = column_spread(X)
-    rows = np.random.default_rng(0).permutation(len(X))[:MOST_PILOT_ROWS]
+    rows = fixed_sample(len(X), MOST_PILOT_ROWS)
     standard = (X[rows] - X[rows[0]]) / spread
     standard -= standard.mean(axis=0)
     if not standard.any():

@@ -70,8 +70,6 @@ class Linear(DotProduct):
     array([[11.]])
     """
 
-    offset: Tensor = None  # for earlier pickles
-
     def __init__(
         self,
         lengthscale: Tensor = None,

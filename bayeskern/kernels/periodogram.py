@@ -14,6 +14,7 @@ from scipy.special import ive
 
 from bayeskern.kernels.leaf import standard_targets
 from bayeskern.solvers.gaussian_process import LowRank
+from bayeskern.subsets import fixed_sample
 
 _FEWEST_TIMES = 8  # a trend, a wave and its frequency take six
 _TREND_TERMS = 3  # a quadratic: more would absorb a period that is seen only twice
@@ -125,7 +126,7 @@ def _likeliest(
     cutoff: float = np.inf,
 ) -> float:
     """Return the best fundamental of any peak, for a process with no harmonic above a cutoff."""
-    rows = np.random.default_rng(0).permutation(len(Y))[:_MOST_JUDGED_ROWS]
+    rows = fixed_sample(len(Y), _MOST_JUDGED_ROWS)
     position, trend = position[rows], _trend(position[rows], n_terms)
     residuals = Y[rows] - trend @ (trend.T @ Y[rows])
 

@@ -12,7 +12,7 @@ from bayeskern.likelihoods.base import PseudoData
 from bayeskern.likelihoods.calibration import Score, maximize_on_grids
 from bayeskern.likelihoods.conditions import NO_CONDITIONS
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.likelihoods.noise import AdditiveNoise
+from bayeskern.likelihoods.noise import AdditiveNoise, weighted_quantile
 from bayeskern.likelihoods.predictive import Normal, Predictive, normal_log_density
 from bayeskern.solvers.factor import LEAST_NOISE
 
@@ -108,8 +108,6 @@ def _fit_noise(
 
     level = np.log(np.average(squares, weights=weights) + LEAST_NOISE)
     best = maximize_on_grids(lambda value: densities(value) @ weights, level - 5, level + 0.5)
-    covering = np.quantile(
-        squares / ndtri(0.975) ** 2 - known, 0.95, weights=weights, method="inverted_cdf"
-    )
+    covering = weighted_quantile(squares / ndtri(0.975) ** 2 - known, 0.95, weights)
     # Real residuals are not normal, so the likeliest noise and the one that covers 95% differ.
     return (np.exp(best) + max(covering, 0.0)) / 2, densities(best)

@@ -6,10 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from bayeskern.batching import by_blocks
+from bayeskern.encoding.gaps import principal_precisions
 from bayeskern.kernels import RBF, Kernel
 from bayeskern.kernels.base import Tensor
 from bayeskern.kernels.leaf import column_spread
 from bayeskern.solvers.gaussian_process import choose_landmarks
+from bayeskern.subsets import evenly_spaced
 
 # These bound the cost, which then does not grow with the training set.
 _MOST_LANDMARKS, _MOST_ROWS, _MOST_AXES = 128, 4_000, 64
@@ -35,7 +37,7 @@ def _spread_over(X: np.ndarray) -> np.ndarray:
     if len(X) <= _MOST_ROWS:
         return X
     extremes = np.concatenate([X.argmin(axis=0), X.argmax(axis=0)])
-    return X[np.union1d(np.linspace(0, len(X) - 1, _MOST_ROWS).astype(int), extremes)]
+    return X[np.union1d(evenly_spaced(len(X), _MOST_ROWS), extremes)]
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,9 @@ class Extent:
         middles, halves = (lowest + halves)[columns], halves[columns]
         sample = _spread_over(X)[:: max(len(columns) // _MOST_AXES, 1) if len(X) > 1_000 else 1]
         sample = (sample[:, columns] - middles) / halves
-        centre = sample.mean(axis=0)
-        _, sizes, axes = np.linalg.svd(sample - centre, full_matrices=False)
-        count, variances = min(len(sample) // _ROWS_PER_AXIS, _MOST_AXES), sizes**2 / len(sample)
-        across = variances[count:].sum() / max(len(columns) - count, 1)
-        precisions = 1 / (np.append(variances[:count], across) + _LEAST_VARIANCE)
-        result = cls(columns, middles, halves, centre, axes[:count].T, precisions)
+        centre, count = sample.mean(axis=0), min(len(sample) // _ROWS_PER_AXIS, _MOST_AXES)
+        axes, precisions = principal_precisions(sample - centre, count, _LEAST_VARIANCE)
+        result = cls(columns, middles, halves, centre, axes, precisions)
         farthest = by_blocks(lambda rows: result._distances(rows, np)[1], X, len(columns)).max()
         return replace(result, precisions=precisions / (farthest**2 or 1.0))
 

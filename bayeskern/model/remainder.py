@@ -146,9 +146,8 @@ def local_widths(local: Kernel | None, X: np.ndarray) -> np.ndarray:
     It is at most the rows' typical distance, since what a wide kernel misses is not wide.
     """
     spreads = column_spread(X) * np.sqrt(X.shape[1])
-    if (
-        local is None or not local.is_stationary or X.shape[1] > 200
-    ):  # among so many, the cap decides
+    # Among very many columns, that bound always decides.
+    if local is None or not local.is_stationary or X.shape[1] > 200:
         return spreads
     steps = np.diag(spreads)[:, None, :] * _PROBES[:, None]
     values = local.matrix(X[0] + steps.reshape(-1, X.shape[1]), X[:1]).reshape(len(steps), -1)

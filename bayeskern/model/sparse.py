@@ -19,6 +19,7 @@ from bayeskern.solvers.design import Design, Standardized
 from bayeskern.solvers.factor import LEAST_NOISE
 from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES
 from bayeskern.solvers.shrinkage import own_or_leader
+from bayeskern.subsets import evenly_spaced
 
 MOST_STORED_ENTRIES = 2**25
 """Up to this many rows × centres, type-II ML may rank every centre in every round."""
@@ -117,7 +118,7 @@ class SparseModel(LatentModel):
         if self.n_bases > limit and self.home_rows[0] >= 0:
             keep = chosen[:0] if keep is None else np.unique(keep)
             others = np.setdiff1d(chosen, keep)
-            places = np.linspace(0, len(others) - 1, max(limit - len(keep), 0)).astype(int)
+            places = evenly_spaced(len(others), max(limit - len(keep), 0))
             chosen = np.union1d(keep, others[places])
         return chosen[np.argsort(self.basis.ranks[chosen], kind="stable")]
 

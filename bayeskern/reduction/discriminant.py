@@ -27,6 +27,7 @@ from bayeskern.reduction.projection import (
 )
 from bayeskern.reduction.scoring import Discriminant, OptimalScoring
 from bayeskern.runtime.progress import counted
+from bayeskern.subsets import dealt
 
 type Splits = list[tuple[np.ndarray, np.ndarray]]
 
@@ -314,8 +315,7 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
         if not isinstance(self.cv, Integral):
             splits, place = check_cv(self.cv, labels, classifier=True), np.cumsum(kept) - 1
             return [(place[a][kept[a]], place[b][kept[b]]) for a, b in splits.split(X, labels)]
-        # Unlike StratifiedKFold, dealing copes with classes smaller than the number of folds.
-        fold = np.argsort(np.argsort(labels[kept], kind="stable")) % int(self.cv)
+        fold = dealt(labels[kept], int(self.cv))
         return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
 
 

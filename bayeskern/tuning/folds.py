@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayeskern.model.data import TrainingData
+from bayeskern.subsets import dealt
 
 DEFAULT_FOLDS = 5
 
@@ -84,10 +85,7 @@ def _is_replicated(data: TrainingData) -> bool:
 
 def _split_inputs(data: TrainingData, count: int) -> list[np.ndarray]:
     firsts = data.centre_rows
-    order = (
-        np.argsort(data.y[0, firsts], kind="stable") if data.n_classes else np.arange(len(firsts))
-    )
-    assignment = (np.argsort(order) % count)[data.inputs]
+    assignment = dealt(data.y[0, firsts] if data.n_classes else firsts, count)[data.inputs]
     return [data.weights * (assignment == fold) for fold in range(count)]
 
 

@@ -19,6 +19,7 @@ from bayeskern.model.sparse import DENSE_CENTRES, MOST_STORED_ENTRIES, WIDE, Spa
 from bayeskern.model.whitened import WhitenedBasis, spanning_rows
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
+from bayeskern.subsets import evenly_spaced
 
 MANY_ROWS, LARGE = 500, 2_000
 """From the first, neighbouring rows can show detail that a random sample of them hides. Past the
@@ -203,7 +204,7 @@ class Options:
             limit = _MOST_LAPLACE_ROWS if engine.is_calibrated else DENSE_CENTRES
             limit = min(limit, max(_MOST_LAPLACE_WEIGHTS // self.likelihood.n_functions, 20))
         limit = engine.max_centres or min(limit, max(WORKING_ENTRIES // len(data.X), DENSE_CENTRES))
-        rows = rows[np.linspace(0, len(rows) - 1, min(limit, len(rows))).astype(int)]
+        rows = rows[evenly_spaced(len(rows), min(limit, len(rows)))]
         if not kernel.is_unfinished:
             require_memory(
                 3.0 * len(rows) ** 2, f"{len(rows):,} inducing rows", "Lower max_centres."

@@ -15,6 +15,7 @@ from bayeskern.inference.variables import Variables
 from bayeskern.parameters import check_counts
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.jobs import run_jobs
+from bayeskern.subsets import evenly_spaced
 from bayeskern.validation.graph_folds import Observations
 from bayeskern.validation.truths import Ranks, prior_draws, ranks_of
 
@@ -80,6 +81,6 @@ def _quantities(model: Any, variables: Variables) -> Variables:
             result[f"active in {block.name}"] = flat(names["included"]).sum(axis=-1)
     for name in (rv.name for rv in model.free_RVs if rv.name not in hidden):
         size = (values := flat(name)).shape[-1]
-        for k in np.unique(np.linspace(0, size - 1, _PROBED_ENTRIES).astype(int)):
+        for k in np.unique(evenly_spaced(size, _PROBED_ENTRIES)):
             result[name + f"[{k}]" * (size > 1)] = values[..., k]
     return result

@@ -27,6 +27,7 @@ from bayeskern.parameters import check_counts, check_parameters
 from bayeskern.runtime.checkpoints import Checkpoints, Folder
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
+from bayeskern.subsets import evenly_spaced
 from bayeskern.tuning.fitting import fit
 from bayeskern.tuning.options import Options
 from bayeskern.validation.jobs import is_graph, refuse_data
@@ -213,6 +214,6 @@ def _quantities(posterior: SampledPosterior, data: TrainingData) -> Variables:
     if "w_included" in variables:
         result["active bases"] = variables["w_included"].reshape(*shape, -1).sum(axis=-1)
     result["largest weight"] = np.abs(variables["w"]).reshape(*shape, -1).max(axis=-1)
-    for row in np.linspace(0, y.shape[1] - 1, _PROBED_ROWS).astype(int):
+    for row in evenly_spaced(y.shape[1], _PROBED_ROWS):
         result[f"f at row {row}"] = latent[:, 0, row]
     return result

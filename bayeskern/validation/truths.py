@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayeskern.inference.variables import Variables
+from bayeskern.subsets import evenly_spaced
 
 _MOST_RANKED_DRAWS = 99
 _LARGEST_COUNT = 1e6
@@ -48,7 +49,7 @@ def prior_draws(graph: Any, count: int, rng: np.random.Generator) -> list[Variab
 def ranks_of(true: Variables, drawn: Variables, count: int, rng: np.random.Generator) -> Ranks:
     """Rank among up to ``count`` draws. Neighbours are alike, and would pile ranks at both ends."""
     total = next(iter(drawn.values())).size
-    kept = np.linspace(0, total - 1, min(max(count, 1), _MOST_RANKED_DRAWS)).astype(int)
+    kept = evenly_spaced(total, min(max(count, 1), _MOST_RANKED_DRAWS))
     ranks = {}
     for name, value in true.items():
         draws = drawn[name].ravel()[kept]
