@@ -42,6 +42,11 @@ def checked_prob(prob: float) -> float:
     return prob
 
 
+def central_levels(prob: float) -> tuple[float, float]:
+    """Return the levels of the quantiles that end a central interval."""
+    return 0.5 - checked_prob(prob) / 2, 0.5 + prob / 2
+
+
 def check_spread_request(return_std: bool, return_cov: bool, n_rows: int, n_outputs: int) -> None:
     """Refuse to return both spreads, or a covariance that would not fit in memory."""
     if return_std and return_cov:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from bayeskern.conventions import checked_prob
+from bayeskern.conventions import central_levels, checked_prob
 from bayeskern.estimators.importance import omitted_variance, typical_rows
 from bayeskern.model.withheld import MissingDataError, WithheldData
 from bayeskern.tuning.fitted import Fit
@@ -80,9 +80,7 @@ def _averages(fit: Fit, rows: np.ndarray, omitted: np.ndarray, prob: float) -> n
     elif not likelihood.is_additive:
         f = likelihood.distribution(f).mean()
     draws, middle = f.mean(axis=-1), mean.mean(axis=-1)
-    ends = middle + np.quantile(
-        draws - np.median(draws, axis=0), [0.5 - prob / 2, 0.5 + prob / 2], axis=0
-    )
+    ends = middle + np.quantile(draws - np.median(draws, axis=0), central_levels(prob), axis=0)
     return np.array([middle, *(np.clip(ends, 0, 1) if n_classes else ends)])
 
 
@@ -103,10 +101,8 @@ def spectrum_of(estimator: Any) -> tuple[np.ndarray, np.ndarray]:
 
     They are many, their names differ only in a number that runs one way, and neighbours agree.
     """
-    (columns, positions), known = (
-        column_positions(estimator._input_names),
-        estimator.encoder_.imputer,
-    )
+    columns, positions = column_positions(estimator._input_names)
+    known = estimator.encoder_.imputer
     if len(columns) >= _LEAST_CHANNELS:
         loadings = known.axes[columns] / np.sqrt(known.precisions[:-1])
         loadings /= np.linalg.norm(loadings, axis=1, keepdims=True) + 1e-300

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.conventions import checked_prob
+from bayeskern.conventions import central_levels, checked_prob
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import Reporting
 from bayeskern.tuning.fitted import Fit
@@ -116,7 +116,7 @@ class Summary(Reporting):
             draws = np.sqrt(np.mean(draws**2, axis=1, keepdims=True))
             direction = np.full((1, draws.shape[-1]), np.nan)
         middle, lower, upper = quantiles = np.zeros((3, *draws.shape[1:]))
-        is_used, levels = draws.max(axis=0) != 0, [0.5, 0.5 - prob / 2, 0.5 + prob / 2]
+        is_used, levels = draws.max(axis=0) != 0, [0.5, *central_levels(prob)]
         quantiles[:, is_used] = np.quantile(draws[:, is_used], levels, axis=0)
         return {
             "importance": middle,

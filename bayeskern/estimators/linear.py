@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.conventions import checked_prob
+from bayeskern.conventions import central_levels, checked_prob
 from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.importance import MOST_DRAWS, Importance
 from bayeskern.estimators.selection import (
@@ -88,7 +88,7 @@ def _summarize(
         (lower, upper), sign = posterior.weight_interval(prob), ndtr(np.abs(mean) / (sd + 1e-300))
     else:
         mean, sd = weights.mean(axis=0), weights.std(axis=0)
-        lower, upper = np.quantile(weights, [0.5 - prob / 2, 0.5 + prob / 2], axis=0)
+        lower, upper = np.quantile(weights, central_levels(prob), axis=0)
         sign = np.maximum(np.mean(weights > 0, axis=0), np.mean(weights < 0, axis=0))
     spread = np.zeros((5, len(mean), len(sources)))
     spread[..., draws.columns] = mean, sd, lower, upper, sign

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_ndtr, logsumexp, ndtr, ndtri
 
-from bayeskern.conventions import checked_prob
+from bayeskern.conventions import central_levels
 from bayeskern.display import Displayed, Section
 from bayeskern.docstrings import documented
 
@@ -136,7 +136,8 @@ class Predictive(Displayed):
         >>> (upper - lower).round(1)
         array([0.3, 0.3])
         """
-        return self.quantile(0.5 - checked_prob(prob) / 2), self.quantile(0.5 + prob / 2)
+        lower, upper = central_levels(prob)
+        return self.quantile(lower), self.quantile(upper)
 
     def quantile(self, level: float) -> np.ndarray:
         """Return the least value at which the cdf reaches a level.

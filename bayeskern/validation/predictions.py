@@ -12,7 +12,7 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_consistent_length
 
-from bayeskern.conventions import checked_prob
+from bayeskern.conventions import central_levels
 from bayeskern.display import Displayed, Section
 from bayeskern.docstrings import documented
 from bayeskern.likelihoods.predictive import Normal, Outputs, Predictive
@@ -221,10 +221,8 @@ class Predictions(Displayed):
             raise ValueError("This model gives no predictive sd, and so no intervals.")
         if not self.distributions:
             return question(Normal(self.predicted, self.sd**2), self.observed)
-        answers, edges = (
-            [],
-            np.cumsum([len(run.mean) for run in self.distributions[:-1]], dtype=int),
-        )
+        answers = []
+        edges = np.cumsum([len(run.mean) for run in self.distributions[:-1]], dtype=int)
         for run, y in zip(self.distributions, np.split(self.observed, edges), strict=True):
             y = np.broadcast_to(y, (len(y), run.mean[0].size))
             answers.append(question(run, y.reshape(run.mean.shape)).reshape(y.shape))
@@ -266,9 +264,12 @@ class Predictions(Displayed):
         0.4
         """
         known = vars(self).setdefault("_intervals", {})  # a mixture's quantiles are slow to find
-        if checked_prob(prob) not in known:
-            lower = self._ask(lambda run, y: run.quantile(0.5 - prob / 2))
-            known[prob] = lower, self._ask(lambda run, y: run.quantile(0.5 + prob / 2))
+        lower, upper = central_levels(prob)
+        if prob not in known:
+            known[prob] = (
+                self._ask(lambda run, y: run.quantile(lower)),
+                self._ask(lambda run, y: run.quantile(upper)),
+            )
         return known[prob][0].copy(), known[prob][1].copy()
 
     def covering_prob(self) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.conventions import checked_prob
+from bayeskern.conventions import central_levels
 from bayeskern.display import Displayed, Section
 from bayeskern.docstrings import documented
 
@@ -127,7 +127,7 @@ class Crossing(Displayed):
         >>> crossing.interval(0.2)
         (6.0, 6.0)
         """
-        lower, upper = self.quantile([0.5 - checked_prob(prob) / 2, 0.5 + prob / 2])
+        lower, upper = self.quantile(central_levels(prob))
         return float(lower), float(upper)
 
     def date(self, level: float = 0.5) -> Any:
