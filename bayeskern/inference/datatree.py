@@ -48,7 +48,7 @@ def _top_log_priors(posterior: SampledPosterior) -> dict[str, np.ndarray]:
     parts of the weights as well would change the model, and report a conflict that is not there.
     """
     model, variables = posterior.model, posterior.variables
-    priors = model.parameter_priors | model.kernel_prior.hyperpriors
+    priors = model.parameter_priors | model.hyperpriors
     with np.errstate(divide="ignore"):
         logs = {name: own.log_density(variables[name] - own.least) for name, own in priors.items()}
     shared = model.prior.constants(model.n_bases)

@@ -4,6 +4,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
+from scipy import stats
 
 import bayeskern as bk
 from bayeskern.kernels import RBF
@@ -18,6 +19,14 @@ def test_a_sound_prior_on_the_noise_shows_no_conflict(prior):
     table = az.psense_summary(idata, var_names=list(idata.log_prior.data_vars))
     assert list(table.index) == ["sigma", "w_global"]
     assert table.loc["sigma", "prior"] < 0.05
+
+
+def test_the_log_prior_covers_the_spread_of_groups():
+    model = bk.ARDRegressor(inference="mcmc", draws=5, tune=5, chains=1, random_state=0)
+    idata = model.fit(X, y, groups=np.arange(100) % 5).idata_
+    spread = idata.posterior["group_std"]
+    expected = stats.halfcauchy(scale=y.std()).logpdf(spread)
+    np.testing.assert_allclose(idata.log_prior["group_std"], expected, rtol=0.01)
 
 
 @pytest.mark.slow
