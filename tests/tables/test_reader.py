@@ -10,8 +10,12 @@ from hypothesis import strategies as st
 
 from bayeskern.io import TableError, read_table
 from bayeskern.tables import cells
+from bayeskern.tables.kinds import sentinels
 
-NUMBERS = st.floats(-1e12, 1e12) | st.integers(-5000, 5000).map(float)
+# A repeated code such as 99 or -999 is read as missing, on purpose.
+NUMBERS = (st.floats(-1e12, 1e12) | st.integers(-5000, 5000).map(float)).filter(
+    lambda number: not sentinels(np.array([0.0, 1.0, number]), 1)
+)
 LABELS = st.sampled_from(["水泥", "grès", 'a "b"', "x, y", "p; q", "it's", "=A1", "none"])
 DAYS = st.dates(dt.date(1900, 3, 1), dt.date(2200, 1, 1))
 
