@@ -10,7 +10,6 @@ from bayeskern.classical import CentroidClassifier, CentroidNovelty, Hypersphere
 from bayeskern.kernels import Linear
 from bayeskern.plots.boundaries import plot_class_boundary, plot_novelty_boundary
 
-pytestmark = pytest.mark.filterwarnings("error")
 X, y = make_blobs(60, centers=[[0, 0], [3, 1]], random_state=0)
 
 

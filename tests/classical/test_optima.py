@@ -16,7 +16,6 @@ from sklearn.svm import SVC, NuSVC, OneClassSVM
 from bayeskern.classical import Hypersphere, MarginClassifier, dual
 from bayeskern.kernels import RBF, Laplacian, Linear, Matern, Polynomial
 
-pytestmark = pytest.mark.filterwarnings("error")
 KERNELS = [RBF(0.7), Linear(1.0), Polynomial(2, 1.0, 1.0), Laplacian(1.0) + Linear(2.0)]
 
 

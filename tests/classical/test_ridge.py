@@ -73,7 +73,6 @@ def test_closed_form_loo_equals_refitting_and_is_minimised(intercept):
         assert np.sum(other.loo_residuals_**2) > np.sum(model.loo_residuals_**2)
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kernel", [None, Normalized(Exp(Linear()))], ids=repr)
 def test_a_learnt_kernel_predicts_well_and_covers(kernel):
     model = KernelRidge(kernel).fit(X, y)
@@ -90,7 +89,6 @@ def test_the_fit_follows_the_units_of_y(factor, shift):
     assert_allclose(moved.log_evidence_ + 60 * np.log(factor), model.log_evidence_, atol=1e-3)
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("alpha", ["evidence", "loo", 1])
 @pytest.mark.parametrize("level", [0.0, 0.1])
 def test_a_constant_is_predicted_with_a_finite_sd(alpha, level):

@@ -18,7 +18,7 @@ from sklearn.preprocessing import scale
 import bayeskern as bk
 from bayeskern.kernels import RBF, Polynomial
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::bayeskern.SamplingWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
 REGRESSORS, CLASSIFIERS = [bk.RVR, bk.ARDRegressor], [bk.RVC, bk.ARDClassifier]
 GRID = np.linspace(-2.8, 2.8, 40)[:, None]
 

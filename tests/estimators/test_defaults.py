@@ -14,7 +14,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 import bayeskern as bk
 from bayeskern.kernels import RBF, Centered, Projected
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::bayeskern.SamplingWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
 
 
 def single_index(n_rows, seed=0):

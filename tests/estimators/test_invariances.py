@@ -16,7 +16,6 @@ import bayeskern as bk
 from bayeskern.inputs import WildCellWarning
 from bayeskern.kernels import RBF, Linear
 
-pytestmark = pytest.mark.filterwarnings("error")
 KINDS = [bk.RVR, bk.ARDRegressor, bk.RVC, bk.ARDClassifier]
 kinds, seeds = st.sampled_from(KINDS), st.integers(0, 100)
 
@@ -177,14 +176,14 @@ def test_spectra_with_noise_in_each_channel_are_flagged_and_covered(kind):
     assert coverage(model, noisy, Y[160:, 1]) > 0.9
 
 
+@pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
 def test_a_row_of_weight_zero_is_left_out_of_loo():
     (X, y), weights = waves(40), (np.arange(40) != 3).astype(float)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of short chains, and ArviZ's own
-        model = bk.ARDRegressor(inference="mcmc", draws=100, random_state=0)
-        held, dropped = (
-            az.loo(model.fit(*rows).idata_)
-            for rows in [(X, y, weights), (X[weights > 0], y[weights > 0])]
-        )
+    model = bk.ARDRegressor(inference="mcmc", draws=100, random_state=0)
+    held, dropped = (
+        az.loo(model.fit(*rows).idata_)
+        for rows in [(X, y, weights), (X[weights > 0], y[weights > 0])]
+    )
     assert held.elpd == pytest.approx(dropped.elpd)
     assert 3 not in held.elpd_i["row"]

@@ -180,7 +180,7 @@ def test_check_evidence_catches_a_graph_that_interpolates():
 BRIEF = {"draws": 20, "tune": 5, "chains": 2, "cores": 1, "random_seed": 0}
 
 
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
 def test_initial_values_and_row_weights_reach_the_log_likelihood():
     with pm.Model():
         sigma = pm.HalfNormal("first", initval=1.0) + pm.HalfNormal(
@@ -195,7 +195,7 @@ def test_initial_values_and_row_weights_reach_the_log_likelihood():
     np.testing.assert_allclose(tree["log_likelihood"]["y"], (terms * COUNTS)[..., COUNTS > 0])
 
 
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
 @pytest.mark.slow
 def test_leaving_one_out_agrees_with_the_estimator_under_row_weights():
     estimator = bk.ARDRegressor(inference="mcmc", random_state=0, n_jobs=1).fit(PHI, Y, COUNTS)

@@ -1,7 +1,6 @@
 """The collapsed sampler against the PyMC graph, enumeration and NUTS."""
 
 import itertools
-import warnings
 
 import arviz as az
 import numpy as np
@@ -223,27 +222,24 @@ def test_collapsed_sampler_agrees_with_nuts(estimator, target):
 
 
 @pytest.mark.parametrize("inference", ["evidence", "mcmc"])
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:arviz_stats")  # of constants
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
 def test_idata_works_with_arviz_and_pymc(inference):
     x, target = bk.datasets.make_sinc(40, random_state=0)
     good, poor = (
         bk.RVR(RBF(width), inference=inference, draws=150, random_state=0).fit(x, target)
         for width in (2.0, 40.0)
     )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # ArviZ warns of constants, and of high Pareto k
-        assert (
-            abs(
-                float(az.summary(good.idata_, var_names=["sigma"])["mean"].iloc[0])
-                - good.noise_std_
-            )
-            < 0.01
-        )
-        if inference == "mcmc":
-            assert az.compare({"poor": poor.idata_, "good": good.idata_}).index[0] == "good"
-            assert az.loo(good.idata_).elpd > 15
-        else:
-            with pytest.raises(OptimisticScoreError):
-                az.loo(good.idata_)
+    assert (
+        abs(float(az.summary(good.idata_, var_names=["sigma"])["mean"].iloc[0]) - good.noise_std_)
+        < 0.01
+    )
+    if inference == "mcmc":
+        assert az.compare({"poor": poor.idata_, "good": good.idata_}).index[0] == "good"
+        assert az.loo(good.idata_).elpd > 15
+    else:
+        with pytest.raises(OptimisticScoreError):
+            az.loo(good.idata_)
     graph = good.to_pymc()
     recomputed = pm.compute_log_likelihood(
         good.idata_, model=graph, extend_inferencedata=False, progressbar=False

@@ -71,6 +71,7 @@ def test_a_mistyped_target_in_a_later_batch_is_set_aside():
 
 
 @pytest.mark.parametrize("inference", ["evidence", "mcmc"])
+@pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
 def test_intervals_follow_the_noise_from_level_to_level(inference, tmp_path):
     levels, sds = np.arange(10.0)[:, None], np.linspace(0.05, 1, 10)
     y = np.repeat(levels / 2, 12) + np.repeat(sds, 12) * np.random.default_rng(0).normal(size=120)

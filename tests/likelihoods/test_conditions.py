@@ -249,7 +249,6 @@ def test_the_marginal_likelihood_lies_a_little_below_the_maximised_one(name):
     assert 0 < model.log_evidence_ - found.log_z < 8
 
 
-@pytest.mark.filterwarnings("error")
 def test_groups_without_noise_are_fitted_exactly():
     model = bk.ARDRegressor().fit(X, F + EFFECTS, groups=GROUPS)
     np.testing.assert_allclose(model.predict(X, groups=GROUPS), F + EFFECTS, atol=1e-4)

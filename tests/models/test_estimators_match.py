@@ -10,7 +10,7 @@ import pytest
 import bayeskern as bk
 from bayeskern.kernels import RBF
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")]
 
 FOLDER = Path(__file__).parents[2] / "models"
 RUN = {"draws": 400, "chains": 2, "random_state": 0, "n_jobs": 1, "prior": "ridge"}

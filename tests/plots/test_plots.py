@@ -13,7 +13,7 @@ from sklearn.preprocessing import OneHotEncoder
 import bayeskern as bk
 from bayeskern.kernels import RBF
 
-pytestmark = pytest.mark.filterwarnings("ignore:Glyph")
+pytestmark = pytest.mark.filterwarnings("ignore:Glyph .*CJK")  # Matplotlib's own font has none
 
 AWKWARD, CHINESE = r"$\frac{ cost $", "强度"
 ROWS, VALUES = bk.datasets.make_sinc(50, random_state=0)

@@ -30,9 +30,8 @@ VARIANTS = [
 @pytest.mark.parametrize(
     "estimator", [*DEFAULTS, *(pytest.param(e, marks=pytest.mark.slow) for e in VARIANTS)], ids=repr
 )
-@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 def test_scikit_learn_checks(estimator):
-    check_estimator(estimator)
+    check_estimator(estimator, on_skip=None)
 
 
 @pytest.mark.parametrize("estimator", DEFAULTS, ids=repr)

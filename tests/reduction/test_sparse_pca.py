@@ -201,7 +201,6 @@ def test_bad_input_is_refused(options, S, message):
         SparsePCA(**options).fit_covariance(S)
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("load", [load_wine, load_breast_cancer, load_digits])
 def test_the_default_keeps_most_of_the_variance_of_unscaled_data(load):
     model = SparsePCA().fit(load().data)

@@ -18,7 +18,7 @@ import os, signal, time, warnings
 import numpy as np
 import bayeskern as bk
 signal.signal(signal.SIGINT, signal.default_int_handler)
-warnings.simplefilter("ignore")
+warnings.simplefilter("ignore", bk.SamplingWarning)
 rng = np.random.default_rng(0)
 X = rng.normal(size=(6_000, 8))
 y = np.sin(3 * X).sum(axis=1)

@@ -102,7 +102,7 @@ SLOW = {
 def fitted(name):
     estimator, *data = (QUICK | SLOW)[name]
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # so few draws never converge
+        warnings.simplefilter("ignore", bk.SamplingWarning)  # so few draws never converge
         return estimator.__sklearn_clone__().fit(*data)
 
 

@@ -138,7 +138,7 @@ def test_a_file_names_only_public_classes(models):
 def test_every_likelihood_survives(likelihood, inference, path):
     model = bk.RVR(bk.kernels.RBF(2.0), likelihood=likelihood, inference=inference, **zoo["FEW"])
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # so few draws never converge
+        warnings.simplefilter("ignore", bk.SamplingWarning)  # so few draws never converge
         model.fit(X, np.ceil(np.exp(Y + 1)))
     loaded, rows = reloaded(model, path), np.vstack([X[:3], 4 * X[:3]])
     assert loaded.likelihood_ == model.likelihood_

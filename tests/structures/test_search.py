@@ -109,6 +109,7 @@ def frame():
     return frame.assign(g=rng.choice(list("uvw"), 120), noise=rng.normal(0, 0.2, 120))
 
 
+@pytest.mark.filterwarnings("ignore::bayeskern.UnknownCellWarning")
 def test_columns_act_alone_interact_or_do_nothing(frame):
     target = np.sin(frame.a * frame.b) + frame["it's"] + (frame.g == "u") + frame.noise
     X = frame.drop(columns="noise")

@@ -49,7 +49,6 @@ def test_on_concrete_the_default_matches_laplacian_and_gaussian_noise_is_the_pos
     assert lower < bk.RVR(**plain).fit(X, y).noise_std_ < upper
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_patches_share_no_row_under_a_kernel_with_negative_values():
     X, y = steps(600)
     blocks = patches(Gaussian(), TrainingData.of(X - 0.5, y), Linear(1.0))

@@ -12,7 +12,7 @@ import bayeskern as bk
 from bayeskern.kernels import Linear
 from bayeskern.reduction import BayesianSparsePCA
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 10))
 Y = X[:, :2] + RNG.normal(size=(60, 2))
@@ -29,6 +29,7 @@ SHORT = {"draws": 100, "chains": 2, "random_state": 0}
         (BayesianSparsePCA(), None, "no density of single rows"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:arviz_stats")  # of constants
 def test_draws_that_would_flatter_are_refused(model, y, reason):
     tree = model.fit(X, y).idata_
     for own in (
@@ -46,6 +47,7 @@ def test_draws_that_would_flatter_are_refused(model, y, reason):
 
 
 @pytest.mark.parametrize("multi_output", ["independent", "shared"])
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
 def test_several_outputs_have_a_joint_log_likelihood(multi_output):
     model = bk.ARDRegressor(inference="mcmc", multi_output=multi_output, **SHORT).fit(X, Y)
     posterior = model.idata_["posterior"]
