@@ -136,6 +136,14 @@ class DisplayedEstimator:
         found = {name: text for name, text in texts.items() if not _is_blank(text)}
         return [repr(self), found] if found else [repr(self)]
 
+    def __dir__(self) -> list[str]:
+        # scikit-learn's reads every property, and some of ours sample or need the training rows.
+        return [
+            name
+            for name in object.__dir__(self)
+            if isinstance(getattr(type(self), name, None), property) or hasattr(self, name)
+        ]
+
     def __repr__(self, *args: Any, **options: Any) -> str:
         with np.printoptions(legacy="1.25"):  # which writes np.float64(0.5) as 0.5
             return super().__repr__(*args, **options)

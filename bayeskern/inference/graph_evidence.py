@@ -49,11 +49,13 @@ def maximize_evidence(
     ----------
     model : pm.Model, optional
         By default the one in context. Its compiled functions are kept for later calls.
-    draws, chains : int
-        The shape of the independent draws from the weights' posterior at the optimum.
-    max_iter : int
+    draws : int, default=500
+        For each chain, the independent draws from the weights' posterior at the optimum.
+    chains : int, default=2
+        The number of chains in the result.
+    max_iter : int, default=100000
         The most steps in each run of the sequential optimiser.
-    tol : float
+    tol : float, default=0.001
         The least gain in log evidence, in nats, that is worth a step.
     random_seed : int or Generator, optional
         Seeds the draws. The optimum is deterministic without it.
@@ -69,6 +71,25 @@ def maximize_evidence(
     ------
     UnsupportedGraphError
         If the graph has no such optimum. The message names the variable and the reason.
+
+    References
+    ----------
+    Tipping and Faul (2003). Fast marginal likelihood maximisation for sparse Bayesian models.
+    *AISTATS*.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pymc as pm
+    >>> import bayeskern as bk
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+    >>> with pm.Model() as model:
+    ...     w = bk.sparse_weights("w", basis=X)
+    ...     observed = pm.Normal("y", X @ w, 0.5, observed=y)
+    >>> bk.maximize_evidence(model)["optimum"]["w"].values.round(1)
+    array([2. , 0. , 0.1])
     """
     check_counts(1, draws=draws, chains=chains, max_iter=max_iter)
     if not (isinstance(tol, Real) and 0 < tol < np.inf):

@@ -61,7 +61,7 @@ def coverage_study(
     probs : sequence of float, default=(0.5, 0.8, 0.9, 0.95, 0.99)
         The intervals' nominal probabilities.
     n_test : int, default=500
-        Its test rows.
+        The test rows of each repeat.
     n_repeats : int, default=20
         The number of training sets.
     folder : path, optional

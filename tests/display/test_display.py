@@ -56,6 +56,16 @@ def test_a_model_without_its_rows_prints_as_it_did(tmp_path):
         assert model._repr_mimebundle_() == {"text/plain": str(model)}
 
 
+def test_completing_a_name_computes_nothing():
+    without_rows = bk.load(SAVED / "v3" / "rvr.nc")
+    assert {"idata_", "partial_fit"} <= set(dir(without_rows))
+    assert "RVR" in make_pipeline(without_rows)._repr_html_()
+    assert "partial_fit" not in dir(bk.RVR(inference="mcmc"))
+    model = bk.ARDRegressor(calibrate=False).fit(X, Y)
+    assert "inclusion_probability_" in dir(model)
+    assert model._derived == {}
+
+
 def test_a_kernel_is_its_formula_within_any_estimator():
     kernel = RBF(np.float64(2)) + Linear() * Periodic()
     model = bk.RVR(kernel, tol=np.float64(0.5))
