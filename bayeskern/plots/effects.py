@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from sklearn.base import is_classifier
 
+from bayeskern.conventions import central_levels
 from bayeskern.docstrings import documented
 from bayeskern.estimators.effects import Effect, effect, spectrum_of
 from bayeskern.plots.canvas import axes, label, legend, position
@@ -118,7 +119,7 @@ def _sizes(model: Any, output: int, prob: float = 0.95) -> np.ndarray:
     """Return each column's importance and its interval. Classes are taken together."""
     draws = model._importances().draws
     draws = np.sqrt(np.mean(draws**2, axis=1)) if is_classifier(model) else draws[:, output]
-    return np.quantile(draws, [0.5, 0.5 - prob / 2, 0.5 + prob / 2], axis=0)
+    return np.quantile(draws, [0.5, *central_levels(prob)], axis=0)
 
 
 def _prediction(model: Any, output: int) -> str:

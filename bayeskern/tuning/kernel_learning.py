@@ -14,6 +14,7 @@ from scipy.optimize import minimize
 from bayeskern.kernels import Kernel, Projected
 from bayeskern.kernels.leaf import log_derivative, standard_targets
 from bayeskern.solvers.gaussian_process import Cholesky, share_amplitudes
+from bayeskern.subsets import fixed_sample
 from bayeskern.tuning.ties import local_width_columns, parameter_ties, tied_guess
 
 MOST_ROWS = 400  # the cost is cubic in them
@@ -89,7 +90,7 @@ def learn_both_ways(
         return Learnt(guess, guess)
     is_demanding = any(np.size(guess.lookup(path)) > 1 or "period" in path for path in paths)
     limit = MOST_ROWS if is_demanding else _FEW_ROWS
-    rows = np.random.default_rng(0).permutation(len(X))[:limit]
+    rows = fixed_sample(len(X), limit)
     Y, weights = Y.reshape(len(X), -1), np.ones(len(X)) if weights is None else weights
 
     def objective(start: Kernel, rows: np.ndarray) -> _Objective:
