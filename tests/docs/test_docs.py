@@ -1,10 +1,12 @@
 """Runs the Python in the README and in each page of the manual."""
 
 import re
+import warnings
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pytest
+
+import bayeskern as bk
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,8 +24,11 @@ def test_the_examples_run_and_their_own_assertions_hold(page, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for number, block in enumerate(code_of(page), 1):
-        exec(compile(block, f"{page.name}, example {number}", "exec"), namespace)
-    plt.close("all")
+        with warnings.catch_warnings():
+            # An example may give a warning of ours only if it tells the reader so.
+            for name in set(re.findall(r"\w+Warning", block)) & set(bk.__all__):
+                warnings.simplefilter("ignore", getattr(bk, name))
+            exec(compile(block, f"{page.name}, example {number}", "exec"), namespace)
 
 
 def test_the_readme_lists_every_page():
