@@ -13,12 +13,6 @@ from bayeskern.plots.boundaries import plot_class_boundary, plot_novelty_boundar
 X, y = make_blobs(60, centers=[[0, 0], [3, 1]], random_state=0)
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 def drawn_lines(ax):
     lines = [c for c in ax.collections if isinstance(c, ContourSet) and not c.filled]
     return [path.vertices for line in lines for path in line.get_paths()]

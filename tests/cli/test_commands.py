@@ -40,6 +40,7 @@ def test_the_help_lists_the_real_likelihoods(run):
 
 
 @pytest.mark.parametrize("likelihood", ["student_t", "poisson", "negative_binomial"])
+@pytest.mark.slow
 def test_every_likelihood_is_fitted_without_a_kernel_and_sampled(run, samples, likelihood):
     counts = np.random.default_rng(0).poisson(np.exp(samples["温度"] / 2))
     samples.assign(count=counts).to_csv("samples.csv", index=False)
@@ -165,6 +166,7 @@ def test_compare_ranks_then_samples_the_winner(run, samples):
     assert bk.load("best.nc").noise_std_ == type_ii["noise"]
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_sampled_fit_on_any_number_of_cores(run, samples):
     line = f"{FIT} -t strength --prior horseshoe --draws 20 --chains 2 --json"
     first, again, other = run(line), run(f"{line} -j 2"), run(f"{line} --seed 1")
@@ -290,6 +292,7 @@ def test_any_formula_gives_a_kernel_or_a_message(parts):
 
 @pytest.mark.parametrize("command", ["fit", "compare"])
 @pytest.mark.parametrize("likelihood", ["student_t", "poisson"])
+@pytest.mark.slow
 def test_the_likelihood_reaches_the_model_and_its_report(run, command, likelihood):
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 6, 60)

@@ -127,6 +127,7 @@ def test_narrow_and_integer_types_give_the_same_fit(kind, dtype):
     inference=st.sampled_from(["evidence", "mcmc"]),
     seed=st.integers(0, 9),
 )
+@pytest.mark.slow
 def test_n_jobs_does_not_change_the_result(kind, inference, seed):
     model = kind(inference=inference, draws=10, tune=10, chains=2, random_state=seed)
     X, y = problem_for(model)

@@ -42,6 +42,7 @@ def test_a_curve_along_an_oblique_direction_takes_few_vectors():
     assert 0.91 < np.mean((lower < y_new) & (y_new < upper)) < 0.98
 
 
+@pytest.mark.slow
 def test_spectra_are_predicted_to_a_tenth_of_their_spread():
     X, Y = bk.datasets.load_meats(return_X_y=True)
     folds = np.unique(X, axis=0, return_inverse=True)[1] % 5

@@ -41,6 +41,7 @@ def coverage(model, X, y):
 
 
 @given(kind=kinds, seed=seeds, pair=st.sampled_from([(0.3, 0.1 + 0.2), (0.0, 0.1 + 0.2 - 0.3)]))
+@pytest.mark.slow
 def test_a_column_that_differs_only_by_rounding_is_constant(kind, seed, pair):
     X, y = problem(kind, seed)
     exact, rounded, new = X.copy(), X.copy(), X.copy()
@@ -55,6 +56,7 @@ def test_a_small_step_from_such_a_column_changes_little():
 
 
 @given(kind=kinds, seed=seeds, row=st.integers(0, 59), value=st.sampled_from([-99, 9999, 1e6]))
+@pytest.mark.slow
 def test_a_wild_cell_is_named_and_gives_the_fit_without_its_row(kind, seed, row, value):
     X, y = problem(kind, seed)
     spoilt, clean = X.copy(), kind().fit(np.delete(X, row, 0), np.delete(y, row))
@@ -87,6 +89,7 @@ def test_the_unit_in_which_dates_are_stored_does_not_matter(kind, units):
 
 
 @given(kind=kinds, seed=seeds, weight=st.sampled_from([0.01, 1.0, 3.0]), cut=st.integers(10, 30))
+@pytest.mark.slow
 def test_batches_give_the_result_of_one_fit(kind, seed, weight, cut):
     X, y = problem(kind, seed)
     weights = weight * (1 + np.arange(60) % 3)
@@ -129,6 +132,7 @@ def test_rows_without_a_group_leave_the_earlier_groups_together():
     assert_array_equal(seen[-1], pd.factorize(groups)[0])
 
 
+@pytest.mark.slow
 def test_very_uneven_weights_keep_intervals_honest():
     covered = []
     for seed in range(4):

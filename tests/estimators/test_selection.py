@@ -257,10 +257,8 @@ def test_the_horseshoes_scale_follows_the_expected_number_of_effects():
 
 
 def test_the_plot_marks_each_set_along_the_columns(wide):
-    import matplotlib.pyplot as plt
 
     model = wide[2]
     ax = bk.plots.plot_credible_sets(model)
     marked = [own.get_offsets()[:, 0].tolist() for own in ax.collections[1:]]
     assert marked == list(model.credible_sets()["features"])
-    plt.close(ax.figure)

@@ -82,6 +82,7 @@ HELD_OUT = np.arange(60) % 3 * (X[:, 0] < 6)  # the remainder is not zero at som
         (bk.RVC(KERNEL), THREE, HELD_OUT),
     ],
 )
+@pytest.mark.slow
 def test_a_default_fits_graph_has_its_evidence_and_a_remainder_at_its_prior(estimator, y, weights):
     model = estimator.fit(X, y, weights).to_pymc()
     tree = bk.maximize_evidence(model, random_seed=0)

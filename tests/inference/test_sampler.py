@@ -161,6 +161,7 @@ def test_random_working_sets_leave_the_posterior_unchanged(monkeypatch):
     assert np.all(gap < 4 * np.hypot(error_of_mean(part), error_of_mean(whole)))
 
 
+@pytest.mark.slow
 def test_classification_inclusion_probabilities_match_enumeration():
     signed = stats.zscore(X) * (2 * LABELS - 1)[:, None]
 

@@ -54,6 +54,7 @@ def test_variational_rvm_agrees_with_sampling_on_sinc():
     assert fitted.diagnostics_["shift"] < 0.6
 
 
+@pytest.mark.slow
 def test_three_classes_rise_and_agree_with_sampling():
     X = RNG.normal(size=(150, 2))
     labels = np.argmax(X @ [[1, -1, 0], [0, 0.5, -1]] + RNG.gumbel(size=(150, 3)), axis=1)

@@ -1,4 +1,3 @@
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,12 +14,6 @@ X = pd.DataFrame(
     }
 )
 Y = 2 * np.sin(X["x"].fillna(0)) + (X["site"] == "c") + 0.1 * _rng.normal(size=200)
-
-
-@pytest.fixture(autouse=True)
-def closed():
-    yield
-    plt.close("all")
 
 
 def test_effects_follow_the_truth_with_the_largest_first(tmp_path):

@@ -27,7 +27,6 @@ def render():
     yield
     for number in plt.get_fignums():
         plt.figure(number).draw_without_rendering()
-    plt.close("all")
 
 
 @pytest.fixture(scope="module")

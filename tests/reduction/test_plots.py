@@ -11,12 +11,6 @@ from bayeskern.plots.paths import plot_path
 X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 def curves(ax):
     lines = {line.get_label(): line.get_ydata() for line in ax.lines}
     return np.array([lines[name] for name in X.columns])

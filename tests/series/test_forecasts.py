@@ -1,6 +1,5 @@
 """The default forecaster, on series whose truth is known."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -189,7 +188,6 @@ def test_the_components_add_up_and_are_drawn(shop):
     panels = forecaster.plot(10, X)
     np.testing.assert_allclose(panels[0].lines[1].get_ydata(), mean)
     assert [panel.get_ylabel() for panel in panels[1:]] == list(parts)
-    plt.close(panels[0].figure)
 
 
 def test_the_first_crossing_of_white_noise_is_geometric():

@@ -2,7 +2,6 @@
 
 import time
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,7 +48,6 @@ def test_it_explains_what_it_found(found):
     assert found.components["sentence"][0].startswith("A rising linear trend in x explains 7")
     trend = found.plot_components()[1].lines[0]
     np.testing.assert_allclose(trend.get_ydata(), (trend.get_xdata() - 4) / 2, atol=0.1)
-    plt.close("all")
 
 
 def test_held_out_rows_have_no_say_in_their_own_predictions(found):
@@ -121,7 +119,6 @@ def test_columns_act_alone_interact_or_do_nothing(frame):
     for kernel in (result.kernel, result.best):
         assert bk.GPR(kernel, likelihood="gaussian").fit(X, target).score(X, target) > 0.95
     assert len(result.plot_components()) == 3
-    plt.close("all")
 
 
 def test_labels_give_a_kernel_for_a_classifier(frame):

@@ -137,6 +137,7 @@ def test_weights_are_not_dropped_in_silence():
 
 
 @pytest.mark.parametrize("likelihood", ["student_t", "poisson", "negative_binomial"])
+@pytest.mark.slow
 def test_every_likelihood_is_checked_with_the_prior_and_draws_given(likelihood):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(40, 3))

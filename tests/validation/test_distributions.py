@@ -162,6 +162,7 @@ def test_every_classifier_with_probabilities_has_a_distribution():
 
 @pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
 @pytest.mark.parametrize("likelihood", ["student_t", "negative_binomial"])
+@pytest.mark.slow
 def test_psis_loo_predicts_as_a_refit_without_the_row(likelihood):
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (30, 1))
