@@ -196,6 +196,7 @@ def test_initial_values_and_row_weights_reach_the_log_likelihood():
 
 
 @pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
 @pytest.mark.slow
 def test_leaving_one_out_agrees_with_the_estimator_under_row_weights():
     estimator = bk.ARDRegressor(inference="mcmc", random_state=0, n_jobs=1).fit(PHI, Y, COUNTS)

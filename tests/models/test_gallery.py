@@ -39,6 +39,7 @@ def test_the_table_lists_every_file():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:arviz_stats")  # of four draws
 @pytest.mark.parametrize("name", TABLE)
 def test_each_script_runs_and_each_engine_does_as_listed(name, capsys, monkeypatch):
     sample = partial(bk.sample, **BRIEF)
