@@ -1,7 +1,6 @@
 """Finding a kernel's structure from the data."""
 
 import time
-import warnings
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayeskern.docstrings import documented
-from bayeskern.encoding import UnknownCellWarning
+from bayeskern.encoding.encoder import holding_out
 from bayeskern.encoding.cells import as_table
 from bayeskern.estimators import GPC, GPR
 from bayeskern.kernels import Constant, Kernel
@@ -109,8 +108,7 @@ def search_kernels(
     effort.deadline = deadlines[1]
     posterior = weigh(chosen, rows, effort, seed)
     effort.deadline = deadlines[2]
-    with one_blas_thread(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", UnknownCellWarning)  # of the held-out rows' own gaps
+    with one_blas_thread(), holding_out():
         result = _result(problem, split, posterior, (chosen, seen), effort, seed)
     result.notes[:0] = _notes(problem, len(ranked), (seen, posterior.rows), effort)
     return result
