@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from bayeskern.docstrings import documented
-from bayeskern.encoding.encoder import holding_out
 from bayeskern.encoding.cells import as_table
+from bayeskern.encoding.encoder import holding_out
 from bayeskern.estimators import GPC, GPR
 from bayeskern.kernels import Constant, Kernel
 from bayeskern.parameters import check_counts
