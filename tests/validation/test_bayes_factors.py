@@ -150,9 +150,12 @@ def test_the_proposal_has_the_density_that_it_draws_from(size, seed):
         for own in rng.normal(size=(30, size)) @ rng.normal(size=(size, size))
     ]
     proposal = Proposal(points, 30)
-    exact = stats.multivariate_t(proposal.mean, proposal.root @ proposal.root.T, proposal.degrees)
+    centre, root, degrees = proposal.student
+    exact = stats.multivariate_t(centre, root @ root.T, degrees)
     point = proposal.draw(rng)
-    assert proposal.log_density(point) == pytest.approx(exact.logpdf(proposal.vector(point)))
+    assert proposal.log_density(point) == pytest.approx(
+        exact.logpdf(np.append(point["a"], point["b"]))
+    )
 
 
 @pytest.mark.slow
