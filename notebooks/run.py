@@ -5,7 +5,6 @@ Run ``python notebooks/run.py [NOTEBOOK ...]``; by default, all of them.
 
 import os
 import sys
-import tempfile
 from pathlib import Path
 
 import nbclient
@@ -21,11 +20,13 @@ def is_transient(output: nbformat.NotebookNode) -> bool:
 
 def run(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
-    with tempfile.TemporaryDirectory() as folder:
-        nbclient.execute(notebook, cwd=folder, timeout=600, record_timing=False)
+    nbclient.execute(notebook, cwd=str(path.parent), timeout=600, record_timing=False)
     notebook.metadata.pop("widgets", None)
     for cell in notebook.cells:
         if cell.cell_type == "code":
+            for output in cell.outputs:  # no warning is stored, so none may pass unseen
+                if output.get("name") == "stderr" and "Warning" in output.text:
+                    print(f"{path.name}: {output.text}", file=sys.stderr)
             cell.outputs = [output for output in cell.outputs if not is_transient(output)]
     nbformat.write(notebook, path)
 
