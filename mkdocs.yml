@@ -11,6 +11,7 @@ plugins:
       notebook_dirs: {notebooks: notebooks}
       include: ["*.ipynb"]
       no_prompt: true
+      ignore_h1_titles: true
       cache: false
       # They hold no TeX, so readers need fetch no MathJax.
       mathjax_version: 2

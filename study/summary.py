@@ -122,9 +122,10 @@ def chart(rows: pd.DataFrame, *panels: tuple[str, str]) -> Figure:
     for ax, panel in zip(figure.subplots(1, len(panels), sharey=True), panels, strict=True):
         _panel(ax, rows, *panel)
     figure.get_layout_engine().set(wspace=0.06)
-    figure.legend(
-        *ax.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
+    fullest = max(
+        (ax.get_legend_handles_labels() for ax in figure.axes), key=lambda own: len(own[1])
     )
+    figure.legend(*fullest, loc="outside upper center", ncols=4, frameon=False)
     return figure
 
 
