@@ -5,26 +5,28 @@ auxiliary variables, or else has its moves shaped by a surrogate and judged by i
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
 from bayeskern.inference.moves import Moves
 from bayeskern.inference.state import Draw
+from bayeskern.inference.surrogate import Surrogate
 from bayeskern.inference.target import Target
+from bayeskern.inference.usage import Usage
 from bayeskern.inference.walk import Walk
 from bayeskern.solvers.collapsed import collapse, log_marginal
 from bayeskern.solvers.greedy import data_term
 from bayeskern.solvers.grouped import GroupMoves
 from bayeskern.solvers.modes import Core, Jumps, scout
 from bayeskern.solvers.shrinkage import RIDGE, Scales, log_prior, variances
-from bayeskern.solvers.spaces import Rows, SparseSpace
+from bayeskern.solvers.spaces import Rows
 
 WATCHED_ROWS = 12
 
 _STEPS_PER_LESSON = 25  # of warm-up
-_USAGE_RATE = 0.05
 _JUMP_SHARE, _PRIOR_SLICE_SHARE = 0.5, 0.2  # of the steps
-_SLICES = 3
+_SLICES, _DRAWS_PER_SURROGATE = 3, 2
 _USUAL_ACTIVE, _MOST_ACTIVE_IN_TEAM = 10, 80
 
 
@@ -39,7 +41,13 @@ class Chain(Moves):
         self.walk = Walk(self, walked) if walked else None
         self.cores: dict[tuple[int, int], list[Core]] = {}
         self.jumps: dict[tuple[int, int], Jumps] = {}
-        self._usage: dict[tuple[int, int], np.ndarray] = {}
+        self.usage = {
+            (group, block): Usage(len(self.scales[group][block].local))
+            for group, priors in enumerate(target.priors)
+            for block, prior in enumerate(priors)
+            if prior.exclusion
+        }
+        self._n_active, self._n_drawn = float(_USUAL_ACTIVE * len(self.scales)), 0
         self._group_moves = {
             block: GroupMoves(leaders, target.space(0, block).columns[:])
             for block, leaders in enumerate(target.leaders)
@@ -86,10 +94,15 @@ class Chain(Moves):
             return
         if len(unswept) < len(latent):
             latent = target.latent(self.weights)
-        for block, prior in enumerate(target.priors[0]):
-            for groups in self._teams(unswept) if prior.exclusion else ():
-                self.shear(groups, block, latent)
-        is_whole = self.leapfrog(latent)
+        sparse = [block for block, prior in enumerate(target.priors[0]) if prior.exclusion]
+        teams = self._teams(unswept) if sparse else []
+        for block, groups in product(sparse, teams):
+            self.shear(groups, block, latent)
+        # One team that holds every weight has made its own moves on them all.
+        is_whole = target.is_simple and len(teams) == 1
+        if is_whole and self.power == 1:
+            return
+        is_whole = is_whole or self.leapfrog(latent) or target.is_simple
         for group in unswept:
             if not is_whole:
                 self.slice_weights(group, latent, self.power, _SLICES)
@@ -100,9 +113,10 @@ class Chain(Moves):
 
     def _teams(self, groups: list[int]) -> list[np.ndarray]:
         """Split functions by lot into those that are swept together, which helps rivals."""
-        size = sum(usage.sum() for usage in self._usage.values()) or _USUAL_ACTIVE * len(groups)
-        count = min(int(np.ceil(size / _MOST_ACTIVE_IN_TEAM)), (len(groups) + 1) // 2)
-        count = count if self.surrogate.shares.any() else len(groups)
+        count = min(int(np.ceil(self._n_active / _MOST_ACTIVE_IN_TEAM)), (len(groups) + 1) // 2)
+        count = max(count, 1) if self.surrogate.has_rivals else len(groups)
+        if count == 1:
+            return [np.array(groups)]
         return np.array_split(self.rng.permutation(groups), count)
 
     def _jumps(self, group: int, block: int) -> Iterator[tuple[Scales, float]]:
@@ -141,19 +155,22 @@ class Chain(Moves):
         """Keep up with a step of warm-up, and now and then fit the proposals to all so far."""
         self.n_adapted += 1
         is_lesson = self.n_adapted % _STEPS_PER_LESSON == 0
-        for group, priors in enumerate(self.target.priors):
-            for block, prior in enumerate(priors):
-                key, scales = (group, block), self.scales[group][block]
-                if prior.exclusion:
-                    usage = self._usage.setdefault(key, scales.included.astype(float))
-                    usage += _USAGE_RATE * (scales.included - usage)
-                    space = self.target.space(*key)
-                    if isinstance(space, SparseSpace) and (is_lesson or self.n_adapted == 1):
-                        space.focus(scales, usage, min(len(self.scales), 3), self._is_named(block))
-                if self.n_adapted == _STEPS_PER_LESSON and prior.family != RIDGE:
-                    self._scout(*key)
+        self._note_usage()
+        for key, usage in self.usage.items() if is_lesson or self.n_adapted == 1 else ():
+            columns, n_rivals = self.target.space(*key).columns, min(len(self.scales), 3)
+            usage.focus(columns, n_rivals, self._is_named(key[1]))
+            self.scales[key[0]][key[1]].chances[:] = usage.least_chances
+        if self.n_adapted == _STEPS_PER_LESSON:
+            for group, priors in enumerate(self.target.priors):
+                for block, prior in enumerate(priors):
+                    if prior.family != RIDGE:
+                        self._scout(group, block)
         if is_lesson:
             self.learn_from([self])
+
+    def _note_usage(self) -> None:
+        for (group, block), usage in self.usage.items():
+            usage.add(self.scales[group][block].included)
 
     def _is_named(self, block: int) -> bool:
         """Whether a block's bases are columns of data, and not a kernel's."""
@@ -174,7 +191,13 @@ class Chain(Moves):
         ]
 
     def learn_from(self, chains: Sequence["Chain"]) -> None:
-        """Fit the jumps and the walk to what some chains of the same model have seen."""
+        """Fit the proposals to what some chains of the same model have seen."""
+        for (group, block), usage in self.usage.items() if self.n_adapted else ():
+            pooled = [chain.usage[group, block] for chain in chains]
+            self.scales[group][block].chances[:] = usage.chances(pooled)
+            self._n_active = sum(own.shares.sum() for own in self.usage.values())
+        if self.n_adapted and not self.target.rows:
+            self.surrogate = Surrogate(np.mean([chain.average for chain in chains], axis=0))
         for key in self.cores:
             faint = 1 / self.surrogate_rows(key[0], 1.0).weights.sum()
             self.jumps[key] = Jumps([core for chain in chains for core in chain.cores[key]], faint)
@@ -201,10 +224,10 @@ class Chain(Moves):
             + power * target.terms.log_jacobian
         )
 
-    def _watch(self, rows: np.ndarray) -> tuple[float, np.ndarray]:
+    def _watch(self, latent: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the log density of all but the scales, and the fit at some rows."""
         target, terms = self.target, self.target.terms
-        latent, level = target.latent(self.weights), target.model.log_prior(target.point, True)
+        level = target.model.log_prior(target.point, True)
         level += self.scales[0][0].evidence[0] if target.rows else target.log_likelihood(latent)
         if terms.likelihood.is_separable:
             latent = np.exp(terms.likelihood.log_density(terms.y, latent))
@@ -229,6 +252,7 @@ class Chain(Moves):
         for index in range(count):
             for _ in range(thin):
                 self.step()
+                self._note_usage()
             draws.weights[index], draws.noise[index] = self.weights, self.noise(0)
             for group, (scales,) in enumerate(self.scales):
                 draws.local[index, group] = scales.local
@@ -237,7 +261,11 @@ class Chain(Moves):
             if is_plain:
                 draws.log_density[index] = scales.evidence[0]
                 continue
-            draws.log_density[index], fit = self._watch(rows)
+            latent = self.target.latent(self.weights)
+            draws.log_density[index], fit = self._watch(latent, rows)
+            if not self.target.rows and self._n_drawn % _DRAWS_PER_SURROGATE == 0:
+                self.adapt(latent)
+            self._n_drawn += 1
             units[index] = self.target.terms.units
             fits.append(fit)
             if self.target.point:

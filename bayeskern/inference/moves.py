@@ -9,19 +9,18 @@ from scipy.linalg.lapack import dtrtri
 
 from bayeskern.inference.state import State
 from bayeskern.inference.target import Target
-from bayeskern.solvers.centred import shift_global, update_given_weights
+from bayeskern.solvers.carried_sweep import N_STEPS, carried_sweep
 from bayeskern.solvers.coupling import Conditional, Coupling
+from bayeskern.solvers.exact import Exact
 from bayeskern.solvers.proposals import FIRST_STEP, TARGET_ACCEPTANCE
-from bayeskern.solvers.shear import Function, sheared_moves
-from bayeskern.solvers.shrinkage import RIDGE, Scales, shared_log_density, variances
+from bayeskern.solvers.shrinkage import Scales, shared_log_density, variances
 from bayeskern.solvers.spaces import DenseSpace, Rows, combination
+from bayeskern.solvers.team_sweep import Function, team_sweep
+from bayeskern.solvers.weight_moves import Entries, move_weights
 
 _HAMILTONIAN_ACCEPTANCE = 0.75
-_MOST_PROPOSALS = 4  # of local scales in a step
 # The Hamiltonian move's mass matrix is dense, so it takes only so many weights.
 _DENSE_IN_HAMILTONIAN, _MOST_IN_HAMILTONIAN = 48, 400
-# A normal posterior needs a quarter turn of 1.6, but a one-sided bound leaves a wider one.
-_TRAJECTORY, _MOST_LEAPFROGS = 4.0, 32
 
 
 def _first_step() -> float:
@@ -33,7 +32,7 @@ class Moves(State):
 
     def __init__(self, target: Target, rng: np.random.Generator) -> None:
         super().__init__(target, rng)
-        self.steps: dict[Any, float] = defaultdict(_first_step)
+        self.steps: dict[Any, Any] = defaultdict(_first_step)
 
     def accepts(self, log_ratio: float, move: Any = None) -> bool:
         """Make a Metropolis decision, and adapt the step of any move that is named."""
@@ -50,9 +49,16 @@ class Moves(State):
         others[:, self.target.places[block]] = 0.0
         return rows.less(combination(others, self.target.columns(group)))
 
-    def _exact(self, groups: Any, latent: np.ndarray) -> Callable[[np.ndarray], float]:
-        terms = self.target.terms
-        return terms.likelihood.given_others(terms.y, latent, terms.weights, np.atleast_1d(groups))
+    def _exact(self, groups: Any, latent: np.ndarray) -> Exact:
+        """Return the tempered log likelihood of some functions, given the others."""
+        terms, functions = self.target.terms, np.atleast_1d(groups)
+        return (
+            terms.likelihood.given_others(terms.y, latent, terms.weights, functions) ** self.power
+        )
+
+    def _leapt(self, move: Any, acceptance: float) -> None:
+        factor = np.exp(self.adaptation * (acceptance - _HAMILTONIAN_ACCEPTANCE))
+        self.steps[move] = min(self.steps[move] * factor, 1.0)
 
     def shear(self, groups: np.ndarray, block: int, latent: np.ndarray) -> None:
         """Add, drop and relocate the bases of a block with an atom, in some functions at once."""
@@ -67,12 +73,14 @@ class Moves(State):
             )
             for k in groups
         ]
-        near, _ = self.surrogate.near(latent, power)
+        near, _ = self.loosened().near(latent, power)
         exact, values = self._exact(groups, latent), latent[groups]
-        sheared_moves(functions, values, near, groups, lambda f: power * exact(f), self.rng)
+        step = self.steps["team", block]
+        self._leapt(
+            ("team", block), team_sweep(functions, values, near, groups, exact, step, self.rng)
+        )
         latent[groups] = values
         for k, own in zip(groups, functions, strict=True):
-            update_given_weights(own.prior, own.scales, own.weights[None], self.rng)
             self.weights[k, places] = own.weights
 
     def carrier(self, group: int, block: int, latent: np.ndarray) -> Callable[..., None]:
@@ -96,16 +104,14 @@ class Moves(State):
             coupling.log_z,
             self._exact(group, latent),
         )
-        level = self.power * exact(latent[[group]]) - present.log_likelihood(part)
+        level = exact(latent[[group]]) - present.log_likelihood(part)
 
-        def attempt(trial: Scales, log_odds: float | None, move: Any = None) -> None:
-            """Without odds, the trial came from a move that keeps the surrogate's posterior."""
+        def attempt(trial: Scales, log_odds: float) -> None:
             nonlocal level, log_z
             carried, trial_log_z = coupling.carry(at := posterior(trial))
             values = rest + unit * (part := at.function(carried))[0]
-            excess = self.power * exact(values[None]) - at.log_likelihood(part)
-            gain = 0.0 if log_odds is None else trial_log_z - log_z + log_odds
-            if self.accepts(excess - level + gain, move):
+            excess = exact(values[None]) - at.log_likelihood(part)
+            if self.accepts(excess - level + trial_log_z - log_z + log_odds):
                 level, log_z, latent[group] = excess, trial_log_z, values
                 self.scales[group][block], self.weights[group, places] = trial, carried[0]
 
@@ -113,24 +119,25 @@ class Moves(State):
 
     def propose_scales(self, group: int, block: int, latent: np.ndarray) -> None:
         """Sweep a block with a continuous prior under the surrogate, and judge the outcome."""
-        prior, space = self.target.priors[group][block], self.space(group, block)
-        attempt, own, rng = self.carrier(group, block, latent), self.scales[group], self.rng
+        target, places, surrogate = self.target, self.target.places[block], self.loosened()
+        space, rows = self.space(group, block, surrogate=surrogate), self.surrogate_rows
         assert isinstance(space, DenseSpace)
-        if prior.family != RIDGE:
-            rows = self.beside(group, block, self.surrogate_rows(group, self.power, latent=latent))
-            move = "effort", group, block
-            for _ in range(min(int(np.ceil(1 / self.steps[move])), _MOST_PROPOSALS)):
-                trial = own[block]._replace(local=own[block].local.copy())
-                space.propose(rows, prior, trial, min(self.steps[move], 1.0), rng)
-                attempt(trial, None, move)
-            self.steps[move] = min(self.steps[move], 1.0)
-            shift_global(prior, own[block].local, own[block].shared, rng)
-        for which in range(2 if prior.slab_scale else 1):
-            walk, shared = ("shared", group, block, which), own[block].shared.copy()
-            log_odds = -shared_log_density(prior, *shared)
-            shared[which] += self.steps[walk] * rng.standard_normal()
-            log_odds += shared_log_density(prior, *shared)
-            attempt(own[block]._replace(shared=shared), log_odds, walk)
+        left = self.beside(
+            group, block, rows(group, self.power, latent=latent, surrogate=surrogate)
+        )
+        weights, owners = self.weights[group, places], np.zeros(len(places), int)
+        own = target.terms.units[[group]], weights, latent[group, None], np.zeros(1)
+        self._exact(group, latent).run(
+            carried_sweep,
+            Entries(space.columns, owners, *own),
+            *space.both_forms(left),
+            target.priors[group][block],
+            self.scales[group][block],
+            self.steps.setdefault((group, block), np.full(N_STEPS, FIRST_STEP)),
+            float(self.adaptation),
+            self.rng,
+        )
+        self.weights[group, places] = weights
 
     def slice_weights(self, group: int, latent: np.ndarray, power: float, count: int = 1) -> None:
         """Elliptical slice sampling (Murray and others, 2010) around a surrogate's posterior.
@@ -154,7 +161,7 @@ class Moves(State):
                 mixing = np.array([1.0, np.cos(angle), np.sin(angle)])
                 part = mixing @ functions
                 latent[group] = terms.offset[group] + terms.units[group] * part
-                excess = self.power * exact(latent[group, None])
+                excess = exact(latent[group, None])
                 excess -= posterior.log_likelihood(part[None])
                 if threshold is None:
                     threshold = excess - rng.standard_exponential()
@@ -188,38 +195,18 @@ class Moves(State):
         is_free = self._most_free(variance)
         free = functions, _ = is_free.nonzero()
         if len(functions):
-            parts = [terms.units[k] * target.columns(k)[own] for k, own in enumerate(is_free)]
-            columns, precisions = np.concatenate(parts), 1 / variance[free]
+            columns = np.concatenate([target.columns(k)[own] for k, own in enumerate(is_free)])
+            precisions, sizes = 1 / variance[free], terms.units[functions]
             mass = self.surrogate.near(None, self.power)[0].gram(columns, functions)
+            mass *= sizes * sizes[:, None]
             mass.flat[:: len(mass) + 1] += precisions + 1e-10 * mass.diagonal()
-            root = dtrtri(np.linalg.cholesky(mass), lower=1)[0]
-            owners, counts = (
-                functions == np.arange(len(latent))[:, None],
-                self.power * terms.weights,
-            )
-            position, values, entries = self.weights[free], latent, np.arange(len(functions))
-            momentum = rng.standard_normal(len(position))
-
-            def energy() -> float:
-                fit = self.power * target.log_likelihood(values)
-                return 0.5 * float(momentum @ momentum + position**2 @ precisions) - fit
-
-            def force() -> np.ndarray:
-                pulls = columns @ terms.likelihood.gradient(terms.y, values, counts).T
-                return root @ (pulls[entries, functions] - precisions * position)
-
-            step = self.steps["leapfrog"] * rng.uniform(0.4, 1.0)
-            length = _TRAJECTORY * rng.uniform(0.25, 1.0)
-            before, n_steps = energy(), min(int(length / step) + 1, _MOST_LEAPFROGS)
-            for index in range(n_steps):
-                momentum = momentum + (step if index else step / 2) * force()
-                change = step * (momentum @ root)
-                position, values = position + change, values + (owners * change) @ columns
-            momentum = momentum + step / 2 * force()
-            if accepted := self.accepts(before - energy()):
-                self.weights[free], latent[:] = position, values
-            factor = np.exp(self.adaptation * (accepted - _HAMILTONIAN_ACCEPTANCE))
-            self.steps["leapfrog"] = min(self.steps["leapfrog"] * factor, 1.0)
+            root = np.ascontiguousarray(dtrtri(np.linalg.cholesky(mass), lower=1)[0])
+            exact = self._exact(np.arange(len(latent)), latent)
+            level, weights = np.array([exact(latent)]), self.weights[free]
+            entries = Entries(columns, functions.copy(), terms.units, weights, latent, level)
+            given = np.arange(len(weights)), precisions, root, self.steps["leapfrog"], rng
+            self._leapt("leapfrog", exact.run(move_weights, entries, *given))
+            self.weights[free] = weights
         return len(functions) == np.count_nonzero(variance)
 
     def stretch(self, latent: np.ndarray) -> None:

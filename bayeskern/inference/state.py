@@ -1,21 +1,19 @@
 """The state of one chain of the collapsed sampler."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayeskern.inference.evidence import Optimum
+from bayeskern.inference.surrogate import Surrogate
 from bayeskern.inference.target import Target
 from bayeskern.likelihoods.base import PseudoData
 from bayeskern.solvers.coupling import Conditional
 from bayeskern.solvers.grouped import together
-from bayeskern.solvers.quadratic import Quadratic
 from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, draw_scales, variances
 from bayeskern.solvers.spaces import DenseSpace, Rows, Space
 
-# A row's precision in the surrogate, beside the mean: its target must stay finite.
-_LEAST_PRECISION = 1e-6
-_STEPS_PER_SURROGATE = 10  # in warm-up, since each new one must be factorised
+_FIRST_SURROGATES = 10  # later ones come less often, since each must be factorised
 
 
 class Draw(NamedTuple):
@@ -31,36 +29,11 @@ class Draw(NamedTuple):
     fit: np.ndarray = np.zeros(0)  # at the watched rows: f or, if that can run away, p(y | f)
 
 
-class Surrogate(NamedTuple):
-    """A Gaussian stand-in for the likelihood, as K × N sums that can be averaged over states.
-
-    States count by their curvature, so that a row is fitted where it bears on the function.
-    """
-
-    gradient: np.ndarray
-    curvature: np.ndarray  # where the functions interact, the trace of each row's Hessian
-    latent: np.ndarray  # times the curvature
-    shares: np.ndarray  # as in `Quadratic`, times the curvature; 0 without interaction
-
-    def near(self, latent: np.ndarray | None, power: float = 1.0) -> tuple[Quadratic, np.ndarray]:
-        """Return it expanded at some values of the functions or at its centre, and those values."""
-        total, shares = self.curvature + 1e-300, None
-        centre, curvature = self.latent / total, power * self.curvature
-        if self.shares.any():
-            shares = self.shares / total
-            curvature = curvature * shares / (_LEAST_PRECISION + 1 - np.sum(shares**2, axis=0))
-        own = Quadratic(0.0, power * self.gradient, curvature, shares)
-        if latent is None:
-            return own, centre
-        gradient = own.gradient - own.couple(curvature * (latent - centre))
-        return own._replace(gradient=gradient), latent
-
-
 class State:
     """Hyperparameters, scales and weights. The last two start as a draw from the prior.
 
-    The ``surrogate`` shapes proposals, and only warm-up changes it. ``power`` tempers the
-    likelihood, and step sizes learn at the rate ``adaptation``.
+    The ``surrogate`` shapes proposals, and follows the states ever more slowly. ``power`` tempers
+    the likelihood, and step sizes learn at the rate ``adaptation``.
     """
 
     power, adaptation, n_adapted = 1.0, 0.0, 0
@@ -74,9 +47,9 @@ class State:
             self.scales.append([draw_scales(p, len(at), noise, rng, at) for p, at in own])
         spreads = [np.outer(self.noise(g), self.variances(g)) for g in range(len(self.scales))]
         self.weights = rng.normal(0.0, np.sqrt(np.concatenate(spreads)))
-        self.surrogate = self.expansion(terms.offset + np.zeros(len(terms.weights)))
-        self._average = self.surrogate
-        self._spaces: dict[tuple[int, int], tuple[Space, Surrogate, Space]] = {}
+        self.surrogate = Surrogate.at(terms, terms.offset + np.zeros(len(terms.weights)))
+        self.average, self._n_averaged = self.surrogate.sums, 0
+        self._spaces: tuple[Surrogate, dict[Any, tuple[Space, Space]]] = self.surrogate, {}
 
     def noise(self, group: int) -> np.ndarray:
         return self.scales[group][0].noise
@@ -90,23 +63,18 @@ class State:
             parts.append(own[target.first :])
         return np.concatenate(parts)
 
-    def expansion(self, latent: np.ndarray) -> Surrogate:
-        """Return the Gaussian that matches the likelihood at these values, row by row."""
-        terms = self.target.terms
-        _, gradient, curvature, shares = terms.likelihood.expand(terms.y, latent, terms.weights)
-        if shares is not None:
-            curvature = np.sum(curvature * (1 - shares), axis=0) + np.zeros(latent.shape)
-        curvature = curvature + _LEAST_PRECISION * curvature.mean() * (terms.weights > 0)
-        shares = np.zeros(latent.shape) if shares is None else shares
-        return Surrogate(gradient, curvature, curvature * latent, curvature * shares)
-
     def adapt(self, latent: np.ndarray) -> None:
-        """Move the surrogate towards its mean over the posterior."""
-        rate = min(self.adaptation / 2, 1) if self.n_adapted else 1.0
-        pairs = zip(self._average, self.expansion(latent), strict=True)
-        self._average = Surrogate(*(old + rate * (new - old) for old, new in pairs))
-        if self.n_adapted < _STEPS_PER_SURROGATE or self.n_adapted % _STEPS_PER_SURROGATE == 0:
-            self.surrogate = self._average
+        """Add a state to the ``average`` surrogate, which soon forgets the earliest ones."""
+        self._n_averaged += 1
+        rate, sums = 4 / (self._n_averaged + 3), Surrogate.at(self.target.terms, latent).sums
+        self.average = self.average + rate * (sums - self.average)
+        if self._n_averaged < _FIRST_SURROGATES:
+            self.surrogate = Surrogate(self.average)
+
+    def loosened(self) -> Surrogate:
+        """Return one of the surrogate's versions, by lot."""
+        versions = self.surrogate.loosened
+        return versions[int(self.rng.random() * len(versions))]
 
     def surrogate_rows(
         self,
@@ -129,16 +97,25 @@ class State:
         weights, pull, _, n_rows = target.rows_of(own, group)
         return Rows(weights, pull, np.sum(pull**2 / (weights + 1e-300), axis=1), n_rows)
 
-    def space(self, group: int, block: int, target: Target | None = None) -> Space:
+    def space(
+        self,
+        group: int,
+        block: int,
+        target: Target | None = None,
+        surrogate: Surrogate | None = None,
+    ) -> Space:
         """Return a block's bases, prepared for `surrogate_rows` where that repays the work."""
-        target = target or self.target
-        shared, kept = target.space(group, block), self._spaces.get((group, block))
+        target, surrogate = target or self.target, surrogate or self.surrogate
+        shared = target.space(group, block)
         if target.rows or not isinstance(shared, DenseSpace):
             return shared
-        if kept is None or kept[0] is not shared or kept[1] is not self.surrogate:
-            own = shared.under(self.surrogate_rows(group, 1.0, target))
-            kept = self._spaces[group, block] = shared, self.surrogate, own
-        return kept[2]
+        if self._spaces[0] is not self.surrogate:
+            self._spaces = self.surrogate, {}
+        kept = self._spaces[1].get(key := (group, block, surrogate))
+        if kept is None or kept[0] is not shared:
+            own = shared.under(self.surrogate_rows(group, 1.0, target, surrogate=surrogate))
+            kept = self._spaces[1][key] = shared, own
+        return kept[1]
 
     def conditional(self, group: int, rows: Rows, target: Target | None = None) -> Conditional:
         """Return the posterior of all of a group's weights, given Gaussian rows."""
@@ -179,7 +156,9 @@ class State:
         if optimum.effects is not None:
             placed = np.hstack([placed[:, :-n_bases], optimum.effects.mean, placed[:, -n_bases:]])
         usual = self.surrogate
-        self.surrogate = self.expansion(target.latent(placed / target.terms.units[:, None]))
+        self.surrogate = Surrogate.at(
+            target.terms, target.latent(placed / target.terms.units[:, None])
+        )
         for group in range(len(self.scales)):
             self.redraw(group, self.surrogate_rows(group, 1.0))
         self.surrogate = usual

@@ -80,8 +80,7 @@ class Walk:
         own = chain.surrogate
         if not (target.rows or set(self.names) <= set(target.model.basis_inputs)):
             # The likelihood's own parameters move what it says of f, as cutpoints do the level.
-            terms, centre = target.terms, own.near(None)[1]
-            own = own._replace(gradient=terms.likelihood.gradient(terms.y, centre, terms.weights))
+            own = own.under(target.terms)
         rows = (chain.surrogate_rows(group, chain.power, target, surrogate=own) for group in groups)
         return [chain.conditional(*pair, target) for pair in enumerate(rows)]
 

@@ -19,6 +19,7 @@ from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.likelihoods.parameters import Hyperprior
 from bayeskern.likelihoods.predicting import Predicting
 from bayeskern.likelihoods.predictive import Predictive
+from bayeskern.solvers.exact import CalledBack, Exact
 from bayeskern.solvers.quadratic import Quadratic
 
 _DIFFERENCE = 1e-4  # balances rounding against truncation in a second difference
@@ -359,13 +360,9 @@ class Likelihood(Predicting, DisplayedAsCall):
         """Draw auxiliary variables that make it Gaussian in one function, if there are any."""
         return None
 
-    def gradient(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return that of `expand` alone."""
-        return self.expand(y, f, weights).gradient
-
     def given_others(
         self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
-    ) -> Callable[[np.ndarray], float]:
+    ) -> Exact:
         """Return `total` as a function of some rows of f, up to a constant, for samplers."""
         values = f.copy()
 
@@ -373,7 +370,12 @@ class Likelihood(Predicting, DisplayedAsCall):
             values[functions] = own
             return self.total(y, values, weights)
 
-        return total
+        def expand(own: np.ndarray) -> tuple[float, np.ndarray]:
+            values[functions] = own
+            value, gradient, *_ = self.expand(y, values, weights)
+            return value, gradient[functions]
+
+        return CalledBack((len(functions), len(weights)), total, expand)
 
 
 def _differences(

@@ -1,6 +1,5 @@
 """Class labels 0 … K − 1: one logit for two classes, otherwise a softmax of K functions."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,6 +14,7 @@ from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.calibration import Calibration, Corrected, Score, maximize_on_grids
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.predictive import Predictive
+from bayeskern.solvers.exact import Exact
 from bayeskern.solvers.quadratic import Quadratic, log_softmax
 
 # Σ shareᵢ Φ(slopeᵢ x) is within 1e-5 of the logistic function, and averages in closed form.
@@ -124,31 +124,15 @@ class Categorical(Likelihood):
         own = shifted[y[0], np.arange(len(weights))]
         return float((own - np.log(np.exp(shifted).sum(axis=0))) @ weights)
 
-    def gradient(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        if self.n_classes == 2:
-            return (y - 0.5 - 0.5 * np.tanh(f / 2)) * weights
-        odds = np.exp(f - f.max(axis=0))
-        odds *= -weights / odds.sum(axis=0)
-        odds[y[0], np.arange(len(weights))] += weights
-        return odds
-
     def given_others(
         self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
-    ) -> Callable[[np.ndarray], float]:
+    ) -> Exact:
         """The other classes count as one."""
-        counts = self._indicators(y)[functions] * weights
         others = np.delete(f, functions, axis=0) if len(f) > 1 else 0 * f
         top = others.max(axis=0, initial=-np.inf)
         rival = top + np.log(np.exp(others - top).sum(axis=0)) if len(others) else top
-
-        def total(own: np.ndarray) -> float:
-            top = np.maximum(np.maximum.reduce(own), rival)
-            sums = np.add.reduce(np.exp(own - top))
-            if len(others):
-                sums += np.exp(rival - top)
-            return np.vdot(own, counts) - (np.log(sums) + top).dot(weights)
-
-        return total
+        counts = self._indicators(y)[functions] * weights
+        return Exact(counts, trials=weights[None], rivals=rival[None])
 
     @property
     def ranks(self) -> np.ndarray:

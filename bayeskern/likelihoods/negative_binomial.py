@@ -1,6 +1,5 @@
 """Counts that vary more than a Poisson's."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +10,7 @@ from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.counts import Counts, negative_binomial_log_density, rate_of
 from bayeskern.likelihoods.parameters import Gamma, Hyperprior
+from bayeskern.solvers.exact import Exact
 
 
 @documented()
@@ -62,12 +62,6 @@ class NegativeBinomial(Counts):
 
     def given_others(
         self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
-    ) -> Callable[[np.ndarray], float]:
-        trials, shift = weights * (y + 1 / self.dispersion), np.log(self.dispersion)
-
-        def total(own: np.ndarray) -> float:
-            sizes = np.abs(logits := own + shift)
-            softplus = (logits + sizes) / 2 + np.log1p(np.exp(-sizes))
-            return np.vdot(weights * y, own) - np.vdot(trials, softplus)
-
-        return total
+    ) -> Exact:
+        size = np.ones(y.shape) / self.dispersion
+        return Exact(weights * y, trials=weights * (y + size), rivals=np.log(size))

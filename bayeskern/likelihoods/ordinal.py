@@ -14,6 +14,7 @@ from bayeskern.likelihoods.categorical import Categorical, mean_logistic
 from bayeskern.likelihoods.compound import stratified_normals
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import Hyperprior, LogNormal
+from bayeskern.solvers.exact import Exact
 
 MOST_LEVELS = 30  # type-II ML differences the evidence in each gap
 
@@ -61,8 +62,6 @@ class Ordinal(Categorical):
     # The softmax's closed forms do not hold here.
     expand = Likelihood.expand
     total = Likelihood.total
-    gradient = Likelihood.gradient
-    given_others = Likelihood.given_others
 
     @property
     def n_functions(self) -> int:
@@ -115,6 +114,14 @@ class Ordinal(Categorical):
         lower, upper = self._edges(y)
         under, over = expit(lower - f), expit(f - upper)
         return under - over, under * (1 - under) + over * (1 - over)
+
+    def given_others(
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
+    ) -> Exact:
+        """Each finite edge of a row's class gives one logistic term."""
+        edges = np.vstack(self._edges(y))
+        trials = weights * np.isfinite(edges)
+        return Exact(trials[:1], trials=trials, rivals=np.nan_to_num(edges, posinf=0, neginf=0))
 
     def summarize(self, latent: Latent) -> np.ndarray:
         added = np.broadcast_to(self._heeded(latent), latent.shape)[0]

@@ -1,6 +1,5 @@
 """Poisson counts."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.counts import Counts, poisson_log_density, rate_of
+from bayeskern.solvers.exact import Exact
 
 
 @documented()
@@ -48,5 +48,5 @@ class Poisson(Counts):
 
     def given_others(
         self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
-    ) -> Callable[[np.ndarray], float]:
-        return lambda own: np.vdot(y * own - np.exp(np.where(weights, own, 0.0)), weights)
+    ) -> Exact:
+        return Exact(weights * y, rates=weights[None])

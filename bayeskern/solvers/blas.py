@@ -23,6 +23,7 @@ def _routine(library: str, name: str, n_arguments: int) -> types.ExternalFunctio
 
 _syrk = _routine("blas", "dsyrk", 10)
 _trsm = _routine("blas", "dtrsm", 11)
+_potri = _routine("lapack", "dpotri", 5)
 _potrf = _routine("lapack", "dpotrf", 5)
 
 
@@ -52,6 +53,17 @@ def factor_in_place(matrix: np.ndarray) -> None:
         _potrf(flags.ctypes, sizes.ctypes, matrix.ctypes, sizes.ctypes, sizes[1:].ctypes)
         if sizes[1]:
             raise np.linalg.LinAlgError("Matrix is not positive definite.")
+
+
+@compiled
+def invert_in_place(cholesky: np.ndarray) -> None:
+    """Replace a Cholesky factor by the inverse of its matrix."""
+    if len(cholesky):
+        flags, sizes = np.array([_UPPER], np.uint8), np.array([len(cholesky), 0], np.int32)
+        _potri(flags.ctypes, sizes.ctypes, cholesky.ctypes, sizes.ctypes, sizes[1:].ctypes)
+    for i in range(len(cholesky)):
+        for j in range(i):
+            cholesky[j, i] = cholesky[i, j]
 
 
 @compiled

@@ -11,7 +11,6 @@ from bayeskern.solvers.shrinkage import (
     GLOBAL,
     RIDGE,
     SLAB,
-    Scales,
     Shrinkage,
     extra_precision,
     local_log_density,
@@ -72,15 +71,15 @@ def _walk_shared(
 
 
 @compiled
-def update_given_weights(
-    prior: Shrinkage, scales: Scales, weights: np.ndarray, rng: np.random.Generator
+def update_active(
+    prior: Shrinkage,
+    local: np.ndarray,
+    shared: np.ndarray,
+    squares: np.ndarray,
+    n_targets: int,
+    rng: np.random.Generator,
 ) -> None:
-    """Update the shared scales and the included local ones, given K × P weights."""
-    active, shared, n_targets = np.flatnonzero(scales.included), scales.shared, len(weights)
-    local, squares = scales.local[active], np.zeros(len(active))
-    for k in range(n_targets):
-        for place, j in enumerate(active):
-            squares[place] += weights[k, j] ** 2 / scales.noise[k]
+    """Update the shared scales and the included local ones, given their weights' squares."""
     for _ in range(_PASSES):
         _walk_shared(prior, local, shared, squares, n_targets, rng)
         if prior.family == RIDGE:
@@ -94,5 +93,3 @@ def update_given_weights(
             if log_ratio > -rng.standard_exponential():
                 local[m] = trial
         shift_global(prior, local, shared, rng)
-    for place, j in enumerate(active):
-        scales.local[j] = local[place]

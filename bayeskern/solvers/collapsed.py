@@ -11,7 +11,7 @@ import numpy as np
 
 from bayeskern.runtime import compiled
 from bayeskern.solvers.blas import factor_in_place, self_product
-from bayeskern.solvers.centred import shift_global, update_given_weights
+from bayeskern.solvers.centred import shift_global, update_active
 from bayeskern.solvers.factor import LEAST_NOISE, combine_rows, contribution
 from bayeskern.solvers.shrinkage import (
     GAMMA,
@@ -253,13 +253,15 @@ def finish_sweep(
     for log_noise in np.log(noise[: len(noise) * learn_noise]):
         scales.evidence[0] += half_cauchy_log_density(log_noise) - 0.5 * system.n_rows * log_noise
     drawn = draw_weights(system, current, noise, rng)
-    weights = np.zeros((len(noise), len(scales.local)))
+    weights, squares = np.zeros((len(noise), len(scales.local))), np.zeros(len(active))
     for place, j in enumerate(active):
-        scales.local[j] = local[place]
         for k in range(len(noise)):
             weights[k, j] = drawn[k, place]
+            squares[place] += drawn[k, place] ** 2 / noise[k]
     if prior.exclusion:  # the data pin down the weights of the few bases that are in
-        update_given_weights(prior, scales, weights, rng)
+        update_active(prior, local, shared, squares, len(noise), rng)
+    for place, j in enumerate(active):
+        scales.local[j] = local[place]
     return weights
 
 

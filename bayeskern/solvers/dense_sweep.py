@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayeskern.runtime import compiled
-from bayeskern.solvers.blas import self_product, whiten_in_place
+from bayeskern.solvers.blas import invert_in_place, self_product, whiten_in_place
 from bayeskern.solvers.collapsed import (
     System,
     cholesky_with_diagonal,
@@ -32,7 +32,8 @@ def _sweep_block(
     first: int,
     last: int,
     prior: Shrinkage,
-    scales: Scales,
+    shared: np.ndarray,
+    noise: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
     """Update the scales from first to last in turn, given φᵀB⁻¹[Φ y] for a block of bases.
@@ -40,8 +41,8 @@ def _sweep_block(
     Each change of B is a rank-one term that reaches a later row only when its turn comes, as in
     a left-looking Cholesky factorisation.
     """
-    size, noise = len(variance), scales.noise
-    log_global, extra = scales.shared[GLOBAL], extra_precision(prior, scales.shared[SLAB])
+    size = len(variance)
+    log_global, extra = shared[GLOBAL], extra_precision(prior, shared[SLAB])
     gains, links = np.zeros(size), np.empty(size)
     for j in range(min(size, last)):
         for i in range(j):
@@ -72,14 +73,47 @@ def _sweep_block(
 
 
 @compiled
+def _primal_products(system: System, variance: np.ndarray) -> np.ndarray:
+    """Return φᵀB⁻¹[Φ y] for all bases, which is Λ − ΛΣΛ beside ΛΣb."""
+    gram, precision, size = system.matrix, 1 / variance, len(variance)
+    covariance = cholesky_with_diagonal(gram, precision)
+    invert_in_place(covariance)
+    products = np.empty((size, size + len(system.targets)))
+    for j in range(size):
+        row, explained = covariance[j], 0.0
+        for i in range(size):
+            products[j, i] = -precision[j] * row[i] * precision[i]
+            explained += row[i] * gram[j, i]
+        # Both are 1 − λΣ; the difference loses its digits where the data say little.
+        share = precision[j] * row[j]
+        products[j, j] = precision[j] * (explained if share > 0.999 else 1 - share)
+        for k, targets in enumerate(system.targets):
+            mean = 0.0
+            for i in range(size):
+                mean += row[i] * targets[i]
+            products[j, size + k] = precision[j] * mean
+    return products
+
+
+@compiled
 def sweep_locals(
-    system: System, prior: Shrinkage, scales: Scales, count: int, rng: np.random.Generator
+    system: System,
+    prior: Shrinkage,
+    local: np.ndarray,
+    shared: np.ndarray,
+    noise: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
 ) -> None:
     """Update the local scales of the first ``count`` bases, a block at a time."""
-    coordinates, local = system.matrix, scales.local
+    coordinates = system.matrix
     n_bases, rank = coordinates.shape
+    variance = variances(prior, local, shared)
+    if not system.is_dual:
+        products, first = _primal_products(system, variance), int(prior.intercept_precision > 0)
+        _sweep_block(products, variance, local, first, count, prior, shared, noise, rng)
+        return
     n_blocks = max(n_bases // max(rank, _LEAST_BLOCK), 1)
-    variance = variances(prior, local, scales.shared)
     # B is summed afresh for each block: subtracting a large old variance would leave rounding.
     later = np.zeros((n_blocks + 1, rank, rank))
     for block in range(n_blocks - 1, -1, -1):
@@ -96,7 +130,7 @@ def sweep_locals(
         products = self_product(whitened, True)
         first = int(prior.intercept_precision > 0 and block == 0)
         own = variance[start:stop], local[start:stop]
-        _sweep_block(products, own[0], own[1], first, count - start, prior, scales, rng)
+        _sweep_block(products, own[0], own[1], first, count - start, prior, shared, noise, rng)
         if stop >= count:
             break
         _sum_into(earlier, earlier, scatter(coordinates[start:stop], variance[start:stop]))
@@ -104,18 +138,18 @@ def sweep_locals(
 
 @compiled
 def dense_sweep(
-    dual: System,
-    cheapest: System,
+    system: System,
     prior: Shrinkage,
     scales: Scales,
     learn_noise: bool,
     adaptation: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Sweep a continuous prior, given two forms of one system. Returns weights, K × P."""
+    """Sweep a continuous prior. Returns weights, K × P."""
     if prior.family != RIDGE:
-        sweep_locals(dual, prior, scales, len(scales.local), rng)
-    return finish_sweep(cheapest, prior, scales, learn_noise, adaptation, rng)
+        local = scales.local
+        sweep_locals(system, prior, local, scales.shared, scales.noise, len(local), rng)
+    return finish_sweep(system, prior, scales, learn_noise, adaptation, rng)
 
 
 @compiled

@@ -9,15 +9,15 @@ from scipy.linalg import solve_triangular, svd
 
 from bayeskern.runtime import compiled
 from bayeskern.solvers.collapsed import System, solve_lower
-from bayeskern.solvers.dense_sweep import dense_sweep, sweep_locals
+from bayeskern.solvers.dense_sweep import dense_sweep
 from bayeskern.solvers.factor import Products
 from bayeskern.solvers.quadratic import weighted_gram
-from bayeskern.solvers.shrinkage import LEAST_CANDIDATES, RIDGE, Scales, Shrinkage
+from bayeskern.solvers.shrinkage import Scales, Shrinkage
 from bayeskern.solvers.sparse_sweep import sparse_sweep, submatrix, working_set
 
 _LARGEST_STORED_GRAM = 3_000
 _PRIMAL_BASES_PER_RANK = 1.8  # where the two forms take equal work
-_CANDIDATES_PER_ACTIVE, _NEIGHBOURS = 3, 10
+_ROWS_PER_SWEEP, _MOST_SWEEPS = 400, 5  # a Gram matrix of so many rows costs as much as a sweep
 # Directions weaker than this, per row, change nothing even at the largest variance allowed.
 _LEAST_SPAN = 1e-14
 
@@ -92,6 +92,12 @@ def _proportion(weights: np.ndarray, usual: np.ndarray) -> float:
     return factor
 
 
+def _factor(rows: Rows, usual: Rows | None) -> float:
+    if usual is None:
+        return 0.0
+    return 1.0 if rows is usual else _proportion(rows.weights, usual.weights)
+
+
 class SparseSpace:
     """For priors with an atom. The Gram matrix of the ``usual`` rows is formed only once."""
 
@@ -106,7 +112,7 @@ class SparseSpace:
         return primal_system(self.columns[:], self.usual)
 
     def system(self, bases: np.ndarray, rows: Rows, power: float = 1.0) -> System:
-        factor = self.usual and (rows is self.usual or _proportion(rows[0], self.usual.weights))
+        factor = _factor(rows, self.usual)
         is_all = len(bases) == len(self.columns)
         chosen = slice(None) if is_all else bases
         if not factor:
@@ -120,22 +126,6 @@ class SparseSpace:
         gram = gram if factor * power == 1 else factor * power * gram
         return System(False, gram, power * projections, power * rows.totals, power * rows.n_rows)
 
-    def focus(self, scales: Scales, usage: np.ndarray, n_rivals: int, is_named: bool) -> None:
-        """Fit the working sets to the share of recent sweeps in which each basis was active.
-
-        Among many candidates, those most like a basis in steady use are always looked at.
-        ``n_rivals`` functions are swept together, and share the least number of candidates.
-        Where bases are ``is_named`` columns of X, it matters which of near twins is in.
-        """
-        count = max(_CANDIDATES_PER_ACTIVE * usage.sum(), LEAST_CANDIDATES / n_rivals)
-        share = count / len(usage)
-        scales.chances[:] = min(share, 1.0)
-        steady = np.flatnonzero(usage > 0.2)
-        is_few = is_named and share < 0.5 and len(steady) * _NEIGHBOURS < 2 * count
-        if len(steady) and (is_few or count * _NEIGHBOURS < len(usage) / n_rivals):
-            likeness = np.abs(self.columns[steady] @ self.columns[:].T)
-            scales.chances[np.argpartition(-likeness, _NEIGHBOURS)[:, :_NEIGHBOURS]] = 1.0
-
     def sweep(
         self,
         rows: Rows,
@@ -146,10 +136,17 @@ class SparseSpace:
         adaptation: float,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        """Sweep a working set; return a draw of the weights."""
+        """Sweep a working set, often enough to repay a new Gram matrix; return the weights."""
         working, is_stored = working_set(scales, rng), rows is self.usual and power == 1
         data = Products(*(self._stored if is_stored else self.system(working, rows, power))[1:])
-        return sparse_sweep(data, working, prior, scales, learn_noise, adaptation, rng)
+        n_more = (
+            0
+            if _factor(rows, self.usual)
+            else min(len(rows.weights) // _ROWS_PER_SWEEP, _MOST_SWEEPS)
+        )
+        for _ in range(1 + n_more):
+            weights = sparse_sweep(data, working, prior, scales, learn_noise, adaptation, rng)
+        return weights
 
 
 class DenseSpace:
@@ -188,12 +185,11 @@ class DenseSpace:
         last = self._last
         if last is not None and last[0] is rows.weights:
             return last[1:]
-        factor = self.usual and rows is not self.usual and _proportion(rows[0], self.usual.weights)
-        if factor:
-            cholesky, coordinates = self._usual_metric
-            return factor**0.5 * cholesky, factor**0.5 * coordinates
         if rows is self.usual:
             return self._usual_metric
+        if factor := _factor(rows, self.usual):
+            cholesky, coordinates = self._usual_metric
+            return factor**0.5 * cholesky, factor**0.5 * coordinates
         last = self._last = rows.weights, *self._measure(rows.weights)
         return last[1:]
 
@@ -240,6 +236,11 @@ class DenseSpace:
             return self._primal._stored
         return self._primal.system(np.arange(len(self.columns)), rows, power)
 
+    def both_forms(self, rows: Rows) -> tuple[System, System]:
+        """Return the dual system, and the one that is cheaper to factorise."""
+        dual = self.dual(rows)
+        return dual, self.system(None, rows) if self._is_primal else dual
+
     def sweep(
         self,
         rows: Rows,
@@ -251,25 +252,8 @@ class DenseSpace:
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Sweep every basis; return a draw of the weights."""
-        cheapest = self.system(None, rows, power)
-        dual = cheapest if cheapest.is_dual or prior.family == RIDGE else self.dual(rows, power)
-        return dense_sweep(dual, cheapest, prior, scales, learn_noise, adaptation, rng)
-
-    def propose(
-        self, rows: Rows, prior: Shrinkage, scales: Scales, effort: float, rng: np.random.Generator
-    ) -> None:
-        """Move a share ``effort`` of the local scales in place, under the posterior given rows.
-
-        A sweep in a random order is reversible, so its result can serve as a Metropolis proposal.
-        """
-        first, system = int(prior.intercept_precision > 0), self.dual(rows)
-        order = np.concatenate(
-            [np.arange(first), first + rng.permutation(len(scales.local) - first)]
-        )
-        shuffled = scales._replace(local=scales.local[order])
-        count = first + int(np.ceil(effort * (len(order) - first)))
-        sweep_locals(system._replace(matrix=system.matrix[order]), prior, shuffled, count, rng)
-        scales.local[order] = shuffled.local
+        system = self.system(None, rows, power)
+        return dense_sweep(system, prior, scales, learn_noise, adaptation, rng)
 
 
 type Space = SparseSpace | DenseSpace

@@ -20,6 +20,7 @@ from bayeskern.solvers.collapsed import (
     finish_sweep,
     update_local,
 )
+from bayeskern.solvers.elementary import exp, log
 from bayeskern.solvers.factor import (
     Factor,
     Products,
@@ -42,21 +43,13 @@ from bayeskern.solvers.shrinkage import (
 
 _FLIP_PASSES = 3
 _BLOCK_SIZE = 160
+_HOPELESS = 100.0  # nats behind the best place
 
 
 @compiled
-def birth_log_odds(
-    prior: Shrinkage,
-    n_bases: int,
-    n_others: float,
-    variance: float,
-    sparsity: float,
-    quality: float,
-    n_targets: int,
-) -> float:
-    """Return the log odds for one of ``n_bases`` bases, beside ``n_others`` that are active."""
-    odds = (1 + n_others) / (prior.exclusion + n_bases - n_others - 1)
-    return np.log(odds) + contribution(variance, sparsity, quality, n_targets)
+def birth_log_odds(prior: Shrinkage, n_bases: int, n_others: int) -> float:
+    """Return the log prior odds for one of ``n_bases`` bases, beside ``n_others`` active ones."""
+    return np.log((1 + n_others) / (prior.exclusion + n_bases - n_others - 1))
 
 
 @compiled
@@ -82,9 +75,8 @@ def _flip(
         if not is_active:
             local[j] = draw_local(prior, rng)
         precision = np.exp(-local[j] - log_global) + extra
-        gain = rarity[j] + birth_log_odds(
-            prior, n_bases, others, 1 / precision, sparsity[j], quality[j], n_targets
-        )
+        gain = rarity[j] + birth_log_odds(prior, n_bases, others)
+        gain += contribution(1 / precision, sparsity[j], quality[j], n_targets)
         if (-gain if is_active else gain) > -rng.standard_exponential():
             if is_active:
                 delete(factor, j)
@@ -104,19 +96,17 @@ def draw_place(
 ) -> int:
     """Draw the inactive basis that takes a weight of this prior variance, from its posterior."""
     size, n_targets, slots = len(rarity), len(factor.cross), factor.slots
-    chances, spreads, highest, total = np.empty(size), np.empty(size), -np.inf, 0.0
+    chances, highest, total = np.empty(size), -np.inf, 0.0
     for j in range(size):
-        spreads[j] = 1 + variance * max(sparsity[j], 0.0)
-        chances[j] = rarity[j] + 0.5 * variance * quality[j] / spreads[j]
+        spread = 1 + variance * max(sparsity[j], 0.0)
+        gain = rarity[j] + 0.5 * (variance * quality[j] / spread - n_targets * log(spread))
+        chances[j] = gain if slots[j] < 0 else -np.inf
     for j in range(size):
-        if slots[j] < 0:
-            highest = max(highest, chances[j])
+        highest = max(highest, chances[j])
     for j in range(size):
-        if slots[j] < 0 and chances[j] > highest - 30 - 15 * n_targets:
-            shrink = 1 / np.sqrt(spreads[j])
-            total += np.exp(chances[j] - highest) * (
-                shrink if n_targets == 1 else shrink**n_targets
-            )
+        chances[j] = exp(max(chances[j] - highest, -_HOPELESS)) * (slots[j] < 0)
+    for j in range(size):
+        total += chances[j]
         chances[j] = total
     drawn = total * rng.random()
     for j in range(size):

@@ -189,8 +189,10 @@ class Trials:
         most = _WILD_SQUARE * np.maximum(np.median(squares, axis=1, keepdims=True) / 0.455, 1.0)
         return np.average(np.minimum(squares, most), axis=1, weights=weights)
 
-    def curve(self) -> dict[str, np.ndarray]:
-        """Return a column for each thing that is known of the trials."""
+    def curve(self) -> dict[str, np.ndarray] | None:
+        """Return a column for each thing that is known of the trials, if there were any."""
+        if not self.done:
+            return None
         rows = [
             (self._factor(step), *sparsity[:2], score.mean, score.se, n_vectors)
             for (step, sparsity), (score, n_vectors, *_) in sorted(self.done.items())

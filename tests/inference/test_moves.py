@@ -16,8 +16,9 @@ from bayeskern.inference.target import Target
 from bayeskern.likelihoods import Categorical, Gaussian, Likelihood, NegativeBinomial, Poisson
 from bayeskern.model.latent import Block, LatentModel, Terms
 from bayeskern.model.priors import ARD, Horseshoe, Ridge
-from bayeskern.solvers import modes, proposals, spaces
+from bayeskern.solvers import modes, proposals, spaces, team_sweep
 from bayeskern.solvers.design import Design
+from bayeskern.solvers.exact import CalledBack
 
 X = np.linspace(-2, 2, 10)
 CENTRES = np.linspace(-2, 2, 8)
@@ -131,17 +132,28 @@ def without_judging(patch):
 
 
 def with_the_surrogate_as_judge(patch):
-    sound = moves.sheared_moves
+    def flawed(self, groups, latent):
+        near, start = self.surrogate.near(latent)[0], latent[np.atleast_1d(groups)]
+        gradient, curvature = (part[np.atleast_1d(groups)] for part in near[1:3])
 
-    def flawed(functions, latent, surrogate, places, log_likelihood, rng):
-        start, gradient, curvature = latent.copy(), *(own[places] for own in surrogate[1:3])
+        def expand(f):
+            slope = gradient - curvature * (f - start)
+            return np.sum((f - start) * (gradient + slope)) / 2, slope
 
-        def quadratic(f):
-            return np.sum((f - start) * (gradient - 0.5 * curvature * (f - start)))
+        return CalledBack(start.shape, lambda f: expand(f)[0], expand)
 
-        sound(functions, latent, surrogate, places, quadratic, rng)
+    patch.setattr(moves.Moves, "_exact", flawed)
 
-    patch.setattr(moves, "sheared_moves", flawed)
+
+def with_a_fixed_lot(patch):
+    """The working set is drawn by one common chance, and the sweep believes in another."""
+    sound = team_sweep._working_sets
+
+    def flawed(functions, rng):
+        bases, owners, lots = sound(functions, rng)
+        return bases, owners, lots._replace(shapes=1e6 * np.ones(lots.shapes.shape))
+
+    patch.setattr(team_sweep, "_working_sets", flawed)
 
 
 def without_rarity(patch):
@@ -169,9 +181,10 @@ CASES = {
     "sweep": (Bumps(Gaussian(1.0), (SPARSE,)), step, without_rarity, 300),
     "shear, counts": (Bumps(Poisson(), (SPARSE,)), shear, with_the_surrogate_as_judge, 500),
     "shear, classes": (Bumps(Categorical(3), (SPARSE,)), shear, with_the_surrogate_as_judge, 800),
-    "leapfrog": (Bumps(Poisson(), (SPARSE,)), leapfrog, without_judging, 300),
+    "shear, lots": (Bumps(Categorical(2), (SPARSE,)), shear, with_a_fixed_lot, 300),
+    "leapfrog": (Bumps(Poisson(), (SPARSE,)), leapfrog, with_the_surrogate_as_judge, 300),
     "stretch": (Bumps(Categorical(2), (SPARSE,)), stretch, without_judging, 300),
-    "scales": (Bumps(Poisson(), (BOUNDED,)), scales, without_judging, 300),
+    "scales": (Bumps(Poisson(), (BOUNDED,)), scales, with_the_surrogate_as_judge, 300),
     "jump, atom": (Bumps(Categorical(2), (SPARSE,)), jump, without_jump_odds, 2000),
     "jump, horseshoe": (Bumps(Categorical(2), (BOUNDED,)), jump, without_jump_odds, 1200),
     "walk, integrated": (Bumps(Gaussian(1.0), (Ridge(),), WIDTHS), walk, without_walk_odds, 300),
@@ -199,20 +212,3 @@ def test_a_move_passes_and_fails_without_its_correction(name, monkeypatch):
 )
 def test_whole_steps_pass_with_several_classes_and_blocks(model):
     assert largest_drift(model, step, 120) < 3.7
-
-
-@pytest.mark.parametrize(
-    "likelihood", [Categorical(2), Categorical(4), Poisson(), NegativeBinomial(0.3)], ids=repr
-)
-def test_a_likelihoods_short_cuts_agree_with_its_density(likelihood):
-    rng, count = np.random.default_rng(0), likelihood.n_functions
-    y, weights = rng.integers(2, size=(1, 20)), rng.integers(3, size=20).astype(float)
-    f = rng.normal(0, 3, (count, 20))
-    gradient = likelihood.expand(y, f, weights).gradient
-    np.testing.assert_allclose(likelihood.gradient(y, f, weights), gradient, atol=1e-12)
-    for size in range(1, count + 1):
-        chosen, moved = rng.permutation(count)[:size], f.copy()
-        moved[chosen] += rng.normal(size=(size, 20))
-        own = likelihood.given_others(y, f, weights, chosen)
-        change = likelihood.total(y, moved, weights) - likelihood.total(y, f, weights)
-        assert own(moved[chosen]) - own(f[chosen]) == pytest.approx(change)

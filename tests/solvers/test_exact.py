@@ -1,0 +1,64 @@
+"""The log likelihood that compiled moves call, against the likelihoods' own densities."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bayeskern.likelihoods import Categorical, NegativeBinomial, Ordinal, Poisson, StudentT
+from bayeskern.solvers.elementary import exp, log
+from bayeskern.solvers.exact import CalledBack, evaluate
+
+LIKELIHOODS = [
+    Categorical(2),
+    Categorical(4),
+    Ordinal(4, gaps=np.array([0.5, 2.0])),
+    Poisson(),
+    NegativeBinomial(0.3),
+    StudentT(0.7, 4.0),
+]
+
+
+@settings(deadline=None, derandomize=True)
+@given(st.floats(-700, 700))
+def test_exp_and_log_agree_with_the_c_library(x):
+    assert exp(x) == pytest.approx(math.exp(x), rel=2e-13, abs=0)
+    assert log(math.exp(x)) == pytest.approx(math.log(math.exp(x)), rel=1e-14, abs=1e-14)
+
+
+@pytest.mark.parametrize("power", [1.0, 0.3])
+@pytest.mark.parametrize("likelihood", LIKELIHOODS, ids=repr)
+def test_it_changes_as_the_density_does_and_has_its_gradient(likelihood, power):
+    rng, count = np.random.default_rng(0), likelihood.n_functions
+    y = rng.integers(getattr(likelihood, "n_classes", 5), size=(1, 20))
+    weights, f = rng.integers(3, size=20).astype(float), rng.normal(0, 3, (count, 20))
+    for size in range(1, count + 1):
+        chosen, moved = rng.permutation(count)[:size], f.copy()
+        moved[chosen] += rng.normal(size=(size, 20))
+        exact = likelihood.given_others(y, f, weights, chosen) ** power
+        change = (likelihood.log_density(y, moved) - likelihood.log_density(y, f)) @ weights
+        assert -exact(f[chosen]) + exact(moved[chosen]) == pytest.approx(power * change.item())
+        exact.run(evaluate, True)
+        gradient = likelihood.expand(y, moved, weights).gradient[chosen]
+        np.testing.assert_allclose(exact.form.gradient, power * gradient, atol=1e-11)
+
+
+def test_logits_far_beyond_overflow_give_the_right_value():
+    y, f = np.array([[0, 1, 2]]), np.array([[5e3, 0, 0], [0, -5e3, 0], [0, 0, -1e4]])
+    exact = Categorical(3).given_others(y, f, np.ones(3), np.arange(3))
+    assert exact(f) == pytest.approx(-15e3 - 2 * np.log(2))
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_an_exception_in_a_likelihood_reaches_the_caller_of_the_compiled_move(error):
+    def total(f):
+        if f.any():
+            raise error
+        return 3.0
+
+    exact = CalledBack((1, 2), total, None)
+    with pytest.raises(error):
+        exact(np.ones((1, 2)))
+    assert exact(np.zeros((1, 2))) == 3.0
