@@ -12,6 +12,7 @@ from bayeskern.graphs.structure import quoted
 from bayeskern.likelihoods import Categorical, Gaussian, Likelihood, StudentT
 from bayeskern.model.latent import Block, LatentModel, Point, Terms
 from bayeskern.solvers.design import Design
+from bayeskern.solvers.exact import CalledBack, Exact
 from bayeskern.solvers.quadratic import Quadratic
 
 _TRANSFORMED_REACH = 3.0
@@ -34,7 +35,22 @@ class Declared(Likelihood):
         return Quadratic.concave(float(value), *map(self.predictor.by_function, derivatives))
 
     def total(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> float:
-        return self.expand(y, f, weights).value
+        value = float(self.run(f)[0])
+        return value if value < np.inf else -np.inf
+
+    def given_others(
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
+    ) -> Exact:
+        """A sweep makes dozens of calls, each of which would cost more than its arithmetic."""
+        if len(f) > 1:
+            return super().given_others(y, f, weights, functions)
+        function, shape = self.predictor.derivatives.function, self.predictor.shape
+
+        def expand(own: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient, _ = function(own.reshape(shape), *self.arguments)
+            return value, gradient.ravel()
+
+        return CalledBack(f.shape, lambda own: expand(own)[0], expand)
 
 
 class Layout(NamedTuple):

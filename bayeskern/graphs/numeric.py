@@ -57,7 +57,7 @@ class PointFunction:
         self.recent: dict[bytes, Any] = {}
 
     @cached_property
-    def _function(self) -> Any:
+    def function(self) -> Any:
         inputs = [*self.extra, *self.inputs]
         function = pm.compile(inputs, self.outputs, on_unused_input="ignore", mode=self.mode)
         function.trust_input = True
@@ -68,7 +68,7 @@ class PointFunction:
 
     def run(self, *arguments: np.ndarray) -> list[np.ndarray]:
         with np.errstate(all="ignore"):
-            return self._function(*arguments)
+            return self.function(*arguments)
 
     def __call__(self, point: Point, finish: Any = list) -> Any:
         arguments = self.arguments(point)

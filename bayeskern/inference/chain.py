@@ -5,13 +5,13 @@ auxiliary variables, or else has its moves shaped by a surrogate and judged by i
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
 from bayeskern.inference.moves import Moves
 from bayeskern.inference.state import Draw
-from bayeskern.inference.surrogate import Surrogate
 from bayeskern.inference.target import Target
 from bayeskern.inference.usage import Usage
 from bayeskern.inference.walk import Walk
@@ -39,6 +39,7 @@ class Chain(Moves):
         super().__init__(target, rng)
         walked = list(target.point) if walked is None else walked
         self.walk = Walk(self, walked) if walked else None
+        self.parameters = tuple(name for name in walked if name not in target.model.basis_inputs)
         self.cores: dict[tuple[int, int], list[Core]] = {}
         self.jumps: dict[tuple[int, int], Jumps] = {}
         self.usage = {
@@ -197,7 +198,8 @@ class Chain(Moves):
             self.scales[group][block].chances[:] = usage.chances(pooled)
             self._n_active = sum(own.shares.sum() for own in self.usage.values())
         if self.n_adapted and not self.target.rows:
-            self.surrogate = Surrogate(np.mean([chain.average for chain in chains], axis=0))
+            sums = np.mean([chain.average.sums for chain in chains], axis=0)
+            self.surrogate = replace(self.average, sums=sums)
         for key in self.cores:
             faint = 1 / self.surrogate_rows(key[0], 1.0).weights.sum()
             self.jumps[key] = Jumps([core for chain in chains for core in chain.cores[key]], faint)

@@ -31,14 +31,18 @@ class GraphChain:
         check_likelihood(predictor, self.model.at(start)[0])
         density(start)
 
-    def reset(self, rng: np.random.Generator) -> None:
-        """Forget all that a chain has adapted."""
-        walked = [
+    @property
+    def walked(self) -> list[str]:
+        """The other variables of the predictor and its likelihood that the chain moves too."""
+        return [
             name
             for name, value in self.model.start().items()
             if value.dtype.kind == "f" and value.size <= _MOST_WALKED_SIZE
         ]
-        self.chain = Chain(Target(self.model, self.start), rng, walked)
+
+    def reset(self, rng: np.random.Generator) -> None:
+        """Forget all that a chain has adapted."""
+        self.chain = Chain(Target(self.model, self.start), rng, self.walked)
 
     def _names(self, block: Block) -> dict[str, str]:
         values = self.predictor.model.rvs_to_values

@@ -73,7 +73,7 @@ class Moves(State):
             )
             for k in groups
         ]
-        near, _ = self.loosened().near(latent, power)
+        near, _ = self.loosened().near(latent, power, target.point)
         exact, values = self._exact(groups, latent), latent[groups]
         step = self.steps["team", block]
         self._leapt(
@@ -197,7 +197,7 @@ class Moves(State):
         if len(functions):
             columns = np.concatenate([target.columns(k)[own] for k, own in enumerate(is_free)])
             precisions, sizes = 1 / variance[free], terms.units[functions]
-            mass = self.surrogate.near(None, self.power)[0].gram(columns, functions)
+            mass = self.surrogate.near(None, self.power, {})[0].gram(columns, functions)
             mass *= sizes * sizes[:, None]
             mass.flat[:: len(mass) + 1] += precisions + 1e-10 * mass.diagonal()
             root = np.ascontiguousarray(dtrtri(np.linalg.cholesky(mass), lower=1)[0])

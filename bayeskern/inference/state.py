@@ -1,5 +1,6 @@
 """The state of one chain of the collapsed sampler."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ class State:
     """
 
     power, adaptation, n_adapted = 1.0, 0.0, 0
+    parameters: tuple[str, ...] = ()  # the entries of the point that the surrogate follows
 
     def __init__(self, target: Target, rng: np.random.Generator) -> None:
         self.target, self.rng, terms = target, rng, target.terms
@@ -47,8 +49,8 @@ class State:
             self.scales.append([draw_scales(p, len(at), noise, rng, at) for p, at in own])
         spreads = [np.outer(self.noise(g), self.variances(g)) for g in range(len(self.scales))]
         self.weights = rng.normal(0.0, np.sqrt(np.concatenate(spreads)))
-        self.surrogate = Surrogate.at(terms, terms.offset + np.zeros(len(terms.weights)))
-        self.average, self._n_averaged = self.surrogate.sums, 0
+        self.surrogate = Surrogate.at(target, terms.offset + np.zeros(len(terms.weights)))
+        self.average, self._n_averaged = self.surrogate, 0
         self._spaces: tuple[Surrogate, dict[Any, tuple[Space, Space]]] = self.surrogate, {}
 
     def noise(self, group: int) -> np.ndarray:
@@ -65,11 +67,13 @@ class State:
 
     def adapt(self, latent: np.ndarray) -> None:
         """Add a state to the ``average`` surrogate, which soon forgets the earliest ones."""
-        self._n_averaged += 1
-        rate, sums = 4 / (self._n_averaged + 3), Surrogate.at(self.target.terms, latent).sums
-        self.average = self.average + rate * (sums - self.average)
+        latest = Surrogate.at(self.target, latent, self.parameters)
+        if self._n_averaged:
+            sums, rate = self.average.sums, 4 / (self._n_averaged + 4)
+            latest = replace(latest, sums=sums + rate * (latest.sums - sums))
+        self.average, self._n_averaged = latest, self._n_averaged + 1
         if self._n_averaged < _FIRST_SURROGATES:
-            self.surrogate = Surrogate(self.average)
+            self.surrogate = latest
 
     def loosened(self) -> Surrogate:
         """Return one of the surrogate's versions, by lot."""
@@ -91,7 +95,9 @@ class State:
         target = target or self.target
         if target.rows:
             return target.rows[group] if power == 1 else target.rows[group].tempered(power)
-        (_, gradient, curvature, shares), values = (surrogate or self.surrogate).near(latent, power)
+        (_, gradient, curvature, shares), values = (surrogate or self.surrogate).near(
+            latent, power, target.point
+        )
         precision = curvature[group] * (1 if shares is None else 1 + 1e-9 - shares[group])
         own = PseudoData(precision, gradient[group] + precision * values[group])
         weights, pull, _, n_rows = target.rows_of(own, group)
@@ -117,13 +123,19 @@ class State:
             kept = self._spaces[1][key] = shared, own
         return kept[1]
 
-    def conditional(self, group: int, rows: Rows, target: Target | None = None) -> Conditional:
+    def conditional(
+        self,
+        group: int,
+        rows: Rows,
+        target: Target | None = None,
+        surrogate: Surrogate | None = None,
+    ) -> Conditional:
         """Return the posterior of all of a group's weights, given Gaussian rows."""
         target = target or self.target
         # Other bases than the present ones are only on trial, and not worth a decomposition.
         is_trial = target.columns(group) is not self.target.columns(group)
         has_space = target.is_simple and not (is_trial and target.priors[group][0].family != RIDGE)
-        space = self.space(group, 0, target) if has_space else None
+        space = self.space(group, 0, target, surrogate) if has_space else None
         variance = self.variances(group, target)
         return Conditional(target.columns(group), rows, variance, self.noise(group), space)
 
@@ -156,9 +168,7 @@ class State:
         if optimum.effects is not None:
             placed = np.hstack([placed[:, :-n_bases], optimum.effects.mean, placed[:, -n_bases:]])
         usual = self.surrogate
-        self.surrogate = Surrogate.at(
-            target.terms, target.latent(placed / target.terms.units[:, None])
-        )
+        self.surrogate = Surrogate.at(target, target.latent(placed / target.terms.units[:, None]))
         for group in range(len(self.scales)):
             self.redraw(group, self.surrogate_rows(group, 1.0))
         self.surrogate = usual

@@ -15,6 +15,8 @@ from bayeskern.graphs.structure import Block, find_blocks, group_blocks, quoted
 from bayeskern.inference.graph_chain import GraphChain
 from bayeskern.model.latent import Point
 
+_FEW_PARAMETERS = 4
+
 
 def _chain(model: Any, blocks: list[Block], start: Point) -> GraphChain:
     return GraphChain(NumericPredictor(model, blocks, start), start)
@@ -78,7 +80,7 @@ class CollapsedStep(BlockedStep):
 
     name = "collapsed"
     stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"n_active": (np.int64, [])}
-    default_tune_steps = 500
+    default_tune_steps = 300
 
     def __init__(
         self,
@@ -117,6 +119,13 @@ class CollapsedStep(BlockedStep):
         ]
         own = dict.fromkeys(v for update in self.updates for v in update.variables)
         self.vars = [model.rvs_to_values[v] for v in own if v.name not in for_nuts]
+        # NUTS would take longer to compile than the walk takes to move a few parameters.
+        rest = [value for value in model.value_vars if value not in self.vars]
+        walked = {name for u in self.updates if not u.predictor.family for name in u.walked}
+        if {v.name for v in rest} <= walked and sum(
+            start[v.name].size for v in rest
+        ) <= _FEW_PARAMETERS:
+            self.vars += rest
         self.var_names = [value.name for value in self.vars]
         self.setup_chain(get_random_generator(rng), 0, 0)
 

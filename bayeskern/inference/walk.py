@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeskern.inference.moves import Moves
+from bayeskern.inference.surrogate import flattened
 from bayeskern.inference.target import Target
 from bayeskern.solvers.collapsed import (
     Collapsed,
@@ -50,6 +51,7 @@ class Walk:
             for block, prior in enumerate(priors)
             if prior.family == RIDGE
         ]
+        self._surrogate = chain.surrogate
         self.proposal = Proposal(len(self._values()))
         self.history: deque[np.ndarray] = deque(maxlen=_MOST_REMEMBERED)
 
@@ -60,7 +62,7 @@ class Walk:
     def _values(self) -> np.ndarray:
         point, scales = self.chain.target.point, self.chain.scales
         amplitudes = [scales[group][block].shared[GLOBAL] for group, block in self.ridges]
-        return np.concatenate([*(np.ravel(point[name]) for name in self.names), amplitudes])
+        return np.append(flattened(point, self.names), amplitudes)
 
     def _place(self, values: np.ndarray) -> tuple[dict[str, np.ndarray], float]:
         """Set the amplitudes; return the point and the log prior of both."""
@@ -76,13 +78,9 @@ class Walk:
         return point, log_prior
 
     def _posteriors(self, target: Target) -> list[Conditional]:
-        chain, groups = self.chain, range(len(target.groups))
-        own = chain.surrogate
-        if not (target.rows or set(self.names) <= set(target.model.basis_inputs)):
-            # The likelihood's own parameters move what it says of f, as cutpoints do the level.
-            own = own.under(target.terms)
+        chain, own, groups = self.chain, self._surrogate, range(len(target.groups))
         rows = (chain.surrogate_rows(group, chain.power, target, surrogate=own) for group in groups)
-        return [chain.conditional(*pair, target) for pair in enumerate(rows)]
+        return [chain.conditional(*pair, target, own) for pair in enumerate(rows)]
 
     def _integrated(self, target: Target, rates: list[np.ndarray]) -> _Outcome:
         factors = [(own, own.factorize()) for own in self._posteriors(target)]
@@ -107,6 +105,7 @@ class Walk:
     def step(self) -> None:
         chain, target, rng = self.chain, self.chain.target, self.chain.rng
         noises = [chain.noise(group) for group in range(len(target.groups))]
+        self._surrogate = chain.surrogate if target.rows else chain.loosened()
         learns_noise, values = target.terms.learns_noise, self._values()
         if target.rows:
             rates = [draw_noise_rates(own, rng) if learns_noise else 0 * own for own in noises]

@@ -7,7 +7,7 @@ the exact likelihood judges the outcome.
 import numpy as np
 
 from bayeskern.runtime import compiled
-from bayeskern.solvers.centred import shift_global
+from bayeskern.solvers.centred import shift_global, update_active
 from bayeskern.solvers.collapsed import (
     Collapsed,
     System,
@@ -25,6 +25,7 @@ from bayeskern.solvers.shrinkage import (
     SLAB,
     Scales,
     Shrinkage,
+    local_log_density,
     shared_log_density,
     variances,
 )
@@ -34,6 +35,7 @@ from bayeskern.solvers.weight_moves import Entries, place_functions, tries
 _LOCALS, _WEIGHTS = 2, 3
 N_STEPS = 4
 _MOST_STEPS = (np.inf, np.inf, 1.0, np.pi / 2)
+_RESCALES, _LOG_FACTOR_SD = 6, 1.2
 _ROUND = (_LOCALS, GLOBAL, _WEIGHTS, _LOCALS, SLAB, GLOBAL, _WEIGHTS)
 
 
@@ -43,17 +45,24 @@ def _residuals(dual: System, weights: np.ndarray) -> np.ndarray:
 
 
 @compiled
+def _mean(
+    dual: System, cheapest: System, at: Collapsed, target: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the weights' posterior mean, given the coordinates of another target."""
+    targets = (target if cheapest.is_dual else dual.matrix @ target).reshape(1, -1)
+    system = System(cheapest.is_dual, cheapest.matrix, targets, cheapest.totals, 1.0)
+    moved = Collapsed(at.variances, at.cholesky, solve_lower(at.cholesky, targets), 0.0, at.misfit)
+    return draw_weights(system, moved, np.zeros(1), rng)[0]
+
+
+@compiled
 def _carried(
     dual: System, cheapest: System, at: Collapsed, normals: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Return the posterior mean after these perturbations of the prior's mean and of the data."""
     size = len(at.variances)
     shift = np.sqrt(at.variances) * normals[:size]
-    gap = _residuals(dual, shift) + normals[size:]
-    targets = (gap if cheapest.is_dual else dual.matrix @ gap).reshape(1, -1)
-    system = System(cheapest.is_dual, cheapest.matrix, targets, cheapest.totals, 1.0)
-    moved = Collapsed(at.variances, at.cholesky, solve_lower(at.cholesky, targets), 0.0, at.misfit)
-    return shift + draw_weights(system, moved, np.zeros(1), rng)[0]
+    return shift + _mean(dual, cheapest, at, _residuals(dual, shift) + normals[size:], rng)
 
 
 @compiled
@@ -83,6 +92,43 @@ def _swept(
 
 
 @compiled
+def _rescale(
+    form: Form,
+    entries: Entries,
+    dual: System,
+    cheapest: System,
+    prior: Shrinkage,
+    scales: Scales,
+    present: Collapsed,
+    rng: np.random.Generator,
+) -> bool:
+    """Try a multiple of a large weight together with its scale, without asking the surrogate.
+
+    Under a heavy tail, a weight that the data bound on one side only ranges over orders of
+    magnitude. Half the time, the others follow it by their regression.
+    """
+    weights, first = entries.weights, int(prior.intercept_precision > 0)
+    sizes = np.cumsum(np.abs(weights[first:]))
+    j = first + np.sum(sizes[:-1] < sizes[-1] * rng.random())
+    log_factor, change = _LOG_FACTOR_SD * rng.standard_normal(), np.zeros(len(weights))
+    change[j] = 1.0
+    if rng.random() < 0.5:
+        change -= _mean(dual, cheapest, present, dual.matrix[j], rng)
+    change *= weights[j] * np.expm1(log_factor) / change[j]
+    local = scales.local.copy()
+    local[j] += 2 * log_factor
+    variance, moved = variances(prior, local, scales.shared), weights + change
+    log_odds = local_log_density(prior, local[j]) - local_log_density(prior, scales.local[j])
+    log_odds += 0.5 * np.sum(weights**2 / present.variances - moved**2 / variance)
+    log_odds += 2 * log_factor - 0.5 * np.log(variance[j] / present.variances[j])
+    log_odds += np.log(sizes[-1] / np.sum(np.abs(moved[first:])))
+    if not tries(form, entries, np.arange(len(weights)), change, log_odds, rng):
+        return False
+    scales.local[j] = local[j]
+    return True
+
+
+@compiled
 def carried_sweep(
     form: Form,
     entries: Entries,
@@ -97,7 +143,11 @@ def carried_sweep(
     """Move one function's scales and weights, given two forms of the surrogate's system."""
     weights, noise, size = entries.weights, scales.noise, len(entries.weights)
     place_functions(form, entries)
+    update_active(prior, scales.local, scales.shared, weights**2, 1, rng)
     present = collapse(cheapest, variances(prior, scales.local, scales.shared))
+    for _ in range(_RESCALES * (prior.family != RIDGE and size > (prior.intercept_precision > 0))):
+        if _rescale(form, entries, dual, cheapest, prior, scales, present, rng):
+            present = collapse(cheapest, variances(prior, scales.local, scales.shared))
     normals = _normals(size + dual.matrix.shape[1], rng)
     gap = weights - _carried(dual, cheapest, present, normals, rng)
     normals += np.concatenate((gap / np.sqrt(present.variances), gap @ dual.matrix))

@@ -133,7 +133,7 @@ def without_judging(patch):
 
 def with_the_surrogate_as_judge(patch):
     def flawed(self, groups, latent):
-        near, start = self.surrogate.near(latent)[0], latent[np.atleast_1d(groups)]
+        near, start = self.surrogate.near(latent, 1.0, {})[0], latent[np.atleast_1d(groups)]
         gradient, curvature = (part[np.atleast_1d(groups)] for part in near[1:3])
 
         def expand(f):
