@@ -1,7 +1,7 @@
 """The collapsed sampler's default runs, and its speed beside nutpie and ``pm.sample``.
 
-Run ``python benchmarks/sampling.py [default_runs] [horseshoe] [graphs]``. Times are of the
-processor, on one thread, after compilation.
+Run ``python benchmarks/sampling.py [default_runs] [horseshoe] [graphs] [every_table]``. Times are
+of the processor, on one thread, after compilation.
 """
 
 import sys
@@ -136,27 +136,47 @@ def correlated_columns() -> problems.Pair:
     return X, X[:, 300::820] @ weights + rng.normal(size=500)
 
 
+def default_run(name: str, model: Any, X: np.ndarray, y: np.ndarray, **given: Any) -> dict:
+    model.set_params(inference="mcmc", random_state=0, n_jobs=1)
+    brief = {key: values[::5] for key, values in given.items()}
+    clone(model).set_params(draws=4, tune=30).fit(X[::5], y[::5], **brief)  # loads compiled code
+    seconds, found = on_processor(partial(model.fit, X, y, **given))[1], model.diagnostics_
+    row = {"data": name, "rows": len(X), "likelihood": model.likelihood_.name, "seconds": seconds}
+    row |= {"R-hat": f"{found['r_hat']:.3f}", "ESS": found["ess"], "thin": found["thin"]}
+    print(row, file=sys.stderr)
+    return row | {"ESS/s": found["ess"] / seconds}
+
+
 def default_runs() -> None:
     concrete = problems.sample(bk.datasets.load_concrete(return_X_y=True), 927)
     boston = problems.sample(problems.from_r("MASS", "Boston", "medv"), 455)
-    cases = {
-        "iris": (bk.RVC(), load_iris(return_X_y=True)),
-        "penguins": (bk.RVC(), bk.datasets.load_penguins(return_X_y=True)),
-        "concrete": (bk.RVR(), concrete),
-        "Boston, horseshoe": (bk.RVR(prior="horseshoe"), boston),
-        "5,000 correlated columns": (bk.ARDRegressor(), correlated_columns()),
-    }
-    rows = []
-    for name, (model, (X, y)) in cases.items():
-        model.set_params(inference="mcmc", random_state=0, n_jobs=1)
-        clone(model).set_params(draws=4, tune=30).fit(X[::5], y[::5])  # loads the compiled code
-        seconds = on_processor(partial(model.fit, X, y))[1]
-        found = model.diagnostics_
-        rows.append(
-            {"data": name, "rows": len(X), "seconds": seconds, "R-hat": f"{found['r_hat']:.3f}"}
-            | {"ESS": found["ess"], "thin": found["thin"], "ESS/s": found["ess"] / seconds}
-        )
+    rows = [
+        default_run("iris", bk.RVC(), *load_iris(return_X_y=True)),
+        default_run("penguins", bk.RVC(), *bk.datasets.load_penguins(return_X_y=True)),
+        default_run("concrete", bk.RVR(), *concrete),
+        default_run("Boston, horseshoe", bk.RVR(prior="horseshoe"), *boston),
+        default_run("5,000 correlated columns", bk.ARDRegressor(), *correlated_columns()),
+    ]
     print_table('Default inference="mcmc"', [*rows, *summaries(rows, "ESS/s", worst=min)])
+
+
+def every_table() -> None:
+    """The small tables of the other benchmarks, and the likelihoods that none of them takes."""
+    stations = problems.from_r("datasets", "quakes", "stations")
+    X, europe = problems.from_r("carData", "BEPS", "Europe")
+    cars, mpg = problems.from_r("ISLR", "Auto", "mpg")
+    rows = [
+        default_run("stations", bk.RVR(likelihood="poisson"), *stations),
+        default_run("views on Europe", bk.RVC(likelihood="ordinal"), X, europe // 3),
+        default_run("auto mpg, to 30", bk.RVR(), cars, mpg.clip(max=30), censored=mpg > 30),
+        default_run("sinc, no noise", bk.RVR(), *bk.datasets.make_sinc(noise=0, random_state=0)),
+    ]
+    for kind, tables in (
+        (bk.RVR, problems.TUNING_REGRESSION | problems.HELD_BACK_REGRESSION),
+        (bk.RVC, problems.HELD_BACK_CLASSIFICATION | problems.TUNING_CLASSIFICATION),
+    ):
+        rows += [default_run(name, kind(), *load()) for name, load in tables.items()]
+    print_table("Every table", [*rows, *summaries(rows, "seconds")])
 
 
 def declared(family: str) -> pm.Model:
@@ -197,6 +217,6 @@ def graphs() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bk.SamplingWarning)
-    for part in (default_runs, horseshoe, graphs):
+    for part in (default_runs, horseshoe, graphs, every_table):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()

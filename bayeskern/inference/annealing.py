@@ -20,7 +20,7 @@ from bayeskern.inference.chain import Chain
 from bayeskern.inference.exploring import N_CHAINS, Explorer, Mapper, Position, Snapshot
 from bayeskern.inference.importance import log_mean_exp
 from bayeskern.inference.target import Target
-from bayeskern.model.latent import LatentModel, Point, Terms
+from bayeskern.model.latent import Held, Point
 
 LEAST_SWEEPS = 2_000
 
@@ -30,22 +30,6 @@ _LEAST_RUNGS, _LEAST_PAIRS = 20, 12
 # The priors' tails are so heavy that even a millionth of one row cuts off a share of them.
 _FIRST_ROWS = 1e-6
 _FIRST_DRAWS = 8
-
-
-class _Held(LatentModel):
-    """One predictor, with no hyperparameter left to move."""
-
-    def __init__(self, terms: Terms) -> None:
-        self.terms = terms
-
-    def start(self) -> Point:
-        return {}
-
-    def at(self, point: Point) -> list[Terms]:
-        return [self.terms]
-
-    def log_prior(self, point: Point, jacobian: bool) -> float:
-        return 0.0
 
 
 class _Job(NamedTuple):
@@ -65,13 +49,13 @@ class _Annealer:
 
     @cached_property
     def _usual(self) -> list[Target]:
-        return [Target(_Held(terms), {}) for terms in self.model.at(self.model.start())]
+        return [Target(Held(terms), {}) for terms in self.model.at(self.model.start())]
 
     def targets(self, point: Point) -> list[Target]:
         if not point:
             return self._usual
         pairs = zip(self.model.at(point), self._usual, strict=True)
-        return [Target(_Held(terms), {}, usual) for terms, usual in pairs]
+        return [Target(Held(terms), {}, usual) for terms, usual in pairs]
 
     def _walk(
         self, index: int, target: Target, powers: np.ndarray, sweeps: int, job: _Job

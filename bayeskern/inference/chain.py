@@ -15,6 +15,7 @@ from bayeskern.inference.state import Draw
 from bayeskern.inference.target import Target
 from bayeskern.inference.usage import Usage
 from bayeskern.inference.walk import Walk
+from bayeskern.model.latent import flattened
 from bayeskern.solvers.collapsed import collapse, log_marginal
 from bayeskern.solvers.greedy import data_term
 from bayeskern.solvers.grouped import GroupMoves
@@ -270,8 +271,7 @@ class Chain(Moves):
             self._n_drawn += 1
             units[index] = self.target.terms.units
             fits.append(fit)
-            if self.target.point:
-                draws.hyper[index] = np.hstack(list(self.target.point.values()))
+            draws.hyper[index] = flattened(self.target.point, self.target.point)
         for group, (prior,) in enumerate(self.target.priors):
             own = draws.local[:, group], draws.included[:, group], draws.shared[:, group]
             draws.log_density[:] += log_prior(prior, *own, self.scales[group][0].leaders)

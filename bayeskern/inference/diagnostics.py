@@ -60,6 +60,12 @@ def disputed(indicators: np.ndarray) -> np.ndarray:
     return indicators[..., worst[errors[worst] > _NEGLIGIBLE_ERROR]]
 
 
+def least_agreed(watched: dict[str, np.ndarray]) -> str:
+    """Say which of some named quantities has the highest R-hat."""
+    worst = max(watched, key=lambda name: convergence(watched[name])["r_hat"])
+    return f"They agree least on {worst}."
+
+
 def has_converged(diagnostics: dict[str, float]) -> bool:
     mixed = diagnostics["r_hat"] <= HIGHEST_R_HAT and diagnostics["ess"] >= LEAST_ESS
     return mixed and not diagnostics.get("divergences")

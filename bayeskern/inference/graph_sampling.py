@@ -15,11 +15,18 @@ from bayeskern.graphs.reading import as_model
 from bayeskern.graphs.refusals import check_whole_data
 from bayeskern.graphs.structure import find_blocks, row_counts
 from bayeskern.inference.datatree import MOST_POINTWISE_ENTRIES
-from bayeskern.inference.diagnostics import SamplingWarning, convergence, warn_unless_converged
+from bayeskern.inference.diagnostics import (
+    SamplingWarning,
+    convergence,
+    has_converged,
+    least_agreed,
+    warn_unless_converged,
+)
 from bayeskern.inference.nuts import sample_with_progress
 from bayeskern.inference.step import CollapsedStep
 from bayeskern.kernels.base import is_symbolic
 from bayeskern.runtime.progress import reported
+from bayeskern.subsets import evenly_spaced
 
 _MONITORED = 12
 
@@ -86,11 +93,13 @@ def sample(
     model, rng = as_model(model), np.random.default_rng(random_seed)
     tree, frozen = _draw(model, rng, draws=draws, tune=tune, chains=chains, **settings)
     try:
-        diagnostics = _diagnose(tree, frozen)
+        diagnostics, watched = _diagnose(tree, frozen)
     except (Exception, KeyboardInterrupt) as error:  # the draws may have taken hours
         warn(f"The draws were kept, but their checks stopped at {error!r}.", SamplingWarning)
         return tree
-    advice = "Raise tune and draws."
+    if has_converged(diagnostics):
+        return tree
+    advice = f"{least_agreed(watched)} Raise tune and draws."
     if "collapsed" not in tree.attrs["sampler"] and (atoms := _atoms(model)):
         advice = (
             f"NUTS cannot move '{atoms[0]}': give its weights prior='horseshoe' in place of 'ard'."
@@ -108,14 +117,6 @@ def _block_names(model: Any) -> list[str]:
 
 def _atoms(model: Any) -> list[str]:
     return [name for name in _block_names(model) if name.endswith("_included")]
-
-
-def run_chains(
-    model: Any, rng: np.random.Generator, **settings: Any
-) -> tuple[Any, dict[str, float]]:
-    """Return the draws of `sample` and their diagnostics, without warning of them."""
-    tree, frozen = _draw(model, rng, **settings)
-    return tree, _diagnose(tree, frozen)
 
 
 def frozen_copy(model: Any) -> Any:
@@ -189,11 +190,12 @@ def _draw(model: Any, rng: np.random.Generator, **settings: Any) -> tuple[Any, A
     return tree, frozen
 
 
-def _diagnose(tree: Any, model: Any) -> dict[str, float]:
+def _diagnose(tree: Any, model: Any) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+    """Return the diagnostics, and the draws that they rest on."""
     posterior, hidden = tree["posterior"].to_dataset(), _block_names(model)
     shape = posterior.sizes["chain"], posterior.sizes["draw"]
     names = [rv.name for rv in model.free_RVs if rv.name in posterior]
-    watched = [posterior[name].values for name in names if name not in hidden]
+    watched = {f"'{name}'": posterior[name].values for name in names if name not in hidden}
     if model.observed_RVs and len(names) == len(model.free_RVs):
         n_observed = sum(values.size for values in tree["observed_data"].data_vars.values())
         step = -(-shape[0] * shape[1] * n_observed // MOST_POINTWISE_ENTRIES)
@@ -201,18 +203,17 @@ def _diagnose(tree: Any, model: Any) -> dict[str, float]:
         pointwise = _weighted(log_likelihood(thinned, model), model)
         if step == 1:
             tree["log_likelihood"] = pointwise
-        watched = [values[:, ::step] for values in watched]
-        watched += [values.values for values in pointwise.data_vars.values()]
+        watched = {name: values[:, ::step] for name, values in watched.items()}
+        watched |= {f"the fit to '{name}'": own.values for name, own in pointwise.data_vars.items()}
     else:
-        watched += [posterior[name].values for name in names if name in hidden]
-    flat = [values.reshape(*values.shape[:2], -1) for values in watched or [np.zeros(shape)]]
-    spread = [
-        v[..., np.unique(np.linspace(0, v.shape[2] - 1, _MONITORED).astype(int))] for v in flat
-    ]
+        watched |= {f"'{name}'": posterior[name].values for name in names if name in hidden}
+    for name, values in (watched or {"": np.zeros(shape)}).items():
+        flat = values.reshape(*values.shape[:2], -1)
+        watched[name] = flat[..., np.unique(evenly_spaced(flat.shape[2], _MONITORED))]
     statistics = tree["sample_stats"]
-    diagnostics = convergence(np.concatenate(spread, axis=2).astype(float))
+    diagnostics = convergence(np.concatenate(list(watched.values()), axis=2))
     diagnostics["divergences"] = (
         float(statistics["diverging"].sum()) if "diverging" in statistics else 0.0
     )
     tree.attrs |= diagnostics
-    return diagnostics
+    return diagnostics, watched

@@ -16,6 +16,7 @@ from bayeskern.inference.diagnostics import (
     convergence,
     disputed,
     has_converged,
+    least_agreed,
     warn_unless_converged,
 )
 from bayeskern.inference.engine import Engine
@@ -96,9 +97,7 @@ def _watched(model: SparseModel, draws: Draw) -> dict[str, np.ndarray]:
 
 def _advice(model: SparseModel, draws: Draw, diagnostics: dict[str, float]) -> str:
     """Say what mixes worst, and what would mend it."""
-    parts = {name: convergence(values) for name, values in _watched(model, draws).items()}
-    worst, thin = max(parts, key=lambda name: parts[name]["r_hat"]), int(diagnostics["thin"])
-    found = f"They agree least on {worst}."
+    found, thin = least_agreed(_watched(model, draws)), int(diagnostics["thin"])
     if model.likelihood.is_separable and not model.prior.constants(1).half_normal:
         bounded = "prior='ard' or 'regularized_horseshoe'"
         if not model.prior.constants(1).slab_scale and np.median(draws.fit) > 0.999:

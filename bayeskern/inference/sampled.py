@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bayeskern.conventions import central_levels
 from bayeskern.inference.groups import Effects
 from bayeskern.inference.posterior import NormalPosterior, Posterior
 from bayeskern.inference.variables import (
@@ -98,7 +99,7 @@ class SampledPosterior(Posterior):
         return self.averaged[..., 1:].var(axis=0)
 
     def weight_interval(self, prob: float) -> tuple[np.ndarray, np.ndarray]:
-        lower, upper = np.quantile(self.averaged[..., 1:], [0.5 - prob / 2, 0.5 + prob / 2], axis=0)
+        lower, upper = np.quantile(self.averaged[..., 1:], central_levels(prob), axis=0)
         return lower, upper
 
     def precisions(self) -> np.ndarray:

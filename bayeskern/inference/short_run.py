@@ -1,7 +1,7 @@
 """A short run of the collapsed sampler from a type-II optimum, for what a summary needs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,7 @@ from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.groups import Marginal
 from bayeskern.inference.target import Target
 from bayeskern.likelihoods import Gaussian
-from bayeskern.model.latent import Block, LatentModel, Point, Terms
+from bayeskern.model.latent import Block, Held, LatentModel, Terms
 from bayeskern.model.priors import ARD
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime.progress import counted
@@ -55,21 +55,11 @@ def expanded(terms: Terms, optimum: Optimum) -> tuple[Quadratic, np.ndarray]:
     return Marginal(expand, terms.weights, *groups).expand(terms.offset + part), part
 
 
-@dataclass(frozen=True)
-class _Condensed(LatentModel):
-    """Gaussian rows, one for each weight, that say what a quadratic likelihood does."""
-
-    terms: Terms
-
-    def start(self) -> Point:
-        return {}
-
-    def at(self, point: Point) -> list[Terms]:
-        return [self.terms]
-
-
 def _condensed(model: SparseModel, start: Optimum) -> tuple[LatentModel, Optimum]:
-    """Return Laplace's approximation to the likelihood, with the functions' bases end to end."""
+    """Return Laplace's approximation to the likelihood, with the functions' bases end to end.
+
+    Its rows are Gaussian, one for each weight.
+    """
     (terms,), count, size = model.at(start.point), model.n_functions, model.n_bases
     quadratic, part = expanded(terms, start)
     n_fixed, unit = count * len(terms.fixed), terms.units.max()
@@ -98,7 +88,7 @@ def _condensed(model: SparseModel, start: Optimum) -> tuple[LatentModel, Optimum
     own = Terms(Gaussian(zero + 1), y, ones, zero, *no_fixed, design, blocks, ones[:1], shared=True)
     bases, weights = start.latents * size + start.bases, start.weights[:, n_fixed:] / unit
     moved = start._replace(bases=bases, latents=0 * bases, weights=weights, point={}, effects=None)
-    return _Condensed(own), moved
+    return Held(own), moved
 
 
 def error_of_inclusion(weights: np.ndarray) -> float:

@@ -122,9 +122,8 @@ class CollapsedStep(BlockedStep):
         # NUTS would take longer to compile than the walk takes to move a few parameters.
         rest = [value for value in model.value_vars if value not in self.vars]
         walked = {name for u in self.updates if not u.predictor.family for name in u.walked}
-        if {v.name for v in rest} <= walked and sum(
-            start[v.name].size for v in rest
-        ) <= _FEW_PARAMETERS:
+        is_few = sum(start[value.name].size for value in rest) <= _FEW_PARAMETERS
+        if vars is None and is_few and walked.issuperset(value.name for value in rest):
             self.vars += rest
         self.var_names = [value.name for value in self.vars]
         self.setup_chain(get_random_generator(rng), 0, 0)

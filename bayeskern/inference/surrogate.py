@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from bayeskern.inference.target import Target
-from bayeskern.model.latent import Point
+from bayeskern.model.latent import Point, flattened
 from bayeskern.solvers.quadratic import Quadratic
 
 # A row's precision beside the mean: its target must stay finite.
@@ -24,10 +24,6 @@ _GRADIENT, _CURVATURE = range(2, 4)  # where functions interact, the trace of ea
 _LATENT, _SHARES, _PARAMETERS = range(4, 7)
 _SLOPES = 7  # from here on, the gradient's derivative by each of the likelihood's parameters
 _DIFFERENCE = 1e-4
-
-
-def flattened(point: Point, names: Sequence[str]) -> np.ndarray:
-    return np.concatenate([np.zeros(0), *(np.ravel(point[name]) for name in names)])
 
 
 def _moved_gradients(

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeskern.inference.moves import Moves
-from bayeskern.inference.surrogate import flattened
 from bayeskern.inference.target import Target
+from bayeskern.model.latent import flattened, unflattened
 from bayeskern.solvers.collapsed import (
     Collapsed,
     System,
@@ -66,12 +66,11 @@ class Walk:
 
     def _place(self, values: np.ndarray) -> tuple[dict[str, np.ndarray], float]:
         """Set the amplitudes; return the point and the log prior of both."""
-        chain, point, start = self.chain, dict(self.chain.target.point), 0
-        for name in self.names:
-            shape, size = np.shape(point[name]), np.size(point[name])
-            point[name], start = values[start : start + size].reshape(shape), start + size
+        chain, count = self.chain, len(values) - len(self.ridges)
+        like = {name: chain.target.point[name] for name in self.names}
+        point = chain.target.point | unflattened(values[:count], like)
         log_prior = chain.target.model.log_prior(point, True)
-        for (group, block), value in zip(self.ridges, values[start:], strict=True):
+        for (group, block), value in zip(self.ridges, values[count:], strict=True):
             shared = chain.scales[group][block].shared
             shared[GLOBAL] = value
             log_prior += shared_log_density(chain.target.priors[group][block], *shared)

@@ -3,6 +3,7 @@
 Estimators build it from their settings, and a user's PyMC graph is compiled to it.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -17,8 +18,8 @@ type Point = dict[str, np.ndarray]
 """Values of the hyperparameters, on an unbounded scale."""
 
 
-def flattened(point: Point, like: Point) -> np.ndarray:
-    """Return a point's entries end to end, in the order of another's names."""
+def flattened(point: Point, like: Iterable[str]) -> np.ndarray:
+    """Return a point's entries end to end, in the order of some names."""
     return np.concatenate([np.zeros(0), *(np.ravel(point[name]) for name in like)])
 
 
@@ -100,3 +101,19 @@ class LatentModel:
         Type-II ML takes it without Jacobians, so that a flat prior gives maximum likelihood.
         """
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Held(LatentModel):
+    """One predictor, with no hyperparameter left to move."""
+
+    terms: Terms
+
+    def start(self) -> Point:
+        return {}
+
+    def at(self, point: Point) -> list[Terms]:
+        return [self.terms]
+
+    def log_prior(self, point: Point, jacobian: bool) -> float:
+        return 0.0

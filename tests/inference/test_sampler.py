@@ -13,6 +13,7 @@ from scipy.special import betaln, expit, log_expit, logsumexp
 from sklearn.datasets import load_diabetes
 
 import bayeskern as bk
+from bayeskern.inference import usage
 from bayeskern.inference.chain import Chain
 from bayeskern.inference.state import Draw
 from bayeskern.inference.target import Target
@@ -20,7 +21,6 @@ from bayeskern.inference.unscored import OptimisticScoreError
 from bayeskern.inference.variables import graph_variables
 from bayeskern.kernels import RBF
 from bayeskern.model.priors import NAMED_PRIORS
-from bayeskern.solvers import spaces
 from bayeskern.solvers.shrinkage import log_prior
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
@@ -153,9 +153,9 @@ def test_random_working_sets_leave_the_posterior_unchanged(monkeypatch):
         included = model.fit(wide, y).fits_[0].posterior.variables["w_included"]
         return np.stack([included.sum(axis=-1), included[..., 0]], axis=-1)
 
-    monkeypatch.setattr(spaces, "LEAST_CANDIDATES", 40)
+    monkeypatch.setattr(usage, "LEAST_CANDIDATES", 40)
     part = sizes()
-    monkeypatch.setattr(spaces, "LEAST_CANDIDATES", 1000)
+    monkeypatch.setattr(usage, "LEAST_CANDIDATES", 1000)
     whole = sizes()
     gap = np.abs(part.mean(axis=(0, 1)) - whole.mean(axis=(0, 1)))
     assert np.all(gap < 4 * np.hypot(error_of_mean(part), error_of_mean(whole)))
