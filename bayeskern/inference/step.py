@@ -41,7 +41,8 @@ class CollapsedStep(BlockedStep):
 
     It draws the weights' scales with the weights integrated out, then the weights and any normal
     coefficients of their predictor. Pass it to ``pm.sample(step=...)``, which gives the remaining
-    variables to NUTS. `bayeskern.sample` does that for you.
+    variables to NUTS. `bayeskern.sample` does that for you. By default it also takes a few
+    parameters of a likelihood such as the ordinal, if no other variable is left.
 
     Parameters
     ----------

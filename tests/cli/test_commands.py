@@ -41,6 +41,7 @@ def test_the_help_lists_the_real_likelihoods(run):
 
 @pytest.mark.parametrize("likelihood", ["student_t", "poisson", "negative_binomial"])
 @pytest.mark.slow
+@pytest.mark.filterwarnings("default::bayeskern.SamplingWarning")
 def test_every_likelihood_is_fitted_without_a_kernel_and_sampled(run, samples, likelihood):
     counts = np.random.default_rng(0).poisson(np.exp(samples["温度"] / 2))
     samples.assign(count=counts).to_csv("samples.csv", index=False)
@@ -167,6 +168,7 @@ def test_compare_ranks_then_samples_the_winner(run, samples):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("default::bayeskern.SamplingWarning")
 def test_a_seed_repeats_a_sampled_fit_on_any_number_of_cores(run, samples):
     line = f"{FIT} -t strength --prior horseshoe --draws 20 --chains 2 --json"
     first, again, other = run(line), run(f"{line} -j 2"), run(f"{line} --seed 1")
