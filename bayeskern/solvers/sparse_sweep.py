@@ -1,7 +1,8 @@
 """One pass of the collapsed sampler for a prior with an atom at zero.
 
-The working set is cut at random into blocks. While one block moves, the other active bases are
-integrated out by matrix products, so each birth, death or relocation touches a small factor.
+The working set is cut into blocks by likeness to a random basis, which keeps near twins together.
+While one block moves, the other active bases are integrated out by matrix products, so each birth,
+death or relocation touches a small factor.
 
 An inactive basis is in the working set only by chance. Given the set, the odds for including it
 are therefore divided by that chance, whose negative logarithm is its rarity.
@@ -42,7 +43,7 @@ from bayeskern.solvers.shrinkage import (
 )
 
 _FLIP_PASSES = 3
-_BLOCK_SIZE = 160
+_BLOCK_SIZE = 110
 _HOPELESS = 100.0  # nats behind the best place
 
 
@@ -202,10 +203,13 @@ def sparse_sweep(
     local, rarity, noise = scales.local[working], -np.log(scales.chances[working]), scales.noise
     precisions, homes = variances(prior, local, scales.shared), np.full(n_working, -1)
     n_blocks = max(n_working // _BLOCK_SIZE, 1)
+    likeness = np.zeros(n_working)
+    if n_blocks > 1:
+        likeness = data.gram[places[first + int(rng.random() * (n_working - first))]][places]
     for j in range(n_working):
         precisions[j] = 1 / precisions[j] if scales.included[working[j]] else 0.0
         if j >= first and scales.leaders[working[j]] < 0:
-            homes[j] = int(rng.random() * n_blocks)
+            homes[j] = _home(likeness, j, n_blocks)
     n_bases, n_uncounted = len(scales.local) - first, first
     for j, leader in enumerate(scales.leaders):
         if 0 <= leader != j:
@@ -235,6 +239,15 @@ def sparse_sweep(
         False, submatrix(data.gram, active, active), projections, data.totals, data.n_rows
     )
     return finish_sweep(system, prior, scales, learn_noise, adaptation, rng)
+
+
+@compiled
+def _home(likeness: np.ndarray, basis: int, n_blocks: int) -> int:
+    """Return a basis's block, by its rank in likeness."""
+    rank = 0
+    for j in range(len(likeness) * (n_blocks > 1)):
+        rank += likeness[j] < likeness[basis]
+    return rank * n_blocks // len(likeness)
 
 
 @compiled
