@@ -7,6 +7,7 @@ of the processor, on one thread, after compilation.
 import sys
 import warnings
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ import bayeskern as bk
 from bayeskern.kernels import RBF
 
 CHAINS, TEST_ROWS = 4, 20
+GRAPH_SIZES = (100, 30), (300, 100)
 
 
 def hand_written(estimator: Any) -> pm.Model:
@@ -179,18 +181,19 @@ def every_table() -> None:
     print_table("Every table", [*rows, *summaries(rows, "seconds")])
 
 
-def declared(family: str) -> pm.Model:
-    """The horseshoe on 30 kernel bases, as a user would declare it."""
-    (X, y), rng = bk.datasets.make_sinc(100, random_state=0), np.random.default_rng(0)
+def declared(family: str, n_rows: int, n_bases: int) -> pm.Model:
+    """The horseshoe on kernel bases, as a user would declare it."""
+    (X, y), rng = bk.datasets.make_sinc(n_rows, random_state=0), np.random.default_rng(0)
     with pm.Model() as model:
-        basis = bk.kernel_basis(RBF(2.0), X, 30)
+        basis = bk.kernel_basis(RBF(2.0), X, n_bases)
         f = basis @ bk.sparse_weights("w", "horseshoe", basis=basis)
         f = pm.Deterministic("f", f if family == "ordinal" else f + pm.Normal("level"))
         if family == "counts":
             pm.Poisson("y", pm.math.exp(f), observed=rng.poisson(np.exp(1 + 2 * y)))
         elif family == "ordinal":
             cuts = pm.Normal("cuts", [-1, 1], 2, transform=pm.distributions.transforms.ordered)
-            grades = np.digitize(5 * y + rng.logistic(size=100), [0, 2])
+            # The noise shares its seed with X, which makes the grades nearly separable.
+            grades = np.digitize(5 * y + rng.logistic(size=n_rows), [0, 2])
             pm.OrderedLogistic("y", f, cuts, observed=grades, compute_p=False)
         else:
             noise = pm.Normal.dist(f, pm.HalfNormal("sigma"))
@@ -201,8 +204,9 @@ def declared(family: str) -> pm.Model:
 def graphs() -> None:
     rows = []
     settings = {"draws": 500, "chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
-    for family in ("counts", "ordinal", "censored"):
-        model, row = declared(family), dict[str, Any](likelihood=family)
+    for (n_rows, n_bases), family in product(GRAPH_SIZES, ("counts", "ordinal", "censored")):
+        model = declared(family, n_rows, n_bases)
+        row: dict[str, Any] = {"likelihood": family, "rows": n_rows, "bases": n_bases}
         for name, sample in (
             ("bk.sample", bk.sample),
             ("pm.sample", partial(pm.sample, quiet=True)),
@@ -211,7 +215,7 @@ def graphs() -> None:
             tree, seconds = on_processor(partial(sample, model=model, **settings))
             ess = array_stats.ess(np.moveaxis(tree["posterior"]["f"].values, -1, 0)).min()
             row |= {f"{name}, s": seconds, f"{name}, ESS/s": ess / seconds}
-        rows.append(row)
+        rows.append(row | {"×": row["bk.sample, ESS/s"] / row["pm.sample, ESS/s"]})
     print_table("Users' graphs: the worst effective draws of the function", rows)
 
 

@@ -81,6 +81,7 @@ def test_alignment_undoes_flips_and_swaps(seed, count):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Numba will use object mode")  # to draw rows in NumPy
 def test_the_bound_lies_just_under_the_evidence_of_the_graph():
     import pymc as pm
 
