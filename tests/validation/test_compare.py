@@ -218,6 +218,7 @@ def test_sampled_models_are_ranked_by_psis_loo(is_regression):
 
 
 @pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
 def test_psis_loo_allows_for_each_rows_autocorrelation():
     import arviz_stats as az
 
