@@ -24,7 +24,8 @@ def test_the_test_of_uniformity_keeps_its_level():
 @pytest.mark.slow
 @pytest.mark.parametrize("prior", NAMED_PRIORS)
 def test_the_collapsed_sampler_passes(prior):
-    assert_passes(bk.sbc(bk.RVR(RBF(1.0), prior=prior, **SHORT), X, 150))
+    count = 500 if prior == "ard" else 150  # the default gets the keener test
+    assert_passes(bk.sbc(bk.RVR(RBF(1.0), prior=prior, **SHORT), X, count))
 
 
 @pytest.mark.slow
