@@ -120,3 +120,12 @@ def test_the_loss_on_blocks_and_its_gradient_match_dense_algebra():
     assert loss + 25 * np.log(2 * np.pi * np.e) == pytest.approx(exact(point))
     differences = [(exact(point + step) - exact(point - step)) / 2e-5 for step in 1e-5 * np.eye(4)]
     assert_allclose(gradient, differences, rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
+def test_a_search_that_tried_no_width_still_fits_under_student_t_noise():
+    """A dense start can win on the first fold, which leaves the width curve empty."""
+    X, y = bk.datasets.load_concrete(return_X_y=True)
+    model = bk.RVR(likelihood="student_t", inference="mcmc", draws=10, tune=10, random_state=0)
+    assert model.fit(X, y).score(X, y) > 0.85
