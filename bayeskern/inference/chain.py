@@ -101,12 +101,12 @@ class Chain(Moves):
         for block, groups in product(sparse, teams):
             self.shear(groups, block, latent)
         # One team that holds every weight has made its own moves on them all.
-        is_whole = target.is_simple and len(teams) == 1
-        if is_whole and self.power == 1:
+        is_one_team = target.is_simple and len(teams) == 1
+        if is_one_team and self.power == 1:
             return
-        is_whole = is_whole or self.leapfrog(latent) or target.is_simple
+        is_whole = is_one_team or self.leapfrog(latent)
         for group in unswept:
-            if not is_whole:
+            if not (is_whole or target.is_simple):  # a single block's sweep moves all its weights
                 self.slice_weights(group, latent, self.power, _SLICES)
             # A surrogate's tails can be lighter than the likelihood's, and would trap a chain.
             if self.power < 1 or rng.random() < _PRIOR_SLICE_SHARE:
@@ -194,18 +194,23 @@ class Chain(Moves):
 
     def learn_from(self, chains: Sequence["Chain"]) -> None:
         """Fit the proposals to what some chains of the same model have seen."""
-        for (group, block), usage in self.usage.items() if self.n_adapted else ():
-            pooled = [chain.usage[group, block] for chain in chains]
-            self.scales[group][block].chances[:] = usage.chances(pooled)
-            self._n_active = sum(own.shares.sum() for own in self.usage.values())
-        if self.n_adapted and not self.target.rows:
-            sums = np.mean([chain.average.sums for chain in chains], axis=0)
-            self.surrogate = replace(self.average, sums=sums)
+        if self.n_adapted:
+            self._pool(chains)
         for key in self.cores:
             faint = 1 / self.surrogate_rows(key[0], 1.0).weights.sum()
             self.jumps[key] = Jumps([core for chain in chains for core in chain.cores[key]], faint)
         if self.walk and len(self.walk.history) > _STEPS_PER_LESSON:
             self.walk.proposal.fit(np.vstack([own.walk.recent() for own in chains if own.walk]))
+
+    def _pool(self, chains: Sequence["Chain"]) -> None:
+        """Take the working sets' chances and the surrogate from the chains' running means."""
+        for (group, block), usage in self.usage.items():
+            pooled = [chain.usage[group, block] for chain in chains]
+            self.scales[group][block].chances[:] = usage.chances(pooled)
+        self._n_active = sum(usage.shares.sum() for usage in self.usage.values())
+        if not self.target.rows:
+            sums = np.mean([chain.average.sums for chain in chains], axis=0)
+            self.surrogate = replace(self.average, sums=sums)
 
     def log_likelihood(self, power: float = 1.0) -> float:
         """Return log p(y | state)^power; a conjugate one has the weights integrated out."""

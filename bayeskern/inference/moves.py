@@ -120,17 +120,15 @@ class Moves(State):
     def propose_scales(self, group: int, block: int, latent: np.ndarray) -> None:
         """Sweep a block with a continuous prior under the surrogate, and judge the outcome."""
         target, places, surrogate = self.target, self.target.places[block], self.loosened()
-        space, rows = self.space(group, block, surrogate=surrogate), self.surrogate_rows
+        space = self.space(group, block, surrogate=surrogate)
         assert isinstance(space, DenseSpace)
-        left = self.beside(
-            group, block, rows(group, self.power, latent=latent, surrogate=surrogate)
-        )
+        rows = self.surrogate_rows(group, self.power, latent=latent, surrogate=surrogate)
         weights, owners = self.weights[group, places], np.zeros(len(places), int)
         own = target.terms.units[[group]], weights, latent[group, None], np.zeros(1)
         self._exact(group, latent).run(
             carried_sweep,
             Entries(space.columns, owners, *own),
-            *space.both_forms(left),
+            *space.both_forms(self.beside(group, block, rows)),
             target.priors[group][block],
             self.scales[group][block],
             self.steps.setdefault((group, block), np.full(N_STEPS, FIRST_STEP)),
