@@ -19,10 +19,10 @@ from bayeskern.docstrings import documented
 from bayeskern.kernels import Kernel, Precomputed
 from bayeskern.likelihoods.predictive import Normal, Outputs
 from bayeskern.model.gradient import difference_variances, gradient, steps_for
+from bayeskern.process.learning import learn_kernel
 from bayeskern.runtime import require_memory
 from bayeskern.runtime.interrupts import interruptible
 from bayeskern.solvers.gaussian_process import Spectrum
-from bayeskern.tuning.kernel_learning import learn_kernel
 
 _MOST_ROWS = 20_000
 _BATCH_ROWS = 512

@@ -198,15 +198,7 @@ def _model(study: Study, place: int) -> list[str]:
     model = study.model
     caption = "How much the prediction moves with each input."
     draw = partial(plots.plot_relevance, model, output=place, most=15)
-    charts = [page.chart("Feature relevance", caption, draw)]
-    search, remarks = per_target(model.search_, place + 1)[place], []
-    if search is not None and search["width_factor"].nunique() > 1:
-        caption = "The kernel's width was chosen by this score."
-        draw = partial(plots.plot_width_curve, model, output=place)
-        charts.append(page.chart("Width curve", caption, draw))
-    else:
-        remarks = page.prose("There is no width curve, because this model had no width to choose.")
-    return [page.grid(charts), *remarks, *_vectors(study, place)]
+    return [page.grid([page.chart("Feature relevance", caption, draw)]), *_vectors(study, place)]
 
 
 def _vectors(study: Study, place: int) -> list[str]:

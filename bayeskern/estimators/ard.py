@@ -40,7 +40,7 @@ class ARDRegressor(LinearModel, SparseRegressor):
     inclusion_probability_ : ndarray of shape (n_encoded,)
         Under ``prior="ard"``, the posterior probability that each coefficient is not zero.
     n_vectors_, intercept_, alpha_, covariance_, prior_, likelihood_, noise_std_, nu_, outliers_
-    group_std_, group_effects_, log_evidence_, history_, search_, n_iter_, idata_, diagnostics_
+    group_std_, group_effects_, log_evidence_, history_, n_iter_, idata_, diagnostics_
     elbo_trace_, encoder_, output_names_, n_features_in_, feature_names_in_
 
     References
@@ -104,7 +104,7 @@ class ARDClassifier(LinearModel, SparseClassifier):
     ----------
     classes_, coef_, relevance_, feature_relevance_, inclusion_probability_, n_vectors_, intercept_
     alpha_, covariance_, prior_, likelihood_, group_std_, group_effects_, log_evidence_, history_
-    search_, n_iter_, idata_, diagnostics_, elbo_trace_, encoder_, n_features_in_, feature_names_in_
+    n_iter_, idata_, diagnostics_, elbo_trace_, encoder_, n_features_in_, feature_names_in_
 
     References
     ----------

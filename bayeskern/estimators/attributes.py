@@ -88,13 +88,6 @@ def _history(fit: Fit) -> Any:
     return pd.DataFrame(steps).rename_axis("step")
 
 
-def _search(fit: Fit) -> Any:
-    """A DataFrame of the held-out search's trials, or None if there was no search."""
-    import pandas as pd
-
-    return None if fit.tuning.curve is None else pd.DataFrame(fit.tuning.curve)
-
-
 class FittedAttributes:
     """With independent outputs, each attribute has an entry for each output."""
 
@@ -105,7 +98,6 @@ class FittedAttributes:
     alpha_ = per_fit(_alpha)
     covariance_ = per_fit(_covariance)
     history_ = per_fit(_history)
-    search_ = per_fit(_search)
     intercept_ = per_fit(lambda fit: one_or_all(fit.posterior.intercept), stack=True)
     log_evidence_ = per_fit(lambda fit: fit.posterior.log_evidence, stack=True)
     diagnostics_ = per_fit(lambda fit: fit.posterior.diagnostics)

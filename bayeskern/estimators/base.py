@@ -173,7 +173,7 @@ class SparseEstimator(Tabular, Summary, Suggestion, DisplayedEstimator, BaseEsti
     ) -> list[Fit]:
         raise NotImplementedError
 
-    def _kernels(self, X: np.ndarray, likelihood: Likelihood) -> dict[str, Any]:
+    def _kernels(self, X: np.ndarray) -> dict[str, Any]:
         """Return the fields of `Options` that are kernels."""
         return {}
 
@@ -193,7 +193,7 @@ class SparseEstimator(Tabular, Summary, Suggestion, DisplayedEstimator, BaseEsti
             "likelihood": likelihood,
             "chooses_likelihood": self._chooses_likelihood,
         }
-        return Options(**given | parts | self._kernels(X, likelihood))
+        return Options(**given | parts | self._kernels(X)).under(likelihood)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "fits_" in vars(self)

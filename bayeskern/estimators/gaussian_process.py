@@ -20,13 +20,13 @@ class _Process(KernelMachine):
         lambda fit: one_or_all(np.sqrt(fit.posterior.shared_variances().mean(axis=0))), stack=True
     )
 
-    def _kernels(self, X: np.ndarray, likelihood: Likelihood) -> dict[str, Any]:
+    def _kernels(self, X: np.ndarray) -> dict[str, Any]:
         if not isinstance(as_prior(self.prior), GaussianProcess):
             raise ValueError(
                 f"{type(self).__name__} takes prior='gp' or a GaussianProcess object; got "
                 f"{self.prior!r}. RVR and RVC take the others."
             )
-        return super()._kernels(X, likelihood)
+        return super()._kernels(X)
 
 
 @documented(RVR)
@@ -60,7 +60,7 @@ class GPR(_Process, SparseRegressor):
         The positions of the inducing rows among the training rows.
     relevance_vectors_, relevance_terms_, n_vectors_, dual_coef_, coef_, intercept_, alpha_
     covariance_, inclusion_probability_, kernel_, prior_, likelihood_, noise_std_, nu_, outliers_
-    group_std_, group_effects_, log_evidence_, history_, search_, n_iter_, idata_, diagnostics_
+    group_std_, group_effects_, log_evidence_, history_, n_iter_, idata_, diagnostics_
     elbo_trace_, encoder_, output_names_, n_features_in_, feature_names_in_
 
     References
@@ -127,7 +127,7 @@ class GPC(_Process, SparseClassifier):
     ----------
     classes_, signal_std_, relevance_, relevance_vectors_, relevance_terms_, n_vectors_, dual_coef_
     coef_, intercept_, alpha_, covariance_, inclusion_probability_, kernel_, prior_, likelihood_
-    group_std_, group_effects_, log_evidence_, history_, search_, n_iter_, idata_, diagnostics_
+    group_std_, group_effects_, log_evidence_, history_, n_iter_, idata_, diagnostics_
     elbo_trace_, encoder_, n_features_in_, feature_names_in_
 
     References

@@ -33,13 +33,13 @@ def typical_rows(fit: Fit, count: int) -> np.ndarray:
 def omitted_variance(fit: Fit, rows: np.ndarray, n_columns: int) -> np.ndarray:
     """Return one column's share of the variance of f that type-II ML's posterior omits: K × 1.
 
-    It comes from choosing the bases and widths. It is what held-out rows show, and at least the
-    weights' own variance.
+    For a kernel it is the reference process's and the gap's. For columns it is what held-out rows
+    show, and at least the weights' own.
     """
     if not (fit.posterior.is_normal and fit.options.calibrate):
         return np.zeros((1, 1))
-    held_out = fit.correction(rows) + fit.corrected.scatter
-    omitted = np.maximum(held_out, fit.posterior.latent_moments(rows)[1])
+    latent, weights = fit.latent(rows), fit.posterior.latent_moments(rows)[1]
+    omitted = np.maximum(latent.variance + latent.added - latent.between - weights, weights)
     return omitted.mean(axis=-1, keepdims=True) / n_columns
 
 

@@ -11,23 +11,22 @@ from bayeskern.encoding import Encoder
 from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor
+from bayeskern.inference.engines import ENGINES
 from bayeskern.kernels import (
     Kernel,
-    Laplacian,
     Linear,
     Precomputed,
-    Projected,
     RationalQuadratic,
-    Warped,
     as_kernel,
 )
 from bayeskern.kernels.adapters import is_precomputed
+from bayeskern.kernels.ties import on_encoded
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.runtime.progress import reported_method
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.joint import latent_gradient
-from bayeskern.tuning.ties import on_encoded
+from bayeskern.tuning.options import default_kernel
 
 
 def _vectors(fit: Fit) -> np.ndarray:
@@ -57,6 +56,7 @@ class KernelMachine:
     union: bool
     sample_kernel: bool
     prior: str | Prior
+    inference: str
 
     kernel_ = per_fit(lambda fit: fit.tuning.kernel)
     relevance_vectors_ = per_fit(_vectors)
@@ -101,24 +101,15 @@ class KernelMachine:
         result = joined[:, 0] if is_single else np.moveaxis(joined, 1, -1)
         return tuple(result) if return_std else result[0]
 
-    def _kernels(self, X: np.ndarray, likelihood: Likelihood) -> dict[str, Any]:
+    def _kernels(self, X: np.ndarray) -> dict[str, Any]:
         if self.kernel is not None:
             return {"kernel": self._given_kernel(X)}
-        # It holds the RBF as a limit, and its wide members stay far better conditioned.
-        kernel: Kernel = RationalQuadratic()
-        if as_prior(self.prior).is_whitened:
-            rough = Laplacian() if likelihood.is_separable else kernel + Laplacian()
-            return {"kernel": Warped(kernel), "rivals": (Warped(rough),)}
-        # Through a link, a trend would run away beyond the data.
-        if self.calibrate and likelihood.is_additive:
-            kernel += Linear()
-        if not self.calibrate or self.union:
-            return {"kernel": kernel}
-        methods = ["slopes", "scatter"] if likelihood.n_functions > 1 else ["slopes"]
-        # No prior covers a projection that was learnt from y.
-        may_project = X.shape[1] > 1 and not self.sample_kernel
-        projected = [Projected(kernel, by=by) for by in methods if may_project]
-        return {"kernel": kernel, "rivals": (*projected, Laplacian())}
+        if not (self.calibrate or as_prior(self.prior).is_whitened):
+            # It holds the RBF as a limit, and its wide members stay far better conditioned.
+            return {"kernel": RationalQuadratic()}
+        # A sampler cannot move the ridge column, which was fitted to y.
+        is_sampled = self.sample_kernel and not ENGINES[self.inference].is_calibrated
+        return {"kernel": default_kernel(is_augmented=not is_sampled), "has_default_trend": True}
 
     def _given_kernel(self, X: np.ndarray) -> Kernel:
         kernel = as_kernel(self.kernel)
@@ -345,7 +336,7 @@ class RVC(KernelMachine, SparseClassifier):
         The labels, sorted.
     relevance_, relevance_vectors_, relevance_terms_, n_vectors_, dual_coef_, coef_, intercept_
     alpha_, covariance_, inclusion_probability_, kernel_, prior_, likelihood_, group_std_
-    group_effects_, log_evidence_, history_, search_, n_iter_, idata_, diagnostics_, elbo_trace_
+    group_effects_, log_evidence_, history_, n_iter_, idata_, diagnostics_, elbo_trace_
     encoder_, n_features_in_, feature_names_in_
 
     References

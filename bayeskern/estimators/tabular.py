@@ -272,7 +272,7 @@ class Tabular:
 
 def _recounted(fit: Fit, share: float) -> Fit:
     """Weights count rows, so the noise's squares were divided by only this share of the rows."""
-    likelihood, function, scatter = fit.corrected
+    likelihood, function, scatter, _ = fit.corrected
     if "sigma" in fit.model.parameter_priors:
         likelihood = likelihood.with_noise(np.sqrt(share * likelihood.latent_noise))
     return replace(fit, corrected=Corrected(likelihood, share * function, scatter))

@@ -11,13 +11,12 @@ from bayeskern.likelihoods import Likelihood
 from bayeskern.likelihoods.conditions import Conditions
 from bayeskern.model.basis import Basis
 from bayeskern.model.groups import GROUP_STD
-from bayeskern.model.process_remainder import AnyRemainder
-from bayeskern.model.remainder import N_WAVES
+from bayeskern.model.remainder import N_WAVES, Remainder
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import require_memory
 
 
-def to_pymc(parts: dict[str, tuple[SparseModel, AnyRemainder | None]]) -> Any:
+def to_pymc(parts: dict[str, tuple[SparseModel, Remainder | None]]) -> Any:
     """Return the graph of models on the same X. Each is a submodel, unless its name is empty."""
     import pymc as pm
 
@@ -34,7 +33,7 @@ def prefix_of(name: str) -> str:
     return f"{name}::" if name else ""
 
 
-def _declare(model: SparseModel, remainder: AnyRemainder | None, X: Tensor, prefix: str) -> None:
+def _declare(model: SparseModel, remainder: Remainder | None, X: Tensor, prefix: str) -> None:
     import pymc as pm
     import pytensor.tensor as pt
 
@@ -155,12 +154,7 @@ def _declare_basis(
 
     basis, data = model.basis, model.data
     if model.kernel_prior:
-        variables = {
-            name: prior.declare(
-                name, dims=f"{prefix}{name}_column" if np.ndim(prior.median) else None
-            )
-            for name, prior in model.kernel_prior.hyperpriors.items()
-        }
+        variables = model.kernel_prior.declare(prefix)
         basis = model.basis_at(variables)
         trained, shares = basis.symbolic(data.X), data.weights / data.weights.sum()
         means = shares @ trained * float(model.fit_intercept)

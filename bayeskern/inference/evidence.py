@@ -28,13 +28,24 @@ class Optimum(NamedTuple):
     means: np.ndarray  # taken from each basis to standardise it
     scales: np.ndarray
     weights: np.ndarray  # their posterior mean: one row, or one for each output that shares them
-    root: np.ndarray  # their posterior covariance is noise · root rootᵀ
+    root: np.ndarray  # their posterior covariance is noise · root rootᵀ; each row may have its own
     noise: np.ndarray
     point: Point
     log_evidence: float
     history: np.ndarray  # as `climb` gives, with the log evidence in place of the gain
     converged: bool
     effects: Effects | None = None
+
+    @property
+    def functions(self) -> Any:
+        """What indexes the function of each basis: all of them, where they share the bases."""
+        return slice(None) if len(self.weights) > 1 else self.latents
+
+    def deviations(self, normals: np.ndarray) -> np.ndarray:
+        """Turn standard normal values, ... × the weights' shape, into their posterior's."""
+        flat = normals.reshape(-1, *self.weights.shape).swapaxes(0, 1)
+        moved = flat @ self.root.swapaxes(-1, -2) * np.sqrt(self.noise)[:, None, None]
+        return moved.swapaxes(0, 1).reshape(normals.shape)
 
     def placed(self, values: np.ndarray, n_functions: int, n_bases: int) -> np.ndarray:
         """Spread values shaped like the weights over functions × (fixed columns + all bases)."""
@@ -98,7 +109,7 @@ class Problem:
                 (terms.y - terms.offset) / self.units[:, None],
                 terms.weights * (self.units[0] / sd[0]) ** 2,
                 np.full(len(sd), float(not terms.learns_noise)),
-                float(terms.weights.sum()),
+                terms.weights,
             )
         else:
             self.units = terms.units.max(keepdims=True)
@@ -175,6 +186,21 @@ class Problem:
         latents, unit = np.concatenate([self.fixed.latents, solution.latents]), self.units[0]
         mean, root, variance = self.likelihood.effects(mode.latent, columns, latents, mode.root())
         return Effects(unit * mean, unit * root, unit**2 * variance)
+
+    def optimum(
+        self, solution: Solution, point: Point, log: np.ndarray, converged: bool
+    ) -> Optimum:
+        return Optimum(
+            *solution[:5],
+            solution.mode.means * self.units[:, None],
+            solution.mode.root(),
+            solution.mode.noise * self.units**2,
+            point,
+            float(solution.mode.log_evidence - self.shortfall(solution)),
+            log,
+            converged,
+            self.effects(solution),
+        )
 
 
 class Ascent:
@@ -257,16 +283,6 @@ class Ascent:
         else:
             converged = self.select(point)
         return [
-            Optimum(
-                *solution[:5],
-                solution.mode.means * problem.units[:, None],
-                solution.mode.root(),
-                solution.mode.noise * problem.units**2,
-                point,
-                float(solution.mode.log_evidence - problem.shortfall(solution)),
-                np.concatenate(self.logs[index]),
-                converged,
-                problem.effects(solution),
-            )
+            problem.optimum(solution, point, np.concatenate(self.logs[index]), converged)
             for index, (problem, solution) in enumerate(self.solved)
         ]

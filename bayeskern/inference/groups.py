@@ -24,8 +24,8 @@ class Effects(NamedTuple):
     variance: np.ndarray  # K × G
 
     def draws(self, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return ... × K × G, given z of ... × its length."""
-        shared = np.tensordot(z, self.root, axes=(-1, -1))
+        """Return ... × K × G, given z of ... × 1 or K × its length."""
+        shared = (self.root @ z[..., None])[..., 0]
         return self.mean + shared + np.sqrt(self.variance) * rng.standard_normal(shared.shape)
 
 

@@ -107,3 +107,31 @@ class LatentAt(Latent):
         if step not in self._kept:  # each draw has a kernel of its own, and quantiles ask often
             self._kept[step] = posterior.latent_draws(self.X, posterior.averaged, step)
         return self._kept[step][..., rows]
+
+
+class Recentred(LatentAt):
+    """One posterior's mean, with the deviations of another's functions from their own."""
+
+    def __init__(
+        self,
+        deviations: LatentAt,
+        posterior: Posterior,
+        added: Callable[[np.ndarray], Any],
+        unfamiliarity: Callable[[np.ndarray], Any],
+    ) -> None:
+        super().__init__(posterior, deviations.X, added, unfamiliarity, deviations.conditions)
+        self.deviations = deviations
+
+    def root(self, rows: Any = slice(None)) -> np.ndarray:
+        return self.deviations.root(rows)
+
+    @property
+    def own_variance(self) -> Any:
+        return self.deviations.own_variance
+
+    @property
+    def variance(self) -> np.ndarray:  # type: ignore[override]
+        return self.deviations.variance
+
+    def draws(self, rows: np.ndarray, step: int = 1) -> np.ndarray:
+        return self.deviations.draws(rows, step) + (self.mean - self.deviations.mean)[:, rows]

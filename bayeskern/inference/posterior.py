@@ -15,9 +15,8 @@ from bayeskern.inference.variables import (
     variables_at_optimum,
 )
 from bayeskern.likelihoods import Likelihood
-from bayeskern.model.basis import Basis
+from bayeskern.model.basis import Basis, MeanFunction
 from bayeskern.model.priors import ARD
-from bayeskern.model.remainder import MeanFunction
 from bayeskern.model.sparse import SparseModel
 
 _NORMAL_DRAWS = 256  # for averages that have no closed form
@@ -222,20 +221,20 @@ class NormalPosterior(Posterior):
 
     @cached_property
     def spread(self) -> np.ndarray:
-        roots = self.optimum.root.T[:, None] * np.sqrt(self.optimum.noise)[:, None]
+        root, noise = self.optimum.root, self.optimum.noise
+        roots = np.moveaxis(root * np.sqrt(noise)[:, None, None], -1, 0)
         return np.ascontiguousarray(np.moveaxis(self._placed(roots), 0, -1))
 
     @cached_property
     def likelihood(self) -> Likelihood:
         return self.model.likelihood_at(self.optimum.point, self.optimum.noise)
 
+    def _normals(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+        normals = rng.standard_normal((*self.optimum.weights.shape, *shape))
+        return np.moveaxis(normals, (0, 1), (2, 3))
+
     def coefficient_draws(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
-        # Classes share their normal variables; outputs do not.
-        root, noise = self.optimum.root, self.optimum.noise
-        normals = rng.standard_normal((len(noise), root.shape[1], np.prod(shape)))
-        deviations = np.sqrt(noise)[:, None, None] * (root @ normals)
-        draws = self.mean + self._placed(deviations.transpose(2, 0, 1))
-        return draws.reshape(*shape, *self.mean.shape)
+        return self.mean + self._placed(self.optimum.deviations(self._normals(shape, rng)))
 
     @cached_property
     def averaged(self) -> np.ndarray:
@@ -252,8 +251,7 @@ class NormalPosterior(Posterior):
         return self.model.group_std_at(self.optimum.point)
 
     def effect_draws(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
-        normals = rng.standard_normal((self.effects.root.shape[-1], np.prod(shape)))
-        return self.effects.draws(normals.T.reshape(*shape, -1), rng)
+        return self.effects.draws(self._normals(shape, rng), rng)
 
     @cached_property
     def averaged_effects(self) -> np.ndarray:
@@ -263,7 +261,7 @@ class NormalPosterior(Posterior):
     def precisions(self) -> np.ndarray:
         firsts, optimum = self._kept
         result = np.full((self.model.likelihood.n_functions, len(firsts)), np.inf)
-        result[optimum.latents, optimum.bases] = optimum.precisions * optimum.scales**2
+        result[optimum.functions, optimum.bases] = optimum.precisions * optimum.scales**2
         return result / optimum.noise[:, None]
 
     def graph_model(self, max_centres: int | None) -> SparseModel:

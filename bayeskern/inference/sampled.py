@@ -14,9 +14,8 @@ from bayeskern.inference.variables import (
     bases_of_draws,
 )
 from bayeskern.likelihoods import Likelihood
-from bayeskern.model.basis import Basis
+from bayeskern.model.basis import Basis, MeanFunction
 from bayeskern.model.groups import GROUP_STD
-from bayeskern.model.remainder import MeanFunction
 from bayeskern.model.sparse import SparseModel
 
 _TYPICAL_KERNELS = 100

@@ -110,16 +110,16 @@ def variables_at_optimum(
     The likelihood's parameters are those of ``likelihood``, which may have been corrected.
     """
     normals = rng.standard_normal((*shape, *optimum.weights.shape))
-    weights = optimum.weights + normals @ optimum.root.T * np.sqrt(optimum.noise)[:, None]
+    weights = optimum.weights + optimum.deviations(normals)
     variances = np.zeros((model.likelihood.n_functions, model.n_bases))
-    variances[optimum.latents, optimum.bases] = 1 / optimum.precisions
+    variances[optimum.functions, optimum.bases] = 1 / optimum.precisions
     hyper = [
         optimum.point[name] if name == GROUP_STD else np.log(getattr(likelihood, name) - p.least)
         for name, p in model.hyperpriors.items()
     ]
     placed = optimum.placed(weights, model.n_functions, model.n_bases)
     if optimum.effects is not None:
-        first, effects = int(model.fit_intercept), optimum.effects.draws(normals[..., 0, :], rng)
+        first, effects = int(model.fit_intercept), optimum.effects.draws(normals, rng)
         placed = np.concatenate([placed[..., :first], effects, placed[..., first:]], axis=-1)
     draws = with_constant_scales(
         placed,

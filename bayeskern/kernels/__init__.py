@@ -3,6 +3,7 @@
 from bayeskern.kernels import geometry
 from bayeskern.kernels.adapters import CallableKernel, Precomputed, as_kernel
 from bayeskern.kernels.algebra import Bilinear, Centered, Exp, Normalized, PolynomialOf
+from bayeskern.kernels.augmented import Augmented
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.changepoint import ChangePoint
 from bayeskern.kernels.composite import Constant, Power, Product, Scaled, Sum
@@ -15,6 +16,7 @@ from bayeskern.kernels.warped import Warped
 
 __all__ = [
     "RBF",
+    "Augmented",
     "Bilinear",
     "CallableKernel",
     "Centered",

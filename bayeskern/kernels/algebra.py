@@ -9,7 +9,15 @@ from numpy.typing import ArrayLike
 
 from bayeskern.docstrings import documented
 from bayeskern.inputs import imputed
-from bayeskern.kernels.base import Gradient, Kernel, Tensor, as_rows, is_symbolic
+from bayeskern.kernels.base import (
+    Differentiated,
+    Gradient,
+    Kernel,
+    Tensor,
+    as_rows,
+    is_symbolic,
+    of_operand,
+)
 from bayeskern.kernels.geometry import is_positive_semidefinite, normalize
 from bayeskern.kernels.leaf import Columns, Leaf
 from bayeskern.subsets import fixed_sample
@@ -58,8 +66,9 @@ class Mapped(Transformed):
     def diag(self, X: ArrayLike) -> np.ndarray:
         return self.kernel.diag(self._mapped(as_rows(X)))
 
-    def _operand_gradient(self, operand: str, X: np.ndarray, weights: np.ndarray) -> Gradient:
-        return self.kernel.gradient(self._mapped(X), weights)
+    def differentiated(self, X: np.ndarray) -> Differentiated:
+        matrix, gradient = self.kernel.differentiated(self._mapped(X))
+        return matrix, lambda weights: of_operand("kernel", gradient(weights))
 
 
 @documented()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from numbers import Integral, Real
 from typing import Any, Self
@@ -18,6 +19,8 @@ from bayeskern.kernels.paths import Parameterized
 type Tensor = Any
 """A NumPy array or a PyTensor variable."""
 type Gradient = dict[str, np.ndarray]
+type Differentiated = tuple[np.ndarray, Callable[[np.ndarray], Gradient]]
+"""A kernel's matrix on some rows, and its `Kernel.gradient` there as a function of the weights."""
 
 # Temporaries of this many entries stay in a core's cache.
 TILE_ENTRIES = 32_768
@@ -219,9 +222,9 @@ class Kernel(Parameterized):
         return any(child.is_supervised for child in self._children().values())
 
     @property
-    def structure(self) -> tuple[Any, ...]:
-        """Its tree of classes, which learning leaves as it is."""
-        return type(self), *(child.structure for child in self._children().values())
+    def is_guarded(self) -> bool:
+        """Whether what it takes from y is too little to flatter the rows that it was taken from."""
+        return all(child.is_guarded for child in self._children().values())
 
     @property
     def is_unfinished(self) -> bool:
@@ -267,10 +270,17 @@ class Kernel(Parameterized):
 
         ``weights`` is symmetric.
         """
-        result = {}
+        return self.differentiated(X)[1](weights)
+
+    def differentiated(self, X: np.ndarray) -> Differentiated:
+        """Return the matrix and the means to its gradient, which can reuse the matrix's work."""
+        return self.matrix(X, X), partial(self._gradient, X)
+
+    def _gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
+        result: Gradient = {}
         for name in self.operands:
             inner = self._operand_gradient(name, X, weights)
-            result.update({f"{name}__{path}": value for path, value in inner.items()})
+            result |= of_operand(name, inner)
         return result
 
     def _operand_gradient(self, operand: str, X: np.ndarray, weights: np.ndarray) -> Gradient:
@@ -330,6 +340,11 @@ class Kernel(Parameterized):
         from bayeskern.kernels.composite import Power
 
         return Power(self, exponent)
+
+
+def of_operand(name: str, gradient: Gradient, factor: float = 1.0) -> Gradient:
+    """Return an operand's gradient, times a factor, under the paths of the whole kernel."""
+    return {f"{name}__{path}": factor * slope for path, slope in gradient.items()}
 
 
 def is_symbolic(value: Any) -> bool:

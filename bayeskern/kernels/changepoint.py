@@ -169,13 +169,13 @@ class ChangePoint(Sum):
         rough = min(inner[::step], key=loss)
         return float(places[min((at for at in inner if abs(at - rough) < step), key=loss)])
 
-    def gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
+    def _gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
         scores, (before, after) = self._scores(X), self._windows(X, X, np)
         left = np.sum(weights * before * self.left.matrix(X, X), axis=1)
         right = np.sum(weights * after * self.right.matrix(X, X), axis=1)
         share = share_after(scores)
         own = {"balance": right.sum(), "width": 2 * scores @ (share * left - (1 - share) * right)}
-        return Kernel.gradient(self, X, weights) | {k: np.asarray(v) for k, v in own.items()}
+        return Kernel._gradient(self, X, weights) | {k: np.asarray(v) for k, v in own.items()}
 
     def _sensitivity(self, operand: str, X: np.ndarray) -> Any:
         return self._windows(X, X, np)[operand == "right"]

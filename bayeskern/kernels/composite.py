@@ -4,8 +4,18 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bayeskern.kernels.base import Gradient, Kernel, Tensor, check_positive, is_symbolic, is_whole
+from bayeskern.kernels.base import (
+    Differentiated,
+    Gradient,
+    Kernel,
+    Tensor,
+    check_positive,
+    is_symbolic,
+    is_whole,
+    of_operand,
+)
 
 
 class Constant(Kernel):
@@ -59,6 +69,10 @@ class Sum(Kernel):
             right if self.balance is None else self.balance * right
         )
 
+    def diag(self, X: ArrayLike) -> np.ndarray:
+        balance = 1.0 if self.balance is None else self.balance
+        return self.left.diag(X) + balance * self.right.diag(X)
+
     @property
     def stationary_part(self) -> Kernel | None:
         left, right = self.left.stationary_part, self.right.stationary_part
@@ -79,12 +93,19 @@ class Sum(Kernel):
         balance = 1.0 if "balance" in self.free_parameters() else self.balance
         return super().initialized(X, y).replace(balance=balance)
 
-    def gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
-        own = self._sensitivity("right", X) * np.vdot(weights, self.right.matrix(X, X))
-        return {**super().gradient(X, weights), "balance": np.asarray(own)}
+    def differentiated(self, X: np.ndarray) -> Differentiated:
+        left, left_gradient = self.left.differentiated(X)
+        right, right_gradient = self.right.differentiated(X)
+        balance = 1.0 if self.balance is None else self.balance
 
-    def _sensitivity(self, operand: str, X: np.ndarray) -> float:
-        return 1.0 if operand == "left" or self.balance is None else self.balance
+        def gradient(weights: np.ndarray) -> Gradient:
+            return (
+                of_operand("left", left_gradient(weights))
+                | of_operand("right", right_gradient(weights), balance)
+                | {"balance": np.asarray(balance * np.vdot(weights, right))}
+            )
+
+        return left + balance * right, gradient
 
     def terms(self) -> list[Kernel]:
         return [*self.left.terms(), *self.right.terms()]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bayeskern.kernels.augmented import Augmented
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.changepoint import ChangePoint
 from bayeskern.kernels.composite import Constant, Power, Product, Scaled, Sum
@@ -34,7 +35,12 @@ NAMED_KERNELS: dict[str, Callable[..., Kernel]] = {
     "spline": LinearSpline,
     "constant": Constant,
 }
-_WRAPPERS = {"changepoint": ChangePoint, "warped": Warped, "projected": Projected}
+_WRAPPERS = {
+    "augmented": Augmented,
+    "changepoint": ChangePoint,
+    "projected": Projected,
+    "warped": Warped,
+}
 _MAKERS = NAMED_KERNELS | _WRAPPERS
 _NAMES = {maker: name for name, maker in reversed(_MAKERS.items())}
 _MATERNS = {0.5: "matern12", 1.5: "matern", 2.5: "matern52"}

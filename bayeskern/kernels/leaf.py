@@ -1,12 +1,20 @@
 """What the kernels on columns of X share: a choice of columns and their length scales."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from bayeskern.inputs import imputed
-from bayeskern.kernels.base import Gradient, Kernel, Tensor, check_positive, is_symbolic
+from bayeskern.kernels.base import (
+    Differentiated,
+    Gradient,
+    Kernel,
+    Tensor,
+    check_positive,
+    is_symbolic,
+)
 
 type Columns = Sequence[int] | Sequence[str] | int | str | None
 
@@ -121,12 +129,19 @@ class Leaf(Kernel):
         spread = _deviation(X)
         return spread if self.per_feature else float(np.sqrt(np.mean(spread**2)))
 
-    def gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
-        gradient = self._column_gradient(self._select(X), weights)
-        return {
-            name: derivative if np.size(getattr(self, name)) > 1 else np.asarray(derivative.sum())
-            for name, derivative in gradient.items()
-        }
+    def differentiated(self, X: np.ndarray) -> Differentiated:
+        matrix, by_column = self._differentiated(self._select(X))
+
+        def gradient(weights: np.ndarray) -> Gradient:
+            return {
+                name: slopes if np.size(getattr(self, name)) > 1 else np.asarray(slopes.sum())
+                for name, slopes in by_column(weights).items()
+            }
+
+        return matrix, gradient
+
+    def _differentiated(self, X: np.ndarray) -> Differentiated:
+        return self._on_columns(X, X, np), partial(self._column_gradient, X)
 
     def _column_gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
         """As ``gradient``, with an entry for each column even where they share a value."""

@@ -52,9 +52,15 @@ class Parameterized:
         rbf(lengthscale=2) + linear
         """
         result = copy.copy(self)
+        nested: dict[str, dict[str, Any]] = {}
         for path, value in values.items():
             name, _, rest = path.partition("__")
-            setattr(result, name, getattr(result, name).replace(**{rest: value}) if rest else value)
+            if rest:
+                nested.setdefault(name, {})[rest] = value
+            else:
+                setattr(result, name, value)
+        for name, changes in nested.items():
+            setattr(result, name, getattr(result, name).replace(**changes))
         return result
 
     def lookup(self, path: str) -> Any:

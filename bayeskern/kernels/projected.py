@@ -57,6 +57,10 @@ class Projected(Mapped):
         return self.projection is None or super().is_supervised
 
     @property
+    def is_guarded(self) -> bool:
+        return self.projection is not None and super().is_guarded
+
+    @property
     def awaits_data(self) -> bool:
         return self.projection is None or super().awaits_data
 

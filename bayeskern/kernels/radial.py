@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from bayeskern.docstrings import documented
-from bayeskern.kernels.base import TILE_ENTRIES, Gradient, Tensor
+from bayeskern.kernels.base import Differentiated, Gradient, Tensor
 from bayeskern.kernels.leaf import Columns, Profiled
 from bayeskern.runtime import compiled
+from bayeskern.solvers.elementary import exp
 
 # exp(-60) is zero beside any sum that matters, and stays clear of slow subnormal arithmetic.
 _LOWEST_EXPONENT = -60.0
@@ -69,19 +70,17 @@ class Radial(Profiled):
         origin, scale = Y[:1], 1 / self._value("lengthscale")
         return self._profile(squared_distances((X - origin) * scale, (Y - origin) * scale, xp), xp)
 
-    def _column_gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
+    def _differentiated(self, X: np.ndarray) -> Differentiated:
         scaled = (X - X.mean(axis=0)) / self._value("lengthscale")
-        total: Gradient = {}
-        step = max(TILE_ENTRIES // len(X), 1)
-        for top in range(0, len(X), step):
-            rows, own = scaled[top : top + step], weights[top : top + step]
-            squared = squared_distances(rows, scaled, np)
-            value = self._profile(squared, np)
-            weighted = own * self._profile_derivative(squared, value)
-            spread = weighted.sum(axis=1) @ rows**2 - np.sum(rows * (weighted @ scaled), axis=0)
-            part = {"lengthscale": -4 * spread, **self._shape_gradient(squared, value, own)}
-            total = {name: total.get(name, 0.0) + derivative for name, derivative in part.items()}
-        return total
+        squared = squared_distances(scaled, scaled, np)
+        value = self._profile(squared, np)
+
+        def gradient(weights: np.ndarray) -> Gradient:
+            weighted = weights * self._profile_derivative(squared, value)
+            spread = weighted.sum(axis=1) @ scaled**2 - np.sum(scaled * (weighted @ scaled), axis=0)
+            return {"lengthscale": -4 * spread, **self._shape_gradient(squared, value, weights)}
+
+        return value, gradient
 
     def _profile_derivative(self, squared: np.ndarray, value: np.ndarray) -> np.ndarray:
         step = 1e-6 * squared + 1e-9
@@ -108,6 +107,20 @@ class RBF(Radial):
 
     def _profile_derivative(self, squared: np.ndarray, value: np.ndarray) -> np.ndarray:
         return -0.5 * value
+
+
+_MATERN_POLYNOMIALS = {0.5: (1.0, 0.0, 0.0), 1.5: (1.0, 1.0, 0.0), 2.5: (1.0, 1.0, 1 / 3)}
+
+
+@compiled
+def _matern(squared: np.ndarray, nu: float, coefficients: tuple[float, ...]) -> np.ndarray:
+    """Return a quadratic in s = √(2ν)·r times exp(−s), in one pass in place of NumPy's eight."""
+    constant, linear, quadratic = coefficients
+    flat, result = squared.ravel(), np.empty(squared.size)
+    for i in range(len(flat)):
+        s = min(np.sqrt(2 * nu * flat[i]), -_LOWEST_EXPONENT)
+        result[i] = (constant + s * (linear + s * quadratic)) * exp(-s)
+    return result.reshape(squared.shape)
 
 
 @documented()
@@ -151,12 +164,21 @@ class Matern(Radial):
         super().validate(n_features)
 
     def _profile(self, argument: Tensor, xp: Any) -> Tensor:
-        # The tiny constant keeps the symbolic gradient finite at r = 0.
+        coefficients = _MATERN_POLYNOMIALS[self.nu]
+        if xp is np:
+            return _matern(argument, self.nu, coefficients)
+        # The tiny constant keeps the gradient finite at r = 0.
         scaled = xp.sqrt(2 * self.nu * argument + 1e-40)
-        if self.nu == 0.5:
-            return decay(-scaled, xp)
-        polynomial = 1 + scaled if self.nu == 1.5 else 1 + scaled * (1 + scaled / 3)
-        return polynomial * decay(-scaled, xp)
+        return sum(c * scaled**power for power, c in enumerate(coefficients)) * decay(-scaled, xp)
+
+    def _profile_derivative(self, squared: np.ndarray, value: np.ndarray) -> np.ndarray:
+        if self.is_rough:
+            return super()._profile_derivative(squared, value)
+        # The slope of each is the next rougher one.
+        factor = -self.nu / (2 * self.nu - 2)
+        return _matern(
+            squared, self.nu, tuple(factor * c for c in _MATERN_POLYNOMIALS[self.nu - 1])
+        )
 
 
 @documented()

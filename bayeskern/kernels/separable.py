@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayeskern.docstrings import documented
-from bayeskern.kernels.base import Gradient, Tensor
+from bayeskern.kernels.base import Differentiated, Gradient, Tensor
 from bayeskern.kernels.leaf import Columns, Leaf, log_derivative
 from bayeskern.kernels.periodogram import likeliest_period, plausible_periods
 from bayeskern.kernels.radial import decay, direct_distances
@@ -100,9 +100,11 @@ class Laplacian(Separable):
         columns = np.ascontiguousarray(self._scaled(Y, Y[:1]).T)
         return decay(-direct_distances(self._scaled(X, Y[:1]), columns, True), np)
 
-    def _column_gradient(self, X: np.ndarray, weights: np.ndarray) -> Gradient:
-        columns = np.ascontiguousarray(self._scaled(X, X[:1]).T)
-        return {"lengthscale": _weighted_distances(columns, weights * self._on_columns(X, X, np))}
+    def _differentiated(self, X: np.ndarray) -> Differentiated:
+        columns, matrix = np.ascontiguousarray(self._scaled(X, X[:1]).T), self._on_columns(X, X, np)
+        return matrix, lambda weights: {
+            "lengthscale": _weighted_distances(columns, weights * matrix)
+        }
 
     def _guesses(self, X: np.ndarray, y: np.ndarray | None) -> dict[str, Any]:
         return {"lengthscale": 2 * self._spread(X) * X.shape[1]}

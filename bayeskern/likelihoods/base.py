@@ -16,9 +16,11 @@ from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.compound import log_density_of
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
+from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import Hyperprior
 from bayeskern.likelihoods.predicting import Predicting
 from bayeskern.likelihoods.predictive import Predictive
+from bayeskern.likelihoods.sites import Tilted, by_quadrature
 from bayeskern.solvers.exact import CalledBack, Exact
 from bayeskern.solvers.quadratic import Quadratic
 
@@ -125,7 +127,7 @@ class Likelihood(Predicting, DisplayedAsCall):
         raise NotImplementedError
 
     def link(self, y: np.ndarray) -> np.ndarray:
-        """Return a rough value of f for each observation, from which the kernel is learnt.
+        """Return a rough value of f for each observation, from which a fit sets out.
 
         Parameters
         ----------
@@ -211,6 +213,14 @@ class Likelihood(Predicting, DisplayedAsCall):
         if (sides := self.conditions.censored) is None:
             return self.log_density(y, f)
         return np.where(sides, self.log_beyond(y, f, sides), self.log_density(y, f))
+
+    def likelihood_derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `derivatives`, for `log_likelihood`."""
+        if (sides := self.conditions.censored) is None:
+            return self.derivatives(y, f)
+        both = self.beyond_derivatives(y, f, sides), self.derivatives(y, f)
+        gradient, curvature = (np.where(sides, *pair) for pair in zip(*both, strict=True))
+        return gradient, curvature
 
     def scored(self, predictive: Predictive, y: np.ndarray) -> np.ndarray:
         """Return the same under a predictive distribution."""
@@ -316,10 +326,6 @@ class Likelihood(Predicting, DisplayedAsCall):
         """Return the prior sd of the function's mean over the training rows: a wide one."""
         return 10 * scale
 
-    def pilot_targets(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return rows × functions of values that a Gaussian process can be trusted on."""
-        return self.link(y).T
-
     def moments(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the variance of each output, as `far_variance` reads them."""
         location, scale = self.locate(y, weights, True)
@@ -338,6 +344,10 @@ class Likelihood(Predicting, DisplayedAsCall):
             parts = self.log_density(y, f), *self.derivatives(y, f)
             value, gradient, curvature = (np.where(weights > 0, weights * v, 0.0) for v in parts)
             return Quadratic.concave(value.sum(), gradient, curvature)
+
+    def tilted(self, y: np.ndarray, cavity: Latent) -> Tilted:
+        """Return how each observation would change a normal belief about its f."""
+        return by_quadrature(self, y, cavity)
 
     def total(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> float:
         """Return the weighted log likelihood alone, or −∞."""

@@ -4,25 +4,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 from scipy.special import ndtri, stdtrit
 
 if TYPE_CHECKING:
     from bayeskern.likelihoods.base import Likelihood
-
-
-class Score(NamedTuple):
-    """Held-out log densities, at the correction that they call for."""
-
-    pointwise: np.ndarray
-    correction: np.ndarray  # for each output; its meaning is the likelihood's own
-
-
-class Calibration(NamedTuple):
-    """A correction, and the share of it that is error in the function and not noise."""
-
-    correction: np.ndarray
-    function_share: np.ndarray
-    n_held_out: float
 
 
 class Corrected(NamedTuple):
@@ -31,6 +17,7 @@ class Corrected(NamedTuple):
     likelihood: "Likelihood"
     function: np.ndarray | float = 0.0  # shared by nearby rows, and so part of the draws
     scatter: np.ndarray | float = 0.0  # new with every observation
+    factor: np.ndarray | float = 1.0  # on the functions' variances, until a fit has taken it in
 
 
 def student_widening(degrees: float) -> float:
@@ -38,10 +25,9 @@ def student_widening(degrees: float) -> float:
     return stdtrit(max(degrees, 1), 0.975) / ndtri(0.975)
 
 
-def maximize_on_grids(objective: Callable[[float], float], lower: float, upper: float) -> float:
-    """Maximise a smooth function of one variable on nested grids, which is stable to rounding."""
-    for _ in range(3):
-        grid = np.linspace(lower, upper, 9)
-        best = int(np.argmax([objective(value) for value in grid]))
-        lower, upper = grid[max(best - 1, 0)], grid[min(best + 1, 8)]
-    return (lower + upper) / 2
+def best_between(objective: Callable[[float], float], lower: float, upper: float) -> float:
+    """Return where a smooth function of one variable is highest."""
+    found = minimize_scalar(
+        lambda step: -objective(lower + step), bounds=(0, upper - lower), options={"xatol": 1e-3}
+    )
+    return lower + float(found.x)

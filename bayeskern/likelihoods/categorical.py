@@ -1,19 +1,20 @@
 """Class labels 0 … K − 1: one logit for two classes, otherwise a softmax of K functions."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import log_ndtr, ndtr
 from sklearn.utils import column_or_1d
 
 from bayeskern.batching import by_blocks
 from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
-from bayeskern.likelihoods.calibration import Calibration, Corrected, Score, maximize_on_grids
+from bayeskern.likelihoods.calibration import Corrected, best_between
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.predictive import Predictive
+from bayeskern.likelihoods.sites import Tilted, normalized
 from bayeskern.solvers.exact import Exact
 from bayeskern.solvers.quadratic import Quadratic, log_softmax
 
@@ -139,16 +140,12 @@ class Categorical(Likelihood):
         """Each class's place in the order that quantiles follow."""
         return np.arange(self.n_classes)
 
-    def _heeded(self, latent: Latent) -> Any:
-        """A corrected fit turns to the base rates far from the data, in place of a remainder."""
-        return latent.added if self.counts is None else latent.between
-
     def summarize(self, latent: Latent) -> np.ndarray:
         """Return classes × rows of probabilities, averaged over the posterior."""
         if latent.is_normal and self.n_classes == 2:
-            variance = latent.variance + self._heeded(latent)
+            variance = latent.variance + latent.added
             return np.array([mean_logistic(sign * latent.mean, variance) for sign in (-1, 1)])
-        sd = np.sqrt(self._heeded(latent)) * np.ones(latent.shape)
+        sd = np.sqrt(latent.added) * np.ones(latent.shape)
         step = latent.n_draws // _MOST_DRAWS + 1
         scores = np.random.default_rng(0).standard_normal((latent.n_draws, len(sd), 1))[::step]
 
@@ -171,26 +168,37 @@ class Categorical(Likelihood):
             probabilities = self._sharpened(probabilities, latent.unfamiliarity)
         return Classes(probabilities.T, np.arange(self.n_classes), self.ranks)
 
-    def score(
-        self, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
-    ) -> Score:
-        counts = np.bincount(y[0], weights, self.n_classes)
+    def tilted(self, y: np.ndarray, cavity: Latent) -> Tilted:
+        """Each class is set against the rest, where the logistic is a mixture of probits."""
+        signs = np.where(indicators := self._indicators(y), 1, -1)
+        sds = np.sqrt(cavity.variance + _PROBIT_SLOPES[:, None, None] ** -2)
+        scores = signs * cavity.mean / sds
+        logs = log_ndtr(scores)
+        log_score, shares = normalized(logs, _PROBIT_SHARES[:, None, None])
+        hazards = np.exp(-(scores**2) / 2 - logs) / np.sqrt(2 * np.pi)
+        slope = np.sum(shares * hazards / sds, axis=0)
+        curvature = slope**2 + np.sum(shares * hazards * scores / sds**2, axis=0)
+        if self.n_functions > 1:
+            # The softmax, with the logits drawn in as two classes' would be (MacKay, 1992).
+            spread = np.sum(np.exp(log_softmax(cavity.mean)) * cavity.variance, axis=0)
+            logs = log_softmax(cavity.mean / np.sqrt(1 + np.pi / 4 * spread))
+            log_score = np.sum(logs * indicators, axis=0, keepdims=True)
+        return Tilted(log_score, signs * slope, curvature)
 
-        def densities(log_exponent: float) -> np.ndarray:
-            own = replace(self, exponent=np.exp(log_exponent), counts=counts)
-            return np.log(own._sharpened(summary)[y[0], np.arange(len(weights))])
-
-        def objective(value: float) -> float:
-            return densities(value) @ weights - 0.5 * (value / _LOG_EXPONENT_SD) ** 2
-
-        best = maximize_on_grids(objective, -2.5, 1.5)
-        return Score(densities(best), np.exp([best]))
-
-    def corrected(
-        self, given: Self, calibration: Calibration, y: np.ndarray, weights: np.ndarray
+    def calibrated(
+        self, y: np.ndarray, held_out: Latent, weights: np.ndarray, learns_noise: bool
     ) -> Corrected:
-        counts = np.bincount(y[0], weights, self.n_classes)
-        return Corrected(replace(self, exponent=float(calibration.correction[0]), counts=counts))
+        """A power of the probabilities."""
+        each = [self.tilted(0 * y + k, held_out).log_score[0] for k in range(self.n_classes)]
+        probabilities, counts = np.exp(each), np.bincount(y[0], weights, self.n_classes)
+
+        def score(log_exponent: float) -> float:
+            raised = replace(self, exponent=np.exp(log_exponent), counts=counts)
+            chances = raised._sharpened(probabilities)[y[0], np.arange(len(weights))]
+            return np.log(chances) @ weights - 0.5 * (log_exponent / _LOG_EXPONENT_SD) ** 2
+
+        exponent = float(np.exp(best_between(score, -2.5, 1.5)))
+        return Corrected(replace(self, exponent=exponent, counts=counts))
 
 
 class Classes(Predictive):

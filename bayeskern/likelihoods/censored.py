@@ -25,10 +25,7 @@ class Censored(Likelihood):
         return self.inner.log_likelihood(y, f)
 
     def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        sides = self.inner.conditions.censored
-        both = self.inner.beyond_derivatives(y, f, sides), self.inner.derivatives(y, f)
-        gradient, curvature = (np.where(sides, *pair) for pair in zip(*both, strict=True))
-        return gradient, curvature
+        return self.inner.likelihood_derivatives(y, f)
 
     def easier(self, y: np.ndarray, weights: np.ndarray) -> list[Any]:
         return [Censored(stage) for stage in self.inner.easier(y, weights)]

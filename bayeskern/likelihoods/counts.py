@@ -70,11 +70,6 @@ class Counts(Likelihood):
     def link(self, y: np.ndarray) -> np.ndarray:
         return np.log(y + 0.5) - self.conditions.offset
 
-    def pilot_targets(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Half a count is added for each usual exposure, so that a short one does not add more."""
-        exposure = self._exposure(weights)
-        return np.log(y / exposure + 0.5 / np.average(exposure, weights=weights)).T
-
     def _exposure(self, weights: np.ndarray) -> np.ndarray:
         exposure = self.conditions.exposure
         return np.ones(len(weights)) if exposure is None else exposure

@@ -4,17 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import erfcx, log_ndtr, ndtri
+from scipy.special import log_ndtr
 
 from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import PseudoData
-from bayeskern.likelihoods.calibration import Score, maximize_on_grids
 from bayeskern.likelihoods.conditions import NO_CONDITIONS
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.likelihoods.noise import AdditiveNoise, weighted_quantile
+from bayeskern.likelihoods.noise import AdditiveNoise, normal_beyond_derivatives
 from bayeskern.likelihoods.predictive import Normal, Predictive, normal_log_density
-from bayeskern.solvers.factor import LEAST_NOISE
 
 
 @documented()
@@ -56,9 +54,7 @@ class Gaussian(AdditiveNoise):
     def beyond_derivatives(
         self, y: np.ndarray, f: np.ndarray, sides: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        scores = sides * (f - y) / (sd := self.sd)
-        hazard = np.sqrt(2 / np.pi) / erfcx(-scores / np.sqrt(2))
-        return sides * hazard / sd, np.clip(hazard * (scores + hazard), 0.0, 1.0) / sd**2
+        return normal_beyond_derivatives(y, f, self.sd, sides)
 
     def level_sd(self, scale: Tensor) -> Tensor:
         # The level lies within σ/√N of y's mean, so σ is already wide, and keeps it conjugate.
@@ -83,31 +79,3 @@ class Gaussian(AdditiveNoise):
             return super().predictive(latent)
         variance = latent.variance + latent.added + self.sd**2
         return Normal(latent.mean, variance)
-
-    def score(
-        self, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
-    ) -> Score:
-        if self.conditions.known.keys() - {"noise_factor"}:
-            return super().score(summary, y, weights, scale)
-        (mean, variance), factor = summary, self.conditions.noise_factor
-        units = scale[:, None] * (1.0 if factor is None else factor)
-        squares, known = ((y - mean) / units) ** 2, variance / units**2
-        fits = [_fit_noise(*pair, weights) for pair in zip(squares, known, strict=True)]
-        noise, pointwise = zip(*fits, strict=True)
-        return Score(np.sum(pointwise, axis=0) - np.log(units).sum(axis=0), noise * scale**2)
-
-
-def _fit_noise(
-    squares: np.ndarray, known: np.ndarray, weights: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """Fit the noise variance that, added to the ``known`` variances, explains the residuals."""
-
-    def densities(log_noise: float) -> np.ndarray:
-        total = np.exp(log_noise) + known
-        return -0.5 * (np.log(2 * np.pi * total) + squares / total)
-
-    level = np.log(np.average(squares, weights=weights) + LEAST_NOISE)
-    best = maximize_on_grids(lambda value: densities(value) @ weights, level - 5, level + 0.5)
-    covering = weighted_quantile(squares / ndtri(0.975) ** 2 - known, 0.95, weights)
-    # Real residuals are not normal, so the likeliest noise and the one that covers 95% differ.
-    return (np.exp(best) + max(covering, 0.0)) / 2, densities(best)

@@ -35,6 +35,9 @@ class Latent:
         """Return every ``step``-th draw at some rows, without the added term: S × K × rows."""
         raise NotImplementedError
 
+    def take(self, rows: np.ndarray) -> "Latent":
+        return Latent(self.mean[:, rows], self.variance[:, rows])
+
     def with_added(self, added: np.ndarray | float) -> Self:
         result = copy.copy(self)
         result.added = added

@@ -1,25 +1,25 @@
 """What likelihoods of the form link(y) = f + σ · noise share."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import erfcx, log_ndtr
 
 from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
-from bayeskern.likelihoods.calibration import (
-    Calibration,
-    Corrected,
-    Score,
-    maximize_on_grids,
-    student_widening,
-)
+from bayeskern.likelihoods.calibration import Corrected, best_between, student_widening
 from bayeskern.likelihoods.compound import Compound
 from bayeskern.likelihoods.floored import Floored
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import HalfCauchy, Hyperprior
 from bayeskern.likelihoods.predictive import Predictive
+from bayeskern.likelihoods.sites import Tilted, normalized
+
+_NODE_STEP = 3  # through a mixture's normals, which leaves the three digits that sites need
+_FACTOR_REACH = 10.0  # of the logarithm of a factor on the variance
 
 
 def weighted_quantile(values: np.ndarray, level: float, weights: np.ndarray) -> float:
@@ -34,10 +34,27 @@ def robust_sd(residuals: np.ndarray, weights: np.ndarray) -> float:
     )
 
 
+def outlier_nats(n_rows: float) -> float:
+    """Return how far below the usual a row's log density must lie for it to be an outlier.
+
+    The worst of N normal rows lies about log N below.
+    """
+    return 3 * float(np.log(n_rows + 1))
+
+
+def normal_beyond_derivatives(
+    y: np.ndarray, f: np.ndarray, sd: Any, sides: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return `Likelihood.beyond_derivatives` for normal noise."""
+    scores = sides * (f - y) / sd
+    hazard = np.sqrt(2 / np.pi) / erfcx(-scores / np.sqrt(2))
+    return sides * hazard / sd, np.clip(hazard * (scores + hazard), 0.0, 1.0) / sd**2
+
+
 @documented()
 @dataclass(frozen=True, repr=False)
 class AdditiveNoise(Likelihood):
-    """Its correction is the σ² that held-out rows show.
+    """The base of likelihoods whose noise is a mixture of normals.
 
     Parameters
     ----------
@@ -122,29 +139,40 @@ class AdditiveNoise(Likelihood):
         whole, typical = self.predictive(latent), self.typical()
         return Floored(whole, latent.variance + latent.added, typical.sd**2, *typical.mixture)
 
-    def score(
-        self, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
-    ) -> Score:
-        def densities(log_square: float) -> np.ndarray:
-            own = replace(self, sigma=np.exp(log_square / 2))
-            return own.scored(own.predictive(Latent(*summary)), y)[0]
+    def tilted(self, y: np.ndarray, cavity: Latent) -> Tilted:
+        """Each normal of the mixture is exact.
 
-        factor = self.conditions.noise_factor
-        residuals = (self.link(y) - summary[0])[0] / (1.0 if factor is None else factor)
-        level = np.log(robust_sd(residuals, weights) ** 2 + (1e-5 * scale[0]) ** 2)
-        # Error bars or groups can account for nearly all of it.
-        depth = 16 if self.conditions.known.keys() & {"y_std", "groups"} else 6
-        best = maximize_on_grids(lambda value: densities(value) @ weights, level - depth, level + 2)
-        return Score(densities(best), np.exp([best]))
+        Their curvatures are averaged, so an outlier's site is weak and never negative.
+        """
+        multiples, shares = (values[::_NODE_STEP, None, None] for values in self.mixture)
+        variances, residuals = cavity.variance + self.sd**2 * multiples, y - cavity.mean
+        curvatures = 1 / variances
+        slopes = residuals * curvatures
+        logs = -0.5 * (residuals * slopes + np.log(2 * np.pi * variances))
+        if (sides := self.conditions.censored) is not None:
+            sds = np.sqrt(variances)
+            beyond = normal_beyond_derivatives(y, cavity.mean, sds, sides)
+            slopes, curvatures = np.where(sides, beyond, [slopes, curvatures])
+            logs = np.where(sides, log_ndtr(-sides * residuals / sds), logs)
+        log_score, shares = normalized(logs, shares / shares.sum())
+        return Tilted(log_score, np.sum(shares * slopes, 0), np.sum(shares * curvatures, 0))
 
-    def corrected(
-        self, given: Self, calibration: Calibration, y: np.ndarray, weights: np.ndarray
+    def calibrated(
+        self, y: np.ndarray, held_out: Latent, weights: np.ndarray, learns_noise: bool
     ) -> Corrected:
-        widening = student_widening(calibration.n_held_out - 1)
-        total = np.maximum(self.sigma**2, calibration.correction[:, None]) * widening**2
-        if given.sigma is not None:
-            return Corrected(self, total - self.sigma**2)
-        # What goes to the function is normal, and counts for less where the noise has heavy tails.
-        function = calibration.function_share[:, None] * total
-        noise = np.sqrt(total - function / self.width_ratio**2)
-        return Corrected(replace(self, sigma=noise), function)
+        """For each output, a factor on the function's variance and, if it is learnt, the noise."""
+        plain, y, _ = self.transformed(y)
+        sigmas = np.broadcast_to(self.sigma, (len(y), 1))
+
+        def score(k: int, log_factor: float) -> float:
+            factor = np.exp(log_factor)
+            cavity = Latent(held_out.mean[[k]], factor * held_out.variance[[k]])
+            noise = plain.with_noise(sigmas[k] * factor ** (learns_noise / 2))
+            return noise.tilted(y[[k]], cavity).log_score[0] @ weights
+
+        reach = _FACTOR_REACH if learns_noise else 0.0
+        factors = np.exp(
+            [[best_between(partial(score, k), -reach, _FACTOR_REACH)] for k in range(len(y))]
+        )
+        factors *= student_widening(weights.sum() - 1) ** 2
+        return Corrected(self.with_noise(sigmas * factors ** (learns_noise / 2)), factor=factors)

@@ -62,6 +62,7 @@ class Ordinal(Categorical):
     # The softmax's closed forms do not hold here.
     expand = Likelihood.expand
     total = Likelihood.total
+    tilted = Likelihood.tilted
 
     @property
     def n_functions(self) -> int:
@@ -124,7 +125,7 @@ class Ordinal(Categorical):
         return Exact(trials[:1], trials=trials, rivals=np.nan_to_num(edges, posinf=0, neginf=0))
 
     def summarize(self, latent: Latent) -> np.ndarray:
-        added = np.broadcast_to(self._heeded(latent), latent.shape)[0]
+        added = np.broadcast_to(latent.added, latent.shape)[0]
         if latent.is_normal:
             variance = latent.variance[0] + added
             below = np.array(

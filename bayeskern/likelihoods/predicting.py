@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermevander
 from scipy.special import factorial
 
-from bayeskern.likelihoods.calibration import Calibration, Corrected, Score, maximize_on_grids
+from bayeskern.likelihoods.calibration import Corrected, best_between
 from bayeskern.likelihoods.compound import NORMAL_SCORES, NORMAL_SHARES, Compound
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.predictive import Predictive
@@ -60,27 +60,14 @@ class Predicting:
         """Take a normal term of f into the likelihood, if that is exact; return what is left."""
         return self, variance
 
-    def summarize(self, latent: Latent) -> np.ndarray:
-        """Return what `score` needs of a fold's held-out rows, with those on the last axis."""
-        variance = latent.variance  # first, since the mean comes with it
-        return np.array([latent.mean, variance])
-
-    def score(
-        self: Any, summary: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: np.ndarray
-    ) -> Score:
-        """Find the variance that held-out rows would add to f."""
-
-        def densities(log_variance: float) -> np.ndarray:
-            latent = Latent(*summary).with_added(np.exp(log_variance))
-            return self.scored(self.predictive(latent), y)[0]
-
-        top = float(np.log(scale[0] ** 2)) + 1
-        best = maximize_on_grids(lambda value: densities(value) @ weights, top - 16, top)
-        return Score(densities(best), np.exp([best]))
-
-    def corrected(
-        self: Any, given: Any, calibration: Calibration, y: np.ndarray, weights: np.ndarray
+    def calibrated(
+        self: Any, y: np.ndarray, held_out: Latent, weights: np.ndarray, learns_noise: bool
     ) -> Corrected:
-        """Return what a type-II fit to these rows predicts with. ``given`` is before the fit."""
-        variance, share = calibration.correction[:, None], calibration.function_share[:, None]
-        return Corrected(self, share * variance, (1 - share) * variance)
+        """Return the one correction that best suits rows that were left out: here, a scatter."""
+
+        def score(log_variance: float) -> float:
+            latent = held_out.with_added(np.exp(log_variance))
+            return self.scored(self.predictive(latent), y)[0] @ weights
+
+        top = np.log(self.locate(y, weights, True)[1][0] ** 2) + 1
+        return Corrected(self, scatter=np.exp(best_between(score, top - 16, top)))

@@ -1,6 +1,7 @@
 """Student-t noise, which withstands outliers."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +20,6 @@ from scipy.special import (
 from bayeskern.batching import by_blocks
 from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
-from bayeskern.kernels.leaf import column_spread
 from bayeskern.likelihoods.base import PseudoData
 from bayeskern.likelihoods.compound import NORMAL_SCORES, NORMAL_SHARES
 from bayeskern.likelihoods.latent import Latent
@@ -32,10 +32,15 @@ NU_PRIOR = Gamma(2.0, 0.1, start=4.0, least=2.1)
 OUTLYING = 5.0
 """An outlier lies so many robust sds from the fit: one normal row in two million does."""
 
-_NEIGHBOURS = 7  # their median survives three outliers
-_WILD = 3.0  # robust sds from the neighbours
 _FAR = 8.0  # sds, beyond which the quadrature has no component
 _TABLE_SIZE = 200
+
+
+@lru_cache(maxsize=8)
+def _multiples(nu: float) -> np.ndarray:
+    """Return the inverses of the noise's gamma precision, at the quantiles of the normal scores."""
+    half, tails = nu / 2, ndtr(-np.abs(NORMAL_SCORES))
+    return half / np.where(NORMAL_SCORES < 0, gammaincinv(half, tails), gammainccinv(half, tails))
 
 
 @documented()
@@ -71,9 +76,7 @@ class StudentT(AdditiveNoise):
 
     @property
     def mixture(self) -> tuple[np.ndarray, np.ndarray]:
-        half, tails = np.asarray(self.nu).item() / 2, ndtr(-np.abs(NORMAL_SCORES))
-        gammas = np.where(NORMAL_SCORES < 0, gammaincinv(half, tails), gammainccinv(half, tails))
-        return half / gammas, NORMAL_SHARES
+        return _multiples(np.asarray(self.nu).item()), NORMAL_SHARES
 
     def priors(self, scale: np.ndarray) -> dict[str, Hyperprior]:
         return {**super().priors(scale), "nu": NU_PRIOR}
@@ -114,19 +117,6 @@ class StudentT(AdditiveNoise):
         location = median * center
         spread = np.hypot(robust_sd(y[0] - median, weights), median - location)
         return np.array([location]), np.array([spread or abs(median) or 1.0])
-
-    def pilot_targets(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Bring values that lie wildly far from their neighbours' back to a typical distance."""
-        from scipy.spatial import KDTree
-
-        rows = (X - X[0]) / column_spread(X)
-        nearest = KDTree(rows).query(rows, [*range(1, min(_NEIGHBOURS, len(X)) + 1)])[1]
-        curve = np.median(y[0, nearest], axis=1)
-        residuals = y[0] - curve
-        sd = robust_sd(residuals, weights)
-        return np.where(np.abs(residuals) > _WILD * sd, curve + np.sign(residuals) * sd, y[0])[
-            :, None
-        ]
 
     def easier(self, y: np.ndarray, weights: np.ndarray) -> list[Self]:
         """Come down to a small noise by stages, as a learnt one does."""

@@ -1,7 +1,7 @@
 """The sparse kinds of basis: kernel functions centred on rows, and the columns of X."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -123,3 +123,18 @@ class ColumnBasis(_Plain):
 
 
 type Basis = KernelBasis | ColumnBasis | WhitenedBasis
+
+
+class MeanFunction(NamedTuple):
+    """A fit's mean of each latent function, level + weights · bases."""
+
+    level: np.ndarray  # K × 1
+    weights: np.ndarray
+    basis: Basis
+
+    def at(self, X: Tensor, xp: Any = np) -> Tensor:
+        if not self.weights.size:
+            return self.level + xp.zeros(X.shape[0])
+        if xp is np:
+            return self.level + self.basis.combine(self.weights, X)
+        return self.level + self.weights @ self.basis.symbolic(X).T

@@ -15,6 +15,9 @@ from bayeskern.solvers.design import column_moments
 if TYPE_CHECKING:
     from bayeskern.model.noise_shape import NoiseShape
 
+_N_EXTREMES = 5
+_MOST_LEVELS = 32  # so few distinct inputs are the levels of a design
+
 
 @dataclass(frozen=True)
 class TrainingData:
@@ -85,37 +88,16 @@ class TrainingData:
     def group_keys(self) -> np.ndarray:
         return group_keys(() if self.group_names is None else self.group_names.tolist())
 
-    @property
-    def precisions(self) -> np.ndarray:
-        """How much each distinct row says of the function, relative to the others."""
-        factor = self.conditions.noise_factor
-        return self.weights if factor is None else self.weights / factor**2
-
     def with_noise(self, shape: "NoiseShape | None") -> Self:
         """Return the data under noise that varies so, or that is constant."""
         factor = None if shape is None else shape.at(self.given_X)
         conditions = replace(self.given_conditions, noise_factor=factor)
         return replace(self, given_conditions=conditions, noise_shape=shape)
 
-    def standing_in(self, y: np.ndarray, conditions: Conditions) -> Self:
-        """Return the data with other targets and conditions, given for the distinct rows."""
-        given_y = np.repeat(y[:, :1].T, len(self.given_y), axis=0)
-        given_y[self.rows], place = y.T, np.zeros(len(given_y), dtype=int)
-        place[self.rows] = np.arange(len(self.rows))
-        names = None if conditions.groups is None else self.group_names
-        return replace(
-            self, given_y=given_y, given_conditions=conditions.take(place), group_names=names
-        )
-
-    @property
+    @cached_property
     def y(self) -> np.ndarray:
         """The distinct rows' outputs, or class numbers: outputs × rows."""
         return np.ascontiguousarray(self.given_y[self.rows].T)
-
-    @property
-    def n_widths(self) -> int:
-        """The columns of X, with those of a category counted as one."""
-        return self.X.shape[1] if self.ties is None else int(self.ties.max()) + 1
 
     @cached_property
     def variances(self) -> np.ndarray:
@@ -133,24 +115,68 @@ class TrainingData:
         """The first distinct row of each distinct input."""
         return np.unique(self.inputs, return_index=True)[1]
 
-    def sample(self, count: int) -> np.ndarray:
-        """Choose up to ``count`` distinct rows, the same each time, favouring rare classes."""
-        priority = np.random.default_rng(0).random(len(self.X))
+    @cached_property
+    def _favour(self) -> np.ndarray:
+        """How many times as likely each distinct row is to be sampled.
+
+        A rare class is favoured, and the extremes of y are certain: one outlier can spoil a fit.
+        """
         if self.n_classes:
-            priority *= np.minimum(5 * self.n_classes * self.base_rates, 1.0)[self.y[0]]
+            return 1 / np.minimum(5 * self.n_classes * self.base_rates, 1.0)[self.y[0]]
+        favour, order = np.ones(len(self.X)), np.argsort(self.y[0], kind="stable")
+        favour[np.append(order[:_N_EXTREMES], order[-_N_EXTREMES:])] = np.inf
+        return favour
+
+    def sample(self, count: int) -> np.ndarray:
+        """Choose up to ``count`` distinct rows, the same each time."""
+        priority = np.random.default_rng(0).random(len(self.X)) / self._favour
         return np.sort(np.argsort(priority)[:count])
 
-    def without_copies(self) -> Self:
-        """Return the data with the rows whose input has only one target counting once on average.
+    def sampled_shares(self, rows: np.ndarray) -> np.ndarray:
+        """Return the weights that undo a `sample`'s favour. An ordinary row's is 1."""
+        return np.maximum(1 / self._favour[rows], len(rows) / len(self.X))
 
-        Exact copies of a measurement are no evidence that it has no noise.
+    @cached_property
+    def is_alone(self) -> np.ndarray:
+        """Whether each distinct row is the only one of its input."""
+        return np.bincount(self.inputs)[self.inputs] == 1
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """How many observations each distinct row is. Exact copies may be one, written again."""
+        is_repeated = ~self.is_alone | self.is_design
+        return np.where(is_repeated, np.maximum(self.weights, 1.0), 1.0)
+
+    @cached_property
+    def others(self) -> np.ndarray:
+        """The weight that stays at each distinct row when one observation is left out."""
+        return self.weights * (1 - 1 / self.counts)
+
+    @property
+    def is_design(self) -> bool:
+        """Whether y holds labels and inputs recur, so that equal rows are to be expected."""
+        is_discrete = self.inputs.max() < _MOST_LEVELS or not self.is_alone.all()
+        return bool(is_discrete and self.n_classes)
+
+    def without_copies(self) -> Self:
+        """Return the data with the weights of lone rows scaled to their effective number (Kish).
+
+        Neither copies of a measurement nor a weight on it are evidence that it has no noise.
         """
-        is_alone = np.bincount(self.inputs)[self.inputs] == 1
-        if not is_alone.any() or (mean := self.weights[is_alone].mean()) <= 1 + 1e-9:
+        alone = self.weights[self.is_alone]
+        if self.is_design or alone.sum() >= alone @ alone * (1 - 1e-9):
             return self
-        factors = np.where(is_alone, 1 / mean, 1.0)
+        factors = np.where(self.is_alone, alone.sum() / (alone @ alone), 1.0)
         given = self.given_weights * factors[self.places]
         return replace(self, given_weights=given, weights=self.weights * factors)
+
+    def without(self, left_out: np.ndarray) -> Self:
+        """Return the data with some of the user's rows at a weight of 0."""
+        weights = self.given_weights.copy()
+        weights[left_out] = 0.0
+        known = self.ties, self.given_conditions, self.group_names
+        result = self.of(self.given_X, self.given_y, weights, self.n_classes, *known)
+        return replace(result, has_gap=self.has_gap)
 
     def take(self, chosen: np.ndarray) -> Self:
         """Return some of the distinct rows, in the same units."""

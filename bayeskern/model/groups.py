@@ -41,10 +41,3 @@ class Membership:
         """Sum the last axis within each group."""
         flat = values.reshape(-1, values.shape[-1])
         return (self._matrix @ flat.T).T.reshape(*values.shape[:-1], self.count)
-
-    def sums_before(self, values: np.ndarray) -> np.ndarray:
-        """Sum the first axis over the earlier rows of each row's group."""
-        order, result = np.argsort(self.index, kind="stable"), np.empty(values.shape)
-        totals, ordered = np.cumsum(values[order], axis=0) - values[order], self.index[order]
-        result[order] = totals - totals[np.searchsorted(ordered, ordered)]
-        return result

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayeskern.batching import by_blocks
 from bayeskern.kernels.base import Tensor
-from bayeskern.model.remainder import MeanFunction
+from bayeskern.model.basis import MeanFunction
 
 
 @dataclass(frozen=True)

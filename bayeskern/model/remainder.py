@@ -1,11 +1,12 @@
 """The remainder g: what the bases cannot know of the function, away from the training rows.
 
-A sparse model's own variance falls away from the data when its kernel is local (Rasmussen and
-Quiñonero-Candela, 2005). So f has one more term, a Gaussian process whose variance is zero at
-every training row. It leaves the likelihood alone, and costs a fit nothing.
+A sum of local bases grows surer away from the data (Rasmussen and Quiñonero-Candela, 2005). So f
+has one more term: the reference process, given its values at inducing rows. Its variance is zero at
+every training row, so it leaves the likelihood alone and costs a fit nothing.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,129 +16,167 @@ from bayeskern.kernels import Kernel
 from bayeskern.kernels.base import Tensor
 from bayeskern.kernels.leaf import column_spread
 from bayeskern.likelihoods import Likelihood
-from bayeskern.model.basis import Basis
-from bayeskern.model.familiarity import Cover, Extent, as_correlation
-from bayeskern.model.sparse import SparseModel
-from bayeskern.solvers.gaussian_process import fit_ridge
+from bayeskern.model.basis import MeanFunction
+from bayeskern.model.data import TrainingData
+from bayeskern.model.familiarity import Extent
+from bayeskern.model.whitened import BLOCK_ROWS, JITTER, WhitenedBasis
 
 N_WAVES = 64
 """The normal variables behind each function's g. They give its correlations to about 0.1."""
 
-_MOST_ROWS = 300  # for the process's amplitude, which needs only a digit
-_LEAST_NUGGET, _MOST_NUGGET = 1e-9, 0.5  # above rounding; and so that landmarks count for something
+_MOST_FLOOR_ROWS = 2_000  # for a process, whose bases cost the square of their number
+_HIGHEST_FLOOR = 0.9  # so that a lone outlying row cannot remove the remainder everywhere
 _PROBES = 2.0 ** np.arange(-12, 0.1, 0.25)
 
 
-class MeanFunction(NamedTuple):
-    """A fit's mean of each latent function, level + weights · bases."""
-
-    level: np.ndarray  # K × 1
-    weights: np.ndarray
-    basis: Basis
-
-    def at(self, X: Tensor, xp: Any = np) -> Tensor:
-        if not self.weights.size:
-            return self.level + xp.zeros(X.shape[0])
-        if xp is np:
-            return self.level + self.basis.combine(self.weights, X)
-        return self.level + self.weights @ self.basis.symbolic(X).T
-
-
-@dataclass(frozen=True)
-class Remainder:
-    """g(x) = sd(x) · waves(x) · z, with z standard normal and the waves of unit length.
-
-    The variance is what the kernel's own process leaves at x, beyond what it leaves at any training
-    row and what the fit counts as noise. It is at most the likelihood's ``far_variance`` for the
-    fit's mean at x, and outside the rows' extent it rises to that, whatever the kernel.
-    """
+class Ignorance(NamedTuple):
+    """The error of a fit's mean where the data say nothing, as outside the rows' extent."""
 
     likelihood: Likelihood
     moments: tuple[np.ndarray, np.ndarray]
     mean: MeanFunction
     extent: Extent
-    cover: Cover | None  # only a kernel's local part has one; a trend's uncertainty is its weight's
-    amplitude: np.ndarray  # K × 1: that process's variance
-    floor: np.ndarray  # K × 1: the share of it that does not count
+
+    def variance(self, X: Tensor, xp: Any = np) -> Tensor:
+        return self.likelihood.far_variance(self.mean.at(X, xp), *self.moments, xp)
+
+
+def _unexplained(basis: WhitenedBasis, X: np.ndarray) -> np.ndarray:
+    """Return the process's variance at each row, and what the bases leave of it."""
+
+    def block(rows: np.ndarray) -> np.ndarray:
+        prior = basis.kernel.diag(rows) / basis.size
+        return np.array([prior, prior - np.sum(basis.by_basis(rows) ** 2, axis=0)])
+
+    return by_blocks(block, X, len(basis.rows), axis=-1, least=BLOCK_ROWS)
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """g has covariance amplitude · (κ(x, x′) − φ(x) · φ(x′)), averaged over any sampled kernels.
+
+    Where some training rows are not inducing rows, the noise has taken up what the bases miss at
+    them. So g has only the variance beyond the largest such share, its ``floor``. A sparse model's
+    is at most its ``ignorance``, and outside the rows' extent it rises to that, whatever the kernel.
+    """
+
+    bases: list[WhitenedBasis]  # under each typical draw of the kernel; none for the columns of X
+    amplitudes: np.ndarray  # draws × K
+    floor: Any  # a number, or K × 1
     origin: np.ndarray
     frequencies: np.ndarray  # columns × waves / 2
+    ignorance: Ignorance | None = None
 
     @classmethod
-    def of(cls, model: SparseModel, mean: MeanFunction, extent: Extent, noise: Any) -> Self:
-        """``noise`` is the variance that predictions have at every row, on the scale of f."""
-        data, kernel = model.data, model.basis.kernel
-        X, moments = data.X[data.centre_rows], model.bound.moments(data.y, data.weights)
-        if kernel is not None and not kernel.is_symmetric:  # a Python function has no graph
-            mean = mean._replace(weights=mean.weights[:, :0])
-        local = None if kernel is None else as_correlation(kernel.stationary_part, X)
-        cover, amplitude, floor = None, 0 * mean.level, 0 * mean.level
-        if local is not None and local.is_symmetric and len(X) > 2:
-            nugget, amplitude = _process_of(model)
-            cover = Cover.of(X, local, float(np.clip(nugget, _LEAST_NUGGET, _MOST_NUGGET)))
-            # The margin makes g exactly zero at those rows in PyTensor's arithmetic too.
-            largest = 1.001 * by_blocks(cover.unexplained, X, len(cover.landmarks)).max() + 1e-9
-            is_small = noise < 2 * amplitude  # else the process has nothing to add
-            share = np.divide(noise, amplitude, out=np.full(is_small.shape, 2.0), where=is_small)
-            floor = np.maximum(share - nugget, largest)
-        directions = np.random.default_rng(0).standard_normal((X.shape[1], N_WAVES // 2))
-        frequencies = directions / local_widths(local, X)[:, None]
-        parts = extent, cover, amplitude, floor, X[0], frequencies
-        return cls(model.likelihood, moments, mean, *parts)
+    def of(
+        cls,
+        data: TrainingData,
+        bases: list[WhitenedBasis],
+        amplitudes: np.ndarray,
+        ignorance: Ignorance | None = None,
+    ) -> Self:
+        rng, kernel, floor = np.random.default_rng(0), None, 0.0
+        for basis in bases:
+            others = np.setdiff1d(data.inputs, data.inputs[data.places[basis.rows]])
+            step = 1 if ignorance else len(others) // _MOST_FLOOR_ROWS + 1
+            rows, kernel = data.centre_rows[others[::step]], basis.kernel
+            if len(rows):
+                prior, left = _unexplained(basis, data.X[rows])
+                floor = max(floor, np.max(left / (prior + JITTER)))
+        directions = rng.standard_normal((data.X.shape[1], N_WAVES // 2))
+        if kernel is not None and kernel.is_rough:  # whose spectrum has a Cauchy's tails
+            directions /= np.abs(rng.standard_normal(N_WAVES // 2))
+        frequencies = directions / local_widths(kernel and kernel.stationary_part, data.X)[:, None]
+        # The margin makes g exactly zero at the training rows in PyTensor's arithmetic too.
+        floor = min(1.001 * floor + 2 * JITTER, _HIGHEST_FLOOR)
+        return cls(bases, amplitudes, floor, data.X[0], frequencies, ignorance)
 
-    def _variance(self, X: Tensor, xp: Any) -> tuple[Tensor, Tensor]:
-        """Return g's variance and the most that it could be: each functions × rows."""
-        most = self.likelihood.far_variance(self.mean.at(X, xp), *self.moments, xp)
-        variance = self.extent.excess(X, xp) * most
-        if self.cover is not None:
-            left = self.amplitude * (self.cover.unexplained(X, xp) - self.floor)
-            variance = xp.clip(left, variance, most)
-        return variance, most
+    @property
+    def whole(self) -> Self:
+        """The same with no floor: all that the bases leave of the process."""
+        return replace(self, floor=0.0)
 
-    def declare(self, X: Tensor, basis: Any, amplitude: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the variance and the waves as PyTensor graphs. They need nothing but X."""
-        import pytensor.tensor as pt
+    def _beyond_floor(self, prior: Tensor, left: Tensor, xp: Any = np) -> Tensor:
+        return xp.maximum(left - self.floor * prior - JITTER, 0.0) / (1 - self.floor)
 
-        return self._variance(X, pt)[0], self.waves(X, pt)
-
-    def _by_blocks(self, X: np.ndarray) -> np.ndarray:
-        width = X.shape[1] + self.mean.weights.shape[1]
-        width += 0 if self.cover is None else len(self.cover.landmarks)
-        return by_blocks(lambda rows: np.array(self._variance(rows, np)), X, width, axis=-1)
+    def _bounded(self, variance: Tensor, X: Tensor, xp: Any = np) -> Tensor:
+        if self.ignorance is None:
+            return variance
+        most = self.ignorance.variance(X, xp)
+        return xp.clip(variance, self.ignorance.extent.excess(X, xp) * most, most)
 
     def variance(self, X: np.ndarray) -> np.ndarray:
-        return self._by_blocks(X)[0]
+        """Return functions × rows."""
 
-    def covariance(self, X: np.ndarray, correction: Any) -> np.ndarray:
-        """Return functions × rows × rows, with the variance that type-II ML's correction adds."""
-        roots = np.sqrt(self.variance(X) + correction)[..., None] * self.waves(X)
-        return roots @ roots.swapaxes(1, 2)
+        def block(rows: np.ndarray) -> np.ndarray:
+            total = np.zeros((self.amplitudes.shape[1], len(rows)))
+            for basis, amplitudes in zip(self.bases, self.amplitudes, strict=False):
+                total += amplitudes[:, None] * self._beyond_floor(*_unexplained(basis, rows))
+            return self._bounded(total / len(self.amplitudes), rows)
 
-    def draw(self, X: np.ndarray, correction: Any, z: np.ndarray, seed: int) -> np.ndarray:
-        """Return ... × K × rows, given standard normal z of ... × K × `N_WAVES`."""
-        return z @ self.waves(X).T * np.sqrt(self.variance(X) + correction)
+        return by_blocks(block, X, X.shape[1] + BLOCK_ROWS, axis=-1, least=BLOCK_ROWS)
 
     def share(self, X: np.ndarray) -> np.ndarray:
         """Return the variance as a share of the most that it could be."""
-        variance, most = self._by_blocks(X)
-        return variance / np.where(most > 0, most, 1.0)
+        if self.ignorance is not None:
+            most = by_blocks(self.ignorance.variance, X, BLOCK_ROWS, axis=-1)
+        else:
+            most = (
+                self.amplitudes.mean(axis=0)[:, None]
+                * self.bases[0].kernel.diag(X)
+                / self.bases[0].size
+            )
+        return np.minimum(self.variance(X) / np.where(most > 0, most, 1.0), 1.0)
+
+    def correlation(self, X: np.ndarray) -> np.ndarray:
+        """Return that of g between rows; where the process leaves nothing, the waves'."""
+        waves = self.waves(X)
+        total = JITTER * waves @ waves.T
+        for basis in self.bases:
+            values = basis.by_basis(X)
+            total += basis.kernel.matrix(X, X) / basis.size - values.T @ values
+        sds = np.sqrt(np.maximum(total.diagonal(), JITTER))
+        np.fill_diagonal(total, sds**2)
+        return total / sds / sds[:, None]
+
+    def declare(self, X: Tensor, basis: Any, amplitude: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the variance, functions × rows, and the waves, as PyTensor graphs.
+
+        Where the model is itself a process, they follow the graph's ``basis`` and ``amplitude``.
+        """
+        import pytensor.tensor as pt
+
+        variance = pt.zeros((self.amplitudes.shape[1], X.shape[0]))
+        if not isinstance(basis, WhitenedBasis):
+            basis, amplitude = next(iter(self.bases), None), self.amplitudes[0]
+        if basis is not None and basis.kernel.is_symmetric:  # a Python function has no graph
+            values, size = basis.symbolic_parts(X)
+            prior = 1.0
+            if not basis.kernel.is_stationary:  # which spares the rows × rows
+                prior = pt.diagonal(basis.kernel.symbolic(X, X, basis.centres.shape[1])) / size
+            left = self._beyond_floor(prior, prior - pt.sum(values**2, axis=1), pt)
+            variance = pt.reshape(amplitude, (-1, 1)) * left
+        return self._bounded(variance, X, pt), self.waves(X, pt)
+
+    def _plain_waves(self, X: Tensor, xp: Any) -> Tensor:
+        phases = (X - self.origin) @ self.frequencies
+        return xp.concatenate([xp.cos(phases), xp.sin(phases)], axis=1)
+
+    @cached_property
+    def _wave_weights(self) -> np.ndarray:
+        basis = self.bases[0]
+        return basis.size * basis.whiten(self._plain_waves(basis.centres, np))
 
     def waves(self, X: Tensor, xp: Any = np) -> Tensor:
-        """Return rows × `N_WAVES`: random Fourier features, of unit length at every row."""
-        phases = (X - self.origin) @ self.frequencies
-        return xp.concatenate([xp.cos(phases), xp.sin(phases)], axis=1) / np.sqrt(N_WAVES / 2)
+        """Return rows × `N_WAVES`, of unit length: what the bases miss of random Fourier features.
 
-
-def _process_of(model: SparseModel) -> tuple[float, np.ndarray]:
-    """Return the nugget and each function's amplitude for the local part of the model's kernel."""
-    data, kernel = model.data.take(model.data.sample(_MOST_ROWS)), model.basis.kernel
-    assert kernel is not None
-    local = kernel.stationary_part
-    assert local is not None
-    weights, variance = np.ones(len(data.X)), float(local.diag(data.X[:1])[0])
-    targets = model.likelihood.given(data.conditions).pilot_targets(data.X, data.y, weights)
-    whole = kernel if kernel.is_mercer else local
-    ridge, amplitude = fit_ridge(whole.matrix(data.X, data.X), targets, weights)
-    return ridge / variance, amplitude[:, None] * variance
+        They give g roughly the right correlations, with the same variables for any rows.
+        """
+        missed = self._plain_waves(X, xp)
+        if self.ignorance is None and self.bases[0].kernel.is_symmetric:
+            values = self.bases[0].values(X) if xp is np else self.bases[0].symbolic(X)
+            missed = missed - values @ self._wave_weights
+        return missed / xp.sqrt(xp.sum(missed**2, axis=1, keepdims=True) + 1e-300)
 
 
 def local_widths(local: Kernel | None, X: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from bayeskern.model.basis import Basis
 from bayeskern.model.data import TrainingData
 from bayeskern.model.groups import GROUP_STD, Membership
 from bayeskern.model.kernel_prior import KernelPrior
-from bayeskern.model.latent import Block, LatentModel, Point, Terms, unflattened
+from bayeskern.model.latent import Block, LatentModel, Point, Terms, flattened, unflattened
 from bayeskern.model.priors import Prior
 from bayeskern.solvers.design import Design, Standardized
 from bayeskern.solvers.factor import LEAST_NOISE
@@ -125,10 +125,25 @@ class SparseModel(LatentModel):
     def for_fold(self, weights: np.ndarray) -> Self:
         """Return the model with some rows held out. It shares any values of the bases."""
         location = self.bound.locate(self.data.y, weights, self.fit_intercept)[0]
-        data = replace(self.data, weights=weights)
-        result = replace(self, data=data, location=location)
+        result = replace(self, data=replace(self.data, weights=weights), location=location)
         vars(result)["design"] = self.design
         return result
+
+    def holding(self, likelihood: Likelihood, group_std: float) -> Self:
+        """Return the model with no hyperparameter left to learn. It shares the bases' values."""
+        result = replace(
+            self, likelihood=likelihood, group_std=group_std, kernel_prior=KernelPrior()
+        )
+        vars(result)["design"] = self.design
+        return result
+
+    def point_of(self, likelihood: Likelihood, group_std: float) -> Point:
+        """Return the point at which the model has these parameters. It undoes `likelihood_at`."""
+        values = vars(likelihood) | {GROUP_STD: group_std}
+        return {
+            name: np.log(np.reshape(values[name], np.shape(prior.start)) - prior.least)
+            for name, prior in self._independent.items()
+        }
 
     @cached_property
     def design(self) -> Design:
@@ -171,12 +186,16 @@ class SparseModel(LatentModel):
         return self.likelihood.free_priors(self.scale if len(self.scale) > 1 else self.scale[0])
 
     @cached_property
-    def hyperpriors(self) -> dict[str, Hyperprior]:
-        """Plain Gaussian noise is not among them: the solvers learn it in closed form."""
+    def _independent(self) -> dict[str, Hyperprior]:
         priors = {} if self.is_plain else self.parameter_priors
         if self.data.n_groups and self.group_std is None:
             priors[GROUP_STD] = HalfCauchy(self.scale[0])
-        return priors | self.kernel_prior.hyperpriors
+        return priors
+
+    @cached_property
+    def hyperpriors(self) -> dict[str, Hyperprior]:
+        """Plain Gaussian noise is not among them: the solvers learn it in closed form."""
+        return self._independent | self.kernel_prior.hyperpriors
 
     @property
     def basis_inputs(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -187,7 +206,8 @@ class SparseModel(LatentModel):
 
     def draw(self, rng: np.random.Generator) -> Point:
         """Return a point from the prior."""
-        return {name: np.log(prior.draw(rng)) for name, prior in self.hyperpriors.items()}
+        others = {name: np.log(prior.draw(rng)) for name, prior in self._independent.items()}
+        return others | self.kernel_prior.draw(rng)
 
     def reach(self, name: str) -> float:
         # Only where rows can pass for outliers must a scale fall by stages.
@@ -202,9 +222,13 @@ class SparseModel(LatentModel):
         return float(max(np.exp(point[GROUP_STD]), LEAST_NOISE**0.5 * self.scale[0]))
 
     def log_prior(self, point: Point, jacobian: bool) -> float:
-        priors = self.hyperpriors.items()
+        priors = self._independent.items()
         logs = (p.log_density(np.exp(point[n])) + jacobian * point[n] for n, p in priors)
-        return float(sum(map(np.sum, logs)))
+        total = float(sum(map(np.sum, logs)))
+        if self.kernel_prior:
+            entries = flattened(point, self.basis_inputs)
+            total += self.kernel_prior.log_density(entries) - (not jacobian) * entries.sum()
+        return total
 
     def points(self, flat: np.ndarray) -> Point:
         """Split the last axis of an array, which holds a point's entries in order."""

@@ -9,8 +9,9 @@ import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
 from bayeskern.batching import by_blocks
-from bayeskern.kernels import Kernel, is_positive_semidefinite
+from bayeskern.kernels import Kernel
 from bayeskern.kernels.base import Tensor, is_symbolic
+from bayeskern.kernels.squared import is_covariance
 from bayeskern.runtime.interrupts import interruptible
 
 JITTER = 1e-10
@@ -29,11 +30,7 @@ def _refusal(kernel: Kernel) -> str:
 
 def spanning_rows(kernel: Kernel, X: np.ndarray) -> np.ndarray:
     """Return the positions of the rows at which the process determines its values at the others."""
-    if not kernel.is_mercer or not np.isfinite(K := kernel.matrix(X, X)).all():
-        raise ValueError(_refusal(kernel))
-    # A user's function is taken on no one's word. It may have been computed in single precision.
-    step = len(K) // _CHECKED_ROWS + 1
-    if not (kernel.is_symmetric or is_positive_semidefinite(K[::step, ::step], tol=1e-6)):
+    if not (is_covariance(kernel, X) and np.isfinite(K := kernel.matrix(X, X)).all()):
         raise ValueError(_refusal(kernel))
     _, pivots, rank, _ = lapack.dpstrf(K.T, tol=JITTER * K.diagonal().max(), overwrite_a=1)
     return np.sort(pivots[: max(rank, 1)] - 1)
@@ -51,6 +48,7 @@ class WhitenedBasis:
     centres: np.ndarray
     rows: np.ndarray  # each centre's row in the user's X
     chosen: np.ndarray | None = None  # the bases in use, if not all
+    nugget: float = JITTER  # the variance of the noise under which the process is seen at Z
 
     origin = 0.0
     terms = None
@@ -71,7 +69,7 @@ class WhitenedBasis:
         size = float(K.diagonal().max()) or 1.0
         K *= size
         # Distances among many columns, or a user's function, can have more rounding error.
-        for jitter in JITTER * np.array([1, 1e2, 1e4]):
+        for jitter in self.nugget * np.array([1, 1e2, 1e4]):
             K.flat[:: len(K) + 1] += jitter * size**2
             with suppress(np.linalg.LinAlgError):
                 return interruptible(len(K) ** 3 / 3, np.linalg.cholesky, K), size

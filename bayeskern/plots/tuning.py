@@ -92,7 +92,7 @@ def plot_history(estimator: Any, *, output: Any = 0, ax: Axes | None = None) -> 
 
 @documented()
 def plot_width_curve(
-    source: Any, *, beside: str | None = None, output: Any = 0, ax: Axes | None = None
+    curve: xr.Dataset, *, beside: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Draw held-out log score against the kernel's width, with one standard error each way.
 
@@ -100,8 +100,8 @@ def plot_width_curve(
 
     Parameters
     ----------
-    source : xarray.Dataset or estimator
-        The result of `width_curve`, or a fitted estimator, whose own search is drawn.
+    curve : xarray.Dataset
+        From `bayeskern.width_curve`.
     beside : {"log_evidence", "log_z", "vectors", "rmse", "coverage", "accuracy"}, optional
         What the right axis shows: by default the evidence if there is one, or else the vectors.
 
@@ -113,11 +113,13 @@ def plot_width_curve(
     Examples
     --------
     >>> import bayeskern as bk
-    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
-    >>> bk.plots.plot_width_curve(model).get_ylabel()
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> curve = bk.width_curve(bk.RVR("rbf"), X, y, [1.0, 3.0])
+    >>> bk.plots.plot_width_curve(curve).get_ylabel()
     'held-out log score, nats a row'
     """
-    curve = source if isinstance(source, xr.Dataset) else _own_search(source, output)
+    if not isinstance(curve, xr.Dataset):
+        raise TypeError("curve must be the result of bayeskern.width_curve(model, X, y).")
     present = [name for name in _BESIDE if name in curve and curve[name].notnull().any()]
     if beside is not None and beside not in present:
         raise ValueError(f"beside must be one of {present}; got {beside!r}.")
@@ -168,12 +170,3 @@ def plot_sparsity_curve(
     beside = beside or ("rmse" if "rmse" in curve else "accuracy")
     kept = curve.swap_dims(max_vectors="vectors").sortby("vectors")
     return plot_width_curve(kept, beside=beside, ax=ax)
-
-
-def _own_search(estimator: Any, output: Any) -> xr.Dataset:
-    trials = _of_output(estimator, "search_", output)
-    if trials is None or trials["width_factor"].nunique() < 2:
-        raise ValueError("This fit searched no widths; bayeskern.width_curve makes such a curve.")
-    by_penalty = trials.groupby(["cost", "capped"])
-    trials = by_penalty.get_group(by_penalty.size().idxmax()).drop(columns="capped")
-    return trials.rename(columns={"n_vectors": "vectors"}).set_index("width_factor").to_xarray()

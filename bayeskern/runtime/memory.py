@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 import psutil
 
 _PROC = Path("/proc/self")
@@ -69,3 +70,12 @@ def _room_in(folder: Path, limit: str, usage: str, prefix: str) -> int:
         counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
         free += sum(int(counts.get(prefix + name, 0)) for name in ("active_file", "inactive_file"))
     return free
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it stops returning smaller ones to the system.
+
+    Faulting each kernel matrix in afresh would otherwise take a third of a search's time.
+    """
+    np.empty(4_000_000)

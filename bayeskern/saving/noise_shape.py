@@ -1,8 +1,7 @@
 """The record of noise that varies with the input, as docs/saving.md lists it."""
 
-from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
+from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis, MeanFunction
 from bayeskern.model.noise_shape import NoiseShape
-from bayeskern.model.remainder import MeanFunction
 from bayeskern.saving.tree import Record
 from bayeskern.saving.withheld import as_record
 

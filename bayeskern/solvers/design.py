@@ -55,7 +55,7 @@ class Design:
         return np.flatnonzero((self.home_rows < 0) | (weights[self.home_rows] > 0))
 
     def standardized(self, indices: np.ndarray, weights: np.ndarray) -> Standardized:
-        whole = vars(self).get("whole")
+        whole = vars(self).get("whole", self.stored)
         columns = np.ascontiguousarray(self.compute(indices)) if whole is None else whole[indices]
         means, scales = standardize(columns, weights / weights.sum(), self.center)
         if np.isnan(scales).any():

@@ -76,6 +76,10 @@ class _Optimizer:
     ) -> None:
         self.design, self.likelihood, self.settings = design, likelihood, settings
         self.is_exact = isinstance(likelihood, LeastSquares)
+        # Bases are standardised as in the graph, however the rows' noise varies.
+        self.counts = (
+            likelihood.counts if isinstance(likelihood, LeastSquares) else likelihood.weights
+        )
         self.n_bases, n_rows = len(design.home_rows), len(likelihood.weights)
         columns, latents, precisions = fixed or (
             np.zeros((0, n_rows)),
@@ -103,12 +107,11 @@ class _Optimizer:
 
     @cached_property
     def proposer(self) -> Proposer:
-        return Proposer(self.design, self.likelihood.weights, self.likelihood.n_latent)
+        return Proposer(self.design, self.counts, self.likelihood.n_latent)
 
     def _fetch(self, candidates: np.ndarray, precisions: np.ndarray | None = None) -> Bases:
         latents, bases = np.divmod(candidates, self.n_bases)
-        weights = self.likelihood.weights
-        columns, means, scales = self.design.standardized(bases, weights)
+        columns, means, scales = self.design.standardized(bases, self.counts)
         precisions = np.zeros(len(bases)) if precisions is None else precisions
         fetched = Bases(candidates, latents, precisions, means, scales, columns)
         return fetched if np.isfinite(scales).all() else fetched.take(np.isfinite(scales))

@@ -102,7 +102,7 @@ class LeastSquares:
     targets: np.ndarray  # K × N
     weights: np.ndarray
     noise: np.ndarray  # K variances; 0 where learnt
-    n_rows: float = 0.0  # where the weights are not all counts of rows
+    row_counts: np.ndarray | None = None  # where the weights are not those
 
     n_latent = 1
 
@@ -110,9 +110,11 @@ class LeastSquares:
         weighted = self.targets * self.weights
         totals = np.sum(weighted * self.targets, axis=1)
         gram = weighted_gram(columns, self.weights, known)
-        return Products(
-            gram, weighted @ columns.T, totals, self.n_rows or float(self.weights.sum())
-        )
+        return Products(gram, weighted @ columns.T, totals, float(self.counts.sum()))
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.weights if self.row_counts is None else self.row_counts
 
 
 def with_reference_class(latent: np.ndarray) -> np.ndarray:

@@ -11,10 +11,10 @@ from scipy.special import ive
 
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods.predictive import Normal
+from bayeskern.process.likelihood import Solution
 from bayeskern.structures.density import StructureDensity
 from bayeskern.structures.expressions import Structure, Term
 from bayeskern.structures.rows import Rows
-from bayeskern.tuning.process_likelihood import Solution
 
 _LEAST_SHARE = 0.01  # of y's variance, for the mean of a cycle to be a component of its own
 

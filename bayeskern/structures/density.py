@@ -5,7 +5,6 @@ length, and each of its derivatives is the term times a matrix that is already a
 """
 
 from collections import Counter
-from functools import cache
 from math import lgamma
 from typing import NamedTuple
 
@@ -17,10 +16,11 @@ from bayeskern.kernels.radial import decay, squared_distances
 from bayeskern.likelihoods.predictive import normal_log_density
 from bayeskern.model.kernel_prior import period_prior
 from bayeskern.model.priors import GaussianProcess
+from bayeskern.process.likelihood import Solution
 from bayeskern.runtime import compiled
+from bayeskern.runtime.memory import keep_freed_memory
 from bayeskern.structures.expressions import Factor, Structure, Term
 from bayeskern.structures.rows import Axis, Rows
-from bayeskern.tuning.process_likelihood import Solution
 
 LOG_SIZE = float(np.log(GaussianProcess().constants(1).scale))
 """A term's sd over the noise's is half-Cauchy of this scale, as a `GPR`'s is."""
@@ -79,20 +79,11 @@ class Evaluation(NamedTuple):
     parts: list[Part]
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """Once glibc has freed a block this large, it stops returning smaller ones to the system.
-
-    Faulting each matrix in afresh would otherwise take a third of a search's time.
-    """
-    np.empty(4_000_000)
-
-
 class StructureDensity:
     """The priors are those of `factor_priors` and `change_priors`."""
 
     def __init__(self, structure: Structure, rows: Rows) -> None:
-        _keep_freed_memory()
+        keep_freed_memory()
         self.structure, self.rows = structure, rows
         priors = [own for _ in structure.changes for own in change_priors(self._ordered)]
         for term in structure.terms:

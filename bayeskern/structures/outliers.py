@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from bayeskern.likelihoods.noise import outlier_nats
 from bayeskern.structures.density import StructureDensity
 from bayeskern.structures.expressions import Structure
 from bayeskern.structures.rows import Rows
-from bayeskern.tuning.kernel_learning import wild_nats
 
 _MOST_WILD = 0.03  # of the rows; more are a feature of the data
 
@@ -17,7 +17,7 @@ def without_outliers(structure: Structure, rows: Rows) -> Rows:
         if solution is None:
             break
         squares = np.max(solution.scores**2, axis=1) / solution.precision.diagonal()
-        if not squares.max() / 2 > wild_nats(len(squares)):
+        if not squares.max() / 2 > outlier_nats(len(squares)):
             break
         # An input's only other value would go with its row, and the structure may rest on it.
         fewer = rows.without(int(squares.argmax()))

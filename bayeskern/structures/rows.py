@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bayeskern.model.data import TrainingData
-from bayeskern.tuning.process_likelihood import ProcessLikelihood
+from bayeskern.process.likelihood import ProcessLikelihood
 
 # Shares of y's variance. The first keeps noise-free rows within reach of a Cholesky factor. The
 # second stops the steps between labels from being traced as if they were exact.

@@ -1,57 +1,117 @@
-"""Dividing what held-out rows show between the noise and the function."""
+"""A type-II fit's uncertainty: the reference process's, and one factor from rows left out."""
+
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from bayeskern.kernels import Kernel
-from bayeskern.likelihoods.calibration import Calibration
-from bayeskern.model.priors import ARD
+from bayeskern.inference.latent_at import LatentAt
+from bayeskern.inference.posterior import Posterior
+from bayeskern.likelihoods.calibration import Corrected
+from bayeskern.likelihoods.latent import Latent
 from bayeskern.model.sparse import SparseModel
-from bayeskern.solvers.gaussian_process import Spectrum
-from bayeskern.tuning.options import Sparsity
-from bayeskern.tuning.trials import ROUGH, Trial, Trials
-
-_NOISE_PENALTY = 0.8
-"""Nats that keep out the bases which only fit noise. On real tables, the noise that is then left
-lies inside the full posterior's 95% interval in 26 cases of 30, with rough kernels too."""
-# For a process's bound on the noise variance, which needs only a digit.
-_MOST_ROWS, _PLAUSIBLE_NATS, _NOISE_MARGIN = 200, 5.0, 4.0
-_MOST_SHARE = 0.99  # so that some noise remains
+from bayeskern.tuning.fitted import Fit
+from bayeskern.tuning.folds import Fold, Folds
+from bayeskern.tuning.held_out import held_out
+from bayeskern.tuning.kernel_fit import site_noise
+from bayeskern.tuning.reference import reference
+from bayeskern.tuning.stages import Stage
+from bayeskern.tuning.type_ii import Solved, left_out
 
 
-def calibrate(
-    trials: Trials, kernel: Kernel | None, sparsity: Sparsity, trial: Trial, judge: Trial
-) -> Calibration:
-    """Return the correction that ``judge`` found on all rows, divided as on those of ``trials``."""
-    options, correction, share = trials.options, trial.correction, 0.0
-    if options.likelihood.is_additive:
-        model = options.model(trials.data, kernel)
-        # From a dense start, it takes the sampler's own odds against a basis to keep those out.
-        odds = ARD().constants(model.n_bases).exclusion
-        least = float(np.log(odds)) if sparsity.dense else _NOISE_PENALTY
-        strict = sparsity._replace(penalty=max(sparsity.penalty, least))
-        start = trial.selection if sparsity.dense or options.is_wide(model.data) else None
-        (optimum,) = options.ascent(model, strict, start, **ROUGH).run()
-        noise = model.likelihood_at(optimum.point, optimum.noise).latent_noise
-        share = 1 - np.minimum(np.ravel(noise), _most_noise(model)) / correction
-    # Choosing each basis spends about as many degrees of freedom as fitting its weight, and that
-    # is all that the weights' variance counts.
-    choices = judge.variance * judge.n_vectors / (judge.n_vectors + 1)
-    # Beside error bars, the noise can be too small to hold that.
-    correction = np.maximum(judge.correction, choices * ("y_std" in trials.data.known))
-    # Each learnt width spends one more.
-    least_share = choices / correction + trials.candidate.optimism
-    share = np.minimum(np.maximum(share, least_share), _MOST_SHARE)
-    return Calibration(correction, share, len(judge.score.weights))
+def calibrated_on_columns(fit: Fit, stage: Stage) -> Fit:
+    """Return ARD's fit with the noise, and at least the function's variance, that folds show."""
+    rows, weights = stage.scored
+    cavities = stage.cavities.take(rows)
+    likelihood, _, scatter, factor = _correction(stage, rows, weights, cavities, 1.0)
+    usual = np.median(cavities.variance, axis=1, keepdims=True) * (not stage.data.n_groups)
+    return replace(fit, corrected=Corrected(likelihood, np.maximum(factor - 1, 0) * usual, scatter))
 
 
-def _most_noise(model: SparseModel) -> np.ndarray | float:
-    """Bound the noise variance by a smooth dense process's.
+def calibrated(fit: Fit, stage: Stage, solved: Solved, folds: Folds) -> Fit:
+    """Return a kernel fit with the variances that it should predict with."""
+    options, data, process = stage.options, stage.data, stage.process
+    assert process is not None and options.kernel is not None and stage.kernel is not None
+    if not options.prior.is_whitened:
+        fit = replace(
+            fit, reference=reference(solved.posterior, solved.f, process, site_noise(stage))
+        )
+    function: np.ndarray | float = 0.0
+    optimism = 0.0  # how many numbers were fitted to rows that are then scored as left out
+    if options.is_exact(data):
+        function = _unsmoothed_gap(fit, stage)
+        # The prior holds each of the kernel's about as much as the rows move it.
+        optimism = (
+            sum(np.size(stage.kernel.lookup(p)) for p in options.kernel.free_parameters()) / 2
+        )
+    elif not stage.likelihood.is_separable:
+        stage = _on_own_errors(fit, stage, solved)
+        optimism = 0.0 if fit.reference is None else solved.posterior.n_vectors
+    rows, weights = stage.scored
+    cavities, share = stage.cavities.take(rows), min(optimism / data.counts.sum(), 0.5)
+    is_dependent = folds.cv is not None or (folds.groups is not None and not data.n_groups)
+    if (is_dependent or not options.kernel.is_guarded) and (usable := folds.of(data)):
+        held = held_out(options, partial(_fold_model, stage, solved), stage.penalty, usable)
+        rows, weights, share = held.rows, np.minimum(held.weights, data.counts[held.rows]), 0.0
+        cavities = Latent(held.latent.mean, stage.cavities.variance[:, rows])
+    likelihood, _, scatter, factor = _correction(stage, rows, weights, cavities, 1 + share)
+    tuning = replace(fit.tuning, amplitude=process.amplitude * np.ravel(factor))
+    fit = replace(fit, tuning=tuning, corrected=Corrected(likelihood, function, scatter))
+    if fit.reference is None:
+        return replace(fit, posterior=_scaled(fit.posterior, np.ravel(factor)))
+    return replace(fit, reference=_scaled(fit.reference, np.ravel(factor)))
 
-    What few bases miss of a simulator passes for noise, but such a process fits it exactly.
-    """
-    kernel, data = model.basis.kernel, model.data
-    if kernel is None or kernel.is_rough or not kernel.is_mercer or len(data.X) < 3 or data.known:
-        return np.inf
-    data = data.take(data.sample(_MOST_ROWS))
-    process = Spectrum(kernel.matrix(data.X, data.X), has_intercept=True)
-    return _NOISE_MARGIN * process.profile((data.y - data.y[:, :1]).T).most_noise(_PLAUSIBLE_NATS)
+
+def _correction(
+    stage: Stage, rows: np.ndarray, weights: np.ndarray, cavities: Latent, inflation: float
+) -> Corrected:
+    data, learns_noise = stage.data, stage.options.learns_noise
+    bound = stage.likelihood.given(data.conditions.take(rows))
+    found = bound.calibrated(data.y[:, rows], cavities, weights, learns_noise)
+    likelihood = found.likelihood.given(stage.likelihood.conditions)
+    if not likelihood.has_noise:
+        return found._replace(likelihood=likelihood)
+    inflation *= 1 + stage.optimism / data.counts.sum()
+    if learns_noise:
+        likelihood = likelihood.with_noise(np.sqrt(inflation * likelihood.latent_noise))
+    return Corrected(likelihood, factor=inflation * found.factor)
+
+
+def _unsmoothed_gap(fit: Fit, stage: Stage) -> np.ndarray | float:
+    """Return the mean square of what the reference leaves out of the exact process's mean."""
+    if fit.reference is None:
+        return 0.0
+    data = stage.data
+    exact = stage.sites.observed_by(stage.cavities, data.weights - data.others).mean
+    gaps = exact - LatentAt(fit.reference, data.X, conditions=data.conditions).mean
+    factor = data.conditions.noise_factor
+    return np.mean((gaps if factor is None else gaps / factor) ** 2, axis=1, keepdims=True)
+
+
+def _on_own_errors(fit: Fit, stage: Stage, solved: Solved) -> Stage:
+    """On many rows a fit can beat the inducing rows, so its noise is what its own errors show."""
+    data, rows = stage.data, stage.scored[0]
+    cavities = left_out(solved.posterior, solved.noise.sites, solved.f)
+    if fit.reference is not None:
+        latent = fit.latent(data.X[rows], data.conditions.take(rows))
+        cavities.variance[:, rows] = latent.variance + latent.added
+    return replace(stage, cavities=cavities).with_best_parameters()
+
+
+def _fold_model(stage: Stage, solved: Solved, fold: Fold) -> SparseModel:
+    """A projection has too many entries to be trusted with held-out rows, so it is learnt again."""
+    form, kernel, data = stage.options.kernel, stage.kernel, stage.data
+    assert form is not None and kernel is not None
+    if not form.is_guarded:
+        partly = form.replace(**{path: kernel.lookup(path) for path in form.free_parameters()})
+        kernel = partly.initialized(data.X[fold.train > 0], stage.sites.targets.T[fold.train > 0])
+    return stage.options.model(data, kernel).holding(solved.noise.likelihood, stage.group_std)
+
+
+def _scaled[P: Posterior](posterior: P, factor: np.ndarray) -> P:
+    """Return the posterior with each output's covariance times a factor."""
+    optimum = posterior.optimum._replace(noise=posterior.optimum.noise * factor)
+    if (effects := optimum.effects) is not None:
+        root, variance = effects.root * np.sqrt(factor[0]), effects.variance * factor[0]
+        optimum = optimum._replace(effects=effects._replace(root=root, variance=variance))
+    return replace(posterior, optimum=optimum)

@@ -1,6 +1,6 @@
-"""One fit from start to finish: the search, type-II ML, then the engine that was asked for."""
+"""One fit from start to finish: the reference process, type-II ML, then the engine asked for."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,20 @@ from bayeskern.inference.evidence import Optimum, Selection
 from bayeskern.likelihoods.calibration import Corrected
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
+from bayeskern.process.effort import PROCESS_ROWS
 from bayeskern.runtime import one_blas_thread
-from bayeskern.tuning.fitted import Fit
-from bayeskern.tuning.likelihood_choice import chosen, is_nonnegative, still_suits
-from bayeskern.tuning.noise_refit import resumed
+from bayeskern.tuning import kernel_fit
+from bayeskern.tuning.calibration import calibrated, calibrated_on_columns
+from bayeskern.tuning.fitted import Fit, Tuning
+from bayeskern.tuning.folds import Folds
+from bayeskern.tuning.likelihood_choice import (
+    chosen,
+    has_gross_outlier,
+    impossible_counts,
+    is_nonnegative,
+)
 from bayeskern.tuning.options import Options
-from bayeskern.tuning.process import inflated
-from bayeskern.tuning.search import Tuning
-from bayeskern.tuning.stages import Search, on_latent_scale
+from bayeskern.tuning.stages import Stage
 
 
 def fit(
@@ -29,44 +35,96 @@ def fit(
     earlier: Fit | None = None,
     **fields: Any,
 ) -> Fit:
-    """Fit the model. An ``earlier`` fit to the leading rows lends its choices and its optimum.
+    """Fit the model. An ``earlier`` fit to the leading rows lends its kernel and its optimum.
 
     ``fields`` are set in the model.
     """
     options.check(data)
     data = options.counted_rows(data)
     with one_blas_thread():
-        model, search = options.model(data, options.kernel), Search(data, cv, groups, fields)
+        model = options.model(data, options.kernel)
         if refusal := options.engine.refusal(model):
             raise ValueError(refusal)
-        if (
-            earlier is not None
-            and earlier.tuning.serves(data)
-            and still_suits(earlier, options, data)
-        ):
-            stage = resumed(earlier, options, data, _carried_over(earlier, model), search)
-        else:
-            stage = chosen(search.run(options, data, model), search)
-        model = replace(stage.model, is_nonnegative=is_nonnegative(stage))
-        tuning = replace(stage.tuning, held_out=None)
-        return run_engine(stage.options, tuning, model, stage.optimum, seed)
+        lender = earlier if earlier is not None and earlier.tuning.serves(data) else None
+        job = _Job(Folds(cv, groups), seed, fields, lender)
+        if lender is not None:
+            options = replace(options, kernel=lender.tuning.kernel, has_default_trend=False)
+        result = job.default(options, data) if options.calibrate else job.textbook(options, model)
+    if lender is None:
+        return result
+    tuning = replace(result.tuning, n_rows=lender.tuning.n_rows)
+    return replace(
+        result, options=replace(result.options, kernel=lender.options.kernel), tuning=tuning
+    )
+
+
+@dataclass(frozen=True)
+class _Job:
+    folds: Folds
+    seed: int
+    fields: dict[str, Any]
+    lender: Fit | None
+
+    def textbook(self, options: Options, model: SparseModel) -> Fit:
+        """The process gives only the kernel, and any shape of the noise that is asked for."""
+        data, kernel = model.data, options.kernel
+        if options.noise == "varying" or (kernel is not None and kernel.is_unfinished):
+            stage = self._chosen(options, data.without_copies())[0]
+            kernel, data = stage.kernel, data.with_noise(stage.data.noise_shape)
+            model = options.model(data, kernel)
+        model = replace(model, **self.fields)
+        optimum = options.optimum(model, start=self._start(model))
+        return run_engine(options, Tuning(kernel, len(data.X)), model, optimum, self.seed)
+
+    def default(self, options: Options, data: TrainingData) -> Fit:
+        stage, rows = self._chosen(options, data)
+        if len(outliers := impossible_counts(stage)):
+            data = data.without(outliers)
+            stage, rows = self._chosen(options, data)
+        posterior, is_whole = stage.posterior, len(rows) == len(data.X)
+        if posterior is None:
+            stage = kernel_fit.with_penalty(stage)
+            start = (
+                self._start(options.model(data, stage.kernel)) if self.lender and is_whole else None
+            )
+            solved = kernel_fit.solved(stage, start)
+            if not is_whole:
+                stage, solved = kernel_fit.extended(stage, solved, data, rows)
+            posterior = solved.posterior
+        if _is_needlessly_slow(stage, posterior.optimum):
+            return self.default(replace(options, chooses_likelihood=False), data)
+        model = replace(posterior.model, is_nonnegative=is_nonnegative(stage), **self.fields)
+        kernel, amplitude = (None, None) if stage.process is None else stage.process[:2]
+        tuning = Tuning(stage.kernel, len(data.X), stage.penalty, kernel, amplitude, outliers)
+        result = run_engine(stage.options, tuning, model, posterior.optimum, self.seed)
+        if not options.engine.is_calibrated:
+            return result
+        if stage.process is None:
+            return calibrated_on_columns(result, stage)
+        return calibrated(result, stage, solved, self.folds)
+
+    def _chosen(self, options: Options, data: TrainingData) -> tuple[Stage, np.ndarray]:
+        """Return the settled stage, and which of the rows it saw."""
+        rows = data.sample(len(data.X) if options.kernel is None else PROCESS_ROWS)
+        return chosen(Stage.first(options, data.take(rows)), self.folds), rows
+
+    def _start(self, model: SparseModel) -> Selection | None:
+        return None if self.lender is None else _carried_over(self.lender, model)
+
+
+def _is_needlessly_slow(stage: Stage, optimum: Optimum) -> bool:
+    """Whether "auto" took tails that would be minutes in sampling, with no gross outlier to ask."""
+    options = stage.options
+    is_heavy = not (options.engine.is_calibrated or stage.likelihood.is_conjugate)
+    return is_heavy and options.has_slow_tails(optimum) and not has_gross_outlier(stage)
 
 
 def run_engine(
     options: Options, tuning: Tuning, model: SparseModel, optimum: Optimum, seed: int
 ) -> Fit:
     """Return the fit that the options' engine makes from a type-II optimum."""
-    calibration = tuning.calibration if options.engine.is_calibrated else None
-    if options.engine.is_calibrated and tuning.inflation is not None and model.is_plain:
-        rows = on_latent_scale(options, model.data)[1]
-        plain = replace(model, data=replace(rows, weights=rows.precisions))
-        optimum = inflated(plain, optimum, tuning.inflation)
     posterior = options.engine.run(model, optimum, np.random.default_rng(seed))
-    likelihood, data = posterior.likelihood, model.data
-    corrected = Corrected(likelihood)
-    if calibration is not None:
-        corrected = likelihood.corrected(model.likelihood, calibration, data.y, data.weights)
-    return Fit(options, tuning, posterior, corrected, seed)
+    return Fit(options, tuning, posterior, Corrected(posterior.likelihood), seed)
 
 
 def _carried_over(earlier: Fit, model: SparseModel) -> Selection:
@@ -77,5 +135,5 @@ def _carried_over(earlier: Fit, model: SparseModel) -> Selection:
     old = earlier.model.basis.take(bases)
     places = data.places[old.indices]
     bases = data.inputs[places] + (0 if old.terms is None else old.terms * (data.inputs.max() + 1))
-    is_kept = places >= 0  # a row may have turned out to be wild
+    is_kept = places >= 0  # a row may have turned out to be an outlier
     return Selection(bases[is_kept], latents[is_kept], precisions[is_kept])

@@ -1,5 +1,6 @@
 """Inner cross-validation folds, as weights on the distinct rows."""
 
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -11,9 +12,7 @@ from bayeskern.subsets import dealt
 DEFAULT_FOLDS = 5
 
 _ENOUGH_HELD_OUT = 900  # rows, which give the noise's sd to 2%
-_FEWEST_HELD_OUT, _MANY_FUNCTIONS, _MANY_COLUMNS = 300, 10, 150
-_FEW_OF_A_CLASS = 200  # with no more than these, a score needs them all
-_RARE_SHARE = 0.2  # of an even share
+_FEW_OF_A_CLASS = 50  # among those rows; a rarer class needs every fold
 # So few distinct inputs, with so many rows each, are the levels of a design.
 _MOST_LEVELS, _LEAST_REPLICATES = 32, 4
 
@@ -44,34 +43,24 @@ def make_folds(data: TrainingData, cv: Any = None, groups: Any = None) -> list[F
     return [Fold(weigh(train), weigh(test)) for train, test in splits]
 
 
-def usable(
-    folds: list[Fold],
-    rows: np.ndarray | slice = slice(None),
-    thrifty: bool = True,
-    enough: float = _ENOUGH_HELD_OUT,
-) -> list[Fold]:
-    """Restrict folds to some rows and drop empty ones. Thrift stops at enough held-out rows."""
-    kept: list[Fold] = []
-    for fold in reversed(folds):  # in time order, the last fold is the most like the final fit
-        if fold.train[rows].any() and fold.test[rows].any():
-            kept.append(Fold(fold.train[rows], fold.test[rows]))
-        if thrifty and sum(np.count_nonzero(fold.test) for fold in kept) >= enough:
-            break
-    return kept
+@dataclass(frozen=True)
+class Folds:
+    """An estimator's ``cv`` and ``groups``."""
 
+    cv: Any = None
+    groups: Any = None
 
-def enough_held_out(n_functions: int, n_columns: int) -> float:
-    """Return how many rows a search holds out: fewer, where each fold costs many times more."""
-    share = min(1.0, _MANY_FUNCTIONS / n_functions, _MANY_COLUMNS / n_columns)
-    return max(share * _ENOUGH_HELD_OUT, _FEWEST_HELD_OUT)
-
-
-def has_rare_class(data: TrainingData) -> bool:
-    """Whether some label is too rare for any fold to be spared."""
-    if not data.n_classes:
-        return False
-    share = data.base_rates.min()
-    return bool(share * len(data.X) <= _FEW_OF_A_CLASS and share * data.n_classes < _RARE_SHARE)
+    def of(self, data: TrainingData) -> list[Fold]:
+        """Return the folds that hold rows out. Those of our own stop once they hold enough."""
+        kept: list[Fold] = []
+        is_rare = data.n_classes and data.base_rates.min() * _ENOUGH_HELD_OUT < _FEW_OF_A_CLASS
+        # In time order, the last fold is the most like the final fit.
+        for fold in reversed(make_folds(data, self.cv, self.groups)):
+            kept += [fold] * bool(fold.train.any() and fold.test.any())
+            n_held_out = sum(np.count_nonzero(each.test) for each in kept)
+            if self.cv is None and not is_rare and n_held_out >= _ENOUGH_HELD_OUT:
+                break
+        return kept
 
 
 def _is_replicated(data: TrainingData) -> bool:

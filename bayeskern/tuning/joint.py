@@ -12,7 +12,8 @@ from bayeskern.tuning.fitted import Fit
 
 def _added_covariance(fit: Fit, X: np.ndarray) -> np.ndarray:
     assert fit.remainder is not None
-    return fit.remainder.covariance(X, fit.correction(X))
+    sds, gap = np.sqrt(fit.rough_variance(X))[..., None], fit.gap(X)[..., None]
+    return sds * fit.remainder.correlation(X) * sds.swapaxes(1, 2) + gap * gap.swapaxes(1, 2)
 
 
 def covariance(fit: Fit, X: np.ndarray, conditions: Conditions = NO_CONDITIONS) -> np.ndarray:
@@ -30,11 +31,11 @@ def covariance(fit: Fit, X: np.ndarray, conditions: Conditions = NO_CONDITIONS) 
 
 def _difference_variances(fit: Fit, pairs: np.ndarray) -> np.ndarray:
     def from_weights(block: np.ndarray) -> np.ndarray:
-        root = fit.posterior.latent_root(block.reshape(-1, pairs.shape[1]))
+        root = fit.varying.latent_root(block.reshape(-1, pairs.shape[1]))
         return np.sum((root[:, 1::2] - root[:, ::2]) ** 2, axis=-1)
 
     blocks = pairs.reshape(-1, 2, pairs.shape[1])
-    result = by_blocks(from_weights, blocks, fit.posterior.mean.size, axis=-1)
+    result = by_blocks(from_weights, blocks, fit.varying.mean.size, axis=-1)
     if fit.remainder is not None:
         result += difference_variances(partial(_added_covariance, fit), pairs)
     return result

@@ -1,247 +1,216 @@
-"""Keeping constant Gaussian noise, unless held-out rows clearly prefer something else.
+"""Keeping constant Gaussian noise, unless rows left out in turn clearly prefer something else.
 
-Each rival is first judged on the residuals that are at hand, which costs next to nothing. Only one
-that leads there is fitted.
+Each rival is first scored on the cavities at hand. Only one that leads there is fitted.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from bayeskern.likelihoods import Likelihood, LogNormal, NegativeBinomial, Poisson
-from bayeskern.likelihoods.calibration import maximize_on_grids
+from bayeskern.likelihoods import (
+    Gaussian,
+    Likelihood,
+    LogNormal,
+    NegativeBinomial,
+    Poisson,
+    StudentT,
+)
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.model.data import TrainingData
-from bayeskern.tuning.fitted import Fit
-from bayeskern.tuning.noise_learning import CLEAR_NATS, Errors, normal_noise
-from bayeskern.tuning.noise_refit import SPOILT, NoiseFit, refitted, settled
-from bayeskern.tuning.options import MANY_ROWS, Options
-from bayeskern.tuning.residuals import Residuals
-from bayeskern.tuning.stages import Search, Stage
+from bayeskern.likelihoods.noise import outlier_nats, robust_sd
+from bayeskern.tuning.folds import Folds
+from bayeskern.tuning.rounds import settled
+from bayeskern.tuning.stages import FEWEST_ROWS, Stage, lead
+from bayeskern.tuning.varying_noise import with_varying_noise
 
-_FEWEST_ROWS = 15
-# Residuals that are nearly all the function's error, or rounding error, say nothing of noise.
-_MOST_FUNCTION_SHARE, _MOST_PROCESS_SHARE, _LEAST_RESIDUAL = 0.95, 0.5, 1e-4
-_MOST_EXACT_RESIDUAL = 0.1  # of y's sd. Beyond, a rough kernel may have taken the noise for its own
+_CLEAR_NATS, _CLEAR_SE, _SURE_NATS = 5.0, 1.5, 25.0
+_MOST_ERROR_RATIO = 1.1  # of a rival's mean square error
+_CLOSE_FIT, _EXACT_FIT = 0.1, 1e-4  # a root mean square residual, over y's sd
+_POINT_MASS = 0.2  # of the rows. Student-t noise would call all the others outliers
+_GROSS = 8.0  # root mean square residuals
 _MOST_USUAL_COUNT = 500  # past this median, whole numbers are as good as continuous
-_REFIT_NATS = 2.0  # what three coefficients gain by chance
-_MOST_ERROR_RATIO, _SURE_ERROR_RATIO = 1.1, 2.0  # of a rival's mean square error
-_NEAR_ZERO, _WILD_LOG_TAIL = 0.5, -25.0
+_NEAR_ZERO = 0.5  # sds of y
 
 
-def chosen(first: Stage, search: Search) -> Stage:
-    """Return the stage under the likelihood and the noise that its options leave open."""
-    options, data = first.options, first.model.data
-    is_open = options.chooses_likelihood or options.learns_noise_shape(data)
-    if not is_open or data.weights.sum() < _FEWEST_ROWS or len(data.X) < 5 or not np.ptp(data.y):
-        return first
-    residuals = Residuals.of(first, data)
-    if not options.likelihood.has_noise:
-        return _with_dispersion(residuals, search).stage
-    if options.noise != "varying" and not _shows_noise(residuals):
-        return first
-    noise_fit = NoiseFit.of(residuals)
-    if not options.chooses_likelihood or "y_std" in data.known:
-        return refitted(settled(noise_fit, search), search)
-    if "censored" in data.known:
-        return refitted(_for_censored(noise_fit, search), search)
-    # A rival that explains the tails spares the search that they would call for.
-    if (rival := _best_rival(noise_fit, search, must_be_clean=True)) is None:
-        steadier = settled(noise_fit, search)
-        rival = None if steadier is noise_fit else _best_rival(steadier, search)
-        noise_fit = steadier
-    return rival or refitted(noise_fit, search)
+def chosen(first: Stage, folds: Folds) -> Stage:
+    """Return the settled stage, under the likelihood and the noise that its options leave open."""
+    options, data, family = first.options, first.data, first.options.likelihood
+    if isinstance(family, StudentT):  # by the route that "auto" takes, so that there is one fit
+        normal = settled(Stage.first(options.under(Gaussian(family.sigma)), data), folds)
+        return _with_shape(settled(_noise_rival(normal, family), folds), folds)
+    stage = settled(first, folds)
+    if data.weights.sum() < FEWEST_ROWS or len(data.X) < 5 or not np.ptp(data.y):
+        return stage
+    if not family.has_noise:
+        return _simpler_counts(stage, folds) if options.chooses_likelihood else stage
+    if options.noise != "varying" and not _shows_noise(stage):
+        return stage
+    if not options.chooses_likelihood:
+        return _with_shape(stage, folds)
+    best = stage
+    for rival in sorted(_rivals(stage), key=_score, reverse=True):
+        # Gross outliers spoil the cavities, and so hide how far Student-t noise would lead.
+        is_promising = _score(rival) > _score(best) or _is_spoilt(rival)
+        if is_promising and (_leads(rival, stage) or not rival.likelihood.is_additive):
+            rival = settled(rival, folds)
+            rival = rival if rival.likelihood.has_noise else _simpler_counts(rival, folds)
+            is_better = _leads(rival, stage) and _score(rival) > _score(best)
+            best = rival if is_better and not _errs_more(rival, stage) else best
+    return best if best is stage and options.noise != "varying" else _with_shape(best, folds)
 
 
-def _shows_noise(residuals: Residuals) -> bool:
-    stage, squares = residuals.stage, residuals.errors.squares
-    size, kernel = np.sqrt(np.mean(squares)) / stage.model.scale[0], stage.tuning.kernel
-    if size < _LEAST_RESIDUAL or not np.median(squares) or len(np.unique(residuals.data.y)) < 3:
-        return False
-    if "y_std" not in residuals.data.known and residuals.data.n_groups:
-        return bool(residuals.noise_variance > (_LEAST_RESIDUAL * stage.model.scale[0]) ** 2)
-    function = np.median(residuals.variance)
-    share = function / (function + residuals.noise_variance)
-    if stage.tuning.held_out and stage.tuning.calibration:
-        share = stage.tuning.calibration.function_share[0]
-    is_rough = kernel is not None and kernel.is_rough and size > _MOST_EXACT_RESIDUAL
-    # A process that interpolates leaves a nugget, which is of the size of its error.
-    is_close = stage.model.prior.is_whitened and size < _MOST_EXACT_RESIDUAL
-    most = _MOST_PROCESS_SHARE if is_close else _MOST_FUNCTION_SHARE
-    return share < most or is_rough or bool(residuals.data.known)
+def _shows_noise(stage: Stage) -> bool:
+    """Whether the residuals are more than the function's own error, as a simulator's are."""
+    square, variance = np.mean(stage.residuals**2), np.var(stage.likelihood.link(stage.data.y))
+    if stage.process is not None and stage.process.noise[0] < square / 2:
+        return bool(square > _CLOSE_FIT**2 * variance)
+    return bool(square > _EXACT_FIT**2 * variance)
 
 
-def _best_rival(noise_fit: NoiseFit, search: Search, must_be_clean: bool = False) -> Stage | None:
-    """Return a stage under a likelihood with a log link, if one does better."""
-    residuals = noise_fit.residuals
-    y = residuals.data.given_y
-    if y.min() >= 0 and residuals.is_whole and np.median(y) <= _MOST_USUAL_COUNT:
-        if stage := _as_counts(noise_fit, search):
-            return stage
-        if 4 * len(np.unique(y)) < len(y):  # densities would not compare
-            return None
-    return _as_logs(noise_fit, search, must_be_clean) if y.min() > 0 else None
+def _is_spoilt(stage: Stage) -> bool:
+    """Whether it has Student-t noise, and a few rows hold most of the square error."""
+    spread = robust_sd(stage.residuals - np.median(stage.residuals), stage.data.weights)
+    return isinstance(stage.likelihood, StudentT) and bool(np.std(stage.residuals) > 2 * spread)
 
 
-def _features(residuals: Residuals) -> np.ndarray:
-    """Columns whose sum can stand for the log of y's mean, where the fit had no such link."""
-    unit = np.median(residuals.y[residuals.y > 0])
-    least = np.quantile(residuals.y[residuals.y > 0], 0.05) / 4
-    mean = residuals.mean / unit
-    return np.column_stack([np.ones(len(mean)), np.log(np.maximum(mean, least / unit)), mean])
+def has_gross_outlier(stage: Stage) -> bool:
+    return bool(np.max(stage.residuals**2) > _GROSS**2 * np.mean(stage.residuals**2))
 
 
-def _regressed(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    roots = np.sqrt(weights)
-    return features @ np.linalg.lstsq(features * roots[:, None], targets * roots, rcond=1e-8)[0]
+def _is_whole(stage: Stage) -> bool:
+    y = stage.data.y[0]
+    return bool(np.all(y == np.round(y)) and np.any(np.diff(np.unique(y)) == 1))
 
 
-def _predicts_worse(means: np.ndarray, residuals: Residuals) -> bool:
-    """Whether a rival's means are clearly the worse: `predict` must not pay for the intervals."""
-    weights, own = residuals.weights, residuals.errors.residuals**2
-    excess = (residuals.y - means) ** 2 - own
-    ratio, se = 1 + excess @ weights / (own @ weights), np.sqrt(excess**2 @ weights)
-    return not ratio < _SURE_ERROR_RATIO or (
-        ratio > _MOST_ERROR_RATIO and excess @ weights > 2 * se
+def _log_scores(stage: Stage) -> np.ndarray:
+    """A density at whole numbers counts as their probability, which cannot be above 1."""
+    scores = stage.log_scores(stage.scored[0])
+    return np.minimum(scores, 0.0) if _is_whole(stage) else scores
+
+
+def _score(stage: Stage) -> float:
+    return float(_log_scores(stage) @ stage.scored[1]) - stage.optimism
+
+
+def _leads(rival: Stage, stage: Stage) -> bool:
+    """Whether it gains more than chance, and than one row's luck."""
+    gain, se = lead(_log_scores(rival) - _log_scores(stage), stage.scored[1])
+    return gain - rival.optimism + stage.optimism > max(
+        _CLEAR_NATS, min(_CLEAR_SE * se, _SURE_NATS)
     )
 
 
-def _as_logs(noise_fit: NoiseFit, search: Search, must_be_clean: bool) -> Stage | None:
-    residuals, weights = noise_fit.residuals, noise_fit.residuals.weights
-    logs, errors, count = np.log(residuals.y), residuals.errors, weights.sum()
-    plain = normal_noise(errors).log_densities(errors)
-    left = logs - _regressed(_features(residuals), logs, weights)
-    rough = Errors(left, weights, errors.scaled + errors.fixed, 0 * left, left**2 + 1e-30)
-    scores = normal_noise(rough).log_densities(rough) - logs - _REFIT_NATS / count
-    # Noise that varies on the log scale may yet make up some of what it lacks.
-    lead, lack = (scores - plain) @ weights, noise_fit.score - scores @ weights
-    if not errors.is_clear(scores - plain) or lack > lead:
-        return None
-    data, stage = residuals.data, residuals.stage
-    options = replace(stage.options, likelihood=LogNormal())
-    if (
-        len(data.X) < MANY_ROWS
-        or lead > SPOILT * count
-        or stage.model.data is not data
-        or data.known
-    ):
-        stage = search.run(options, data)
-    else:
-        stage = search.on_kernel_of(stage, options, data)
-    rival = NoiseFit.of(Residuals.of(stage, data, residuals))
-    own = rival.residuals
-    variances = own.errors.variances(rival.noise.factor)
-    if must_be_clean and np.max(own.errors.squares / variances) > max(
-        -2 * _WILD_LOG_TAIL, count / 5
-    ):
-        return None  # a mistyped value, which only Student-t noise sets aside
-    is_better = rival.score > noise_fit.score - _REFIT_NATS and errors.is_clear(
-        rival.log_densities - plain
-    )
-    if not is_better or _predicts_worse(
-        np.exp(np.minimum(own.mean + variances / 2, 300)), residuals
-    ):
-        return None
-    return refitted(settled(rival, search), search)
+def _errs_more(rival: Stage, stage: Stage) -> bool:
+    """Whether its means are the worse: `predict` must not pay for the intervals."""
+    rows, weights = stage.scored
+    conditions = rival.data.conditions.take(rows)
+    if conditions.censored is not None:
+        return False  # a limit says too little of a mean's error
+    means = rival.likelihood.given(conditions).mean(rival.cavities.take(rows))[0]
+    squares = (stage.data.y[0, rows] - means) ** 2
+    return not squares @ weights < _MOST_ERROR_RATIO * stage.residuals[rows] ** 2 @ weights
 
 
-def _for_censored(noise_fit: NoiseFit, search: Search) -> NoiseFit:
-    """Limits leave too few residuals to judge a rival by, so the log-normal is fitted outright."""
-    residuals = noise_fit.residuals
-    if residuals.data.given_y.min() <= 0:
-        return noise_fit
-    stage = search.run(replace(residuals.stage.options, likelihood=LogNormal()), residuals.data)
-    rival = Residuals.of(stage, residuals.data, residuals)
-    gains = _log_scores(rival) - _log_scores(residuals)
-    return NoiseFit.of(rival) if residuals.errors.is_clear(gains) else noise_fit
+def _under(stage: Stage, family: Likelihood, **changes: Any) -> Stage:
+    """Return a stage under another likelihood, at the parameters that suit its cavities."""
+    options = stage.options.under(family)
+    likelihood = Stage.first(options, stage.data).likelihood
+    stage = replace(stage, options=options, likelihood=likelihood, **changes)
+    if options.learns_noise and (sd := robust_sd(stage.residuals, stage.data.weights)):
+        stage = replace(stage, likelihood=likelihood.with_noise(sd))
+    return stage.with_best_parameters()
 
 
-def _log_scores(residuals: Residuals) -> np.ndarray:
-    """Return the held-out scores under the stage's own likelihood, at its best correction."""
-    stage, summary = residuals.stage, np.array([residuals.mean, residuals.variance])[:, None]
-    bound = stage.posterior.likelihood.given(residuals.conditions)
-    likelihood, y, jacobians = bound.transformed(residuals.y[None])
-    return np.ravel(
-        likelihood.score(summary, y, residuals.weights, stage.model.scale).pointwise + jacobians
-    )
+def _noise_rival(stage: Stage, family: Likelihood | None = None) -> Stage:
+    """Return a start under Student-t noise, or a shape, or both. ``family`` insists on the first."""
+    heavy = _under(stage, family or StudentT())
+    masses = np.bincount(np.unique(stage.data.y[0], return_inverse=True)[1], _exact_weights(stage))
+    may_be_heavy = family or masses.max() < _POINT_MASS * masses.sum() or has_gross_outlier(stage)
+    if may_be_heavy and _is_spoilt(heavy):  # then y's own median may be the better start
+        blank = Stage.first(heavy.options, stage.data).cavities
+        blank = Latent(blank.mean, blank.variance / 2)
+        starts = heavy, _under(heavy, heavy.options.likelihood, cavities=blank)
+        return replace(max(starts, key=_score), process=None)
+    shaped = with_varying_noise(heavy if _leads(heavy, stage) else stage)
+    if shaped is None:
+        return heavy if may_be_heavy else stage
+    # Noise that varies looks heavy-tailed until its shape is known.
+    heavy = _under(shaped, heavy.options.likelihood)
+    if family is not None:
+        return heavy
+    normal = _under(shaped, Gaussian())
+    return heavy if may_be_heavy and _leads(heavy, normal) else normal
 
 
-def _best_counts(residuals: Residuals, latent: Latent) -> tuple[Likelihood, np.ndarray]:
-    """Return the simpler likelihood of counts that will do, and its scores."""
-    y, weights = residuals.y[None], residuals.weights
-
-    def scores(likelihood: Likelihood) -> np.ndarray:
-        bound = likelihood.given(residuals.conditions)
-        return bound.scored(bound.predictive(latent), y)[0]
-
-    best = maximize_on_grids(
-        lambda value: scores(NegativeBinomial(np.exp(value))) @ weights, -12, 4
-    )
-    narrow, wide = scores(Poisson()), scores(NegativeBinomial(np.exp(best)))
-    return (
-        (NegativeBinomial(), wide)
-        if (wide - narrow) @ weights > CLEAR_NATS
-        else (Poisson(), narrow)
-    )
+def _exact_weights(stage: Stage) -> np.ndarray:
+    sides = stage.data.conditions.censored
+    return stage.data.weights * (1 if sides is None else sides == 0)
 
 
-def _with_dispersion(residuals: Residuals, search: Search) -> Residuals:
-    """Return the residuals of a fit to counts, refitted if its dispersion was the wrong one."""
-    stage, data = residuals.stage, residuals.data
-    likelihood = _best_counts(residuals, Latent(residuals.mean[None], residuals.variance[None]))[0]
-    if likelihood == stage.options.likelihood:
-        return residuals
-    return Residuals.of(
-        search.run(replace(stage.options, likelihood=likelihood), data), data, residuals
-    )
+def _rivals(stage: Stage) -> Iterator[Stage]:
+    yield _noise_rival(stage)
+    data, y = stage.data, stage.data.given_y[stage.data.given_weights > 0]
+    if "y_std" in data.known or y.min() < 0:
+        return
+    if _is_whole(stage) and np.median(y) <= _MOST_USUAL_COUNT and "censored" not in data.known:
+        yield _on_log_scale(stage, NegativeBinomial())
+    if y.min() > 0:
+        yield _on_log_scale(stage, LogNormal())
 
 
-def _as_counts(noise_fit: NoiseFit, search: Search) -> Stage | None:
-    residuals, errors = noise_fit.residuals, noise_fit.residuals.errors
-    y, weights, features = residuals.y, residuals.weights, _features(residuals)
-    f = _regressed(features, np.log(y + 0.5), weights)
-    for _ in range(5):  # Poisson regression
-        f = _regressed(features, f + np.minimum(y * np.exp(-f) - 1, 5.0), weights * np.exp(f))
+def _on_log_scale(stage: Stage, family: Likelihood) -> Stage:
+    """Return a start under a log link, whose cavities are a function of the stage's."""
+    data, (mean,), (y,) = stage.data, stage.cavities.mean, stage.data.y
+    unit, least = np.median(y[y > 0]), np.quantile(y[y > 0], 0.05) / 4
+    features = np.column_stack([1 + 0 * y, np.log(np.maximum(mean, least) / unit), mean / unit])
+
+    def regressed(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        roots = np.sqrt(weights)
+        return features @ np.linalg.lstsq(features * roots[:, None], targets * roots, rcond=1e-8)[0]
+
+    f = regressed(family.link(y), data.weights)
+    for _ in range(0 if family.has_noise else 5):  # Poisson regression
+        f = regressed(f + np.minimum(y * np.exp(-f) - 1, 5.0), data.weights * np.exp(f))
         f = np.clip(f, -10.0, np.log(y.max()))
-    plain, best = normal_noise(errors).log_masses(errors), noise_fit.noise.log_masses(errors)
+    cavities = Latent(f[None], np.full((1, len(f)), np.var(family.link(y)) / len(f)))
+    return _under(stage, family, cavities=cavities, process=None, posterior=None)
 
-    def leads(scores: np.ndarray) -> bool:
-        """Counts need no shape and have no negative values, so they win a tie."""
-        return (scores - plain) @ weights > CLEAR_NATS and (best - scores) @ weights < CLEAR_NATS
 
-    likelihood, scores = _best_counts(residuals, Latent(f[None], 0 * f[None]))
-    if not leads(scores):
-        return None
-    stage = search.run(replace(residuals.stage.options, likelihood=likelihood), residuals.data)
-    own = _with_dispersion(Residuals.of(stage, residuals.data, residuals), search)
-    is_better = leads(_log_scores(own)) and not _predicts_worse(
-        np.exp(np.minimum(own.mean, 300)), residuals
-    )
-    return own.stage if is_better else None
+def _simpler_counts(stage: Stage, folds: Folds) -> Stage:
+    """Return the stage under Poisson counts, unless negative binomial ones clearly lead."""
+    narrow, wide = _under(stage, Poisson()), _under(stage, NegativeBinomial())
+    best = wide if wide.score > narrow.score + _CLEAR_NATS else narrow
+    return stage if best.options.likelihood == stage.options.likelihood else settled(best, folds)
+
+
+def _with_shape(stage: Stage, folds: Folds) -> Stage:
+    shaped = None if stage.data.noise_shape else with_varying_noise(stage)
+    return stage if shaped is None else settled(shaped, folds)
+
+
+def impossible_counts(stage: Stage) -> np.ndarray:
+    """Return the user's rows whose counts the others rule out, since no noise sets those aside."""
+    if stage.likelihood.has_noise or not stage.options.chooses_likelihood:
+        return np.zeros(0, dtype=int)
+    data, rows = stage.data, np.arange(len(stage.data.X))
+    # The suspects must not widen the dispersion by which they are judged.
+    usual = np.sort(np.argsort(stage.residuals)[: len(rows) - len(rows) // 100 - 1])
+    others = replace(stage, data=data.take(usual), cavities=stage.cavities.take(usual))
+    judge = replace(stage, likelihood=_under(others, NegativeBinomial()).likelihood)
+    scores = judge.log_scores(rows) + np.log1p(data.y[0])  # densities of the logarithms
+    is_outlier = (scores < -outlier_nats(len(rows))) & (stage.residuals > 0)
+    return np.flatnonzero(np.isin(data.places, data.places[data.rows[is_outlier]]))
 
 
 def is_nonnegative(stage: Stage) -> bool:
     """Whether y was never negative, yet came so near zero that its noise could cross."""
-    options, data = stage.options, stage.model.data
-    if not (options.chooses_likelihood and stage.model.likelihood.is_additive):
+    options, data, likelihood = stage.options, stage.data, stage.likelihood
+    if not (options.chooses_likelihood and likelihood.is_additive):
         return False
     y, sides = data.given_y, data.given_conditions.censored
-    if y.min() < 0 or sides is not None or data.weights.sum() < _FEWEST_ROWS or not y.any():
+    if y.min() < 0 or sides is not None or data.weights.sum() < FEWEST_ROWS or not y.any():
         return False
-    noise = np.ravel(stage.posterior.likelihood.latent_noise)[0] ** 0.5
-    return bool(data.y.min() < max(_NEAR_ZERO * stage.model.scale[0], 3 * noise))
-
-
-def still_suits(earlier: Fit, options: Options, data: TrainingData) -> bool:
-    """Whether the choices of a fit to the leading rows can stand, now that more have come."""
-    if earlier.model.data.known != data.known:
-        return False
-    new = np.arange(len(earlier.model.data.given_y), len(data.given_y))
-    if not (options.chooses_likelihood and len(new)):
-        return True
-    y, conditions = data.given_y[new].T, replace(data.given_conditions.take(new), groups=None)
-    if not earlier.model.likelihood.admits(y).all():
-        return False
-    return bool(
-        earlier.predictive(data.given_X[new], conditions).log_tail(y).min() > _WILD_LOG_TAIL
-    )
+    noise = np.sqrt(np.mean(likelihood.latent_noise) + np.median(stage.cavities.variance))
+    scale = likelihood.locate(data.y, data.weights, True)[1][0]
+    return bool(data.y.min() < max(_NEAR_ZERO * scale, 3 * noise))

@@ -30,15 +30,11 @@ def loo_refusal(fit: Fit) -> str | None:
 
 
 def _n_tuned(fit: Fit) -> int:
-    """Count what the search learnt of the kernel and the sampler then held."""
-    learnt = fit.model.basis.kernel
-    if learnt is None:
+    """Count what was learnt of the kernel and the sampler then held."""
+    learnt, form = fit.model.basis.kernel, fit.options.kernel
+    if learnt is None or form is None:
         return 0
-    form = fit.options.form_of(learnt)
     free = [name for name, value in form.get_params().items() if value is None]
-    count = sum(np.size(learnt.lookup(name)) for name in free if name.endswith("projection"))
-    paths = [] if fit.model.kernel_prior.paths else form.free_parameters()
-    guess = learnt.replace(**dict.fromkeys(paths)).initialized(fit.model.data.X)
-    # Widths that were pooled differ from their first guesses by one factor.
-    factors = (np.log(learnt.lookup(path) / guess.lookup(path)) for path in paths)
-    return count + sum(1 if np.ptp(own) < 1e-6 else np.size(own) for own in factors)
+    paths = [name for name in free if name.endswith(("projection", "slopes"))]
+    paths += [] if fit.model.kernel_prior.paths else form.free_parameters()
+    return sum(np.size(learnt.lookup(path)) for path in paths)

@@ -1,110 +1,135 @@
-"""The search and the type-II optimum under one likelihood."""
+"""A likelihood at one stage of a fit, and its score on rows that are left out in turn."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-from bayeskern.inference.evidence import Optimum, Selection
+import numpy as np
+
 from bayeskern.inference.posterior import NormalPosterior
+from bayeskern.kernels import Kernel
+from bayeskern.likelihoods import Likelihood
+from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.parameters import Hyperprior
+from bayeskern.likelihoods.sites import Sites, log_scores
 from bayeskern.model.data import TrainingData
-from bayeskern.model.sparse import SparseModel
-from bayeskern.tuning.folds import Fold, make_folds
-from bayeskern.tuning.options import LARGE, Options, Sparsity
-from bayeskern.tuning.pilot import held_for_search
-from bayeskern.tuning.process import tune_process
-from bayeskern.tuning.search import Tuning, tune
-from bayeskern.tuning.trials import Candidate, Trials
+from bayeskern.model.latent import flattened, unflattened
+from bayeskern.process.effort import SCORED_ROWS
+from bayeskern.process.observations import Process
+from bayeskern.process.optimizers import climb
+from bayeskern.tuning.options import Options
+
+FEWEST_ROWS = 15
+"""On fewer, no score can tell one model from another."""
+
+_DIFFERENCE = 1e-4
+
+
+def lead(gains: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Return the sum of the rows' gains in log score, and its standard error."""
+    deviations = gains - np.average(gains, weights=weights)
+    return float(gains @ weights), float(np.sqrt(deviations**2 @ weights))
+
+
+def _free_priors(family: Likelihood, data: TrainingData) -> dict[str, Hyperprior]:
+    scale = family.given(data.conditions).locate(data.y, data.weights, True)[1]
+    return family.free_priors(scale[:, None] if len(scale) > 1 else scale[0])
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A model at its optimum, from which any engine can go on."""
+    """The options' likelihood with its parameters set, and the cavities of a fit under it."""
 
     options: Options
-    tuning: Tuning
-    model: SparseModel
-    optimum: Optimum
-    selection: Selection
-
-    @cached_property
-    def posterior(self) -> NormalPosterior:
-        return NormalPosterior(self.model, self.optimum)
-
-
-def on_latent_scale(options: Options, data: TrainingData) -> tuple[Options, TrainingData]:
-    """Return the same problem with y transformed as its likelihood allows."""
-    likelihood, y, _ = options.likelihood.transformed(data.given_y)
-    if likelihood is options.likelihood:
-        return options, data
-    return replace(options, likelihood=likelihood), replace(data, given_y=y)
-
-
-@dataclass(frozen=True)
-class Search:
-    """Fits models to the same rows, on the same folds. ``fields`` are set in each."""
-
     data: TrainingData
-    cv: Any
-    groups: Any
-    fields: dict[str, Any]
+    likelihood: Likelihood
+    cavities: Latent
+    kernel: Kernel | None = None  # the estimator's, finished
+    process: Process | None = None
+    posterior: NormalPosterior | None = None  # type-II ML's, once there is one
+    penalty: float = 0.0  # nats for each of its bases
+    optimism: float = 0.0  # nats that a shape of the noise gains merely by being fitted
+
+    @classmethod
+    def first(cls, options: Options, data: TrainingData) -> Self:
+        """Return the stage that knows only y's location and spread."""
+        family = options.likelihood
+        location, scale = family.given(data.conditions).locate(data.y, data.weights, True)
+        starts = {name: prior.start for name, prior in _free_priors(family, data).items()}
+        ones = np.ones((len(scale) * family.n_functions, len(data.X)))
+        mean = location[:, None] * ones + data.conditions.offset
+        return cls(
+            options, data, replace(family, **starts), Latent(mean, scale[:, None] ** 2 * ones)
+        )
 
     @cached_property
-    def folds(self) -> list[Fold]:
-        return make_folds(self.data, self.cv, self.groups)
+    def sites(self) -> Sites:
+        return Sites.of(self.likelihood.given(self.data.conditions), self.data.y, self.cavities)
 
-    def run(self, options: Options, data: TrainingData, model: SparseModel | None = None) -> Stage:
-        """``model`` is the one on the options' own kernel, if it is at hand."""
-        tuning = Tuning(options.kernel, Sparsity(), n_rows=len(data.X))
-        if options.needs_search:
-            plain, rows = on_latent_scale(options, data)
-            search = tune_process if options.prior.is_whitened else tune
-            tuning = search(held_for_search(plain, rows), rows, self.folds, thrifty=self.cv is None)
-        model = model if tuning.kernel is options.kernel else None
-        return self.optimize(options, data, tuning, tuning.start, self._is_covered(data), model)
+    @property
+    def group_std(self) -> float:
+        return 0.0 if self.process is None else self.process.group_std
 
-    def _is_covered(self, data: TrainingData) -> bool:
-        """A random fold of many rows has centres wherever they are needed; a group may not."""
-        return self.cv is None and self.groups is None and len(data.X) > LARGE
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """The first output's, on the scale of f."""
+        bound = self.likelihood.given(self.data.conditions)
+        return (bound.link(self.data.y) + bound.conditions.offset - self.cavities.mean)[0]
 
-    def optimize(
-        self,
-        options: Options,
-        data: TrainingData,
-        tuning: Tuning,
-        start: Selection | None,
-        keeps_bases: bool = False,
-        model: SparseModel | None = None,
-    ) -> Stage:
-        """Return the optimum under a finished tuning, from a start if one can serve."""
-        model = replace(model or options.model(data, tuning.kernel), **self.fields)
-        ascent = options.ascent(model, tuning.sparsity, start, keeps_bases)
-        (optimum,) = ascent.run()
-        if options.engine.is_calibrated:
-            model = replace(model, prior=ascent.model.prior)  # type: ignore[attr-defined]
-        return Stage(options, tuning, model, optimum, ascent.selections[0])
+    @cached_property
+    def scored(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows on which it is judged, and what each counts for."""
+        rows = self.data.sample(SCORED_ROWS)
+        return rows, self.data.counts[rows] * self.data.sampled_shares(rows)
 
-    def again(self, stage: Stage, options: Options, data: TrainingData) -> Stage:
-        """Refit rows that are weighted anew, under a stage's tuning and from its optimum."""
-        start = stage.selection._replace(latent=None)
-        keeps_bases = self._is_covered(data) or stage.tuning.sparsity.dense
-        return self.optimize(options, data, stage.tuning, start, keeps_bases)
+    def log_scores(self, rows: np.ndarray) -> np.ndarray:
+        """Return the log probability of some rows' y, given the other rows."""
+        bound = self.likelihood.given(self.data.conditions.take(rows))
+        return log_scores(bound, self.data.y[:, rows], self.cavities.take(rows))
 
-    def on_kernel_of(self, stage: Stage, options: Options, data: TrainingData) -> Stage:
-        """Fit a transform of y under a stage's kernel and sparsity, on the same folds."""
-        tuning, (plain, rows) = stage.tuning, on_latent_scale(options, data)
-        if tuning.held_out is None:
-            return self.optimize(options, data, tuning, None)
-        kernel, sparsity, folds = tuning.kernel, tuning.sparsity, tuning.held_out.folds
-        candidate = Candidate(kernel, [kernel], [], is_dense=sparsity.dense)
-        # The start has seen all rows but those of the first fold.
-        start = tuning.start if len(folds) == 1 else None
-        trials = Trials(plain, rows, folds, candidate, start=start)
-        trial = trials.at(0, sparsity)
-        assert tuning.calibration is not None
-        tuning = replace(
-            tuning,
-            calibration=tuning.calibration._replace(correction=trial.correction),
-            start=None if tuning.start is None else trial.selection,
-            held_out=trial.held_out,
-        )
-        return self.optimize(options, data, tuning, tuning.start, self._is_covered(data))
+    @cached_property
+    def score(self) -> float:
+        rows, weights = self.scored
+        return float(self.log_scores(rows) @ weights) - self.optimism
+
+    def with_best_parameters(self) -> Self:
+        """Maximise the score times their prior, as expectation propagation's evidence would."""
+        if not (priors := _free_priors(self.options.likelihood, self.data)):
+            return self
+        rows, weights = self.scored
+        bound = self.likelihood.given(self.data.conditions.take(rows))
+        y, cavities = self.data.y[:, rows], self.cavities.take(rows)
+        present = {name: np.log(getattr(bound, name) - p.least) for name, p in priors.items()}
+
+        def values(logs: np.ndarray) -> dict[str, Any]:
+            excess = unflattened(np.exp(logs), present)
+            return {name: prior.least + excess[name] for name, prior in priors.items()}
+
+        def density(logs: np.ndarray) -> float:
+            excess = unflattened(np.exp(logs), present)
+            log_prior = sum(np.sum(p.log_density(excess[name])) for name, p in priors.items())
+            score = log_scores(replace(bound, **values(logs)), y, cavities) @ weights
+            return float(np.nan_to_num(score + log_prior + logs.sum(), nan=-np.inf))
+
+        def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
+            steps = _DIFFERENCE * np.eye(len(logs) + 1, len(logs), k=-1)
+            with np.errstate(all="ignore"):  # a trial that overflows just loses
+                value, *moved = (density(logs + step) for step in steps)
+                return value, (np.array(moved) - value) / _DIFFERENCE
+
+        start = flattened(present, priors)
+        best = climb(objective, start, np.ones(len(start)), 0.02, most_evaluations=40)[0]
+        return replace(self, likelihood=replace(self.likelihood, **values(best)))
+
+    def without_function(self) -> Self:
+        """Return the stage in which f is only a level, with any exposures and groups."""
+        (targets, precisions), data = self.sites, self.data
+        weights, offset = precisions * data.weights, data.conditions.offset
+        total = weights.sum(axis=1, keepdims=True)
+        level = np.sum(weights * (targets - offset), axis=1, keepdims=True) / total
+        if self.likelihood.is_softmax:
+            logits = np.log(data.base_rates)[:, None]
+            level = np.diff(logits, axis=0) if data.n_classes == 2 else logits
+        ones = np.ones(targets.shape)
+        cavities = Latent(level * ones + offset, (1 / total + self.group_std**2) * ones)
+        return replace(self, cavities=cavities).with_best_parameters()

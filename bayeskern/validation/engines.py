@@ -18,8 +18,7 @@ from bayeskern.model.sparse import SparseModel
 from bayeskern.parameters import check_parameters
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.fitting import run_engine
-from bayeskern.tuning.options import Options, Sparsity
-from bayeskern.tuning.search import Tuning
+from bayeskern.tuning.options import Options
 from bayeskern.validation.predictions import final_step
 from bayeskern.validation.problem import Problem
 
@@ -94,11 +93,7 @@ def restated(fit: Fit, **changes: Any) -> tuple[Options, SparseModel, Optimum]:
         return options, model, fit.posterior.optimum
     own = options.model(data, kernel)  # each engine has inducing rows of its own
     model = replace(model, basis=own.basis, home_rows=own.home_rows)
-    return options, model, optimum_of(options, model)
-
-
-def optimum_of(options: Options, model: SparseModel, sparsity: Sparsity | None = None) -> Optimum:
-    return options.ascent(model, sparsity or Sparsity()).run()[0]
+    return options, model, options.optimum(model)
 
 
 def _with_fits(fitted: Any, refit: Callable[[Fit], Fit], **parameters: Any) -> Any:
@@ -132,7 +127,7 @@ def as_textbook(fitted: Any) -> Any:
         most = fit.options.max_vectors or (None if fit.options.kernel is None else _MOST_VECTORS)
         options = replace(fit.options, calibrate=False, max_vectors=most)
         model = replace(fit.model, prior=options.prior)
-        tuning = Tuning(fit.tuning.kernel, Sparsity(), n_rows=fit.tuning.n_rows)
-        return run_engine(options, tuning, model, optimum_of(options, model), fit.seed)
+        tuning = replace(fit.tuning, penalty=0.0)
+        return run_engine(options, tuning, model, options.optimum(model), fit.seed)
 
     return _with_fits(fitted, refit, calibrate=False)

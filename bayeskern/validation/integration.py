@@ -26,7 +26,8 @@ from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.tuning.fitted import Fit
-from bayeskern.validation.engines import as_type_ii, optimum_of, own_step, restated, sampled_prior
+from bayeskern.tuning.options import default_kernel
+from bayeskern.validation.engines import as_type_ii, own_step, restated, sampled_prior
 from bayeskern.validation.jobs import repeatable
 from bayeskern.validation.marginal_result import FACTORS, MarginalLikelihood
 from bayeskern.validation.problem import Problem
@@ -69,24 +70,18 @@ def of_estimator(
             if len(found) == 1:
                 own_step(template).set_params(likelihood=found.pop())
         own_step(template).set_params(calibrate=False)
-    fitted = [fit_rows(template, problem, rows)]
-    options = own_step(fitted[0]).fits_[0].options
-    if options.rivals:  # the default kernel is a choice among several, which is averaged over
-        forms = [form for form in (options.kernel, *options.rivals) if not form.is_supervised]
-        fitted = [fit_rows(_with_kernel(template, form), problem, rows) for form in forms]
+    if getattr(step, "kernel", "") is None and (step.calibrate or as_prior(step.prior).is_whitened):
+        # The default's ridge column is fitted to y, and has no prior to integrate over.
+        own_step(template).set_params(kernel=default_kernel(is_augmented=False))
+    fitted = fit_rows(template, problem, rows)
     settings = ENGINES[step.inference].of(vars(step)), as_prior(step.prior)
     factor = width_prior or getattr(step, "width_prior", None)
-    outputs = list(zip(*(own_step(own).fits_ for own in fitted), strict=True))
-    effort = replace(effort, tolerance=effort.tolerance / len(outputs) ** 0.5)
+    fits = own_step(fitted).fits_
+    effort = replace(effort, tolerance=effort.tolerance / len(fits) ** 0.5)
     result = MarginalLikelihood.product(
-        [
-            MarginalLikelihood.mixture(
-                [of_fit(fit, *settings, factor, rng, effort) for fit in fits]
-            )
-            for fits in outputs
-        ]
+        [of_fit(fit, *settings, factor, rng, effort) for fit in fits]
     )
-    return tuned_to(result, *tuned_columns(template, fitted[0], problem, rng))
+    return tuned_to(result, *tuned_columns(template, fitted, problem, rng))
 
 
 def tuned_to(result: MarginalLikelihood, *conditions: str) -> MarginalLikelihood:
@@ -110,12 +105,6 @@ def tuned_columns(
     if any(fit.model.data.noise_shape is not None for fit in own_step(fitted).fits_):
         conditions.append("the way in which the noise varies, which was learnt from y")
     return conditions
-
-
-def _with_kernel(estimator: Any, kernel: Kernel) -> Any:
-    result = clone(estimator)
-    own_step(result).set_params(kernel=kernel)
-    return result
 
 
 def _front_reads_y(template: Any, fitted: Any, problem: Problem, rng: np.random.Generator) -> bool:
@@ -144,8 +133,7 @@ def of_fit(
     """Integrate the model that an engine would sample, and every learnt parameter of its kernel."""
     # The options refuse a prior on widths that the kernel does not have.
     options = replace(fit.options, width_prior=width_prior, sample_kernel=False)
-    learnt = fit.model.basis.kernel
-    form = None if learnt is None else options.form_of(learnt)
+    form = None if fit.model.basis.kernel is None else options.kernel
     is_supervised = form is not None and form.is_supervised
     model, start = replace(fit.model, prior=sampled_prior(prior, fit.model)), fit.posterior.optimum
     kernel_prior = _kernel_prior(model, form, width_prior)
@@ -161,7 +149,7 @@ def of_fit(
             # Centres are thinned with no regard to the vectors that type-II ML kept.
             part = engine.prepared(model, start._replace(bases=start.bases[:0]))[0]
             if part.n_bases < model.n_bases:
-                model, start = part, optimum_of(fit.options, part, fit.tuning.sparsity)
+                model, start = part, fit.options.optimum(part, fit.tuning.penalty)
             else:
                 model, start = engine.prepared(model, start)
     model = replace(model, kernel_prior=kernel_prior)
@@ -178,8 +166,7 @@ def _kernel_prior(
     factor, learnt = KernelPrior.on_factor(width_prior), model.basis.kernel
     if form is None or learnt is None or not form.free_parameters():
         return factor
-    form = learnt.replace(**dict.fromkeys(form.free_parameters()))  # it keeps any projection
-    prior = KernelPrior.on_parameters(form, model.data.X, learnt)
+    prior = KernelPrior.on_parameters(form.free_parameters(), learnt, model.data.X)
     hyperpriors = {
         name: replace(
             own, start=np.minimum(own.start, own.median * np.exp(_FURTHEST_START * own.sd))

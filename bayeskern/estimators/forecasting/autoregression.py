@@ -13,7 +13,6 @@ from bayeskern.estimators.base import SparseEstimator
 from bayeskern.inputs import WildCellWarning, wild_cells
 from bayeskern.kernels.periodogram import FEWEST_CYCLES
 from bayeskern.likelihoods.empirical import paired_normals
-from bayeskern.model.remainder import Remainder
 from bayeskern.runtime.progress import counted
 from bayeskern.series.kernel import Season
 from bayeskern.tuning.fitted import Fit
@@ -140,10 +139,13 @@ def _anchored(fit: Fit, X: np.ndarray) -> Fit:
     Far from the data, the remainder's sd grows with the prediction. Were that each path's own, a
     stray value would widen its next step, and the paths would grow exponentially.
     """
-    if not isinstance(remainder := fit.remainder, Remainder):
+    remainder, anchored = fit.remainder, copy(fit)
+    if remainder is None or remainder.ignorance is None:
         return fit
-    mean, anchored = remainder.mean, copy(fit)
+    mean = remainder.ignorance.mean
     median = np.median(mean.at(X), axis=1, keepdims=True)
     constant = mean._replace(level=median, weights=mean.weights[:, :0])
-    vars(anchored)["remainder"] = replace(remainder, mean=constant)
+    vars(anchored)["remainder"] = replace(
+        remainder, ignorance=remainder.ignorance._replace(mean=constant)
+    )
     return anchored

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.kernels import Kernel, Projected
+from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.leaf import Leaf
+from bayeskern.kernels.projected import Projected
 
 
 def _leaves(kernel: Kernel, prefix: str = "") -> Iterator[tuple[str, Leaf]]:
@@ -47,34 +48,26 @@ def on_encoded(kernel: Kernel, sources: np.ndarray, ties: np.ndarray) -> Kernel:
     return kernel.replace(**changes)
 
 
-def parameter_ties(kernel: Kernel, ties: np.ndarray | None) -> dict[str, np.ndarray]:
-    """Return, for each width with an entry a column, numbers that are equal where entries are."""
-    if ties is None:
-        return {}
-    result = {}
+def width_inputs(kernel: Kernel, ties: np.ndarray | None) -> dict[str, np.ndarray]:
+    """Return, for each width with an entry a column, the number of the input that each reads.
+
+    ``ties`` are those numbers for the columns of X. Any further column is an input of its own.
+    """
+    known, result = np.zeros(0, int) if ties is None else ties, {}
     for prefix, leaf in _leaves(kernel):
-        own = np.unique(ties[_columns(leaf, len(ties))], return_inverse=True)[1]
-        if np.shape(leaf.lengthscale) == own.shape:
-            result[f"{prefix}lengthscale"] = own
+        columns = _columns(leaf, np.size(leaf.lengthscale))
+        if np.shape(leaf.lengthscale) == columns.shape and len(columns) > 1:
+            further = len(known) + np.arange(np.abs(columns).max() + 1)
+            result[f"{prefix}lengthscale"] = np.append(known, further)[columns]
     return result
-
-
-def local_width_columns(kernel: Kernel, n_columns: int) -> dict[str, np.ndarray]:
-    """Return, for each local part with a width for each column, the columns that it reads."""
-    return {
-        f"{prefix}lengthscale": _columns(leaf, n_columns)
-        for prefix, leaf in _leaves(kernel)
-        if leaf.is_stationary
-        and "period" not in leaf.learnable
-        and np.shape(leaf.lengthscale) == _columns(leaf, n_columns).shape
-    }
 
 
 def tied_guess(guess: Kernel, paths: list[str], ties: np.ndarray | None) -> Kernel:
     """Give a category's columns one first guess, by which it spreads as one number would."""
     changes = {}
-    for path, own in parameter_ties(guess, ties).items():
+    for path, inputs in width_inputs(guess, ties).items():
         if path in paths:
-            squares = np.bincount(own, guess.lookup(path) ** 2) * (own.max() + 1) / len(own)
-            changes[path] = np.sqrt(squares)[own]
+            distinct, places = np.unique(inputs, return_inverse=True)
+            squares = np.bincount(places, guess.lookup(path) ** 2) * len(distinct) / len(places)
+            changes[path] = np.sqrt(squares)[places]
     return guess.replace(**changes)

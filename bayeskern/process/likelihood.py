@@ -8,9 +8,9 @@ from scipy.linalg import blas, lapack
 
 from bayeskern.likelihoods.parameters import HalfCauchy
 from bayeskern.solvers.factor import LEAST_NOISE
-from bayeskern.solvers.gaussian_process import Cholesky
 
 _NOISE_NODES = np.linspace(-8.0, 16.0, 49)  # in sds of log σ; few rows give a long upper tail
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,15 @@ class Solution:
         """The coefficients, in units of the noise."""
         return self.coefficients / np.sqrt(self.variances)
 
+    def left_out(self, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's residual and its function's variance, given the other rows.
+
+        Both are outputs × rows. ``noise`` is 1/weights.
+        """
+        total = 1 / self.precision.diagonal()
+        variance = np.maximum(total - noise, _ROUNDING * total)
+        return self.coefficients.T * total, np.outer(self.variances, variance)
+
     def gradient(self) -> np.ndarray:
         """Return the value's gradient by K."""
         scores = self.scores
@@ -57,10 +66,11 @@ class ProcessLikelihood:
     has_level: bool = True
     noise_sd: np.ndarray | None = None  # if it is fixed, in the units of the residuals
     hidden_noise: float = 0.0  # a variance that the rows count as having, beyond what they show
+    n_observations: float | None = None  # that inform σ, if the weights do not count them
 
     @cached_property
     def count(self) -> float:
-        return float(self.weights.sum())
+        return float(self.weights.sum() if self.n_observations is None else self.n_observations)
 
     @cached_property
     def _columns(self) -> np.ndarray:
@@ -71,8 +81,9 @@ class ProcessLikelihood:
         """The parts of the log density, and of the misfit, that do not depend on K."""
         log_det, misfit = np.log(self.weights).sum(), np.asarray(self.hidden_noise * self.count)
         if self.has_level:
-            log_det += np.log1p(1 / self.count)
-            misfit = misfit + (self.weights @ self.residuals) ** 2 / self.count / (1 + self.count)
+            total = self.weights.sum()
+            log_det += np.log1p(1 / total)
+            misfit = misfit + (self.weights @ self.residuals) ** 2 / total / (1 + total)
         sizes = np.broadcast_to(self.scale, self.residuals.shape[1:])
         return -np.sum(log_det / 2 + self.count * np.log(np.sqrt(2 * np.pi) * sizes)), misfit
 
@@ -93,14 +104,17 @@ class ProcessLikelihood:
 
     def solve(self, K: np.ndarray) -> Solution | None:
         """Return the process at a covariance, or None if that cannot be factorised."""
-        process = Cholesky(K, self._columns, 1 / self.weights)
-        coefficients, level = process.coefficients[:, :-1], process.coefficients[:, -1]
-        if not (np.isfinite(process.loss) and (total := level.sum()) > 0):
+        total_covariance = K.copy()
+        total_covariance.flat[:: len(K) + 1] += 1 / self.weights
+        factor, failed = lapack.dpotrf(total_covariance.T, lower=1, overwrite_a=1)
+        solved = lapack.dpotrs(factor, self._columns, lower=1)[0]
+        coefficients, level = solved[:, :-1], solved[:, -1]
+        if failed or not (total := level.sum()) > 0:
             return None
         level = level * (self.has_level / np.sqrt(total))
         coefficients = coefficients - level[:, None] * (level @ self.residuals)
         constant, misfit = self._constants
         value, variances = self._over_noise(misfit + np.sum(coefficients * self.residuals, axis=0))
-        half_log_det = np.log(process.factor.diagonal()).sum() + self.has_level * np.log(total) / 2
+        half_log_det = np.log(factor.diagonal()).sum() + self.has_level * np.log(total) / 2
         value += constant - len(variances) * half_log_det
-        return Solution(float(value), process.factor, coefficients, level, variances)
+        return Solution(float(value), factor, coefficients, level, variances)

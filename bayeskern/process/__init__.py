@@ -1,0 +1,1 @@
+"""The reference Gaussian process: one density, one learner, and its predictions of rows left out."""

@@ -1,0 +1,108 @@
+"""The estimator's own fit on the reference process's kernel: sparse, or the process itself."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayeskern.inference.evidence import Selection
+from bayeskern.inference.latent_at import LatentAt
+from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.sites import Sites
+from bayeskern.model.data import TrainingData
+from bayeskern.model.sparse import SparseModel
+from bayeskern.tuning.reference import inducing_basis, process_on
+from bayeskern.tuning.stages import FEWEST_ROWS, Stage
+from bayeskern.tuning.type_ii import Noise, Solved, conditioned, latent_at_rows, maximized
+
+_CHANCE_LEAD = 3.0  # nats, which a process on pure noise reaches about one time in twenty-five
+_ROWS_TO_LEARN_NOISE = 2_000  # several for each vector, so that a fit cannot take it all for signal
+# The precision of a process's logit as a target: so many times its site's, and a share of its own.
+_SITE_MULTIPLE, _LOGIT_SHARE = 16.0, 0.3
+_FINE_TOL = 0.02  # for the few rounds that a fit to all of many rows can afford
+
+
+def site_noise(stage: Stage) -> Noise:
+    return Noise(stage.likelihood, stage.sites, stage.group_std)
+
+
+def with_penalty(stage: Stage) -> Stage:
+    """Return the stage with an infinite penalty, and so no basis, unless f beats a constant."""
+    may_judge = stage.options.is_sequential and stage.data.counts.sum() >= FEWEST_ROWS
+    if may_judge and stage.score < stage.without_function().score + _CHANCE_LEAD:
+        return replace(stage, penalty=np.inf)
+    return stage
+
+
+def _held_noise(stage: Stage, model: SparseModel) -> Noise:
+    """Return the sites with the variance of the process's error where each is left out."""
+    options, noise, process = stage.options, site_noise(stage), stage.process
+    assert process is not None
+    if stage.likelihood.has_noise and not options.learns_noise:
+        return noise
+    (targets, precisions), weights = noise.sites, stage.data.weights
+    variances = 1 / precisions + np.mean(stage.cavities.variance, axis=1, keepdims=True)
+    factors = (targets - stage.cavities.mean) ** 2 / variances @ weights / weights.sum()
+    if not options.is_exact(stage.data):  # then patches show detail that inducing rows miss
+        factors = np.minimum(factors, process.error / np.median(variances, axis=1))
+    return noise.with_variances(model, np.maximum(factors, 1e-12)[:, None] * variances)
+
+
+def _logits_as_targets(stage: Stage, model: SparseModel) -> Noise:
+    """Return the process's own logits as the sites.
+
+    Those of the labels say little of a row that is far on its right side, so a few huge weights
+    would do for them.
+    """
+    noise, process = site_noise(stage), stage.process
+    assert process is not None
+    posterior = process_on(model, inducing_basis(model, process.kernel), noise, process)
+    logits = latent_at_rows(posterior, np.arange(len(stage.data.X))).mean
+    own = _LOGIT_SHARE / (1 + stage.cavities.variance)
+    return noise._replace(sites=Sites(logits, _SITE_MULTIPLE * noise.sites.precisions + own))
+
+
+def solved(stage: Stage, start: Selection | None = None, **changes: float) -> Solved:
+    """Return the type-II fit to a stage's rows."""
+    options, data, process = stage.options, stage.data, stage.process
+    assert process is not None
+    model, are_labels = options.model(data, stage.kernel), stage.likelihood.is_separable
+    if options.prior.is_whitened and options.engine.is_calibrated:
+        noise = site_noise(stage)
+        if not (are_labels or options.is_exact(data)) and options.learns_noise:
+            noise = _with_process_noise(stage, model)
+        posterior = conditioned(model, noise, process.amplitude)
+        return Solved(posterior, noise, latent_at_rows(posterior, np.arange(len(data.X))).mean)
+    noise = _logits_as_targets(stage, model) if are_labels else _held_noise(stage, model)
+    is_free = options.learns_noise or not (are_labels or stage.likelihood.has_noise)
+    learns_factor = is_free and len(data.X) > _ROWS_TO_LEARN_NOISE and not data.n_groups
+    return maximized(options, model, noise, stage.penalty, start, learns_factor, **changes)
+
+
+def _with_process_noise(stage: Stage, model: SparseModel) -> Noise:
+    """Return the process's own noise, plus the variance that the model's inducing rows miss."""
+    noise, process, data = site_noise(stage), stage.process, stage.data
+    assert process is not None
+    X = data.X[data.sample(len(data.X) // 16)]
+    left = process.kernel.diag(X) - model.basis.size * np.sum(model.basis.by_basis(X) ** 2, axis=0)  # type: ignore[union-attr]
+    relative = np.median(noise.sites.precisions, axis=1, keepdims=True) / noise.sites.precisions
+    missed = process.amplitude[:, None] * max(left.mean(), 0.0)
+    return noise.with_variances(model, process.noise[:, None] * relative + missed)
+
+
+def extended(
+    stage: Stage, fit: Solved, data: TrainingData, rows: np.ndarray
+) -> tuple[Stage, Solved]:
+    """Go on from a fit to some of the data's rows to all of them. It gives their cavities."""
+    sample, data = stage.data, data.with_noise(stage.data.noise_shape)
+    mean = LatentAt(fit.posterior, data.X, conditions=data.conditions).mean
+    variance = np.mean(stage.cavities.variance, axis=1, keepdims=True) * np.ones(mean.shape)
+    stage, optimum = (
+        replace(stage, data=data, cavities=Latent(mean, variance)),
+        fit.posterior.optimum,
+    )
+    if stage.options.prior.is_whitened:
+        return stage, solved(stage)
+    terms, centres = np.divmod(optimum.bases, len(sample.centre_rows))
+    bases = terms * len(data.centre_rows) + data.inputs[rows[sample.centre_rows[centres]]]
+    start = Selection(bases, optimum.latents, optimum.precisions)
+    return stage, solved(stage, start, tol=_FINE_TOL)
