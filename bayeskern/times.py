@@ -1,5 +1,6 @@
-"""Dates and durations in X, as days."""
+"""Dates and durations in X, as days, and the dates that label a table's rows."""
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,40 @@ def _days(column: pd.Series, kind: str) -> np.ndarray:
     # Whole seconds and their fraction round alike whatever unit the times are stored in.
     seconds = times.astype(f"{times.dtype.kind}8[s]")
     return (seconds.astype(np.int64) + (times - seconds) / np.timedelta64(1, "s")) / 86_400
+
+
+def indexed_by_date(table: Any, name: str, values: Container[str] = ()) -> tuple[Any, Any]:
+    """Return a table and its rows' dates, or None if it has none.
+
+    They are its index, or else its one column of dates outside ``values``, which is taken out.
+    """
+    if not isinstance(table, pd.Series | pd.DataFrame):
+        return table, None
+    if (dates := _as_dates(table.index)) is not None or table.ndim == 1 or table.shape[1] == 1:
+        return table, dates
+    found = {key: _as_dates(column) for key, column in table.items() if str(key) not in values}
+    keys = [key for key, dates in found.items() if dates is not None]
+    if len(keys) > 1:
+        raise ValueError(f"{name} has dates in the columns {keys}. Make one of them its index.")
+    return (table.drop(columns=keys), found[keys[0]]) if keys else (table, None)
+
+
+def _as_dates(labels: pd.Series | pd.Index) -> pd.DatetimeIndex | pd.PeriodIndex | None:
+    index = pd.Index(labels)
+    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
+        return index
+    if index.inferred_type == "string":
+        is_dated = index.dropna().str.match(r"\d{4}-\d\d-\d\d").all()
+    else:
+        is_dated = index.nlevels == 1 and _kind(index) == "date"
+    if not is_dated:
+        return None
+    if isinstance(index := pd.Index(index.tolist(), name=index.name), pd.PeriodIndex):
+        return index
+    try:
+        return pd.to_datetime(index, format="ISO8601")
+    except ValueError:  # each has its own offset from UTC
+        return pd.to_datetime(index, format="ISO8601", utc=True)
 
 
 def storage_counts(X: Any, days: Any) -> np.ndarray:

@@ -1,6 +1,10 @@
 """The records of a forecaster's posterior, dates and regressors."""
 
+from datetime import timedelta
 from typing import Any
+
+import pandas as pd
+from pandas.tseries.frequencies import to_offset
 
 from bayeskern.estimators.forecasting.regressors import Regressors
 from bayeskern.saving.tree import Record
@@ -16,7 +20,7 @@ def write_forecaster(forecaster: Any) -> Record:
     )
     return {
         "members": members and [_written(member) for member in members],
-        "timeline": timeline and timeline._asdict(),
+        "timeline": timeline and _written_timeline(timeline),
         "regressors": regressors and regressors._asdict(),
     }
 
@@ -41,7 +45,7 @@ def read_forecaster(fitted: Record) -> Record:
     )
     return {
         "_members": members and [_read(member) for member in members],
-        "_timeline": timeline and Timeline(**timeline),
+        "_timeline": timeline and _read_timeline(timeline),
         "_regressors": regressors and Regressors(**regressors),
     }
 
@@ -51,3 +55,46 @@ def _read(record: Record) -> Member:
     kernel = SeriesKernel(**record["kernel"] | {"seasons": seasons})
     built: Record = {"kernel": kernel, "system": System(**record["system"])}
     return Member(**record | built)
+
+
+def _written_timeline(timeline: Timeline) -> Record:
+    last, freq, first, period, name, is_local = timeline
+    # A fixed offset has no name, and some zones do not know theirs.
+    zone = last.tz and getattr(last.tz, "key", f"UTC{last.isoformat()[-6:]}")
+    options = {key: value for key, value in freq.kwds.items() if value != timedelta(0)}
+    options.pop("calendar", None)  # it follows from the weekmask and the holidays
+    for key in options.keys() & {"holidays", "start", "end"}:
+        options[key] = [
+            str(time) if key == "holidays" else f"{time:%H:%M}" for time in options[key]
+        ]
+    return {
+        "last": (last.tz_convert(None) if zone else last).isoformat(),
+        "first": first and first.isoformat(),
+        "zone": zone,
+        "unit": last.unit,
+        "kind": type(freq).__name__,
+        "step": freq.n,
+        "options": options,
+        "period": period,
+        "name": name,
+        "is_local": is_local,
+    }
+
+
+def _read_timeline(record: Record) -> Timeline:
+    """``kind`` is the class of a pandas offset, or in a record with no ``options``, a unit."""
+    last, kind, step = pd.Timestamp(record["last"]), record["kind"], record["step"]
+    first = record.get("first") and pd.Timestamp(record["first"])
+    if record["zone"]:
+        last = last.tz_localize("UTC").tz_convert(record["zone"])
+        first = first and first.tz_convert(record["zone"])
+    if "options" in record:
+        freq = getattr(pd.offsets, kind)(step, **record["options"])
+    elif kind == "weekdays":
+        freq = pd.offsets.CDay(weekmask=step)
+    elif kind == "months":
+        freq = pd.DateOffset(months=step, day=last.day)
+    else:
+        freq = step * to_offset({"days": "D", "nanoseconds": "ns"}.get(kind, kind))
+    rest = first, record["period"], record["name"], record.get("is_local", False)
+    return Timeline(last.as_unit(record["unit"]), freq, *rest)

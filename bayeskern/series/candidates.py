@@ -11,7 +11,7 @@ from bayeskern.inference.importance import Laplace
 from bayeskern.likelihoods import Gaussian, Likelihood
 from bayeskern.likelihoods.predictive import normal_log_density
 from bayeskern.series.density import SeriesDensity
-from bayeskern.series.kernel import SeriesKernel
+from bayeskern.series.kernel import SeriesKernel, Times
 from bayeskern.series.shocks import with_shocks
 from bayeskern.solvers.kalman import Observations, run_smoother
 
@@ -36,7 +36,7 @@ def fit_candidate(
     kernel: SeriesKernel,
     y: np.ndarray,
     X: np.ndarray,
-    times: np.ndarray,
+    times: Times,
     start: np.ndarray | None = None,
 ) -> Candidate:
     """The first value of y must be known. Every candidate's evidence is conditional on it."""

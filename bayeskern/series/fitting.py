@@ -1,6 +1,6 @@
 """From a series to the posterior over its seasons, likelihoods and kernel parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from bayeskern.inference.importance import importance_sample
 from bayeskern.likelihoods import Gaussian, Likelihood, LogNormal, NegativeBinomial, as_likelihood
 from bayeskern.runtime.progress import counted
 from bayeskern.series.candidates import Candidate, fit_candidate
-from bayeskern.series.kernel import SeriesKernel
+from bayeskern.series.kernel import SeriesKernel, Times
 from bayeskern.series.posterior import Member
 from bayeskern.series.seasons import USUAL_PERIODS, Spectrum
 from bayeskern.solvers.kalman import run_smoother
@@ -34,6 +34,7 @@ _MEMORY, _LONGEST_MEMORY = 0.3, 100  # of the errors' size: a share of the serie
 def fit_series(
     y: np.ndarray,
     X: np.ndarray,
+    times_at: Callable[[np.ndarray], Times],
     periods: Sequence[float],
     *,
     seeks_seasons: bool,
@@ -43,13 +44,14 @@ def fit_series(
 ) -> list[Member]:
     """Return the members of the posterior, the likeliest first. X is standardised."""
     likelihoods = _likelihoods(y[~np.isnan(y)], likelihood)
-    spectrum = Spectrum(likelihoods[0].link(y[_latest(y, _MOST_STEPS) :]))
+    recent = np.arange(_latest(y, _MOST_STEPS), len(y))
+    spectrum = Spectrum(likelihoods[0].link(y[recent]), times_at(recent))
     further = spectrum.proposals(periods) if seeks_seasons else spectrum.weeks(periods)
     choices = [spectrum.seasons(periods), *further]
     size = 4 + X.shape[1] + max(sum(len(own.orders) for own in choice) for choice in choices)
     longest = max((own.period for choice in choices for own in choice), default=0)
     first = _latest(y, int(max(min(_MOST_WORK / size**2, _MOST_STEPS), 2.5 * longest)))
-    rows = y[first:], X[first:], np.arange(first, len(y))
+    rows = y[first:], X[first:], times_at(np.arange(first, len(y)))
 
     def evidence(candidate: Candidate) -> float:
         seasons = candidate.density.kernel.seasons

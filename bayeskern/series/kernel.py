@@ -12,7 +12,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,10 +43,29 @@ STEADY_PRIORS = PRIORS | {
     "knee": (-0.5, -1.0, 1.5),
     "knee rate": (1.2, 0.0, 0.7),
 }
+MONTH_DAYS = 31
 _BASE = ["noise", "level", "transient", "transient span"]
 _MOST_OWN_SIZES = 12  # more regressors share one
 _LONGEST_SCALED = 1_000  # steps; the priors stay as they are for longer series
 _FARTHEST = 12.0  # from a prior's mean; beyond it the filter would lose its precision
+
+
+class Calendar(NamedTuple):
+    """The steps in each span, or 0 where it cannot be a season."""
+
+    day: float = 0.0
+    week: float = 0.0
+    month: float = 0.0
+    year: float = 0.0
+
+
+class Times(NamedTuple):
+    """Some steps of a series and, if it has dates, where they fall in the calendar."""
+
+    steps: np.ndarray
+    calendar: Calendar = Calendar()
+    local: Any = None  # the steps on the local clock, which may change, and counts holidays
+    days: Any = None  # of the month, whose last day always counts as the 31st
 
 
 class Season(NamedTuple):
@@ -55,14 +74,20 @@ class Season(NamedTuple):
     period: float
     harmonics: np.ndarray
     is_cycle: bool = False
+    is_monthly: bool = False  # whether its phase is the day of the month
 
     @property
     def orders(self) -> np.ndarray:
         """Of the cosines and then the sines. At half the period, a sine is zero at every step."""
-        return np.concatenate([self.harmonics, self.harmonics[2 * self.harmonics < self.period]])
+        has_sine = (2 * self.harmonics < self.period) | self.is_monthly
+        return np.concatenate([self.harmonics, self.harmonics[has_sine]])
 
-    def waves(self, times: np.ndarray) -> np.ndarray:
-        phases, count = 2 * np.pi / self.period * np.outer(times, self.orders), len(self.harmonics)
+    def waves(self, times: Times) -> np.ndarray:
+        """A season that divides the day, the week or the year keeps to the local clock."""
+        is_local = any(span and span % self.period == 0 for span in times.calendar)
+        clock = times.local if is_local and not self.is_cycle else times.steps
+        clock, period = (times.days, MONTH_DAYS) if self.is_monthly else (clock, self.period)
+        phases, count = 2 * np.pi / period * np.outer(clock, self.orders), len(self.harmonics)
         return np.hstack([np.cos(phases[:, :count]), np.sin(phases[:, count:])])
 
 
@@ -119,9 +144,9 @@ class SeriesKernel:
             parts["regressors"] = slice(first, first + self.n_regressors)
         return parts
 
-    def design(self, times: np.ndarray, X: np.ndarray) -> np.ndarray:
+    def design(self, times: Times, X: np.ndarray) -> np.ndarray:
         """Return the weight of each state in the observations at these steps."""
-        first = np.tile([1.0, *[0.0] * self.n_slopes, 1.0], (len(times), 1))
+        first = np.tile([1.0, *[0.0] * self.n_slopes, 1.0], (len(X), 1))
         return np.hstack([first, *(season.waves(times) for season in self.seasons), X])
 
     def system(self, points: np.ndarray) -> System:

@@ -9,7 +9,7 @@ from bayeskern.likelihoods import Likelihood
 from bayeskern.likelihoods.empirical import paired_normals
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.runtime.progress import counted
-from bayeskern.series.kernel import SeriesKernel
+from bayeskern.series.kernel import SeriesKernel, Times
 from bayeskern.series.shocks import wild_score
 from bayeskern.solvers.kalman import System
 
@@ -153,7 +153,7 @@ class Member:
 
 
 def simulate(
-    members: list[Member], times: np.ndarray, X: np.ndarray, n_paths: int, rng: np.random.Generator
+    members: list[Member], times: Times, X: np.ndarray, n_paths: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Return paths × steps, of which each member draws its share."""
     ends = 2 * np.rint(np.cumsum([own.share for own in members]) * (n_paths // 2)).astype(int)

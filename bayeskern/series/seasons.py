@@ -7,7 +7,7 @@ from scipy.fft import rfft
 from scipy.ndimage import median_filter
 
 from bayeskern.kernels.periodogram import likeliest_period, peak_periods
-from bayeskern.series.kernel import Season
+from bayeskern.series.kernel import MONTH_DAYS, Season, Times
 
 USUAL_PERIODS = 4, 7, 12, 24, 52
 """Those of calendars, which are likely beforehand and so need less support."""
@@ -30,16 +30,18 @@ _WILD = 8.0  # times the upper decile of the changes
 class Spectrum:
     """The power of a series' changes, over that at neighbouring frequencies."""
 
-    def __init__(self, values: np.ndarray) -> None:
+    def __init__(self, values: np.ndarray, times: Times) -> None:
         self.times = np.flatnonzero(~np.isnan(values))
-        self.count = len(values)
+        self.count, self.month = len(values), times.calendar.month
         filled = np.interp(np.arange(self.count), self.times, values[self.times])
         changes = np.diff(filled)
         # One wild value would put the same power at every frequency.
         limit = _WILD * np.quantile(np.abs(changes), 0.9) or np.inf
         changes = np.clip(changes, -limit, limit)
         self.values = np.append(0.0, np.cumsum(changes))[self.times]
-        power = np.abs(rfft(changes - changes.mean(), _PADDING * self.count)) ** 2
+        clock = np.rint(times.steps if times.local is None else times.local).astype(int)
+        changes = np.bincount(clock[1:] - clock[1:].min(), changes - changes.mean())
+        power = np.abs(rfft(changes, _PADDING * self.count)) ** 2
         width = int(np.clip(self.count // 8, 15, 61))
         background = median_filter(power[::_PADDING], width, mode="mirror") / np.log(2)
         background = np.interp(np.arange(len(power)) / _PADDING, range(len(background)), background)
@@ -63,12 +65,15 @@ class Spectrum:
             is_clear = self.count >= _CLEAR_CYCLES * period
             first = 2 if period in cycles else _FIRST_HARMONICS // (1 + is_clear)
             ranks = np.where(orders <= first, 1e300 / orders, ratios * (ratios > _NOTABLE))
+            if period == self.month:  # all of them, so that one day can differ from the next
+                orders = np.arange(1, MONTH_DAYS // 2 + 1)
+                ranks = 1e300 / orders
             found.append((period, orders, ranks))
             taken = np.append(taken, orders / period)
         ranked = np.sort(np.hstack([np.zeros(_MOST_HARMONICS), *(own[2] for own in found)]))
         least = max(ranked[-_MOST_HARMONICS], _NOTABLE)
         return tuple(
-            Season(float(period), orders[ranks >= least], period in cycles)
+            Season(float(period), orders[ranks >= least], period in cycles, period == self.month)
             for period, orders, ranks in found
             if np.any(ranks >= least)
         )
@@ -116,6 +121,9 @@ class Spectrum:
                 result.append(self.seasons(known, [period]))
             if not period % 1 and not any(period in own for own in sets):
                 result.append(self.seasons([*known, period]))
+        # The month's harmonics are among the year's, so none counts as taken.
+        if 0 < self.month <= longest and self._support(self.month, taken[:0], MONTH_DAYS // 2) > 0:
+            result.append(self.seasons([*known, self.month]))
         return result
 
     def weeks(self, given: Sequence[float]) -> list[tuple[Season, ...]]:

@@ -1,73 +1,108 @@
 """Reading a series, and the even grid of dates that it lies on."""
 
+from collections.abc import Container
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas import offsets
 
+from bayeskern.encoding.cells import as_table
 from bayeskern.encoding.frames import as_pandas
 from bayeskern.inputs import in_days
+from bayeskern.series.kernel import MONTH_DAYS, Calendar, Times
+from bayeskern.times import indexed_by_date
 
 _DAY = pd.Timedelta(days=1)
 _YEAR_DAYS = 365.2425
+_LEAP_CYCLE = 48  # months
 _JITTER = 0.3  # of a step
 _SPARSEST = 20  # steps for each row
 _LONGEST_SEASON = 2_100  # steps, which is a week of five-minute values
 
 
 class Timeline(NamedTuple):
-    """A grid of dates, in plain values that can be saved."""
+    """A grid of dates. The series' last date is step 0."""
 
-    last: str  # in UTC, if there is a zone
-    zone: str | None
-    unit: str
-    kind: str  # "months" or its pandas alias, "weekdays", "days" or "nanoseconds"
-    step: Any  # how many of those; for weekdays, a mask from Monday
+    last: pd.Timestamp
+    freq: Any  # a pandas offset
+    first: Any = None  # of an index with a freq, since some offsets cannot be run backwards
     period: str | None = None  # the frequency of a PeriodIndex
     name: str | None = None
+    is_local: bool = True  # whether seasons follow the local clock, or only count steps
 
     def dates(self, steps: np.ndarray) -> pd.Index:
-        """Return the dates of some steps. The series' last date is step 0."""
-        last = pd.Timestamp(self.last)
-        if self.zone:
-            last = last.tz_localize("UTC").tz_convert(self.zone)
-        if self.kind == "nanoseconds":
-            dates = last + pd.to_timedelta(steps * self.step)
-        else:
-            dates = self._on_the_wall(last.tz_localize(None), steps)
-            dates = dates.tz_localize(self.zone, ambiguous=True, nonexistent="shift_forward")
-        dates = dates.as_unit(self.unit).rename(self.name)
+        """Return the dates of some steps, in the series' unit if it can hold them."""
+        dates = self._stamps(steps).rename(self.name)
+        with suppress(pd.errors.OutOfBoundsDatetime):  # nanoseconds end in 2262
+            dates = dates.as_unit(self.last.unit)
         return dates.to_period(self.period) if self.period else dates
 
-    def _on_the_wall(self, last: pd.Timestamp, steps: np.ndarray) -> pd.DatetimeIndex:
-        if self.kind == "days":
-            return last + pd.to_timedelta(steps * self.step, "D")
-        if self.kind == "weekdays":
-            days = np.busday_offset(last.date(), steps, weekmask=self.step)
-            return pd.DatetimeIndex(days) + (last - last.normalize())
-        is_plain = self.kind == "months"
-        month = pd.DateOffset(months=1) if is_plain else pd.tseries.frequencies.to_offset(self.kind)
-        return pd.DatetimeIndex([last + month * int(step * self.step) for step in steps])
+    def _stamps(self, steps: np.ndarray) -> pd.DatetimeIndex:
+        before, after = -steps.min(initial=0), steps.max(initial=0)
+        wall = self.last.tz_localize(None)
+        has_nanoseconds = wall.nanosecond or (wall + self.freq).nanosecond
+        grid = {"freq": self.freq, "unit": "ns" if has_nanoseconds else "us"}
+
+        def around(first: Any, last: pd.Timestamp) -> pd.DatetimeIndex:
+            start = {"start": first} if first and before else {"periods": before + 1}
+            past = pd.date_range(end=last, **start, **grid)[:-1]
+            if len(coming := pd.date_range(last, periods=after + 1, **grid)) <= after:
+                raise ValueError(f"pandas cannot continue y's freq, {self.freq}. Resample y.")
+            return past.append(coming)[len(past) + steps]
+
+        try:
+            return around(self.first, self.last)
+        except ValueError:  # a clock change skips or repeats one of these times
+            dates = around(self.first and self.first.tz_localize(None), wall)
+            return dates.tz_localize(self.last.tz, ambiguous=True, nonexistent="shift_forward")
 
     @property
-    def periods(self) -> list[float]:
-        """The steps in a day, a week and a year, where those are seasons."""
-        if self.kind == "weekdays":
-            week = self.step.count("1")
-            found = [week, week * _YEAR_DAYS / 7]
-        elif self.kind in ("days", "nanoseconds"):
-            daily = (1 if self.kind == "days" else _DAY.value) / self.step
-            found = [own for own in (daily, 7 * daily) if own % 1 == 0] + [_YEAR_DAYS * daily]
+    def calendar(self) -> Calendar:
+        """The steps in a day, a week, a month and a year, holidays included."""
+        wall, freq = self.last.tz_localize(None), self.freq
+        if isinstance(freq, offsets.BusinessDay | offsets.BusinessHour):
+            kept = {key: freq.kwds[key] for key in freq.kwds.keys() & {"weekmask", "start", "end"}}
+            steps = pd.date_range(wall, wall + 7 * _DAY, freq=type(freq)(**kept))[:-1]
+            week = len(steps) / freq.n
+            day, year = week / steps.day_of_week.nunique(), week * _YEAR_DAYS / 7
+        elif len(gaps := self._gaps().unique()) == 1:
+            day, week = _DAY / gaps[0], 7 * _DAY / gaps[0]
+            year = _YEAR_DAYS * day
         else:
-            found = [12 / self.step]
-        return [float(own) for own in found if 2 <= own <= _LONGEST_SEASON]
+            months = round(12 * (self._gaps().sum() / _DAY) / _YEAR_DAYS)
+            day, week, year = 0, 0, 12 * _LEAP_CYCLE / months
+        lengths = day * (day % 1 == 0), week * (week % 1 == 0), year / 12 * bool(day), year
+        return Calendar(*(float(steps) * (2 <= steps <= _LONGEST_SEASON) for steps in lengths))
+
+    def _gaps(self) -> pd.TimedeltaIndex:
+        """Those of the next steps, where no clock changes."""
+        naive = Timeline(self.last.tz_localize(None), self.freq)
+        return naive._stamps(np.arange(_LEAP_CYCLE + 1)).diff()[1:]
+
+    def times(self, places: np.ndarray, last_place: int) -> Times:
+        """Return where some steps fall on the local clock and in their months."""
+        if not self.is_local:
+            return Times(places)
+        dates, calendar, local = self._stamps(places - last_place), self.calendar, places
+        wall = dates.tz_localize(None)
+        if dates.tz and len(gaps := self._gaps().unique()) == 1:
+            local = last_place + ((wall - self.last.tz_localize(None)) / gaps[0]).to_numpy()
+        elif calendar.week and getattr(self.freq, "holidays", None):
+            span = self.last.date(), wall.to_numpy().astype("M8[D]"), self.freq.weekmask
+            holidays = np.busday_count(*span) - np.busday_count(*span, self.freq.holidays)
+            local = places + holidays * calendar.week / self.freq.calendar.weekmask.sum()
+        days = np.where(wall.day == wall.days_in_month, MONTH_DAYS, wall.day)
+        return Times(places, calendar, local, days)
 
 
 class Series(NamedTuple):
-    """Values at even steps, with NaN in the gaps. ``places`` holds the step of each row given."""
+    """Values at even steps, with NaN in the gaps. Each row given has a place, and any date."""
 
     values: np.ndarray
     places: np.ndarray
+    dates: pd.Index | None
     timeline: Timeline | None
     name: str | None
 
@@ -75,14 +110,10 @@ class Series(NamedTuple):
 def read_series(y: Any) -> Series:
     """Its dates are its index, or a column beside it. Values that are times count in days."""
     y = as_pandas(y)
-    values, kinds = in_days(y)
-    if kinds.count("date") == 1 and len(kinds) == 2:
-        frame, column = pd.DataFrame(y), kinds.index("date")
-        dates = pd.Index(frame.iloc[:, column])
-        is_typed = isinstance(dates, pd.DatetimeIndex | pd.PeriodIndex)
-        return read_series(
-            frame.iloc[:, 1 - column].set_axis(dates if is_typed else pd.to_datetime(dates))
-        )
+    if isinstance(y, pd.DataFrame) and y.shape[1] == 2:
+        y = y.reset_index(drop=True)  # one of the two must be its dates
+    y, dates = indexed_by_date(y, "y")
+    values, _ = in_days(y)
     is_pandas = isinstance(values, pd.Series | pd.DataFrame)
     values = values.to_numpy(float, True, np.nan) if is_pandas else np.array(values, dtype=float)
     if values.ndim == 2 and values.shape[1] == 1:
@@ -94,15 +125,36 @@ def read_series(y: Any) -> Series:
     if len(wild := np.flatnonzero(np.isinf(values))):
         raise ValueError(f"y is infinite at position {wild[0]}. Make that value NaN.")
     name = y.columns[0] if isinstance(y, pd.DataFrame) else getattr(y, "name", None)
-    name, index = name if isinstance(name, str) else None, getattr(y, "index", None)
-    if isinstance(index, pd.Index) and index.inferred_type in ("date", "datetime"):
-        index = pd.DatetimeIndex(index)
-    if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) or len(index) < 2:
-        return Series(values, np.arange(len(values)), None, name)
-    places, timeline = _grid(index)
+    name = name if isinstance(name, str) else None
+    if dates is None or len(dates) < 2:
+        return Series(values, np.arange(len(values)), None, None, name)
+    places, timeline = _grid(dates)
     filled = np.full(places[-1] + 1, np.nan)
     filled[places] = values
-    return Series(filled, places, timeline, name)
+    return Series(filled, places, dates, timeline, name)
+
+
+def rows_at(X: Any, dates: Any, names: Container[str] = (), what: str = "values") -> Any:
+    """Return the regressors' rows for some dates, or all of them if either side has no dates.
+
+    ``names`` are columns that are known to be regressors, even if they hold dates.
+    """
+    X = as_table(as_pandas(X))
+    X, given = (X, None) if dates is None else indexed_by_date(X, "X", names)
+    if given is None:
+        return X
+    sides = [given, dates]
+    if not all(getattr(side, "tz", None) for side in sides):  # so both are read off one clock
+        sides = [side.tz_localize(None) if hasattr(side, "tz") else side for side in sides]
+    if spans := [side.freq for side in sides if isinstance(side, pd.PeriodIndex)]:
+        sides = [pd.PeriodIndex(side, freq=spans[0]) for side in sides]
+    given, wanted = sides
+    X, given = X[given.isin(wanted)], given[given.isin(wanted)]
+    if given.has_duplicates:
+        raise ValueError(f"X has several rows for {given[given.duplicated()][0]}. Keep one.")
+    if (rows := given.get_indexer(wanted)).min() < 0:
+        raise ValueError(f"X lacks the regressors' {what} for {dates[rows.argmin()]}.")
+    return X.iloc[rows]
 
 
 def _grid(index: pd.DatetimeIndex | pd.PeriodIndex) -> tuple[np.ndarray, Timeline]:
@@ -116,47 +168,80 @@ def _grid(index: pd.DatetimeIndex | pd.PeriodIndex) -> tuple[np.ndarray, Timelin
             f"y's dates must run forwards, but {index[at + 1]} follows {index[at]}. Sort the "
             "series, and keep one value for each date."
         )
-    wall = dates.tz_localize(None)
-    kind, step, places = _by_calendar(wall) or ("nanoseconds", *_by_clock(dates))
+    if dates.freq and not period:
+        first, freq, places = dates[0], dates.freq, np.arange(len(dates))
+    else:
+        first, (freq, places) = None, _by_calendar(dates) or _by_clock(dates)
     if places[-1] > _SPARSEST * len(places):
         at = np.diff(places).argmax()
         raise ValueError(
             f"y's dates leave nearly every step empty: {index[at + 1]} follows {index[at]}. "
             "Correct the date, or resample the series."
         )
-    zone = dates.tz and getattr(dates.tz, "key", None)
-    if dates.tz and not zone:  # a fixed offset, or a zone that does not know its name
-        zone = f"UTC{dates[-1].isoformat()[-6:]}"
-    last = dates[-1].tz_convert(None) if zone else dates[-1]
     name = index.name if isinstance(index.name, str) else None
-    return places, Timeline(last.isoformat(), zone, dates.unit, kind, step, period, name)
+    return places, Timeline(dates[-1], freq, first, period, name)
 
 
-def _by_calendar(wall: pd.DatetimeIndex) -> tuple[str, Any, np.ndarray] | None:
+def _by_calendar(dates: pd.DatetimeIndex) -> tuple[Any, np.ndarray] | None:
     """Return the grid of dates that fall on different days, in months, weekdays or days."""
+    wall, elapsed = dates.tz_localize(None), np.diff(dates.asi8)
     days = wall.to_numpy().astype("M8[D]")
     gaps = np.diff(days).astype(int)
     if gaps.min() < 1 or np.median((wall[1:] - wall[:-1]) / _DAY) < 1 - _JITTER:
         return None
-    months, is_even = days.astype("M8[M]").astype(int), not np.any(gaps % gaps.min())
-    is_monthly = np.median(gaps) >= 28 and np.diff(months).min() > 0
-    if is_monthly and (not is_even or wall.day.nunique() == 1):
-        step, to_offset = int(np.gcd.reduce(np.diff(months))), pd.tseries.frequencies.to_offset
-        aliases = (
-            a for a in ("MS", "ME", "BMS", "BME") if all(map(to_offset(a).is_on_offset, wall))
-        )
-        return next(aliases, "months"), step, (months - months[0]) // step
+    if len(set(wall.time)) > 1 and not np.any(elapsed % elapsed.min()):  # such as every 36 hours
+        return None
+    last, months = wall[-1], days.astype("M8[M]").astype(int)
+    if np.any(gaps % gaps.min()) or wall.day.nunique() == 1:
+        anchors = [
+            *map(pd.tseries.frequencies.to_offset, ["MS", "ME", "BMS", "BME"]),
+            offsets.WeekOfMonth(week=min((last.day - 1) // 7, 3), weekday=last.day_of_week),
+            offsets.LastWeekOfMonth(weekday=last.day_of_week),
+            offsets.SemiMonthBegin(day_of_month=np.clip(wall.day.max(), 2, 27)),
+            offsets.SemiMonthEnd(day_of_month=min(wall.day.min(), 27)),
+        ]
+        for anchor in anchors:
+            if found := _on_grid(anchor, wall.normalize()):
+                return found
+        if np.median(gaps) >= 28 and np.diff(months).min() > 0:
+            step = int(np.gcd.reduce(np.diff(months)))
+            return pd.DateOffset(months=step, day=last.day), (months - months[0]) // step
     if np.median(gaps) < 6 and np.gcd.reduce(gaps) == 1:
-        # Two weeks show that a weekday is always absent.
-        mask = "".join(str(int(day in wall.day_of_week or gaps.sum() < 11)) for day in range(7))
-        return "weekdays", mask, np.busday_count(days[0], days, weekmask=mask)
+        mask = _weekmask(wall)
+        return offsets.CDay(weekmask=mask), np.busday_count(days[0], days, weekmask=mask)
     length, places = even_steps(days.astype(int), wall)
-    return "days", int(length), places
+    return offsets.Day(length), places
 
 
-def _by_clock(dates: pd.DatetimeIndex) -> tuple[int, np.ndarray]:
+def _by_clock(dates: pd.DatetimeIndex) -> tuple[Any, np.ndarray]:
+    """Return the grid of dates in business hours, or else in elapsed time."""
+    wall = dates.tz_localize(None)
+    gaps, hour = wall.diff()[1:], pd.Timedelta(hours=1)
+    is_hourly = gaps.min() == hour and not any(gaps % hour) and wall[0] == wall[0].floor("min")
+    # Three days show that some hours are always absent.
+    if is_hourly and np.ptp(wall.hour) < 23 and wall.normalize().nunique() > 2:
+        hours = {"start": min(wall.time), "end": (wall[wall.hour.argmax()] + hour).time()}
+        if found := _on_grid(offsets.CustomBusinessHour(weekmask=_weekmask(wall), **hours), wall):
+            return found
     step, places = even_steps((dates - dates[0]).as_unit("ns").asi8, dates)
-    return int(step), places
+    return pd.tseries.frequencies.to_offset(pd.Timedelta(step)), places
+
+
+def _weekmask(wall: pd.DatetimeIndex) -> str:
+    """Return the weekdays that occur, from Monday. Under two weeks, only a weekend is ruled out."""
+    days = set(wall.day_of_week)
+    if (wall[-1].date() - wall[0].date()).days < 11:
+        days = set(range(7 if max(days) >= 5 else 5))
+    return "".join(str(int(day in days)) for day in range(7))
+
+
+def _on_grid(freq: Any, wall: pd.DatetimeIndex) -> tuple[Any, np.ndarray] | None:
+    """Return the largest multiple of a frequency that holds every date, and their places."""
+    if not all(map(freq.is_on_offset, wall)):
+        return None
+    places = pd.date_range(wall[0], wall[-1], freq=freq).get_indexer(wall)
+    step = int(np.gcd.reduce(places))
+    return freq * step, places // step
 
 
 def even_steps(times: np.ndarray, labels: Any) -> tuple[float, np.ndarray]:

@@ -11,11 +11,10 @@ from sklearn.base import clone
 
 from bayeskern.display import Displayed, Section
 from bayeskern.docstrings import documented
-from bayeskern.encoding.frames import as_pandas
 from bayeskern.parameters import check_counts
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
-from bayeskern.series.timeline import read_series
+from bayeskern.series.timeline import read_series, rows_at
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,10 +103,12 @@ def backtest(
     >>> bool(result.overall["rmse"] < result.overall["last_value_rmse"])
     True
     """
-    values, places, timeline, _ = read_series(y)
-    series = pd.Series(values, timeline and timeline.dates(np.arange(1 - len(values), 1)))
+    values, places, dates, timeline, _ = read_series(y)
+    has_gaps = len(places) < len(values)
+    index = timeline.dates(np.arange(1 - len(values), 1)) if timeline and has_gaps else dates
+    series = pd.Series(values, index)
     if X is not None:
-        if len(X := as_pandas(X)) != len(places):
+        if len(X := rows_at(X, dates)) != len(places):
             raise ValueError(f"X has {len(X)} rows, and y has {len(places)}.")
         # A gap's forecast is not scored, so any row will do for it.
         rows = np.searchsorted(places, np.arange(len(values)))

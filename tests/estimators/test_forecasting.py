@@ -37,6 +37,17 @@ def test_a_trend_and_a_season_are_carried_forward(lags):
     assert len(forecaster.feature_names_) == forecaster.estimator_.n_features_in_
 
 
+@pytest.mark.parametrize("likelihood", ["auto", "lognormal", "negative_binomial"])
+def test_lags_under_a_log_link_do_not_explode(likelihood, tmp_path):
+    deaths = r_data("datasets", "ldeaths").iloc[:, -1]
+    forecaster = bk.Forecaster(bk.ARDRegressor(likelihood=likelihood), lags=3).fit(deaths)
+    found = forecaster.predict(36)
+    assert deaths.min() < found.min() < found.max() < deaths.max()
+    assert found[-1] == pytest.approx(deaths.mean(), rel=0.1)
+    bk.save(forecaster, tmp_path / "model.nc")
+    np.testing.assert_array_equal(bk.load(tmp_path / "model.nc").predict(36), found)
+
+
 def test_a_kernel_learns_nonlinear_dynamics():
     series = [0.3]
     for _ in range(152):

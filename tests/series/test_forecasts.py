@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import stats
 from scipy.signal import lfilter
@@ -131,6 +133,38 @@ def test_several_seasons(source):
     assert rmse(forecaster.predict(168), truth[832:]) < 0.5
 
 
+@pytest.mark.parametrize("settings", [{}, {"lags": 2, "period": 24}])
+@pytest.mark.parametrize("end", ["2024-03-30", "2024-04-10", "2024-10-26"])
+def test_hourly_seasons_follow_the_local_clock(end, settings):
+    start = pd.Timestamp(end) - pd.Timedelta(days=20)
+    hours = pd.date_range(start, periods=552, freq="h", tz="Europe/Berlin")
+    truth = 50 + 20 * np.sin(2 * np.pi * hours.hour / 24) + 15 * np.isin(hours.hour, range(8, 18))
+    y = pd.Series(truth + 0.5 * NOISE[:552], hours)[:480]
+    assert rmse(bk.Forecaster(n_paths=200, **settings).fit(y).predict(72), truth[480:]) < 0.4
+
+
+def test_a_declared_holiday_is_skipped_and_the_week_keeps_its_place():
+    holidays = pd.date_range("2024-01-10", periods=12, freq="15D")
+    days = pd.bdate_range("2024-01-01", periods=120, freq="C", holidays=list(holidays))
+    truth = pd.Series(np.array([10.0, 12, 11, 15, 20])[days.day_of_week], days)
+    y = (truth + 0.3 * NOISE[:120])[:100]
+    found = bk.Forecaster().fit(y).predict(20)
+    pd.testing.assert_series_equal(found, truth[100:], atol=0.5, check_freq=False)
+    assert bk.backtest(bk.Forecaster(), y, 20, n_origins=1).overall["rmse"] < 0.5
+
+
+@pytest.mark.parametrize(("freq", "day"), [("D", 1), ("D", -1), ("B", 15)])
+def test_a_day_of_the_month_is_forecast(freq, day, tmp_path):
+    days = pd.date_range("2021-01-01", periods=560, freq=freq)
+    truth = 100 + 5 * (days.day_of_week == 4) + 60 * (days.day == day % (days.days_in_month + 1))
+    y = pd.Series(truth + 2 * NOISE[:560], days)[:470]
+    forecaster = bk.Forecaster(n_paths=200).fit(y)
+    assert np.abs(forecaster.predict(90) - truth[470:]).max() < 3
+    assert not len(forecaster.outliers_)
+    bk.save(forecaster, tmp_path / "model.nc")
+    assert bk.load(tmp_path / "model.nc").predict(90).equals(forecaster.predict(90))
+
+
 @pytest.fixture(scope="module")
 def shop():
     rng, months = np.random.default_rng(2), pd.date_range("2015-01", periods=90, freq="MS")
@@ -151,6 +185,31 @@ def test_regressors_are_matched_by_date_and_by_name(shop):
     assert rmse(lagged.predict(10, X), truth) < 0.5
 
 
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda X: X,
+        lambda X: X.reset_index(),
+        lambda X: X.to_period("M"),
+        lambda X: X.to_period("M").reset_index(),
+        lambda X: X.set_axis(X.index.date),
+        lambda X: X.set_axis(X.index.astype("timestamp[ns][pyarrow]")),
+        lambda X: X.set_axis(X.index.astype(str)).reset_index(),
+        lambda X: X.tz_localize("Asia/Tokyo"),
+        lambda X: pa.Table.from_pandas(X.reset_index()),
+        lambda X: pl.from_pandas(X.reset_index()).lazy(),
+    ],
+)
+def test_regressors_are_matched_whatever_the_form_and_order_of_their_dates(shop, convert):
+    forecaster, y, X, _ = shop
+    expected, newest_first = forecaster.predict(10, X[80:]), convert(X[::-1])
+    pd.testing.assert_series_equal(forecaster.predict(10, newest_first), expected)
+    for dated in (y, y.to_period()):
+        refitted = bk.Forecaster().fit(dated, newest_first)
+        np.testing.assert_allclose(refitted.predict(10, X), expected, atol=1e-6)
+    assert bk.backtest(forecaster, y, 3, X=newest_first, n_origins=1).overall["rmse"] < 1.2
+
+
 def test_missing_regressors_are_refused(shop):
     forecaster, y, X, _ = shop
     for future, message in [
@@ -158,13 +217,17 @@ def test_missing_regressors_are_refused(shop):
         (X[:85], "future values for 2022-02-01"),
         (X[85:].reset_index(drop=True), "for 5 future steps"),
         (X[["price"]], "offer"),
+        (pd.concat([X, X[-1:]]), "several rows for 2022-06-01"),
+        (X.reset_index().assign(again=X.index), "Make one of them its index"),
         (X.assign(price=np.nan), "'price' is missing in row 0"),
         (X.assign(offer="z"), "'z', which the fit never saw"),
     ]:
         with pytest.raises(ValueError, match=message):
             forecaster.predict(10, future)
     with pytest.raises(ValueError, match="90 rows, and y has 80"):
-        bk.Forecaster().fit(y, X)
+        bk.Forecaster().fit(y, X.reset_index(drop=True))
+    with pytest.raises(ValueError, match="regressors' values for 2015-01-01"):
+        bk.Forecaster().fit(y, X[1:81])
     with pytest.raises(ValueError, match="no regressors"):
         bk.Forecaster().fit(y).predict(10, X)
 
@@ -207,6 +270,14 @@ def test_a_crossing_has_a_date_and_a_direction():
     assert forecaster.time_to(0.9, 50, direction="below").median == 1
     with pytest.warns(UserWarning, match="below 0.9 already"):
         forecaster.time_to(0.9, 5)
+
+
+def test_a_crossing_may_lie_beyond_the_last_date_in_nanoseconds():
+    months = pd.date_range("1975-01-01", periods=600, freq="MS", unit="ns")
+    y = pd.Series((1 - TIME / 5e3 + NOISE / 1e3)[:600], months)
+    crossing = bk.Forecaster(n_paths=100).fit(y).time_to(0.86)
+    assert abs(crossing.median - 101) < 10
+    assert crossing.dates[-1] == pd.Timestamp("2274-12-01")
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """A regressor that predicts each value of a series from earlier ones, a trend and a season."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -15,7 +16,7 @@ from bayeskern.kernels.periodogram import FEWEST_CYCLES
 from bayeskern.likelihoods.empirical import paired_normals
 from bayeskern.model.remainder import Remainder
 from bayeskern.runtime.progress import counted
-from bayeskern.series.kernel import Season
+from bayeskern.series.kernel import Season, Times
 from bayeskern.tuning.fitted import Fit
 
 _MOST_DEFAULT_LAGS = 12
@@ -45,13 +46,16 @@ class Autoregression:
     lags: np.ndarray
     period: float | None
     has_trend: bool
+    times_at: Callable[[np.ndarray], Times]
     season_weights: Any = None
+    has_log_lags: bool = False
 
     @property
     def feature_names(self) -> list[str]:
         orders, n_cosines = self._harmonics.orders, len(self._harmonics.harmonics)
         waves = [f"{'cos' if i < n_cosines else 'sin'} {k}" for i, k in enumerate(orders)]
-        return [f"lag {lag}" for lag in self.lags] + ["time"] * self.has_trend + waves
+        lags = [f"{'log ' * self.has_log_lags}lag {lag}" for lag in self.lags]
+        return lags + ["time"] * self.has_trend + waves
 
     def fit(self, series: np.ndarray, regressors: np.ndarray) -> Self:
         if not (len(self.lags) or self.has_trend or self.period or regressors.size):
@@ -62,18 +66,35 @@ class Autoregression:
                 f"The series has {len(series)} values, and these lags and period need at least "
                 f"{np.ceil(least):.0f}."
             )
-        times = np.arange(len(series))
-        calendar = self._calendar(times)
-        centred = calendar - calendar.mean(axis=0)
-        self.season_weights = np.linalg.lstsq(centred, series - series.mean())[0]
-        self.season_weights[: int(self.has_trend)] = 0.0  # a wandering level has no usual value
-        lagged = (series - self._season(times))[times[reach:, None] - self.lags]
-        X = np.hstack([lagged, calendar[reach:], regressors[reach:]])
-        kept = np.ones(len(X), dtype=bool)
-        if isinstance(self.estimator, SparseEstimator) and self.estimator.calibrate:
+        estimator, X = self.estimator, self._features(series, regressors, reach)
+        kept, is_sparse = np.ones(len(X), dtype=bool), isinstance(estimator, SparseEstimator)
+        if is_sparse and estimator.calibrate:
             kept = self._screened(X, series, reach)
-        self.estimator = clone(self.estimator).fit(X[kept], series[reach:][kept])
+        self.estimator = clone(estimator).fit(X[kept], series[reach:][kept])
+        if is_sparse and reach and not (chosen := self.estimator.likelihood_).is_additive:
+            # Under a log link, the next value would be exponential in a raw lag, and explode.
+            self.has_log_lags = True
+            X = self._features(series, regressors, reach)
+            if estimator.likelihood == "auto":
+                self.estimator.set_params(likelihood=chosen.name)
+            self.estimator = clone(self.estimator).fit(X[kept], series[reach:][kept])
         return self
+
+    def _features(self, series: np.ndarray, regressors: np.ndarray, reach: int) -> np.ndarray:
+        """Return the estimator's rows, with the least-squares season taken out of the lags.
+
+        Left in, it would let noisy lags stand in for the harmonics in a sparse fit.
+        """
+        steps, levels = np.arange(len(series)), self._as_lags(series)
+        calendar = self._calendar(steps)
+        centred = calendar - calendar.mean(axis=0)
+        self.season_weights = np.linalg.lstsq(centred, levels - levels.mean())[0]
+        self.season_weights[: int(self.has_trend)] = 0.0  # a wandering level has no usual value
+        lagged = (levels - calendar @ self.season_weights)[steps[reach:, None] - self.lags]
+        return np.hstack([lagged, calendar[reach:], regressors[reach:]])
+
+    def _as_lags(self, values: np.ndarray) -> np.ndarray:
+        return self.estimator.likelihood_.link(values) if self.has_log_lags else values
 
     def _screened(self, X: np.ndarray, series: np.ndarray, reach: int) -> np.ndarray:
         """Return the rows that the regressor would keep, and name its wild cells in the series."""
@@ -94,30 +115,26 @@ class Autoregression:
         count = min(int((self.period or 0) / 2), _MOST_HARMONICS)
         return Season(self.period or 1, np.arange(1, count + 1))
 
-    def _calendar(self, times: np.ndarray) -> np.ndarray:
+    def _calendar(self, steps: np.ndarray) -> np.ndarray:
         """Return the features of the trend and the season."""
-        return np.hstack([*[times[:, None]] * self.has_trend, self._harmonics.waves(times)])
-
-    def _season(self, times: np.ndarray) -> np.ndarray:
-        """Return the least-squares season, which is taken out of the lags.
-
-        Left in, it would let noisy lags stand in for the harmonics in a sparse fit.
-        """
-        return self._calendar(times) @ self.season_weights
+        waves = self._harmonics.waves(self.times_at(steps))
+        return np.hstack([*[steps[:, None]] * self.has_trend, waves])
 
     def simulate(
         self, series: np.ndarray, regressors: np.ndarray, n_paths: int, rng: np.random.Generator
     ) -> np.ndarray:
         """Return paths × steps, with a step for each row of the regressors."""
         reach, now = int(self.lags.max(initial=0)), len(series)
+        calendar = self._calendar(np.arange(now - reach, now + len(regressors)))
+        season, known = calendar @ self.season_weights, np.hstack([calendar[reach:], regressors])
         paths = np.empty((n_paths, reach + len(regressors)))
         paths[:, :reach] = series[now - reach :]
         # An error in the weights stays with its path, where noise is new at each step.
         lasting = paired_normals(rng, n_paths)
         for step in counted(range(len(regressors)), "Steps"):
-            lagged = paths[:, reach + step - self.lags] - self._season(now + step - self.lags)
-            known = np.hstack([self._calendar(np.array([now + step])), regressors[[step]]])
-            X = np.hstack([lagged, known.repeat(n_paths, axis=0)])
+            earlier = reach + step - self.lags
+            lagged = self._as_lags(paths[:, earlier]) - season[earlier]
+            X = np.hstack([lagged, known[[step]].repeat(n_paths, axis=0)])
             paths[:, reach + step] = self._next_values(X, lasting, rng)
         return paths[:, reach:]
 

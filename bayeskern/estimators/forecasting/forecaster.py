@@ -139,7 +139,7 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
         y : array, Series or DataFrame of length n_steps
             Oldest first. Dates are its index or a second column. A gap is NaN or an absent date.
         X : array or DataFrame of shape (n_steps, n_regressors), optional
-            Outside regressors, with a row for each of y's.
+            Outside regressors, with a row for each of y's. If both have dates, they are matched.
 
         Returns
         -------
@@ -164,7 +164,7 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
     def _fit(self, y: Any, X: Any) -> None:
         from bayeskern.series.timeline import read_series  # pandas is slow to import
 
-        series, places, self._timeline, self._name = read_series(y)
+        series, places, dates, self._timeline, self._name = read_series(y)
         known, periods = series[~np.isnan(series)], self._given_periods()
         if len(known) < (least := max(_FEWEST_VALUES, FEWEST_CYCLES * max(periods, default=0))):
             raise ValueError(
@@ -174,7 +174,7 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
             )
         rows = np.zeros((len(series), 0))
         if X is not None:
-            self._regressors, given = Regressors.learn(self, X, ~np.isnan(series[places]))
+            self._regressors, given = Regressors.learn(self, X, dates, ~np.isnan(series[places]))
             rows = np.zeros((len(series), given.shape[1]))
             rows[places] = given
         rng = np.random.default_rng(deepcopy(self.random_state))
@@ -197,10 +197,12 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
 
         steps = np.flatnonzero(~np.isnan(self._series))
         if self.period is None and self._timeline:
-            periods = [own for own in self._timeline.periods if FEWEST_CYCLES * own <= len(steps)]
+            day, week, _, year = self._timeline.calendar
+            periods = [span for span in (day, week, year) if 0 < FEWEST_CYCLES * span <= len(steps)]
         members = self._members = fit_series(
             self._series,
             X,
+            self._times,
             periods,
             seeks_seasons=self.period is None,
             trend=self.trend is None or bool(self.trend),
@@ -231,7 +233,7 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
         lags = chosen_lags(self.lags, period, len(self._series))
         has_trend = bool(period or not len(lags) if self.trend is None else self.trend)
         estimator = ARDRegressor() if self.estimator is None else self.estimator
-        model = Autoregression(estimator, lags, period, has_trend).fit(self._series, X)
+        model = Autoregression(estimator, lags, period, has_trend, self._times).fit(self._series, X)
         self.estimator_, self.lags_, self._period = model.estimator, lags, period
         self._has_trend, self._season_weights = has_trend, model.season_weights
         self.feature_names_ = model.feature_names + getattr(self._regressors, "columns", [])

@@ -16,6 +16,7 @@ from bayeskern.likelihoods.empirical import Empirical
 from bayeskern.likelihoods.predictive import Outputs
 from bayeskern.runtime import require_memory
 from bayeskern.runtime.progress import Reporting
+from bayeskern.series.kernel import Times
 from bayeskern.series.posterior import simulate
 
 _RECENT = 5  # values, whose median is where the series stands
@@ -41,6 +42,11 @@ class Futures(Reporting):
         if self._timeline is None:
             return places
         return self._timeline.dates(places + 1 - len(self._series))
+
+    def _times(self: Any, places: np.ndarray) -> Times:
+        if self._timeline is None:
+            return Times(places)
+        return self._timeline.times(places, len(self._series) - 1)
 
     def _coming(self: Any, steps: int) -> np.ndarray:
         return len(self._series) + np.arange(steps)
@@ -94,12 +100,13 @@ class Futures(Reporting):
         """
         rows, rng = self._future(steps, X), np.random.default_rng(self._seed)
         if self._members is None:
-            model = Autoregression(
-                self.estimator_, self.lags_, self._period, self._has_trend, self._season_weights
-            )
+            form = self.estimator_, self.lags_, self._period, self._has_trend, self._times
+            has_log_lags = any(name.startswith("log lag") for name in self.feature_names_[:1])
+            model = Autoregression(*form, self._season_weights, has_log_lags)
             paths = model.simulate(self._series, rows, self.n_paths, rng)
         else:
-            paths = simulate(self._members, self._coming(steps), rows, self.n_paths, rng)
+            times = self._times(self._coming(steps))
+            paths = simulate(self._members, times, rows, self.n_paths, rng)
         return np.maximum(np.rint(paths) if self._is_whole else paths, self._floor)
 
     @_or_horizon
@@ -261,6 +268,6 @@ class Futures(Reporting):
 
         member = self._process[0]
         rows = self._future(steps, X) if steps else np.zeros((0, member.kernel.n_regressors))
-        parts = member.components(member.kernel.design(self._coming(steps), rows))
+        parts = member.components(member.kernel.design(self._times(self._coming(steps)), rows))
         places = len(self._series) + np.arange(-member.kernel.n_steps, steps)
         return pd.DataFrame(parts, self._labels(places))

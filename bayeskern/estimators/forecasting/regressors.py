@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bayeskern.conventions import warn
-from bayeskern.encoding.cells import Cells, as_table, read_cells
+from bayeskern.encoding.cells import Cells, read_cells
 
 _MOST_COLUMNS = 100  # the filter's cost goes with their square
 
@@ -19,9 +19,11 @@ class Regressors(NamedTuple):
     scales: np.ndarray  # 0 for a column that never varied
 
     @classmethod
-    def learn(cls, owner: Any, X: Any, is_known: np.ndarray) -> tuple[Self, np.ndarray]:
+    def learn(cls, owner: Any, X: Any, dates: Any, is_known: np.ndarray) -> tuple[Self, np.ndarray]:
         """Return them with their rows, which are needed wherever y is known."""
-        cells, _ = read_cells(owner, as_table(X), None)
+        from bayeskern.series.timeline import rows_at  # pandas is slow to import
+
+        cells, _ = read_cells(owner, rows_at(X, dates), None)
         if len(cells.values) != len(is_known):
             raise ValueError(f"X has {len(cells.values)} rows, and y has {len(is_known)}.")
         names = getattr(owner, "feature_names_in_", range(cells.values.shape[1]))
@@ -47,16 +49,14 @@ class Regressors(NamedTuple):
 
     def future(self, owner: Any, X: Any, steps: int, dates: Any) -> np.ndarray:
         """Return the rows of the next steps: those of their dates, or else the first."""
+        from bayeskern.series.timeline import rows_at
+
         if X is None:
             raise ValueError(
                 f"The fit used the regressors {self.names}, so X must give their future values, "
                 f"with a row for each of the {steps} steps."
             )
-        X = as_table(X)
-        if dates is not None and isinstance(getattr(X, "index", None), type(dates)):
-            if len(absent := dates.difference(X.index)):
-                raise ValueError(f"X lacks the regressors' future values for {absent[0]}.")
-            X = X.loc[dates]
+        X = rows_at(X, dates, self.names, "future values")
         if hasattr(owner, "feature_names_in_") and hasattr(X, "columns"):
             if lacking := [name for name in self.names if name not in X.columns]:
                 raise ValueError(f"X lacks the future values of the regressors {lacking}.")
