@@ -12,7 +12,7 @@ from bayeskern.likelihoods import Gaussian, Likelihood
 from bayeskern.likelihoods.predictive import normal_log_density
 from bayeskern.series.density import SeriesDensity
 from bayeskern.series.kernel import SeriesKernel, Times
-from bayeskern.series.shocks import with_shocks
+from bayeskern.series.shocks import find_episode, with_shocks
 from bayeskern.solvers.kalman import Observations, run_smoother
 
 _SHOCK_ROUNDS = 4
@@ -68,16 +68,48 @@ def _exact(
     whole = Observations(design, scaled, np.zeros(count), np.arange(count) == 0)
     jacobians = np.where(whole.is_scored, jacobians - np.log(unit), 0.0)
     density = SeriesDensity(kernel, whole, jacobians.sum())
-    mode = density.mode(start)
+    fit = _fit_with_shocks(density, start)
+    if calmer := _without_episode(density, fit[1].log_z):
+        fit = _fit_with_shocks(calmer, start)
+    return Candidate(likelihood, *fit, centre, unit)
+
+
+def _without_episode(whole: SeriesDensity, log_z: float) -> SeriesDensity | None:
+    """Return the density with an episode set aside, if its evidence then exceeds ``log_z``."""
+    y, steps = whole.data.y, np.arange(len(whole.data.y))
+    if not len(episode := find_episode(whole.system(whole.kernel.prior[0][None]), whole.data)):
+        return None
+
+    def until(end: float) -> SeriesDensity:
+        is_inside = (episode[0] <= steps) & (steps <= end)
+        # It pays for its two ends, and its values are scored as a random walk with Cauchy steps.
+        sizes = np.diff(y[~np.isnan(y)])[is_inside[whole.data.is_scored]]
+        penalty = 2 * np.log(len(y)) + np.log(np.pi * (1 + sizes**2)).sum()
+        data = whole.data._replace(y=np.where(is_inside, np.nan, y))
+        return replace(whole, data=data, offset=whole.offset - penalty)
+
+    if (least := until(episode[-1]).mode().log_z) <= log_z:
+        return None
+    # The end of a recovery is too faint for the errors to show, so the evidence places it.
+    calm = steps[~np.isnan(y) & (steps > episode[-1])]
+    ends = episode[-1], min(episode[-1] + 2 * len(episode), np.median(calm))
+    best = minimize_scalar(lambda end: -until(end).mode().log_z, bounds=ends, options={"xatol": 1})
+    return until(best.x if -best.fun > least else episode[-1])
+
+
+def _fit_with_shocks(
+    whole: SeriesDensity, start: np.ndarray | None
+) -> tuple[SeriesDensity, Laplace]:
+    density, mode, y = whole, whole.mode(start), whole.data.y
     for _ in range(_SHOCK_ROUNDS):
         if (data := with_shocks(density.system(mode.point[None]), density.data)) is density.data:
             break
         # A shock is not scored by the filter, and pays for its place and its size instead.
-        sizes = np.abs(np.diff(scaled[~np.isnan(scaled)]))[~data.is_scored[whole.is_scored]]
-        penalty = np.sum(np.log(count * (1 + sizes)) + _SHOCK_NATS)
-        density = SeriesDensity(kernel, data, jacobians.sum() - penalty)
+        sizes = np.abs(np.diff(y[~np.isnan(y)]))[~data.is_scored[whole.data.is_scored]]
+        penalty = np.sum(np.log(len(y) * (1 + sizes)) + _SHOCK_NATS)
+        density = replace(whole, data=data, offset=whole.offset - penalty)
         mode = density.mode(mode.point)
-    return Candidate(likelihood, density, mode, centre, unit)
+    return density, mode
 
 
 class _PseudoObservations:

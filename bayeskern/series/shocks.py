@@ -1,15 +1,16 @@
-"""Outliers and breaks in the level, which Gaussian noise would spread over the whole fit."""
+"""Outliers, episodes and breaks in the level, which Gaussian noise would spread over the fit."""
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d, median_filter
 
-from bayeskern.solvers.kalman import Observations, System, run_smoother
+from bayeskern.solvers.kalman import Observations, System, run_filter, run_smoother
 
 _MARGIN = 1.7  # sds beyond the largest that so many normal scores would show
 _MOST_SHOCKS = 0.1  # of the values; more are the nature of the series
 _RIVALS = 0.75  # of the largest score; a lesser one may be its echo
 _LESSER = 0.1
 _LAST = 4.0
+_MEDIAN_SQUARE = 0.455  # of a standard normal
 _LEAST_SD = 1e-6
 _FEWEST_VALUES = 10
 
@@ -45,6 +46,36 @@ def with_shocks(system: System, data: Observations) -> Observations:
         else:
             return found
     return data
+
+
+def find_episode(system: System, data: Observations) -> np.ndarray:
+    """Return the steps of a run of values that follow neither from earlier ones nor from later.
+
+    A fit bends to such a run, which hides it from `with_shocks`. The run is the likeliest to have
+    errors of a shock's size, and counts only if they are that large and it has ended.
+    """
+    if len(known := np.flatnonzero(~np.isnan(data.y))) < _FEWEST_VALUES:
+        return known[:0]
+    onward = Observations(*(field[: known[-1] + 1] for field in data))
+    back = Observations(*(field[::-1].copy() for field in onward))._replace(
+        is_break=onward.is_break
+    )
+    squares = np.minimum(_squared_errors(system, onward), _squared_errors(system, back)[::-1])
+    usual = max(np.median(squares[known]) / _MEDIAN_SQUARE, _LEAST_SD**2)
+    squares = squares[known] * _beyond_usual_events(data.y)[known] / usual
+    wild = wild_score(len(known)) ** 2
+    log_odds = (np.minimum(squares, wild) * (1 - 1 / wild) - np.log(wild)) / 2
+    totals = np.append(0.0, np.cumsum(log_odds))
+    stop = np.argmax(totals - np.minimum.accumulate(totals))
+    start = totals[: stop + 1].argmin()
+    is_episode = start + 1 < stop < len(known) - 1 and squares[start:stop].mean() > wild
+    return known[start:stop] if is_episode else known[:0]
+
+
+def _squared_errors(system: System, data: Observations) -> np.ndarray:
+    """Return those of predicting each value from the ones before it, in units of their variance."""
+    predicted, variance, *_ = run_filter(system, data)
+    return np.where(data.is_break, 0.0, (data.y - predicted[:, 0]) ** 2 / variance[:, 0])
 
 
 def _beyond_usual_events(y: np.ndarray) -> np.ndarray:

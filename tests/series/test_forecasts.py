@@ -68,6 +68,18 @@ def test_a_jump_moves_the_level_and_a_wild_last_value_is_named():
         assert rmse(forecaster.fit([*y, 900]).predict(5), 30) < 1.5
 
 
+@pytest.mark.parametrize("months", [12, 24])
+@pytest.mark.parametrize("recovery", [np.linspace, np.geomspace])
+def test_a_past_fall_and_recovery_is_set_aside(recovery, months):
+    truth = 100 * np.exp(0.003 * TIME + 0.15 * wave(12))[:132]
+    y, episode = (truth * np.exp(0.02 * NOISE[:132]))[:120], np.arange(84 - months, 84)
+    y[episode] *= recovery(0.05, 1, months, endpoint=False)
+    blank = bk.Forecaster(period=12).fit(np.where(np.isin(TIME[:120], episode), np.nan, y))
+    forecaster = bk.Forecaster(period=12).fit(y)
+    assert rmse(forecaster.predict(12), truth[120:]) < 1.5 * rmse(blank.predict(12), truth[120:])
+    assert len(np.setxor1d(forecaster.outliers_, episode)) <= 4
+
+
 def test_a_growing_season_is_covered():
     shares = []
     for noise in NOISE[:864].reshape(6, 144):
