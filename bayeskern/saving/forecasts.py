@@ -59,8 +59,10 @@ def _read(record: Record) -> Member:
 
 def _written_timeline(timeline: Timeline) -> Record:
     last, freq, first, period, name, is_local = timeline
-    # A fixed offset has no name, and some zones do not know theirs.
-    zone = last.tz and getattr(last.tz, "key", f"UTC{last.isoformat()[-6:]}")
+    zone = last.tz  # one that has neither a name nor a fixed offset is refused by the writer
+    if zone and zone.utcoffset(None) is not None:
+        zone = f"UTC{last.isoformat()[-6:]}"
+    zone = getattr(last.tz, "key", None) or getattr(last.tz, "zone", zone)  # the latter is pytz's
     options = {key: value for key, value in freq.kwds.items() if value != timedelta(0)}
     options.pop("calendar", None)  # it follows from the weekmask and the holidays
     for key in options.keys() & {"holidays", "start", "end"}:
@@ -89,7 +91,7 @@ def _read_timeline(record: Record) -> Timeline:
         last = last.tz_localize("UTC").tz_convert(record["zone"])
         first = first and first.tz_convert(record["zone"])
     if "options" in record:
-        freq = getattr(pd.offsets, kind)(step, **record["options"])
+        freq = vars(pd.offsets)[kind](step, **record["options"])
     elif kind == "weekdays":
         freq = pd.offsets.CDay(weekmask=step)
     elif kind == "months":

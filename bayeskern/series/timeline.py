@@ -87,7 +87,7 @@ class Timeline(NamedTuple):
             return Times(places)
         dates, calendar, local = self._stamps(places - last_place), self.calendar, places
         wall = dates.tz_localize(None)
-        if dates.tz and len(gaps := self._gaps().unique()) == 1:
+        if dates.tz and any(calendar) and len(gaps := self._gaps().unique()) == 1:
             local = last_place + ((wall - self.last.tz_localize(None)) / gaps[0]).to_numpy()
         elif calendar.week and getattr(self.freq, "holidays", None):
             span = self.last.date(), wall.to_numpy().astype("M8[D]"), self.freq.weekmask

@@ -79,7 +79,7 @@ def backtest(
     horizon : int, default=1
         How many steps are forecast from each origin.
     X : array or DataFrame of shape (n_steps, n_regressors), optional
-        Outside regressors, with a row for each of y's. Their future values count as known.
+        Outside regressors, as for ``fit``. Their future values count as known.
     n_origins : int, default=25
         The most origins. They spread evenly from ``start`` to the last with a whole horizon left.
     start : int, optional
@@ -104,9 +104,10 @@ def backtest(
     True
     """
     values, places, dates, timeline, _ = read_series(y)
-    has_gaps = len(places) < len(values)
-    index = timeline.dates(np.arange(1 - len(values), 1)) if timeline and has_gaps else dates
-    series = pd.Series(values, index)
+    if timeline and not timeline.first:  # an index with a freq has no gaps, and must keep it
+        series = pd.Series(values, timeline.dates(np.arange(1 - len(values), 1)))
+    else:
+        series = pd.Series(values, dates)
     if X is not None:
         if len(X := rows_at(X, dates)) != len(places):
             raise ValueError(f"X has {len(X)} rows, and y has {len(places)}.")

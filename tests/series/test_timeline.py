@@ -1,11 +1,14 @@
 import json
+import time
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from dateutil.tz import tzlocal
 from pandas import offsets
 
+import bayeskern as bk
 from bayeskern.saving.forecasts import read_forecaster, write_forecaster
 from bayeskern.series.timeline import read_series
 
@@ -105,6 +108,14 @@ def test_a_freq_that_pandas_cannot_continue_is_refused():
     past = dates(pd.DateOffset(months=2, days=3), "2023-10-24")
     with pytest.raises(ValueError, match="cannot continue"):
         read_series(pd.Series(1.0, past)).timeline.dates(np.arange(500))
+
+
+def test_a_zone_without_a_name_is_not_saved_as_a_fixed_offset(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "daylight", 1)
+    monkeypatch.setattr(time, "altzone", time.timezone - 3600)
+    y = pd.Series(np.arange(70.0), dates("D", tz=tzlocal()))
+    with pytest.raises(bk.io.ModelFileError, match="zone"):
+        bk.save(bk.Forecaster().fit(y), tmp_path / "model.nc")
 
 
 def saved_and_read(timeline):
