@@ -11,11 +11,10 @@ from sklearn.base import clone
 
 from bayeskern.display import Displayed, Section
 from bayeskern.docstrings import documented
-from bayeskern.encoding.frames import as_pandas
 from bayeskern.parameters import check_counts
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported
-from bayeskern.series.timeline import read_series
+from bayeskern.series.timeline import read_series, rows_at
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +79,7 @@ def backtest(
     horizon : int, default=1
         How many steps are forecast from each origin.
     X : array or DataFrame of shape (n_steps, n_regressors), optional
-        Outside regressors, with a row for each of y's. Their future values count as known.
+        Outside regressors, as for ``fit``. Their future values count as known.
     n_origins : int, default=25
         The most origins. They spread evenly from ``start`` to the last with a whole horizon left.
     start : int, optional
@@ -104,10 +103,13 @@ def backtest(
     >>> bool(result.overall["rmse"] < result.overall["last_value_rmse"])
     True
     """
-    values, places, timeline, _ = read_series(y)
-    series = pd.Series(values, timeline and timeline.dates(np.arange(1 - len(values), 1)))
+    values, places, dates, timeline, _ = read_series(y)
+    if timeline and not timeline.first:  # an index with a freq has no gaps, and must keep it
+        series = pd.Series(values, timeline.dates(np.arange(1 - len(values), 1)))
+    else:
+        series = pd.Series(values, dates)
     if X is not None:
-        if len(X := as_pandas(X)) != len(places):
+        if len(X := rows_at(X, dates)) != len(places):
             raise ValueError(f"X has {len(X)} rows, and y has {len(places)}.")
         # A gap's forecast is not scored, so any row will do for it.
         rows = np.searchsorted(places, np.arange(len(values)))
