@@ -1,6 +1,6 @@
-"""A fit from a file of format 1 or 2, which predicts as the release that made it did."""
+"""Fits from files of earlier formats, which predict as the releases that made them did."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,8 +12,29 @@ from bayeskern.likelihoods import Likelihood, Predictive
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.likelihoods.counts import rate_of
 from bayeskern.likelihoods.latent import Latent
+from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.saving.tree import Record
 from bayeskern.tuning.fitted import Fit, VarianceParts
+
+
+@dataclass(frozen=True)
+class Format3Fit(Fit):
+    """It has what little of format 3's formulas cannot be put as data."""
+
+    conventions: Record = field(kw_only=True)
+
+    def _predictive(self, likelihood: Likelihood, latent: LatentAt) -> Predictive:
+        """A corrected classifier turns to the base rates, in place of the remainder."""
+        if getattr(likelihood, "counts", None) is not None:
+            latent = latent.with_added(latent.between)
+        return super()._predictive(likelihood, latent)
+
+    def unfamiliarity(self, X: np.ndarray) -> np.ndarray:
+        """A process is judged at its learnt kernel, and not at the draws."""
+        if self.remainder is None or not isinstance(self.model.basis, WhitenedBasis):
+            return super().unfamiliarity(X)
+        learnt = replace(self.remainder, bases=[self.model.basis], amplitudes=np.ones((1, 1)))
+        return np.maximum(self._distance(X), learnt.share(X)[0])
 
 
 class _Thinned(LatentAt):
@@ -36,7 +57,7 @@ def _excess(cover: Record, X: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ConvertedFit(Fit):
-    """It has no remainder: ``conventions`` say what happens far from the data. See docs/saving.md.
+    """Of format 1 or 2. It has no remainder: ``conventions`` say what happens far from the data.
 
     The formulas here are part of the format, and do not follow those of new fits.
     """
@@ -48,17 +69,17 @@ class ConvertedFit(Fit):
         return None
 
     def unfamiliarity(self, X: np.ndarray) -> np.ndarray:
-        own = self.conventions["familiarity"]
+        record = self.conventions["familiarity"]
 
         def block(rows: np.ndarray) -> np.ndarray:
-            offsets = np.abs(rows[:, own["columns"]] - own["middles"]) / own["half_ranges"]
+            offsets = np.abs(rows[:, record["columns"]] - record["middles"]) / record["half_ranges"]
             beyond = np.interp(offsets.max(axis=1, initial=0.0), [3.0, 5.0], [0.0, 1.0])
-            share = np.maximum(_excess(own["coarse"], rows), beyond) ** 2
-            if (fine := own["fine"]) is None:
+            share = np.maximum(_excess(record["coarse"], rows), beyond) ** 2
+            if (fine := record["fine"]) is None:
                 return share
             return np.clip(fine["amplitude"] * _excess(fine, rows), share, 1.0)
 
-        return by_blocks(block, X, X.shape[1] + len(own["coarse"]["landmarks"]))
+        return by_blocks(block, X, X.shape[1] + len(record["coarse"]["landmarks"]))
 
     def latent(self, X: np.ndarray, conditions: Conditions = NO_CONDITIONS) -> LatentAt:
         for name in conditions.known:
@@ -83,11 +104,9 @@ class ConvertedFit(Fit):
         mean, weights = (
             self._rate_moments(X) if far["is_rate"] else self.posterior.latent_moments(X)
         )
-        unfamiliar = 0 * mean
-        if self.tuning.calibration is not None:
-            drift = self.conventions["is_local"] * (mean - far["centre"]) ** 2
-            share = self.unfamiliarity(X)
-            unfamiliar = share * far["sd"] ** 2 + share ** far["drift_power"] * drift
+        drift = self.conventions["is_local"] * (mean - far["centre"]) ** 2
+        share = self.unfamiliarity(X)
+        unfamiliar = share * far["sd"] ** 2 + share ** far["drift_power"] * drift
         if far["is_rate"]:
             parts = VarianceParts(mean, weights, mean**2 * np.expm1(scatter), unfamiliar)
             return fitted, Latent(np.log(mean), sum(parts[1:]) / mean**2), parts

@@ -14,7 +14,7 @@ from bayeskern.runtime.progress import reported
 from bayeskern.saving.errors import ModelFileError
 from bayeskern.tables.schema import Schema
 
-FORMAT, FORMAT_VERSION = "bayeskern model", 3
+FORMAT, FORMAT_VERSION = "bayeskern model", 4
 _MANIFEST = "manifest"
 _COMPRESS_FROM_BYTES = 4096  # below this, the index of the chunks outweighs the saving
 _OUR_FILTERS = {1, 2}  # deflate and shuffle; any other number would make HDF5 look for a plug-in

@@ -11,29 +11,23 @@ from bayeskern.inference.evidence import Optimum
 from bayeskern.inference.groups import Effects
 from bayeskern.inference.posterior import NormalPosterior, Posterior
 from bayeskern.inference.sampled import SampledPosterior
-from bayeskern.likelihoods.calibration import Calibration, Corrected
+from bayeskern.likelihoods.calibration import Corrected
 from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
 from bayeskern.model.data import TrainingData
-from bayeskern.model.priors import Prior
+from bayeskern.model.priors import GaussianProcess, Prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.model.whitened import WhitenedBasis
-from bayeskern.saving.conventions import ConvertedFit
+from bayeskern.saving import format3, process
+from bayeskern.saving.conventions import ConvertedFit, Format3Fit
 from bayeskern.saving.encoding import read_encoding, write_encoding
 from bayeskern.saving.noise_shape import read_shape, write_shape
 from bayeskern.saving.tree import Record
-from bayeskern.saving.withheld import (
-    read_centres,
-    read_kernel_prior,
-    restore_derived,
-    withheld_data,
-    write_derived,
-)
+from bayeskern.saving.withheld import read_centres, restore_derived, withheld_data, write_derived
 from bayeskern.tuning.fitted import Fit
-from bayeskern.tuning.options import Options, Sparsity
-from bayeskern.tuning.search import Tuning
+from bayeskern.tuning.options import Options
 
 _SETTINGS = (
-    *("likelihood", "prior", "kernel", "rivals"),
+    *("likelihood", "prior", "kernel", "has_default_trend"),
     *("union", "width_prior", "sample_kernel", "calibrate", "fit_intercept", "max_vectors"),
     *("chooses_likelihood", "noise"),
 )
@@ -105,18 +99,25 @@ def read_sparse(fitted: Record) -> Record:
         if X is None:
             data = withheld_data(record["derived"], n_classes, shape)
         else:
-            own = weights if gaps is None or len(records) == 1 else weights * ~gaps[:, part.start]
+            used = weights if gaps is None or len(records) == 1 else weights * ~gaps[:, part.start]
             labels = with_own_groups(groups) if record["optimum"].get("group_effects") else None
-            known = for_training(facts or {}, labels, y[:, part], own, part.start)
-            data = TrainingData.of(X, y[:, part], own, n_classes, None, *known).with_noise(shape)
+            known = for_training(facts or {}, labels, y[:, part], used, part.start)
+            data = TrainingData.of(X, y[:, part], used, n_classes, None, *known)
+            if "tuning" in record and len(set_aside := record["tuning"]["set_aside"]):
+                data = data.without(set_aside)
+            data = data.with_noise(shape)
         targets = fitted["output_names_"][part] if classes is None else classes
-        fits.append(_read_fit(record, data, features, targets))
+        if "tuning" in record:
+            fits.append(_read_fit(record, data, features, targets))
+        else:
+            fits.append(_read_fit(format3.converted(record, data), data, features, targets))
+            format3.complete(fits[-1], record)
     return state | {"fits_": fits}
 
 
 def _write_fit(fit: Fit) -> Record:
     model, posterior, engine = fit.model, fit.posterior, fit.options.engine
-    likelihood, function, scatter = fit.corrected
+    likelihood, function, scatter, _ = fit.corrected
     return {
         "settings": {name: getattr(fit.options, name) for name in _SETTINGS}
         | {"inference": engine.name}
@@ -131,11 +132,18 @@ def _write_fit(fit: Fit) -> Record:
             "terms": model.basis.terms,
             "origins": model.basis.origin if model.basis.kernel is None else None,
         },
-        "search": _write_search(fit.tuning),
+        "tuning": process.write_tuning(fit.tuning),
+        "kernel_prior": process.write_kernel_prior(model.kernel_prior),
         "noise_shape": write_shape(model.data.noise_shape),
         "is_nonnegative": model.is_nonnegative,
-        "optimum": {key: getattr(posterior.optimum, field) for key, field in _OPTIMUM.items()}
-        | {"group_effects": (effects := posterior.optimum.effects) and effects._asdict()},
+        "outliers": fit.outliers,
+        "optimum": _write_optimum(posterior.optimum),
+        "reference": fit.reference
+        and {
+            "basis": process.write_basis(fit.reference.model.basis),
+            "optimum": _write_optimum(fit.reference.optimum),
+        },
+        "remainder": process.write_remainder(fit),
         "draws": posterior.variables if isinstance(posterior, SampledPosterior) else None,
         "sample_stats": posterior.statistics,
         "diagnostics": posterior.diagnostics,
@@ -145,7 +153,7 @@ def _write_fit(fit: Fit) -> Record:
             "function_variance": function,
             "scatter_variance": scatter,
         },
-        "conventions": fit.conventions if isinstance(fit, ConvertedFit) else None,
+        "conventions": getattr(fit, "conventions", None),
     }
 
 
@@ -161,16 +169,12 @@ def _read_fit(
         location=record["location"],
         scale=record["scale"],
         fit_intercept=options.fit_intercept,
-        kernel_prior=read_kernel_prior(derived)
-        if derived
-        else options.kernel_prior(data, record["kernel"]),
+        kernel_prior=process.read_kernel_prior(record["kernel_prior"]),
         feature_names=features,
         target_names=targets,
         is_nonnegative=record.get("is_nonnegative", False),
     )
-    optimum = Optimum(**{field: record["optimum"][key] for key, field in _OPTIMUM.items()})
-    if effects := record["optimum"].get("group_effects"):
-        optimum = optimum._replace(effects=Effects(**effects))
+    optimum = _read_optimum(record["optimum"])
     notes = {
         "statistics": record["sample_stats"],
         "diagnostics": record["diagnostics"],
@@ -187,13 +191,36 @@ def _read_fit(
         correction["function_variance"],
         correction["scatter_variance"],
     )
-    tuning = _read_search(record["search"], record["kernel"], posterior.model)
-    parts = options, tuning, posterior, corrected, record["seed"]
-    conventions = record["conventions"]
-    fit = Fit(*parts) if conventions is None else ConvertedFit(*parts, conventions=conventions)
+    tuning = process.read_tuning(record["tuning"], record["kernel"])
+    reference = record["reference"] and _read_reference(record["reference"], model)
+    parts = options, tuning, posterior, corrected, record["seed"], reference
+    if (conventions := record["conventions"]) is None:
+        fit = Fit(*parts)
+    else:
+        fit = (ConvertedFit if conventions else Format3Fit)(*parts, conventions=conventions)
     if derived:
         restore_derived(fit, derived)
+    remainder = process.read_remainder(record["remainder"], fit)
+    vars(fit).update(remainder=remainder, outliers=record["outliers"])
     return fit
+
+
+def _write_optimum(optimum: Optimum) -> Record:
+    record = {key: getattr(optimum, field) for key, field in _OPTIMUM.items()}
+    return record | {"group_effects": optimum.effects and optimum.effects._asdict()}
+
+
+def _read_optimum(record: Record) -> Optimum:
+    fields = {field: record[key] for key, field in _OPTIMUM.items()}
+    effects = record.get("group_effects")
+    return Optimum(**fields, effects=effects and Effects(**effects))
+
+
+def _read_reference(record: Record, model: SparseModel) -> NormalPosterior:
+    basis = process.read_basis(record["basis"])
+    home_rows = np.full(len(basis.rows), -1)
+    model = replace(model, basis=basis, home_rows=home_rows, prior=GaussianProcess())
+    return NormalPosterior(model, _read_optimum(record["optimum"]))
 
 
 def _read_options(settings: Record) -> Options:
@@ -217,33 +244,3 @@ def _read_bases(
     if prior.is_whitened:
         return WhitenedBasis(kernel, centres, indices), home_rows
     return KernelBasis(kernel, centres, indices, record["terms"]), home_rows
-
-
-def _write_search(tuning: Tuning) -> Record:
-    calibration = tuning.calibration
-    if tuning.inflation is not None:
-        calibration = Calibration(tuning.inflation, 0 * tuning.inflation, tuning.n_rows)
-    return {
-        "penalty": tuning.sparsity.penalty,
-        "capped": tuning.sparsity.capped,
-        "dense": tuning.sparsity.dense,
-        "n_rows": tuning.n_rows,
-        "trials": tuning.curve,
-        "calibration": calibration
-        and {
-            "correction": calibration.correction,
-            "function_share": calibration.function_share,
-            "n_held_out": calibration.n_held_out,
-        },
-    }
-
-
-def _read_search(record: Record, kernel: Any, model: SparseModel) -> Tuning:
-    sparsity = Sparsity(record["penalty"], record["capped"], record["dense"])
-    tuning = Tuning(kernel, sparsity, curve=record["trials"], n_rows=record["n_rows"])
-    if (held := record["calibration"]) is None:
-        return tuning
-    if model.prior.is_whitened and model.is_plain:
-        return replace(tuning, inflation=held["correction"])
-    calibration = Calibration(held["correction"], held["function_share"], held["n_held_out"])
-    return replace(tuning, calibration=calibration)

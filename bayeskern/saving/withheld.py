@@ -6,13 +6,8 @@ from typing import Any
 import numpy as np
 
 from bayeskern.inference.sampled import SampledPosterior
-from bayeskern.likelihoods.parameters import LogNormal
 from bayeskern.model.familiarity import Cover, Extent
-from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.noise_shape import NoiseShape
-from bayeskern.model.process_remainder import ProcessRemainder
-from bayeskern.model.remainder import Remainder
-from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.model.withheld import WithheldData
 from bayeskern.saving.conventions import ConvertedFit
 from bayeskern.saving.tree import Record
@@ -28,34 +23,21 @@ def as_record(value: Any, *left_out: str) -> Record | None:
 
 def write_derived(fit: Fit) -> Record:
     """Return all that predictions would otherwise compute from the rows."""
-    model, posterior, prior = fit.model, fit.posterior, fit.model.kernel_prior
+    model, posterior = fit.model, fit.posterior
     used = np.union1d(posterior.basis.indices, posterior.mean_function.basis.indices)
     places = np.flatnonzero(np.isin(model.basis.indices, used) | model.prior.is_whitened)
-    record = {
+    is_converted = isinstance(fit, ConvertedFit)  # whose conventions judge distance
+    return {
         "total_weight": model.data.weights.sum(keepdims=True),
         "variances": model.data.variances,
         "conditions": sorted(model.data.known),
         "group_keys": model.data.group_keys,
-        "outliers": fit.outliers,
         "centre_places": places,
         "centres": None if model.basis.kernel is None else model.basis.centres[places],
         "gradient_steps": None if model.basis.kernel is None else fit.gradient_steps,
         "offsets": posterior.offsets if isinstance(posterior, SampledPosterior) else None,
-        "kernel_prior": {
-            name: [own.sd, own.median, own.start, prior.paths.get(name)]
-            for name, own in prior.hyperpriors.items()
-        },
-        "extent": None,
-    }
-    if isinstance(fit, ConvertedFit):  # its conventions hold the rest
-        return record
-    remainder = as_record(fit.remainder, "likelihood", "mean", "extent", "basis", "bases")
-    if isinstance(fit.remainder, Remainder) and remainder:
-        remainder["cover"] = as_record(fit.remainder.cover)
-    return record | {
-        "extent": as_record(fit.extent),
-        "cover": as_record(fit.cover),
-        "remainder": remainder,
+        "extent": None if is_converted else as_record(fit.extent),
+        "cover": None if is_converted else as_record(fit.cover),
     }
 
 
@@ -71,29 +53,11 @@ def read_centres(record: Record, n_bases: int) -> np.ndarray:
     return centres
 
 
-def read_kernel_prior(record: Record) -> KernelPrior:
-    entries = record["kernel_prior"].items()
-    return KernelPrior(
-        {name: LogNormal(*own[:3]) for name, own in entries},
-        {name: own[3] for name, own in entries if own[3] is not None},
-    )
-
-
 def restore_derived(fit: Fit, record: Record) -> None:
     """Fill in the cached properties that `write_derived` kept."""
-    vars(fit)["outliers"] = record.get("outliers", np.zeros(0, int))
     if record["offsets"] is not None:
         vars(fit.posterior)["offsets"] = record["offsets"]
     if record["gradient_steps"] is not None:
         vars(fit)["gradient_steps"] = record["gradient_steps"]
-    if record["extent"] is None:
-        return
-    extent, remainder = Extent(**record["extent"]), record["remainder"]
-    if isinstance(basis := fit.model.basis, WhitenedBasis):
-        bases: list[Any] = fit.posterior.typical_bases()
-        remainder = ProcessRemainder(basis, bases, **remainder)
-    elif remainder is not None:
-        own = remainder | {"cover": remainder["cover"] and Cover(**remainder["cover"])}
-        mean = fit.posterior.mean_function
-        remainder = Remainder(likelihood=fit.model.likelihood, mean=mean, extent=extent, **own)
-    vars(fit).update(extent=extent, cover=Cover(**record["cover"]), remainder=remainder)
+    if record["extent"] is not None:
+        vars(fit).update(extent=Extent(**record["extent"]), cover=Cover(**record["cover"]))

@@ -1,0 +1,94 @@
+"""The records of a fit's Gaussian process: what it learnt, its remainder and its kernel's prior."""
+
+from typing import Any
+
+from bayeskern.kernels import Kernel
+from bayeskern.kernels.squared import Squared
+from bayeskern.likelihoods.parameters import LogNormal
+from bayeskern.model.kernel_prior import KernelPrior
+from bayeskern.model.remainder import Remainder
+from bayeskern.model.whitened import WhitenedBasis
+from bayeskern.saving.tree import Record
+from bayeskern.tuning.fitted import Fit, Tuning
+
+
+def _write_kernel(kernel: Kernel | None) -> Any:
+    """`Squared` is no public class, so it is a plain record."""
+    if isinstance(kernel, Squared):
+        return {"source": kernel.source, "centres": kernel.centres}
+    return kernel
+
+
+def _read_kernel(value: Any) -> Any:
+    return Squared(**value) if isinstance(value, dict) else value
+
+
+def write_tuning(tuning: Tuning) -> Record:
+    return {
+        "n_rows": tuning.n_rows,
+        "penalty": tuning.penalty,
+        "process_kernel": _write_kernel(tuning.process_kernel),
+        "amplitude": tuning.amplitude,
+        "set_aside": tuning.set_aside,
+    }
+
+
+def read_tuning(record: Record, kernel: Kernel | None) -> Tuning:
+    return Tuning(kernel, **record | {"process_kernel": _read_kernel(record["process_kernel"])})
+
+
+def write_basis(basis: Any) -> Record:
+    return {
+        "kernel": _write_kernel(basis.kernel),
+        "centres": basis.centres,
+        "rows": basis.rows,
+        "nugget": basis.nugget,
+    }
+
+
+def read_basis(record: Record) -> WhitenedBasis:
+    return WhitenedBasis(**record | {"kernel": _read_kernel(record["kernel"])})
+
+
+def write_remainder(fit: Fit) -> Record | None:
+    """A process's bases follow from its draws, so only a sparse fit's are written."""
+    if (remainder := fit.remainder) is None:
+        return None
+    ignorance = remainder.ignorance
+    return {
+        "basis": write_basis(remainder.bases[0]) if ignorance and remainder.bases else None,
+        "moments": ignorance and ignorance.moments,
+        "amplitudes": remainder.amplitudes,
+        "floor": remainder.floor,
+        "origin": remainder.origin,
+        "frequencies": remainder.frequencies,
+    }
+
+
+def read_remainder(record: Record | None, fit: Fit) -> Remainder | None:
+    if record is None:
+        return None
+    parts = [record[key] for key in ("amplitudes", "floor", "origin", "frequencies")]
+    if fit.model.prior.is_whitened:
+        bases: list[Any] = fit.posterior.typical_bases()
+        return Remainder(bases, *parts)
+    bases = [] if record["basis"] is None else [read_basis(record["basis"])]
+    return Remainder(bases, *parts, ignorance=fit.ignorance(record["moments"], fit.extent))
+
+
+def write_kernel_prior(prior: KernelPrior) -> Record:
+    return {
+        name: [each.sd, each.median, each.start, prior.paths.get(name), prior.inputs.get(name)]
+        for name, each in prior.hyperpriors.items()
+    }
+
+
+def read_kernel_prior(record: Record) -> KernelPrior:
+    prior = KernelPrior()
+    for name, (sd, median, start, path, inputs) in record.items():
+        prior.hyperpriors[name] = LogNormal(sd, median, start)
+        if path is not None:
+            prior.paths[name] = path
+        if inputs is not None:
+            prior.inputs[name] = inputs
+    return prior
