@@ -63,6 +63,12 @@ def validated(
     return result
 
 
+def column_labels(table: Any, default: Any = None) -> Any:
+    """Return the names of a table's columns. A pyarrow table's ``columns`` are its cells."""
+    is_arrow = hasattr(type(table), "column_names")
+    return table.column_names if is_arrow else getattr(table, "columns", default)
+
+
 def in_days(X: Any) -> tuple[Any, list[str]]:
     """Return X with durations in days, dates in days since 1970 (UTC) and NaT as NaN.
 
@@ -80,7 +86,7 @@ def _check_kinds(fitted: list[str], given: list[str], X: Any) -> None:
         dates = np.asarray(X, dtype=np.float64)[:, np.equal(fitted, "date")]
         if np.all(np.abs(dates) < _DAYS_TO_YEAR_10000):
             return
-    names = getattr(X, "columns", range(len(fitted)))
+    names = column_labels(X, range(len(fitted)))
     for name, then, now in zip(names, fitted, given or ["number"] * len(fitted), strict=True):
         if then != now:
             raise ValueError(f"Column {name!r} of X holds {now}s, but held {then}s in the fit.")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayeskern.graphs.errors import UnsupportedGraphError
-from bayeskern.inputs import in_days
+from bayeskern.inputs import column_labels, in_days
 from bayeskern.kernels import Kernel, Precomputed, as_kernel
 from bayeskern.kernels.base import Tensor, as_rows, is_symbolic
 from bayeskern.model.priors import Prior, as_prior
@@ -186,7 +186,7 @@ def _basis_dim(model: Any, name: str, basis: Any, n_columns: int) -> str:
         if dim := getattr(basis.tag, "basis_dim", declared[-1]):
             return dim
     dim = f"{model.name_for(name)}_basis"
-    model.add_coord(dim, list(getattr(basis, "columns", range(n_columns))))
+    model.add_coord(dim, list(column_labels(basis, range(n_columns))))
     return dim
 
 
@@ -288,7 +288,7 @@ def kernel_basis(
     kernel = as_kernel(kernel)
     if isinstance(kernel, Precomputed):
         raise ValueError("A precomputed kernel is a basis already: give it to sparse_weights.")
-    names = getattr(X, "columns", None)
+    names = column_labels(X)
     if is_symbolic(X) and X.ndim == 2 and X.name in model.named_vars_to_dims:
         names = model.coords.get(model.named_vars_to_dims[X.name][-1])
     kernel = kernel.with_column_names(names)

@@ -12,7 +12,7 @@ from sklearn.utils import check_X_y
 
 from bayeskern.docstrings import documented
 from bayeskern.estimators import ARDRegressor
-from bayeskern.inputs import in_days
+from bayeskern.inputs import column_labels, in_days
 from bayeskern.plots.canvas import axes
 from bayeskern.plots.loadings import feature_labels
 from bayeskern.reduction.elastic_net import tie_breakers
@@ -73,7 +73,7 @@ def plot_path(
     rows, target = check_X_y(
         in_days(X)[0], y, dtype=np.float64, y_numeric=True, ensure_min_samples=2
     )
-    names = feature_labels(feature_names, getattr(X, "columns", None), rows.shape[1])
+    names = feature_labels(feature_names, column_labels(X), rows.shape[1])
     unit, target = unit_columns(centre(rows)[0]), centre(target.astype(np.float64))[0]
     if not (target @ unit).any():
         raise ValueError("There is no path to draw: y is constant, or no column of X bears on it.")

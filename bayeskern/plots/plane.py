@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.inputs import in_days
+from bayeskern.inputs import column_labels, in_days
 from bayeskern.plots.canvas import axes, escaped
 
 _GRID_POINTS = 250
@@ -41,7 +41,7 @@ def two_columns(model: Any, X: ArrayLike) -> np.ndarray:
 
 def labelled_axes(model: Any, X: ArrayLike, ax: Axes | None) -> Axes:
     ax = axes(ax)
-    names = getattr(model, "feature_names_in_", getattr(X, "columns", ["column 0", "column 1"]))
+    names = getattr(model, "feature_names_in_", column_labels(X, ["column 0", "column 1"]))
     ax.set(xlabel=escaped(names[0]), ylabel=escaped(names[1]), title=type(model).__name__)
     return ax
 

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_consistent_length
 from bayeskern.conventions import central_levels
 from bayeskern.display import Displayed, Section
 from bayeskern.docstrings import documented
+from bayeskern.inputs import column_labels
 from bayeskern.likelihoods.predictive import Normal, Outputs, Predictive
 from bayeskern.validation import metrics
 
@@ -70,7 +71,7 @@ def _as_columns(values: Any) -> np.ndarray:
 def output_names(y: Any) -> np.ndarray:
     """Return the names of y's columns: its own, or else "y" or numbers."""
     if hasattr(y, "columns"):
-        return np.asarray(y.columns)
+        return np.asarray(column_labels(y))
     if np.ndim(y) == 2 and np.shape(y)[1] > 1:
         return np.arange(np.shape(y)[1])
     return np.array([str(getattr(y, "name", None) or "y")])
