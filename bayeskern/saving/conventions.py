@@ -12,9 +12,18 @@ from bayeskern.likelihoods import Likelihood, Predictive
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.likelihoods.counts import rate_of
 from bayeskern.likelihoods.latent import Latent
+from bayeskern.model.remainder import Remainder
 from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.saving.tree import Record
 from bayeskern.tuning.fitted import Fit, VarianceParts
+
+
+class WaveRemainder(Remainder):
+    """A sparse fit's remainder in format 3."""
+
+    def correlation(self, X: np.ndarray) -> np.ndarray:
+        waves = self.waves(X)
+        return waves @ waves.T
 
 
 @dataclass(frozen=True)
@@ -23,11 +32,12 @@ class Format3Fit(Fit):
 
     conventions: Record = field(kw_only=True)
 
-    def _predictive(self, likelihood: Likelihood, latent: LatentAt) -> Predictive:
+    def at(self, X: np.ndarray, conditions: Conditions) -> tuple[Likelihood, LatentAt]:
         """A corrected classifier turns to the base rates, in place of the remainder."""
+        likelihood, latent = super().at(X, conditions)
         if getattr(likelihood, "counts", None) is not None:
             latent = latent.with_added(latent.between)
-        return super()._predictive(likelihood, latent)
+        return likelihood, latent
 
     def unfamiliarity(self, X: np.ndarray) -> np.ndarray:
         """A process is judged at its learnt kernel, and not at the draws."""

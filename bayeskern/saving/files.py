@@ -41,12 +41,13 @@ def save(
     data : bool, default=False
         Whether to keep the training rows and targets, which ``partial_fit``, ``idata_``,
         ``to_pymc`` and ``suggest`` need. Otherwise only the rows that prediction needs are kept.
+        A model that gives its targets away, such as `GPR` or `KernelRidge`, needs True.
 
     Raises
     ------
     ModelFileError
-        If the estimator holds something other than data, such as a callable kernel, or the
-        file cannot be written.
+        If the estimator holds something other than data, such as a callable kernel, if it
+        needs ``data=True``, or if the file cannot be written.
 
     Examples
     --------
@@ -59,6 +60,7 @@ def save(
     from sklearn.utils.validation import check_is_fitted
 
     from bayeskern.saving.content import content_of
+    from bayeskern.saving.disclosure import writes_rows
     from bayeskern.saving.registry import ESTIMATORS, name_of
     from bayeskern.saving.tree import Flattener
 
@@ -77,7 +79,7 @@ def save(
         )
     flattener = Flattener()
     manifest = {
-        "estimator": flattener.tree(content_of(estimator, data), ""),
+        "estimator": flattener.tree(content_of(estimator, writes_rows(name, estimator, data)), ""),
         "schema": None if schema is None else schema.to_dict(),
         "checksums": flattener.checksums,
     }

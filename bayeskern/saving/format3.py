@@ -31,6 +31,14 @@ from bayeskern.tuning.fitted import Fit, Tuning
 _MOST_ROWS, _LEAST_NUGGET, _MOST_NUGGET, _NEIGHBOURS, _FAR_SDS = 300, 1e-9, 0.5, 7, 3.0
 
 
+def drop_cells(fitted: Record) -> None:
+    """Take out what was saved as the names of a pyarrow table's columns: all their cells."""
+    if np.ndim(fitted.get("column_labels_")) > 1:
+        del fitted["column_labels_"]
+    if np.ndim(names := fitted.get("output_names_", ())) > 1:
+        fitted["output_names_"] = np.arange(len(names))
+
+
 def converted(record: Record, data: TrainingData) -> Record:
     """Return format 4's record, but for the remainder and the outliers, which `complete` adds."""
     search, kernel, derived = record["search"], record["kernel"], record.get("derived")

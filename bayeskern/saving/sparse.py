@@ -82,6 +82,7 @@ def _write_rows(estimator: Any) -> Record:
 
 def read_sparse(fitted: Record) -> Record:
     """Take those records out of ``fitted``, and return the estimator's private attributes."""
+    format3.drop_cells(fitted)
     X, y, gaps, given_weights, groups, weights, facts = (fitted.pop(key, None) for key in _ROWS)
     if groups is not None:
         groups = np.array(["" if group is None else f"={group}" for group in groups])
