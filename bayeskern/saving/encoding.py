@@ -22,7 +22,7 @@ def write_encoding(estimator: Any, with_data: bool) -> Record:
         "encoder": encoder
         and {
             "n_inputs": encoder.n_inputs,
-            "categories": {str(j): own._asdict() for j, own in encoder.categories.items()},
+            "categories": {str(j): each._asdict() for j, each in encoder.categories.items()},
             "marked": encoder.marked,
             "imputer": as_record(encoder.imputer),
         },
@@ -59,7 +59,7 @@ def _read_selection(records: list[Record | None] | None) -> list[ColumnDraws | N
         weights[tuple(record["places"].T)] = record["weights"]
         return ColumnDraws(record["columns"], weights, record["correlations"])
 
-    return None if records is None else [None if own is None else read(own) for own in records]
+    return None if records is None else [None if each is None else read(each) for each in records]
 
 
 def read_encoding(fitted: Record) -> Record:
@@ -69,7 +69,7 @@ def read_encoding(fitted: Record) -> Record:
         "_encoder": encoder
         and Encoder(
             encoder["n_inputs"],
-            {int(j): Category(**own) for j, own in encoder["categories"].items()},
+            {int(j): Category(**each) for j, each in encoder["categories"].items()},
             encoder["marked"],
             Imputer(**encoder["imputer"]),
         ),

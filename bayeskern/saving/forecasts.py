@@ -51,7 +51,7 @@ def read_forecaster(fitted: Record) -> Record:
 
 
 def _read(record: Record) -> Member:
-    seasons = tuple(Season(**own) for own in record["kernel"]["seasons"])
+    seasons = tuple(Season(**season) for season in record["kernel"]["seasons"])
     kernel = SeriesKernel(**record["kernel"] | {"seasons": seasons})
     built: Record = {"kernel": kernel, "system": System(**record["system"])}
     return Member(**record | built)

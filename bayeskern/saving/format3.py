@@ -33,7 +33,7 @@ _MOST_ROWS, _LEAST_NUGGET, _MOST_NUGGET, _NEIGHBOURS, _FAR_SDS = 300, 1e-9, 0.5,
 
 def drop_cells(fitted: Record) -> None:
     """Take out what was saved as the names of a pyarrow table's columns: all their cells."""
-    if np.ndim(fitted.get("column_labels_")) > 1:
+    if np.ndim(fitted.get("column_labels_", ())) > 1:
         del fitted["column_labels_"]
     if np.ndim(names := fitted.get("output_names_", ())) > 1:
         fitted["output_names_"] = np.arange(len(names))

@@ -12,6 +12,8 @@ from bayeskern.saving.conventions import Format3Fit, WaveRemainder
 from bayeskern.saving.tree import Record
 from bayeskern.tuning.fitted import Fit, Tuning
 
+_REMAINDER = "amplitudes", "floor", "origin", "frequencies"
+
 
 def _write_kernel(kernel: Kernel | None) -> Any:
     """`Squared` is no public class, so it is a plain record."""
@@ -59,23 +61,20 @@ def write_remainder(fit: Fit) -> Record | None:
     return {
         "basis": write_basis(remainder.bases[0]) if ignorance and remainder.bases else None,
         "moments": ignorance and ignorance.moments,
-        "amplitudes": remainder.amplitudes,
-        "floor": remainder.floor,
-        "origin": remainder.origin,
-        "frequencies": remainder.frequencies,
+        **{key: getattr(remainder, key) for key in _REMAINDER},
     }
 
 
 def read_remainder(record: Record | None, fit: Fit) -> Remainder | None:
     if record is None:
         return None
-    parts = [record[key] for key in ("amplitudes", "floor", "origin", "frequencies")]
+    parts = {key: record[key] for key in _REMAINDER}
     if fit.model.prior.is_whitened:
         bases: list[Any] = fit.posterior.typical_bases()
-        return Remainder(bases, *parts)
+        return Remainder(bases, **parts)
     bases = [] if record["basis"] is None else [read_basis(record["basis"])]
     kind = WaveRemainder if isinstance(fit, Format3Fit) else Remainder
-    return kind(bases, *parts, ignorance=fit.ignorance(record["moments"], fit.extent))
+    return kind(bases, **parts, ignorance=fit.ignorance(record["moments"], fit.extent))
 
 
 def write_kernel_prior(prior: KernelPrior) -> Record:

@@ -64,15 +64,15 @@ def write_state(name: str, estimator: Any, with_data: bool) -> Record:
     """Return the records of a fitted estimator."""
     if name in _SPARSE:
         return write_sparse(estimator, with_data)
-    own = vars(estimator)
-    record = {key: own[private] for key, private in _ATTRIBUTES[name].items() if private in own}
+    held = vars(estimator)
+    record = {key: held[private] for key, private in _ATTRIBUTES[name].items() if private in held}
     if name == "Forecaster":
         record |= write_forecaster(estimator)
-    if (spectrum := own.get("_spectrum")) is not None:
+    if (spectrum := held.get("_spectrum")) is not None:
         record["eigen"] = {key: getattr(spectrum, field) for key, field in _EIGEN.items()}
-    if (pairs := own.get("_pairs")) is not None:
+    if (pairs := held.get("_pairs")) is not None:
         record["pairs"] = {"labels": pairs.classes_, "columns": pairs.pairwise_indices_}
-    if (coder := own.get("_coder")) is not None:
+    if (coder := held.get("_coder")) is not None:
         record["coding"] = {
             "method": coder.method,
             "epsilon": coder.epsilon,
@@ -86,7 +86,8 @@ def read_state(name: str, fitted: Record) -> Record:
     """Take the records out of ``fitted``, and return the attributes that they stand for."""
     if name in _SPARSE:
         return read_sparse(fitted)
-    state = {own: fitted.pop(key) for key, own in _ATTRIBUTES[name].items() if key in fitted}
+    names = _ATTRIBUTES[name].items()
+    state = {private: fitted.pop(key) for key, private in names if key in fitted}
     if name == "Forecaster":
         state |= read_forecaster(fitted)
     if "eigen" in fitted:

@@ -16,7 +16,7 @@ FOLDER = Path(__file__).parent / "saved"
 NEAR = np.array([[0.3, -0.5, 0.8], [-2.0, 0.9, 0.1]])
 ROWS = np.vstack([NEAR * factor for factor in (1, 2, 4, 7, 40)])
 METHODS = "predict_proba", "predict_interval", "predict_variance", "unfamiliarity"
-ATTRIBUTES = "noise_std_", "nu_", "alpha_", "log_evidence_", "relevance_", "history_", "search_"
+ATTRIBUTES = "noise_std_", "nu_", "alpha_", "log_evidence_", "relevance_", "history_"
 
 
 def flat(value):

@@ -29,6 +29,7 @@ STEPS = np.arange(30.0)
 X = np.column_stack([3 * np.sin(STEPS), np.cos(2.3 * STEPS), np.sin(0.7 * STEPS + 1)])
 Y = np.sin(X[:, 0]) + X[:, 1] + 0.1 * np.cos(17 * STEPS)
 UNEVEN = Y + np.cos(STEPS % 5) / 3 + np.exp(2 * Y - 2) * np.cos(29 * STEPS)
+SPIKED = np.where(STEPS == 3, 5000, np.round(np.exp(Y + 1)))
 TWO = np.where(Y > 0, "high", "low")
 THREE = np.digitize(Y, [-0.5, 0.5])
 FRAME = pd.DataFrame(X, columns=["温度", "a/b", "c"])
@@ -42,10 +43,13 @@ OPEN_RECORDS = {
     "sample_stats",
     "diagnostics",
     "diagnostics_",
-    "trials",
     "log_parameters",
 }
-WITHOUT_DATA = {"ard_table", "rvr_table", "rvr_grouped", "gpr_mcmc"}
+WITHOUT_DATA = {"ard_table", "rvr_table", "rvr_grouped", "rvr_sigmoid", "rvc_projected"}
+NEED_DATA = {
+    *("gpr", "gpr_mcmc", "gpc", "rvr_shared", "kernel_ridge"),
+    *("centroid_classifier", "margin", "representation"),
+}
 FEW = {"draws": 12, "chains": 2, "tune": 20, "random_state": 0}
 
 # Name: the estimator and the arguments of its fit.
@@ -54,6 +58,8 @@ QUICK = {
     "rvr_outputs": (bk.RVR(k.RBF(columns=["温度"]) + k.Linear(), union=True), FRAME, OUTPUTS),
     "rvr_shared": (bk.RVR("matern32", multi_output="shared", prior="ridge"), X, OUTPUTS),
     "rvr_precomputed": (bk.RVR("precomputed", calibrate=False), k.RBF(2.0)(X), Y),
+    "rvr_sigmoid": (bk.RVR(k.Sigmoid()), X, Y),
+    "rvr_outlier": (bk.RVR(k.RBF(2.0)), X, SPIKED),
     "rvr_mcmc": (bk.RVR(inference="mcmc", width_prior=0.3, **FEW), X, Y),
     "rvr_vi": (bk.RVR(k.RBF(2.0), prior="student_t", inference="vi", **FEW), X, Y),
     "rvr_student": (bk.RVR(k.RBF(2.0), likelihood="student_t"), X, Y),

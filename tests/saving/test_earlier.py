@@ -19,8 +19,8 @@ EXPECTED = json.loads((FOLDER / "earlier" / "expected.json").read_text())
 def test_it_says_what_it_said_near_and_far_and_after_saving_again(name, tmp_path):
     model = bk.load(FOLDER / name)
     found = observed(model)
-    for key, values in EXPECTED[name].items():
-        np.testing.assert_allclose(found[key], values, 1e-6, 1e-8, err_msg=key)
+    for key in EXPECTED[name].keys() - {"search_"}:  # which no model has now
+        np.testing.assert_allclose(found[key], EXPECTED[name][key], 1e-6, 1e-8, err_msg=key)
     bk.save(model, tmp_path / "again.nc", data=True)
     np.testing.assert_equal(observed(bk.load(tmp_path / "again.nc")), found)
 

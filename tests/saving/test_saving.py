@@ -64,8 +64,18 @@ def rewrite(path, change):
         file.attrs["manifest_sha256"] = np.bytes_(digest(text))
 
 
-@pytest.mark.parametrize("name", zoo["QUICK"])
-@pytest.mark.parametrize("data", [False, True])
+@pytest.mark.parametrize("name", sorted(zoo["NEED_DATA"]))
+def test_a_model_that_gives_its_targets_away_needs_data(models, name, path):
+    with pytest.raises(ModelFileError, match=r"gives its training data away: it .* data=True"):
+        bk.save(models[name], path)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [(name, True) for name in zoo["QUICK"]]
+    + [(name, False) for name in zoo["QUICK"] if name not in zoo["NEED_DATA"]],
+)
 def test_predictions_after_loading_are_identical(models, name, data, path):
     expected = outputs(models[name])  # first, so that cached properties are filled
     loaded = reloaded(models[name], path, data)
@@ -78,6 +88,15 @@ def test_predictions_after_loading_are_identical(models, name, data, path):
 def test_draws_survive(models, name, path):
     expected = models[name].idata_.posterior.to_dataset()
     xr.testing.assert_equal(reloaded(models[name], path).idata_.posterior.to_dataset(), expected)
+
+
+def test_a_row_that_was_set_aside_stays_so(path):
+    y = np.column_stack([zoo["SPIKED"], Y])
+    model = bk.RVR(bk.kernels.RBF(2.0)).fit(X, y)
+    assert [fit.tuning.set_aside.tolist() for fit in model.fits_] == [[3], []]
+    for loaded, fit in zip(reloaded(model, path).fits_, model.fits_, strict=True):
+        np.testing.assert_array_equal(loaded.outliers, fit.outliers)
+        np.testing.assert_array_equal(loaded.model.data.rows, fit.model.data.rows)
 
 
 def test_a_loaded_model_learns_on_as_the_original_does(models, path):
@@ -95,16 +114,17 @@ def test_files_of_every_version_still_predict_the_same(version, path):
     assert expected.keys() == {path.stem for path in folder.glob("*.nc")}
     for name, methods in expected.items():
         found = outputs(model := bk.load(folder / f"{name}.nc"))
-        np.testing.assert_equal(outputs(reloaded(model, path, data=False)), found)
+        np.testing.assert_equal(outputs(reloaded(model, path, name in zoo["NEED_DATA"])), found)
         for method, values in methods.items():
             np.testing.assert_allclose(found[method], values, 1e-6, 1e-8, err_msg=name)
 
 
-def test_a_search_saved_in_version_1_says_whether_weights_were_capped():
-    many, two = (bk.load(FOLDER / "v1" / f"{name}.nc") for name in ("rvc_mcmc", "rvc"))
-    assert many.fits_[0].tuning.sparsity.capped
-    assert many.search_["capped"].all()
-    assert not two.search_["capped"].any()
+@pytest.mark.parametrize("name", ["rvr", "rvr_student", "rvc", "gpr", "gpr_mcmc"])
+def test_a_model_of_format_3_says_the_same_after_saving_again(name, path):
+    model, rows = bk.load(FOLDER / "v3" / f"{name}.nc"), np.vstack([X[:2], 3 * X[:2]])
+    again = reloaded(model, path)
+    np.testing.assert_array_equal(again.predict_draws(rows), model.predict_draws(rows))
+    np.testing.assert_equal(again.predict_gradient(rows, True), model.predict_gradient(rows, True))
 
 
 def test_saved_names_change_only_with_a_new_version(models):
@@ -173,7 +193,7 @@ def test_weights_and_groups_are_kept_as_given(path):
     weights, groups = np.linspace(0, 0.5, len(Y)), np.arange(len(Y)) // 2
     model = bk.RVR("rbf", random_state=0).fit(X[:12], Y[:12], weights[:12], groups[:12])
     loaded = reloaded(model.partial_fit(X[12:14], Y[12:14]), path)
-    for each in (model, loaded):  # so many more rows that the search runs again
+    for each in (model, loaded):  # so many more rows that the kernel is learnt again
         each.partial_fit(X[14:], Y[14:], weights[14:], groups[14:] % 9)
     np.testing.assert_equal(outputs(loaded), outputs(model))
 
@@ -246,7 +266,7 @@ def test_the_file_is_ordinary_netcdf(saved, models):
 def test_a_callable_kernel_is_refused_and_the_old_file_stays(estimator, kernel, saved):
     before = saved.read_bytes()
     with pytest.raises(ModelFileError, match="callable kernel"):
-        bk.save(estimator(kernel).fit(X, Y), saved)
+        bk.save(estimator(kernel).fit(X, Y), saved, data=True)
     assert saved.read_bytes() == before
 
 
