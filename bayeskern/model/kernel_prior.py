@@ -137,9 +137,14 @@ class KernelPrior:
         """Add the variables to the PyMC model in context, each given those before it."""
         import pymc as pm
         import pytensor.tensor as pt
+        from pymc.logprob.transforms import LogTransform
 
         def exp_of_normal(mean: Any, root: Any, size: Any) -> Any:
             return pt.exp(pm.MvNormal.dist(mean, chol=root, size=size))
+
+        class VectorLog(LogTransform):  # PyMC's is for one entry at a time
+            def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+                return pt.sum(value, axis=-1)
 
         variables, spans = {}, unflattened(np.arange(len(self.means)), self._medians)
         for name, prior in self.hyperpriors.items():
@@ -161,7 +166,7 @@ class KernelPrior:
                 np.linalg.cholesky(self.covariance[np.ix_(span, span)] - slopes @ cross),
                 dist=exp_of_normal,
                 signature="(n),(n,n)->(n)",
-                default_transform=pm.distributions.transforms.log,
+                default_transform=VectorLog(),
                 dims=dims,
             )
         return variables

@@ -37,6 +37,6 @@ def n_evaluations(is_first: bool) -> int:
     return 30 if is_first else 10
 
 
-def n_steps(n_rows: int, are_labels: bool) -> int:
-    """Return Adam's from a first guess. A step on labels also moves their sites, and costs more."""
-    return 70 if are_labels else 150 if n_rows <= 3 * WHOLE_ROWS else 250
+def n_steps(n_rows: int, is_propagated: bool) -> int:
+    """Return Adam's from a first guess. A step that also moves the sites costs more."""
+    return 70 if is_propagated else 150 if n_rows <= 3 * WHOLE_ROWS else 250

@@ -97,7 +97,7 @@ class Learner:
     def _scan(self) -> np.ndarray:
         """Find the right basin: too wide a start explains everything as noise, and stays."""
         guess = self._coordinates(self.prior.start, 0.0)
-        if self.observed.are_labels:  # whose sites would differ at each start
+        if self.observed.is_propagated:  # whose sites would differ at each start
             return guess + _SIGNAL_SCAN[0] * ~self.is_factor
         is_width = self._where(self.kernel.widths().__contains__)
         wider = self._coordinates(self.prior.start + is_width, 0.0) - guess
@@ -122,10 +122,10 @@ class Learner:
         return units
 
     def mode(self, start: np.ndarray, is_first: bool = True) -> np.ndarray:
-        n_rows, are_labels = len(self.order), self.observed.are_labels
-        if n_rows <= effort.WHOLE_ROWS and not are_labels:
+        n_rows, is_propagated = len(self.order), self.observed.is_propagated
+        if n_rows <= effort.WHOLE_ROWS and not is_propagated:
             return self._exactly(start, effort.n_evaluations(is_first))[0]
-        rate, n_steps = 0.3 if are_labels else 0.14, effort.n_steps(n_rows, are_labels)
+        rate, n_steps = 0.3 if is_propagated else 0.14, effort.n_steps(n_rows, is_propagated)
         return self._by_batches(start, *((rate, n_steps) if is_first else (rate / 2, n_steps // 3)))
 
     def _exactly(self, start: np.ndarray, most_evaluations: int) -> tuple[np.ndarray, float]:
@@ -175,7 +175,7 @@ class Learner:
         observed, point = self.observed, self._point(coordinates)
         batches = self._patches(coordinates) if n_inducing else [np.arange(len(self.order))]
         summaries = []
-        for rows in batches[:1] if observed.are_labels else batches:
+        for rows in batches[:1] if observed.is_propagated else batches:
             batch = observed.batch(rows)
             if not (solutions := self.density(point, batch).solutions):
                 raise ValueError(

@@ -32,7 +32,7 @@ class Process(NamedTuple):
 class Observations:
     """Sites whose variances are known up to one factor, unless that ``is_known`` to be 1."""
 
-    are_labels: ClassVar[bool] = False
+    is_propagated: ClassVar[bool] = False
 
     data: TrainingData
     sites: Sites

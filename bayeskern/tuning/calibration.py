@@ -1,18 +1,13 @@
 """A type-II fit's uncertainty: the reference process's, and one factor from rows left out."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from bayeskern.inference.latent_at import LatentAt
 from bayeskern.inference.posterior import Posterior
 from bayeskern.likelihoods.calibration import Corrected
-from bayeskern.likelihoods.latent import Latent
-from bayeskern.model.sparse import SparseModel
 from bayeskern.tuning.fitted import Fit
-from bayeskern.tuning.folds import Fold, Folds
-from bayeskern.tuning.held_out import held_out
 from bayeskern.tuning.kernel_fit import site_noise
 from bayeskern.tuning.reference import reference
 from bayeskern.tuning.stages import Stage
@@ -21,17 +16,15 @@ from bayeskern.tuning.type_ii import Solved, left_out
 
 def calibrated_on_columns(fit: Fit, stage: Stage) -> Fit:
     """Return ARD's fit with the noise, and at least the function's variance, that folds show."""
-    rows, weights = stage.scored
-    cavities = stage.cavities.take(rows)
-    likelihood, _, scatter, factor = _correction(stage, rows, weights, cavities, 1.0)
-    usual = np.median(cavities.variance, axis=1, keepdims=True) * (not stage.data.n_groups)
+    likelihood, _, scatter, factor = _correction(stage)
+    usual = np.median(stage.cavities.variance, axis=1, keepdims=True) * (not stage.data.n_groups)
     return replace(fit, corrected=Corrected(likelihood, np.maximum(factor - 1, 0) * usual, scatter))
 
 
-def calibrated(fit: Fit, stage: Stage, solved: Solved, folds: Folds) -> Fit:
+def calibrated(fit: Fit, stage: Stage, solved: Solved) -> Fit:
     """Return a kernel fit with the variances that it should predict with."""
     options, data, process = stage.options, stage.data, stage.process
-    assert process is not None and options.kernel is not None and stage.kernel is not None
+    assert process is not None
     if not options.prior.is_whitened:
         fit = replace(
             fit, reference=reference(solved.posterior, solved.f, process, site_noise(stage))
@@ -40,21 +33,12 @@ def calibrated(fit: Fit, stage: Stage, solved: Solved, folds: Folds) -> Fit:
     optimism = 0.0  # how many numbers were fitted to rows that are then scored as left out
     if options.is_exact(data):
         function = _unsmoothed_gap(fit, stage)
-        # The prior holds each of the kernel's about as much as the rows move it.
-        optimism = (
-            sum(np.size(stage.kernel.lookup(p)) for p in options.kernel.free_parameters()) / 2
-        )
-    elif not stage.likelihood.is_separable:
+        optimism = stage.n_parameters / 2  # the prior holds each about as much as the rows move it
+    elif not (stage.likelihood.is_separable or stage.held_out):
         stage = _on_own_errors(fit, stage, solved)
         optimism = 0.0 if fit.reference is None else solved.posterior.n_vectors
-    rows, weights = stage.scored
-    cavities, share = stage.cavities.take(rows), min(optimism / data.counts.sum(), 0.5)
-    is_dependent = folds.cv is not None or (folds.groups is not None and not data.n_groups)
-    if (is_dependent or not options.kernel.is_guarded) and (usable := folds.of(data)):
-        held = held_out(options, partial(_fold_model, stage, solved), stage.penalty, usable)
-        rows, weights, share = held.rows, np.minimum(held.weights, data.counts[held.rows]), 0.0
-        cavities = Latent(held.latent.mean, stage.cavities.variance[:, rows])
-    likelihood, _, scatter, factor = _correction(stage, rows, weights, cavities, 1 + share)
+    share = 0.0 if stage.held_out else min(optimism / data.counts.sum(), 0.5)
+    likelihood, _, scatter, factor = _correction(stage.judge, 1 + share)
     tuning = replace(fit.tuning, amplitude=process.amplitude * np.ravel(factor))
     fit = replace(fit, tuning=tuning, corrected=Corrected(likelihood, function, scatter))
     if fit.reference is None:
@@ -62,12 +46,10 @@ def calibrated(fit: Fit, stage: Stage, solved: Solved, folds: Folds) -> Fit:
     return replace(fit, reference=_scaled(fit.reference, np.ravel(factor)))
 
 
-def _correction(
-    stage: Stage, rows: np.ndarray, weights: np.ndarray, cavities: Latent, inflation: float
-) -> Corrected:
-    data, learns_noise = stage.data, stage.options.learns_noise
+def _correction(stage: Stage, inflation: float = 1.0) -> Corrected:
+    data, learns_noise, (rows, weights) = stage.data, stage.options.learns_noise, stage.scored
     bound = stage.likelihood.given(data.conditions.take(rows))
-    found = bound.calibrated(data.y[:, rows], cavities, weights, learns_noise)
+    found = bound.calibrated(data.y[:, rows], stage.cavities.take(rows), weights, learns_noise)
     likelihood = found.likelihood.given(stage.likelihood.conditions)
     if not likelihood.has_noise:
         return found._replace(likelihood=likelihood)
@@ -96,16 +78,6 @@ def _on_own_errors(fit: Fit, stage: Stage, solved: Solved) -> Stage:
         latent = fit.latent(data.X[rows], data.conditions.take(rows))
         cavities.variance[:, rows] = latent.variance + latent.added
     return replace(stage, cavities=cavities).with_best_parameters()
-
-
-def _fold_model(stage: Stage, solved: Solved, fold: Fold) -> SparseModel:
-    """A projection has too many entries to be trusted with held-out rows, so it is learnt again."""
-    form, kernel, data = stage.options.kernel, stage.kernel, stage.data
-    assert form is not None and kernel is not None
-    if not form.is_guarded:
-        partly = form.replace(**{path: kernel.lookup(path) for path in form.free_parameters()})
-        kernel = partly.initialized(data.X[fold.train > 0], stage.sites.targets.T[fold.train > 0])
-    return stage.options.model(data, kernel).holding(solved.noise.likelihood, stage.group_std)
 
 
 def _scaled[P: Posterior](posterior: P, factor: np.ndarray) -> P:

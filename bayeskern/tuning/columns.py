@@ -1,22 +1,52 @@
 """ARD on the columns of X. It needs no process: folds choose its penalty for each column."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from bayeskern.inference.posterior import NormalPosterior
+from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.noise import outlier_nats
 from bayeskern.model.sparse import SparseModel
+from bayeskern.runtime import run_all
+from bayeskern.solvers.settings import Settings
 from bayeskern.tuning.folds import Fold, Folds
-from bayeskern.tuning.held_out import HeldOut, held_out
+from bayeskern.tuning.options import Options
 from bayeskern.tuning.stages import FEWEST_ROWS, Stage, lead
-from bayeskern.tuning.type_ii import left_out
+from bayeskern.tuning.type_ii import latent_at_rows, left_out, telling_variance
 
 _PENALTIES = 1.5, 4.5  # nats. The higher is about what the best useless column gains
 _WIDE_STEP = 3.0  # nats, which let in twenty times as many useless columns
 _NATS_PER_COLUMN = 0.15  # so that a tie goes to the sparser fit
 _CHANCE_LEAD = 4.0  # nats, which the best penalty on pure noise reaches one time in twenty-five
+_ROUGH_TOL = 0.02  # a fold is scored only to a nat or so
+
+
+class HeldOut(NamedTuple):
+    """The rows that some folds hold out, fold after fold, with their fits' predictions."""
+
+    rows: np.ndarray
+    weights: np.ndarray
+    latent: Latent
+    n_vectors: float
+
+
+def _predicted(options: Options, model: SparseModel, penalty: float, fold: Fold) -> HeldOut:
+    model, rows = model.for_fold(fold.train), np.flatnonzero(fold.test)
+    optimum = options.optimum(model, penalty, tol=_ROUGH_TOL, max_iter=Settings.max_iter)
+    latent = latent_at_rows(NormalPosterior(model, optimum), rows)
+    found = Latent(latent.mean, telling_variance(latent))
+    return HeldOut(rows, fold.test[rows], found, len(optimum.bases))
+
+
+def _held_out(options: Options, model: SparseModel, penalty: float, folds: list[Fold]) -> HeldOut:
+    found = run_all(partial(_predicted, options, model, penalty), folds, options.engine.n_jobs)
+    rows, weights, latents, sizes = zip(*found, strict=True)
+    means, variances = zip(*((each.mean, each.variance) for each in latents), strict=True)
+    latent = Latent(np.hstack(means), np.hstack(variances))
+    return HeldOut(np.hstack(rows), np.hstack(weights), latent, float(np.mean(sizes)))
 
 
 class _Penalties:
@@ -36,12 +66,9 @@ class _Penalties:
         posterior = NormalPosterior(model, options.optimum(model, penalty))
         return model.holding(posterior.likelihood, posterior.group_std)
 
-    def _model_for(self, fold: Fold) -> SparseModel:
-        return self._held
-
     def at(self, penalty: float) -> tuple[HeldOut, np.ndarray]:
         if penalty not in self.found:
-            held = held_out(self.stage.options, self._model_for, penalty, self.folds)
+            held = _held_out(self.stage.options, self._held, penalty, self.folds)
             data = replace(self.model.data, X=self.model.data.X[:, :0])  # no score reads X
             part = replace(self.stage, data=data.take(held.rows), cavities=held.latent)
             scores = part.with_best_parameters().log_scores(np.arange(len(held.rows)))

@@ -22,6 +22,7 @@ from bayeskern.tuning.likelihood_choice import (
     is_nonnegative,
 )
 from bayeskern.tuning.options import Options
+from bayeskern.tuning.refits import with_judge
 from bayeskern.tuning.stages import Stage
 
 
@@ -83,7 +84,7 @@ class _Job:
             stage, rows = self._chosen(options, data)
         posterior, is_whole = stage.posterior, len(rows) == len(data.X)
         if posterior is None:
-            stage = kernel_fit.with_penalty(stage)
+            stage = kernel_fit.with_penalty(with_judge(stage, self.folds))
             start = (
                 self._start(options.model(data, stage.kernel)) if self.lender and is_whole else None
             )
@@ -101,7 +102,7 @@ class _Job:
             return result
         if stage.process is None:
             return calibrated_on_columns(result, stage)
-        return calibrated(result, stage, solved, self.folds)
+        return calibrated(result, stage, solved)
 
     def _chosen(self, options: Options, data: TrainingData) -> tuple[Stage, np.ndarray]:
         """Return the settled stage, and which of the rows it saw."""

@@ -11,13 +11,12 @@ from bayeskern.likelihoods.sites import Sites
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
 from bayeskern.tuning.reference import inducing_basis, process_on
-from bayeskern.tuning.stages import FEWEST_ROWS, Stage
+from bayeskern.tuning.stages import CHANCE_LEAD, FEWEST_ROWS, Stage
 from bayeskern.tuning.type_ii import Noise, Solved, conditioned, latent_at_rows, maximized
 
-_CHANCE_LEAD = 3.0  # nats, which a process on pure noise reaches about one time in twenty-five
 _ROWS_TO_LEARN_NOISE = 2_000  # several for each vector, so that a fit cannot take it all for signal
-# The precision of a process's logit as a target: so many times its site's, and a share of its own.
-_SITE_MULTIPLE, _LOGIT_SHARE = 16.0, 0.3
+# The precision of the process's mean as a target: a multiple of a weak site's, and a share of its own.
+_SITE_MULTIPLE, _SUREST_LABEL, _SHARE = 16.0, 0.25, 0.3
 _FINE_TOL = 0.02  # for the few rounds that a fit to all of many rows can afford
 
 
@@ -28,7 +27,7 @@ def site_noise(stage: Stage) -> Noise:
 def with_penalty(stage: Stage) -> Stage:
     """Return the stage with an infinite penalty, and so no basis, unless f beats a constant."""
     may_judge = stage.options.is_sequential and stage.data.counts.sum() >= FEWEST_ROWS
-    if may_judge and stage.score < stage.without_function().score + _CHANCE_LEAD:
+    if may_judge and stage.judge.lead < CHANCE_LEAD:
         return replace(stage, penalty=np.inf)
     return stage
 
@@ -37,44 +36,54 @@ def _held_noise(stage: Stage, model: SparseModel) -> Noise:
     """Return the sites with the variance of the process's error where each is left out."""
     options, noise, process = stage.options, site_noise(stage), stage.process
     assert process is not None
-    if stage.likelihood.has_noise and not options.learns_noise:
+    if not options.learns_noise:
         return noise
-    (targets, precisions), weights = noise.sites, stage.data.weights
-    variances = 1 / precisions + np.mean(stage.cavities.variance, axis=1, keepdims=True)
-    factors = (targets - stage.cavities.mean) ** 2 / variances @ weights / weights.sum()
-    if not options.is_exact(stage.data):  # then patches show detail that inducing rows miss
+    judge, precisions = stage.judge, noise.sites.precisions
+    error = np.mean(judge.cavities.variance, axis=1, keepdims=True)
+    squares = (judge.sites.targets - judge.cavities.mean) ** 2 / (
+        1 / judge.sites.precisions + error
+    )
+    factors, variances = (
+        np.average(squares, axis=1, weights=judge.data.weights),
+        1 / precisions + error,
+    )
+    if judge is stage and not options.is_exact(stage.data):
+        # Patches show detail that inducing rows miss.
         factors = np.minimum(factors, process.error / np.median(variances, axis=1))
     return noise.with_variances(model, np.maximum(factors, 1e-12)[:, None] * variances)
 
 
-def _logits_as_targets(stage: Stage, model: SparseModel) -> Noise:
-    """Return the process's own logits as the sites.
+def _process_as_targets(stage: Stage, model: SparseModel) -> Noise:
+    """Return the process's logits or log rates as the sites.
 
-    Those of the labels say little of a row that is far on its right side, so a few huge weights
-    would do for them.
+    Those of labels and of zeros say little of a row that is far on its right side, so a few huge
+    weights would do for them.
     """
     noise, process = site_noise(stage), stage.process
     assert process is not None
     posterior = process_on(model, inducing_basis(model, process.kernel), noise, process)
-    logits = latent_at_rows(posterior, np.arange(len(stage.data.X))).mean
-    own = _LOGIT_SHARE / (1 + stage.cavities.variance)
-    return noise._replace(sites=Sites(logits, _SITE_MULTIPLE * noise.sites.precisions + own))
+    mean = latent_at_rows(posterior, np.arange(len(stage.data.X))).mean
+    precisions = noise.sites.precisions
+    precisions = np.maximum(precisions, _SITE_MULTIPLE * np.minimum(precisions, _SUREST_LABEL))
+    return noise._replace(sites=Sites(mean, precisions + _SHARE / (1 + stage.cavities.variance)))
 
 
 def solved(stage: Stage, start: Selection | None = None, **changes: float) -> Solved:
     """Return the type-II fit to a stage's rows."""
     options, data, process = stage.options, stage.data, stage.process
     assert process is not None
-    model, are_labels = options.model(data, stage.kernel), stage.likelihood.is_separable
+    model = options.model(data, stage.kernel)
     if options.prior.is_whitened and options.engine.is_calibrated:
         noise = site_noise(stage)
-        if not (are_labels or options.is_exact(data)) and options.learns_noise:
+        if options.learns_noise and not options.is_exact(data):
             noise = _with_process_noise(stage, model)
         posterior = conditioned(model, noise, process.amplitude)
         return Solved(posterior, noise, latent_at_rows(posterior, np.arange(len(data.X))).mean)
-    noise = _logits_as_targets(stage, model) if are_labels else _held_noise(stage, model)
-    is_free = options.learns_noise or not (are_labels or stage.likelihood.has_noise)
-    learns_factor = is_free and len(data.X) > _ROWS_TO_LEARN_NOISE and not data.n_groups
+    has_noise = stage.likelihood.has_noise
+    noise = _held_noise(stage, model) if has_noise else _process_as_targets(stage, model)
+    learns_factor = (
+        options.learns_noise and len(data.X) > _ROWS_TO_LEARN_NOISE and not data.n_groups
+    )
     return maximized(options, model, noise, stage.penalty, start, learns_factor, **changes)
 
 

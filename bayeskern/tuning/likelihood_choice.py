@@ -25,7 +25,7 @@ from bayeskern.tuning.stages import FEWEST_ROWS, Stage, lead
 from bayeskern.tuning.varying_noise import with_varying_noise
 
 _CLEAR_NATS, _CLEAR_SE, _SURE_NATS = 5.0, 1.5, 25.0
-_MOST_ERROR_RATIO = 1.1  # of a rival's mean square error
+_MOST_ERROR_RATIO, _SURE_ERROR_RATIO = 1.1, 2.0  # of a rival's mean square error
 _CLOSE_FIT, _EXACT_FIT = 0.1, 1e-4  # a root mean square residual, over y's sd
 _POINT_MASS = 0.2  # of the rows. Student-t noise would call all the others outliers
 _GROSS = 8.0  # root mean square residuals
@@ -39,7 +39,12 @@ def chosen(first: Stage, folds: Folds) -> Stage:
     if isinstance(family, StudentT):  # by the route that "auto" takes, so that there is one fit
         normal = settled(Stage.first(options.under(Gaussian(family.sigma)), data), folds)
         return _with_shape(settled(_noise_rival(normal, family), folds), folds)
-    stage = settled(first, folds)
+    if isinstance(family, Poisson) and options.kernel is not None:
+        # The kernel would take any overdispersion for detail.
+        stage = settled(Stage.first(options.under(NegativeBinomial()), data), folds)
+        stage = _under(stage, family)
+    else:
+        stage = settled(first, folds)
     if data.weights.sum() < FEWEST_ROWS or len(data.X) < 5 or not np.ptp(data.y):
         return stage
     if not family.has_noise:
@@ -90,15 +95,15 @@ def _log_scores(stage: Stage) -> np.ndarray:
 
 
 def _score(stage: Stage) -> float:
-    return float(_log_scores(stage) @ stage.scored[1]) - stage.optimism
+    """Small whole numbers are presumed to be counts, until noise that adds clearly leads."""
+    presumption = 0.0 if stage.likelihood.has_noise else 2 * _CLEAR_NATS
+    return float(_log_scores(stage) @ stage.scored[1]) - stage.optimism + presumption
 
 
 def _leads(rival: Stage, stage: Stage) -> bool:
     """Whether it gains more than chance, and than one row's luck."""
-    gain, se = lead(_log_scores(rival) - _log_scores(stage), stage.scored[1])
-    return gain - rival.optimism + stage.optimism > max(
-        _CLEAR_NATS, min(_CLEAR_SE * se, _SURE_NATS)
-    )
+    se = lead(_log_scores(rival) - _log_scores(stage), stage.scored[1])[1]
+    return _score(rival) - _score(stage) > max(_CLEAR_NATS, min(_CLEAR_SE * se, _SURE_NATS))
 
 
 def _errs_more(rival: Stage, stage: Stage) -> bool:
@@ -109,7 +114,9 @@ def _errs_more(rival: Stage, stage: Stage) -> bool:
         return False  # a limit says too little of a mean's error
     means = rival.likelihood.given(conditions).mean(rival.cavities.take(rows))[0]
     squares = (stage.data.y[0, rows] - means) ** 2
-    return not squares @ weights < _MOST_ERROR_RATIO * stage.residuals[rows] ** 2 @ weights
+    excess, se = lead(squares - stage.residuals[rows] ** 2, weights)
+    ratio = 1 + excess / (stage.residuals[rows] ** 2 @ weights)
+    return not ratio < _SURE_ERROR_RATIO or (ratio > _MOST_ERROR_RATIO and excess > _CLEAR_SE * se)
 
 
 def _under(stage: Stage, family: Likelihood, **changes: Any) -> Stage:
@@ -181,7 +188,9 @@ def _simpler_counts(stage: Stage, folds: Folds) -> Stage:
     """Return the stage under Poisson counts, unless negative binomial ones clearly lead."""
     narrow, wide = _under(stage, Poisson()), _under(stage, NegativeBinomial())
     best = wide if wide.score > narrow.score + _CLEAR_NATS else narrow
-    return stage if best.options.likelihood == stage.options.likelihood else settled(best, folds)
+    if best.options.likelihood == stage.options.likelihood:
+        return stage
+    return best if stage.process else settled(best, folds)
 
 
 def _with_shape(stage: Stage, folds: Folds) -> Stage:
@@ -194,7 +203,10 @@ def impossible_counts(stage: Stage) -> np.ndarray:
     if stage.likelihood.has_noise or not stage.options.chooses_likelihood:
         return np.zeros(0, dtype=int)
     data, rows = stage.data, np.arange(len(stage.data.X))
-    # The suspects must not widen the dispersion by which they are judged.
+    # The suspects must widen neither the process nor the dispersion by which they are judged.
+    stage = replace(
+        stage, cavities=Latent(stage.cavities.mean, np.minimum(stage.cavities.variance, 1))
+    )
     usual = np.sort(np.argsort(stage.residuals)[: len(rows) - len(rows) // 100 - 1])
     others = replace(stage, data=data.take(usual), cavities=stage.cavities.take(usual))
     judge = replace(stage, likelihood=_under(others, NegativeBinomial()).likelihood)

@@ -21,6 +21,8 @@ from bayeskern.tuning.options import Options
 
 FEWEST_ROWS = 15
 """On fewer, no score can tell one model from another."""
+CHANCE_LEAD = 3.0
+"""Nats, which a process on pure noise reaches about one time in twenty-five."""
 
 _DIFFERENCE = 1e-4
 
@@ -49,6 +51,7 @@ class Stage:
     posterior: NormalPosterior | None = None  # type-II ML's, once there is one
     penalty: float = 0.0  # nats for each of its bases
     optimism: float = 0.0  # nats that a shape of the noise gains merely by being fitted
+    held_out: "Stage | None" = None  # the same on rows that refits to folds predicted
 
     @classmethod
     def first(cls, options: Options, data: TrainingData) -> Self:
@@ -69,6 +72,19 @@ class Stage:
     @property
     def group_std(self) -> float:
         return 0.0 if self.process is None else self.process.group_std
+
+    @property
+    def judge(self) -> "Stage":
+        """The stage whose cavities can be trusted as predictions of new rows."""
+        return self.held_out or self
+
+    @property
+    def n_parameters(self) -> int:
+        """How many of the kernel's were learnt."""
+        form, kernel = self.options.kernel, self.kernel
+        if form is None or kernel is None:
+            return 0
+        return sum(np.size(kernel.lookup(path)) for path in form.free_parameters())
 
     @cached_property
     def residuals(self) -> np.ndarray:
@@ -121,8 +137,9 @@ class Stage:
         best = climb(objective, start, np.ones(len(start)), 0.02, most_evaluations=40)[0]
         return replace(self, likelihood=replace(self.likelihood, **values(best)))
 
-    def without_function(self) -> Self:
-        """Return the stage in which f is only a level, with any exposures and groups."""
+    @cached_property
+    def lead(self) -> float:
+        """The score, less that of a level alone with any exposures and groups."""
         (targets, precisions), data = self.sites, self.data
         weights, offset = precisions * data.weights, data.conditions.offset
         total = weights.sum(axis=1, keepdims=True)
@@ -132,4 +149,4 @@ class Stage:
             level = np.diff(logits, axis=0) if data.n_classes == 2 else logits
         ones = np.ones(targets.shape)
         cavities = Latent(level * ones + offset, (1 / total + self.group_std**2) * ones)
-        return replace(self, cavities=cavities).with_best_parameters()
+        return self.score - replace(self, cavities=cavities).with_best_parameters().score
