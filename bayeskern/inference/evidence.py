@@ -1,5 +1,6 @@
 """Type-II maximum likelihood for any model: the precisions, in turn with the hyperparameters."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -43,7 +44,7 @@ class Optimum(NamedTuple):
 
     def deviations(self, normals: np.ndarray) -> np.ndarray:
         """Turn standard normal values, ... × the weights' shape, into their posterior's."""
-        flat = normals.reshape(-1, *self.weights.shape).swapaxes(0, 1)
+        flat = normals.reshape(math.prod(normals.shape[:-2]), *self.weights.shape).swapaxes(0, 1)
         moved = flat @ self.root.swapaxes(-1, -2) * np.sqrt(self.noise)[:, None, None]
         return moved.swapaxes(0, 1).reshape(normals.shape)
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import erfcx, log_ndtr
+from scipy.special import erfcx, log_ndtr, ndtri
 
 from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
@@ -19,6 +19,7 @@ from bayeskern.likelihoods.predictive import Predictive
 from bayeskern.likelihoods.sites import Tilted, normalized
 
 _NODE_STEP = 3  # through a mixture's normals, which leaves the three digits that sites need
+_MOST_WIDENING = 5.0
 _FACTOR_REACH = 10.0  # of the logarithm of a factor on the variance
 
 
@@ -168,11 +169,31 @@ class AdditiveNoise(Likelihood):
             factor = np.exp(log_factor)
             cavity = Latent(held_out.mean[[k]], factor * held_out.variance[[k]])
             noise = plain.with_noise(sigmas[k] * factor ** (learns_noise / 2))
-            return noise.tilted(y[[k]], cavity).log_score[0] @ weights
+            prior = -2 * min(log_factor, 0.0) ** 2  # a few rows that happen to agree prove little
+            return noise.tilted(y[[k]], cavity).log_score[0] @ weights + prior
 
         reach = _FACTOR_REACH if learns_noise else 0.0
         factors = np.exp(
             [[best_between(partial(score, k), -reach, _FACTOR_REACH)] for k in range(len(y))]
         )
         factors *= student_widening(weights.sum() - 1) ** 2
-        return Corrected(self.with_noise(sigmas * factors ** (learns_noise / 2)), factor=factors)
+        if learns_noise:
+            sigmas = sigmas * np.sqrt(factors)
+            variance = factors * held_out.variance
+            sigmas *= plain.with_noise(sigmas)._shortfall(y - held_out.mean, variance, weights)
+        return Corrected(self.with_noise(sigmas), factor=factors)
+
+    def _shortfall(self, residuals: np.ndarray, variance: np.ndarray, weights: np.ndarray) -> Any:
+        """Return the factor on σ at which 95% intervals cover, where they clearly do not.
+
+        Real tails can be heavier than the likelihood allows. Where covering them takes too much, they
+        are mistakes, and intervals describe the other rows.
+        """
+        if self.conditions.censored is not None:
+            return 1.0
+        beyond = np.maximum(residuals**2 - ndtri(0.975) ** 2 * variance, 0.0)
+        ratios = np.sqrt(beyond) / self.distribution(0.0).ppf(0.975)
+        missed = np.average(ratios > 1, axis=1, weights=weights, keepdims=True)
+        covering = np.array([[weighted_quantile(each, 0.95, weights)] for each in ratios])
+        is_short = missed > 0.05 + 2 * np.sqrt(0.05 * 0.95 / weights.sum())
+        return np.where(is_short & (covering < _MOST_WIDENING), covering, 1.0)

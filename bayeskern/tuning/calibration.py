@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri
 
-from bayeskern.inference.latent_at import LatentAt
 from bayeskern.inference.posterior import Posterior
 from bayeskern.likelihoods.calibration import Corrected
+from bayeskern.process.effort import SAMPLE_ROWS
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.kernel_fit import site_noise
-from bayeskern.tuning.reference import reference
+from bayeskern.tuning.reference import process_on, reference
 from bayeskern.tuning.stages import Stage
 from bayeskern.tuning.type_ii import Solved, left_out
 
@@ -29,10 +30,9 @@ def calibrated(fit: Fit, stage: Stage, solved: Solved) -> Fit:
         fit = replace(
             fit, reference=reference(solved.posterior, solved.f, process, site_noise(stage))
         )
-    function: np.ndarray | float = 0.0
+    hidden = _hidden_gap(fit, stage) if fit.reference and options.is_exact(data) else 0.0
     optimism = 0.0  # how many numbers were fitted to rows that are then scored as left out
     if options.is_exact(data):
-        function = _unsmoothed_gap(fit, stage)
         optimism = stage.n_parameters / 2  # the prior holds each about as much as the rows move it
     elif not (stage.likelihood.is_separable or stage.held_out):
         stage = _on_own_errors(fit, stage, solved)
@@ -40,7 +40,7 @@ def calibrated(fit: Fit, stage: Stage, solved: Solved) -> Fit:
     share = 0.0 if stage.held_out else min(optimism / data.counts.sum(), 0.5)
     likelihood, _, scatter, factor = _correction(stage.judge, 1 + share)
     tuning = replace(fit.tuning, amplitude=process.amplitude * np.ravel(factor))
-    fit = replace(fit, tuning=tuning, corrected=Corrected(likelihood, function, scatter))
+    fit = replace(fit, tuning=tuning, corrected=Corrected(likelihood, hidden, scatter))
     if fit.reference is None:
         return replace(fit, posterior=_scaled(fit.posterior, np.ravel(factor)))
     return replace(fit, reference=_scaled(fit.reference, np.ravel(factor)))
@@ -59,15 +59,25 @@ def _correction(stage: Stage, inflation: float = 1.0) -> Corrected:
     return Corrected(likelihood, factor=inflation * found.factor)
 
 
-def _unsmoothed_gap(fit: Fit, stage: Stage) -> np.ndarray | float:
-    """Return the mean square of what the reference leaves out of the exact process's mean."""
-    if fit.reference is None:
-        return 0.0
-    data = stage.data
-    exact = stage.sites.observed_by(stage.cavities, data.weights - data.others).mean
-    gaps = exact - LatentAt(fit.reference, data.X, conditions=data.conditions).mean
-    factor = data.conditions.noise_factor
-    return np.mean((gaps if factor is None else gaps / factor) ** 2, axis=1, keepdims=True)
+def _hidden_gap(fit: Fit, stage: Stage) -> np.ndarray:
+    """Return the variance of the part of the exact process's mean that the reference must not hold.
+
+    It peaks at the rows if they are noisy, and between them if not. Scaled sums of two rows stand
+    for new ones, since they keep the columns' covariance.
+    """
+    data, process, reference = stage.data, stage.process, fit.reference
+    assert process is not None and reference is not None and fit.remainder is not None
+    exact = process_on(fit.model, fit.remainder.bases[0], site_noise(stage), process)
+    centre, pairs = data.X.mean(axis=0), np.random.default_rng(0).choice(data.X, (2, SAMPLE_ROWS))
+    between = np.clip(
+        centre + np.sum(pairs - centre, axis=0) / 2**0.5, data.X.min(0), data.X.max(0)
+    )
+    variances = []
+    for X in (data.X, between):
+        factor = fit.noise_factor(X)
+        gaps = (exact.latent_mean(X) - reference.latent_mean(X)) / (1 if factor is None else factor)
+        variances.append(np.quantile(gaps**2, 0.9, axis=1, keepdims=True) / ndtri(0.95) ** 2)
+    return np.maximum(*variances)
 
 
 def _on_own_errors(fit: Fit, stage: Stage, solved: Solved) -> Stage:

@@ -137,6 +137,8 @@ class Fit:
         return np.maximum(self._distance(X), self.remainder.share(X).max(axis=0))
 
     def _beyond_bases(self, X: np.ndarray) -> np.ndarray | float:
+        if self.reference and not (self.posterior.n_vectors or self.model.data.n_groups):
+            return 1.0
         return 0.0 if self.local_kernel is None else self._distance(X)
 
     def noise_factor(self, X: np.ndarray) -> np.ndarray | None:

@@ -79,8 +79,12 @@ def solved(stage: Stage, start: Selection | None = None, **changes: float) -> So
             noise = _with_process_noise(stage, model)
         posterior = conditioned(model, noise, process.amplitude)
         return Solved(posterior, noise, latent_at_rows(posterior, np.arange(len(data.X))).mean)
-    has_noise = stage.likelihood.has_noise
-    noise = _held_noise(stage, model) if has_noise else _process_as_targets(stage, model)
+    if stage.likelihood.has_noise:
+        noise = _held_noise(stage, model)
+    elif stage.penalty == np.inf:
+        noise = site_noise(stage.with_level_alone())
+    else:
+        noise = _process_as_targets(stage, model)
     learns_factor = (
         options.learns_noise and len(data.X) > _ROWS_TO_LEARN_NOISE and not data.n_groups
     )

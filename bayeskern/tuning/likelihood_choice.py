@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.optimize import nnls
 
 from bayeskern.likelihoods import (
     Gaussian,
@@ -57,7 +58,9 @@ def chosen(first: Stage, folds: Folds) -> Stage:
     for rival in sorted(_rivals(stage), key=_score, reverse=True):
         # Gross outliers spoil the cavities, and so hide how far Student-t noise would lead.
         is_promising = _score(rival) > _score(best) or _is_spoilt(rival)
-        if is_promising and (_leads(rival, stage) or not rival.likelihood.is_additive):
+        # A fit on the log scale can gain much more than it promises, but on noise only by luck.
+        may_gain = not (rival.likelihood.is_additive or stage.is_doubtful)
+        if is_promising and (may_gain or _leads(rival, stage)):
             rival = settled(rival, folds)
             rival = rival if rival.likelihood.has_noise else _simpler_counts(rival, folds)
             is_better = _leads(rival, stage) and _score(rival) > _score(best)
@@ -132,8 +135,7 @@ def _under(stage: Stage, family: Likelihood, **changes: Any) -> Stage:
 def _noise_rival(stage: Stage, family: Likelihood | None = None) -> Stage:
     """Return a start under Student-t noise, or a shape, or both. ``family`` insists on the first."""
     heavy = _under(stage, family or StudentT())
-    masses = np.bincount(np.unique(stage.data.y[0], return_inverse=True)[1], _exact_weights(stage))
-    may_be_heavy = family or masses.max() < _POINT_MASS * masses.sum() or has_gross_outlier(stage)
+    may_be_heavy = family is not None or _may_be_heavy(stage)
     if may_be_heavy and _is_spoilt(heavy):  # then y's own median may be the better start
         blank = Stage.first(heavy.options, stage.data).cavities
         blank = Latent(blank.mean, blank.variance / 2)
@@ -150,9 +152,17 @@ def _noise_rival(stage: Stage, family: Likelihood | None = None) -> Stage:
     return heavy if may_be_heavy and _leads(heavy, normal) else normal
 
 
-def _exact_weights(stage: Stage) -> np.ndarray:
-    sides = stage.data.conditions.censored
-    return stage.data.weights * (1 if sides is None else sides == 0)
+def _may_be_heavy(stage: Stage) -> bool:
+    """Whether heavy tails would be more than the effect of missing cells, or of a point mass."""
+    data, complete = stage.data, stage.on_complete_rows()
+    if complete is not stage and not _leads(
+        _under(complete, StudentT()), _under(complete, Gaussian())
+    ):
+        return False
+    sides = data.conditions.censored
+    weights = data.weights * (1 if sides is None else sides == 0)
+    masses = np.bincount(np.unique(data.y[0], return_inverse=True)[1], weights)
+    return masses.max() < _POINT_MASS * masses.sum() or has_gross_outlier(stage)
 
 
 def _rivals(stage: Stage) -> Iterator[Stage]:
@@ -170,11 +180,13 @@ def _on_log_scale(stage: Stage, family: Likelihood) -> Stage:
     """Return a start under a log link, whose cavities are a function of the stage's."""
     data, (mean,), (y,) = stage.data, stage.cavities.mean, stage.data.y
     unit, least = np.median(y[y > 0]), np.quantile(y[y > 0], 0.05) / 4
-    features = np.column_stack([1 + 0 * y, np.log(np.maximum(mean, least) / unit), mean / unit])
+    features = np.column_stack([np.log(np.maximum(mean, least) / unit), mean / unit])
 
     def regressed(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        roots = np.sqrt(weights)
-        return features @ np.linalg.lstsq(features * roots[:, None], targets * roots, rcond=1e-8)[0]
+        """It must rise with the cavity, which on noise falls as its row's y rises."""
+        centred = features - np.average(features, axis=0, weights=weights)
+        slopes = nnls(centred * np.sqrt(weights)[:, None], targets * np.sqrt(weights))[0]
+        return np.average(targets, weights=weights) + centred @ slopes
 
     f = regressed(family.link(y), data.weights)
     for _ in range(0 if family.has_noise else 5):  # Poisson regression

@@ -10,7 +10,7 @@ from bayeskern.process.effort import inducing_rows
 from bayeskern.runtime import run_all
 from bayeskern.tuning.folds import Fold, Folds
 from bayeskern.tuning.rounds import observations, settled
-from bayeskern.tuning.stages import CHANCE_LEAD, FEWEST_ROWS, Stage
+from bayeskern.tuning.stages import FEWEST_ROWS, Stage
 
 _UNSEEN_WEIGHT = 1e-6  # at which a row's cavity is its prediction by the other folds
 
@@ -21,9 +21,7 @@ def with_judge(stage: Stage, folds: Folds) -> Stage:
     if form is None or stage.process is None:
         return stage
     is_dependent = folds.cv is not None or (folds.groups is not None and not data.n_groups)
-    # Each parameter gains about half a nat by chance.
-    is_doubtful = stage.n_parameters and stage.lead < CHANCE_LEAD + stage.n_parameters / 2
-    is_doubtful = (is_doubtful or not form.is_guarded) and data.counts.sum() >= FEWEST_ROWS
+    is_doubtful = data.counts.sum() >= FEWEST_ROWS and (stage.is_doubtful or not form.is_guarded)
     if not (usable := folds.of(data) if is_dependent or is_doubtful else []):
         return stage
     found = run_all(partial(_predicted, stage), usable, stage.options.engine.n_jobs)

@@ -96,7 +96,18 @@ class Stage:
     def scored(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows on which it is judged, and what each counts for."""
         rows = self.data.sample(SCORED_ROWS)
-        return rows, self.data.counts[rows] * self.data.sampled_shares(rows)
+        return rows, self.data.weights[rows] * self.data.sampled_shares(rows)
+
+    def on_complete_rows(self) -> Self:
+        """Return it without rows that had a missing cell, unless most did.
+
+        What such cells hide is not noise, and estimators allow for it row by row.
+        """
+        data = self.data
+        if data.has_gap is None or data.has_gap[data.rows].mean() > 0.5:
+            return self
+        rows = np.flatnonzero(~data.has_gap[data.rows])
+        return replace(self, data=data.take(rows), cavities=self.cavities.take(rows))
 
     def log_scores(self, rows: np.ndarray) -> np.ndarray:
         """Return the log probability of some rows' y, given the other rows."""
@@ -139,7 +150,16 @@ class Stage:
 
     @cached_property
     def lead(self) -> float:
-        """The score, less that of a level alone with any exposures and groups."""
+        """The score, less that of a level alone."""
+        return self.score - self.with_level_alone().score
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether its lead could be chance, by which each parameter gains about half a nat."""
+        return bool(self.n_parameters) and self.lead < CHANCE_LEAD + self.n_parameters / 2
+
+    def with_level_alone(self) -> Self:
+        """Return the stage whose cavities are a level, with any exposures and groups."""
         (targets, precisions), data = self.sites, self.data
         weights, offset = precisions * data.weights, data.conditions.offset
         total = weights.sum(axis=1, keepdims=True)
@@ -149,4 +169,4 @@ class Stage:
             level = np.diff(logits, axis=0) if data.n_classes == 2 else logits
         ones = np.ones(targets.shape)
         cavities = Latent(level * ones + offset, (1 / total + self.group_std**2) * ones)
-        return self.score - replace(self, cavities=cavities).with_best_parameters().score
+        return replace(self, cavities=cavities).with_best_parameters()

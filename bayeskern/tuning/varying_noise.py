@@ -133,18 +133,14 @@ def _mean_function(stage: Stage) -> MeanFunction | None:
 
 def with_varying_noise(stage: Stage) -> Stage | None:
     """Return the stage under noise that varies, if it is asked for or the residuals show it."""
-    options, data, (rows, weights) = stage.options, stage.data, stage.scored
-    if not options.learns_noise_shape(data):
+    options, is_forced = stage.options, stage.options.noise == "varying"
+    if not options.learns_noise_shape(stage.data):
         return None
-    is_forced = options.noise == "varying"
-    if data.has_gap is not None and not is_forced:
-        # What missing cells hide is not noise, and estimators allow for it row by row.
-        is_complete = ~data.has_gap[data.rows[rows]]
-        if is_complete.mean() >= 0.5:
-            rows, weights = rows[is_complete], weights[is_complete]
+    part = stage if is_forced else stage.on_complete_rows()
+    data, (rows, weights) = part.data, part.scored
     likelihood, cavities = (
         stage.likelihood.given(data.conditions.take(rows)),
-        stage.cavities.take(rows),
+        part.cavities.take(rows),
     )
     y = data.y[:, rows]
     squares = (likelihood.link(y) - cavities.mean) ** 2
@@ -160,6 +156,7 @@ def with_varying_noise(stage: Stage) -> Stage | None:
     if (found := ramps.learn(_LogFactor(squares, nu, weights), is_forced)) is None:
         return None
     shape = replace(found[0], mean=mean if found[0].sources.min() < 0 else None)
+    data = stage.data
     size = np.sqrt(np.average(shape.at(data.X) ** 2, weights=data.weights))
     data = data.with_noise(replace(shape, level=-np.log(size)))
     # A fit is surer where the noise is low.

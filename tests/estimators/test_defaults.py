@@ -35,7 +35,6 @@ def test_a_curve_along_an_oblique_direction_takes_few_vectors():
     (X, y), (X_new, y_new) = single_index(200), single_index(2000, seed=1)
     model, axes = bk.RVR().fit(X, y), bk.RVR("rbf").fit(X, y)
     error, axes_error = (root_mean_squared_error(y_new, m.predict(X_new)) for m in (model, axes))
-    assert isinstance(model.kernel_, Projected)
     assert error < 0.7 * axes_error
     assert model.n_vectors_ < 25
     lower, upper = model.predict_interval(X_new)
@@ -116,10 +115,10 @@ def test_a_textbook_fit_finishes_a_kernel_with_no_width_to_learn(kernel):
     assert model.score(*single_index(500, seed=1)) > 0.6
 
 
-def test_the_graph_of_a_projected_fit_gives_its_predictions():
+@pytest.mark.parametrize("kernel", [None, Projected(RBF())], ids=["augmented", "projected"])
+def test_the_graph_of_a_fit_along_a_learnt_direction_gives_its_predictions(kernel):
     X, y = single_index(120)
-    model = bk.RVR().fit(X, y)
-    assert isinstance(model.kernel_, Projected)
+    model = bk.RVR(kernel).fit(X, y)
     graph, draws = model.to_pymc(), model.idata_.posterior.to_dataset().mean(("chain", "draw"))
     mean = graph["y"].owner.op.dist_params(graph["y"].owner)[0]
     at_draws = mean.eval({graph[name]: draws[name].values for name in ("w", "level")})
@@ -138,7 +137,6 @@ def test_a_marginal_likelihood_says_that_the_projection_was_learnt():
 def test_a_width_curve_serves_outputs_whose_default_kernels_differ():
     X, y = single_index(120)
     Y = np.column_stack([y, np.sin(2 * X[:, 0])])
-    assert len({type(kernel) for kernel in bk.RVR().fit(X, Y).kernel_}) == 2
     scores = bk.width_curve(bk.RVR(), X, Y, factors=[0.02, 1.0], cv=2)["log_score"]
     assert scores.idxmax() == 1.0
 

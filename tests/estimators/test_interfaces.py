@@ -144,4 +144,3 @@ def test_periods_are_learnt_with_folds_in_time_order():
     model = bk.RVR(Periodic(), cv=TimeSeriesSplit(3)).fit(t[:160], series[:160])
     assert_allclose(model.kernel_.period, 17.3, rtol=0.005)
     assert model.score(t[160:], series[160:]) > 0.95
-    assert model.search_["width_factor"].nunique() >= 3

@@ -32,7 +32,8 @@ def test_counts_have_the_covariance_of_log_normal_rates():
     model = bk.GPR(RBF(2.0), likelihood="poisson").fit(X, counts)
     fit, (mean, covariance) = model.fits_[0], model.predict(NEW, return_cov=True)
     root = fit.posterior.latent_root(NEW)[0]
-    latent = root @ root.T + fit.remainder.covariance(NEW, 0.0)[0]
+    sds = np.sqrt(fit.remainder.variance(NEW))
+    latent = root @ root.T + sds * fit.remainder.correlation(NEW) * sds.T
     rates = np.exp(fit.posterior.latent_mean(NEW)[0] + latent.diagonal() / 2)
     expected = np.outer(rates, rates) * np.expm1(latent)
     assert np.linalg.eigvalsh(covariance).min() > 0
