@@ -14,6 +14,8 @@ from bayeskern.tuning.reference import process_on, reference
 from bayeskern.tuning.stages import Stage
 from bayeskern.tuning.type_ii import Solved, left_out
 
+_MOST_OPTIMISM = 0.75  # of a variance; the prior holds most of very many parameters
+
 
 def calibrated_on_columns(fit: Fit, stage: Stage) -> Fit:
     """Return ARD's fit with the noise, and at least the function's variance, that folds show."""
@@ -33,11 +35,11 @@ def calibrated(fit: Fit, stage: Stage, solved: Solved) -> Fit:
     hidden = _hidden_gap(fit, stage) if fit.reference and options.is_exact(data) else 0.0
     optimism = 0.0  # how many numbers were fitted to rows that are then scored as left out
     if options.is_exact(data):
-        optimism = stage.n_parameters / 2  # the prior holds each about as much as the rows move it
+        optimism = stage.n_parameters
     elif not (stage.likelihood.is_separable or stage.held_out):
         stage = _on_own_errors(fit, stage, solved)
         optimism = 0.0 if fit.reference is None else solved.posterior.n_vectors
-    share = 0.0 if stage.held_out else min(optimism / data.counts.sum(), 0.5)
+    share = 0.0 if stage.held_out else min(optimism / data.counts.sum(), _MOST_OPTIMISM)
     likelihood, _, scatter, factor = _correction(stage.judge, 1 + share)
     tuning = replace(fit.tuning, amplitude=process.amplitude * np.ravel(factor))
     fit = replace(fit, tuning=tuning, corrected=Corrected(likelihood, hidden, scatter))

@@ -8,7 +8,7 @@ import numpy as np
 from bayeskern.inference.engine import Engine
 from bayeskern.inference.evidence import Ascent, Optimum, Selection
 from bayeskern.inference.mcmc import MANY_VECTORS
-from bayeskern.kernels import Augmented, Kernel, Laplacian, Linear, Matern, Precomputed, Warped
+from bayeskern.kernels import RBF, Augmented, Kernel, Laplacian, Linear, Precomputed, Warped
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
 from bayeskern.model.data import TrainingData
@@ -32,7 +32,7 @@ _USUAL_WORKING_SET = 1_500  # bases, for the estimate of memory
 
 def default_kernel(is_augmented: bool) -> Kernel:
     """Return a smooth and a rough term on warped columns, and a trend on the columns themselves."""
-    local = Warped(Matern(nu=2.5) + Laplacian())
+    local = Warped(RBF() + Laplacian())
     return (Augmented(local) if is_augmented else local) + Linear()
 
 
