@@ -51,6 +51,16 @@ def _unexplained(basis: WhitenedBasis, X: np.ndarray) -> np.ndarray:
     return by_blocks(block, X, len(basis.rows), axis=-1, least=BLOCK_ROWS)
 
 
+def _diagonal(basis: WhitenedBasis, X: Tensor) -> Tensor:
+    """Return the graph of the kernel's variance at each row, without the rows × rows."""
+    import pytensor.tensor as pt
+
+    def variance(row: Tensor) -> Tensor:
+        return basis.kernel.symbolic(row[None], row[None], basis.centres.shape[1])[0, 0]
+
+    return pt.vectorize(variance, signature="(d)->()")(X)
+
+
 @dataclass(frozen=True)
 class Remainder:
     """g has covariance amplitude · (κ(x, x′) − φ(x) · φ(x′)), averaged over any sampled kernels.
@@ -129,8 +139,10 @@ class Remainder:
         return np.minimum(self.variance(X) / np.where(most > 0, most, 1.0), 1.0)
 
     def correlation(self, X: np.ndarray) -> np.ndarray:
-        """Return that of g between rows; where the process leaves nothing, the waves'."""
+        """Return that of g between rows: the waves', for a sparse model or where g is nothing."""
         waves = self.waves(X)
+        if self.ignorance is not None:
+            return waves @ waves.T
         total = JITTER * waves @ waves.T
         for basis in self.bases:
             values = basis.by_basis(X)
@@ -152,8 +164,8 @@ class Remainder:
         if basis is not None and basis.kernel.is_symmetric:  # a Python function has no graph
             values, size = basis.symbolic_parts(X)
             prior = 1.0
-            if not basis.kernel.is_stationary:  # which spares the rows × rows
-                prior = pt.diagonal(basis.kernel.symbolic(X, X, basis.centres.shape[1])) / size
+            if not basis.kernel.is_stationary:
+                prior = _diagonal(basis, X) / size
             left = self._beyond_floor(prior, prior - pt.sum(values**2, axis=1), pt)
             variance = pt.reshape(amplitude, (-1, 1)) * left
         return self._bounded(variance, X, pt), self.waves(X, pt)

@@ -78,7 +78,7 @@ def _hidden_gap(fit: Fit, stage: Stage) -> np.ndarray:
     for X in (data.X, between):
         factor = fit.noise_factor(X)
         gaps = (exact.latent_mean(X) - reference.latent_mean(X)) / (1 if factor is None else factor)
-        variances.append(np.quantile(gaps**2, 0.9, axis=1, keepdims=True) / ndtri(0.95) ** 2)
+        variances.append(np.quantile(gaps**2, 0.95, axis=1, keepdims=True) / ndtri(0.975) ** 2)
     return np.maximum(*variances)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from bayeskern.inference.engines import ENGINES
 from bayeskern.inference.mcmc import Collapsed
 from bayeskern.inference.vi import Variational
+from bayeskern.likelihoods import Likelihood
 from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.priors import as_prior
 from bayeskern.tuning.fitted import Fit
@@ -173,6 +174,14 @@ class CheckedEstimator:
         return pd.concat(tables, ignore_index=True)
 
 
+def _graph_likelihood(fit: Fit) -> Likelihood:
+    """A sparse graph counts as noise the detail that only the reference process holds."""
+    likelihood = fit.corrected.likelihood
+    if fit.reference is None or not fit.options.learns_noise:
+        return likelihood
+    return likelihood.with_noise(np.sqrt(likelihood.latent_noise + fit.corrected.function))
+
+
 def _draws(fits: list[Fit], name: str) -> np.ndarray:
     """Return draws × outputs of a parameter of the likelihood; one draw if it is a constant."""
     if name == GROUP_STD:
@@ -182,7 +191,7 @@ def _draws(fits: list[Fit], name: str) -> np.ndarray:
         )
         draws = [np.reshape(own, (-1, 1)) for own in each]
     else:
-        values = [np.asarray(getattr(fit.corrected.likelihood, name)) for fit in fits]
+        values = [np.asarray(getattr(_graph_likelihood(fit), name)) for fit in fits]
         draws = [own[..., 0] if own.ndim == 3 else own.reshape(1, -1) for own in values]
     count = min(map(len, draws))
     return np.hstack([own[:count] for own in draws])

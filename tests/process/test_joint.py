@@ -38,7 +38,8 @@ def test_counts_have_the_covariance_of_log_normal_rates():
     expected = np.outer(rates, rates) * np.expm1(latent)
     assert np.linalg.eigvalsh(covariance).min() > 0
     np.testing.assert_allclose(covariance[0, 1:3], expected[0, 1:3], rtol=0.01)
-    np.testing.assert_allclose(covariance[0, 0], expected[0, 0] + mean[0], rtol=0.02)
+    scatter = mean[0] ** 2 * np.expm1(fit.corrected.scatter)
+    np.testing.assert_allclose(covariance[0, 0], expected[0, 0] + scatter + mean[0], rtol=0.02)
 
 
 @pytest.mark.parametrize("kind", [bk.GPR, bk.KernelRidge])
