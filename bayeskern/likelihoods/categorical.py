@@ -21,6 +21,8 @@ from bayeskern.solvers.quadratic import Quadratic, log_softmax
 # Σ shareᵢ Φ(slopeᵢ x) is within 1e-5 of the logistic function, and averages in closed form.
 _PROBIT_SHARES = np.array([0.109752, 0.460519, 0.369847, 0.059882])
 _PROBIT_SLOPES = np.array([1.019102, 0.695803, 0.473533, 0.320484])
+_LONGEST_STEP = 6.0  # logits from a cavity to its site, or an unlikely label would overshoot
+_MOST_SHRINKAGE = 0.9  # of a cavity's variance by one label
 _LOG_EXPONENT_SD = 0.5  # of its prior, since a few held-out labels say little about it
 _MOST_DRAWS = 1_024
 _LOGITS_PER_PROBABILITY = 4.0  # at a probability of a half
@@ -169,8 +171,10 @@ class Categorical(Likelihood):
         return Classes(probabilities.T, np.arange(self.n_classes), self.ranks)
 
     def tilted(self, y: np.ndarray, cavity: Latent) -> Tilted:
-        """Each class is set against the rest, where the logistic is a mixture of probits."""
-        signs = np.where(indicators := self._indicators(y), 1, -1)
+        """The logistic is a mixture of probits."""
+        if self.n_functions > 1:
+            return self._tilted_softmax(self._indicators(y), cavity)
+        signs = np.where(self._indicators(y), 1, -1)
         sds = np.sqrt(cavity.variance + _PROBIT_SLOPES[:, None, None] ** -2)
         scores = signs * cavity.mean / sds
         logs = log_ndtr(scores)
@@ -178,12 +182,17 @@ class Categorical(Likelihood):
         hazards = np.exp(-(scores**2) / 2 - logs) / np.sqrt(2 * np.pi)
         slope = np.sum(shares * hazards / sds, axis=0)
         curvature = slope**2 + np.sum(shares * hazards * scores / sds**2, axis=0)
-        if self.n_functions > 1:
-            # The softmax, with the logits drawn in as two classes' would be (MacKay, 1992).
-            spread = np.sum(np.exp(log_softmax(cavity.mean)) * cavity.variance, axis=0)
-            logs = log_softmax(cavity.mean / np.sqrt(1 + np.pi / 4 * spread))
-            log_score = np.sum(logs * indicators, axis=0, keepdims=True)
         return Tilted(log_score, signs * slope, curvature)
+
+    def _tilted_softmax(self, indicators: np.ndarray, cavity: Latent) -> Tilted:
+        """The logits are drawn in as two classes' would be (MacKay, 1992)."""
+        spread = np.sum(np.exp(log_softmax(cavity.mean)) * cavity.variance, axis=0)
+        scale = np.sqrt(1 + np.pi / 4 * spread)
+        chances = np.exp(logs := log_softmax(cavity.mean / scale))
+        missed = indicators - chances
+        curvature = np.maximum(chances * (1 - chances), np.abs(missed) / _LONGEST_STEP) / scale**2
+        curvature = np.minimum(curvature, _MOST_SHRINKAGE / cavity.variance)
+        return Tilted(np.sum(logs * indicators, axis=0, keepdims=True), missed / scale, curvature)
 
     def calibrated(
         self, y: np.ndarray, held_out: Latent, weights: np.ndarray, learns_noise: bool

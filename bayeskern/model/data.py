@@ -111,6 +111,12 @@ class TrainingData:
         return counts / counts.sum()
 
     @property
+    def base_logits(self) -> np.ndarray:
+        """The functions' values that give those shares."""
+        logs = np.log(self.base_rates)
+        return np.diff(logs) if self.n_classes == 2 else logs - logs.mean()
+
+    @property
     def centre_rows(self) -> np.ndarray:
         """The first distinct row of each distinct input."""
         return np.unique(self.inputs, return_index=True)[1]

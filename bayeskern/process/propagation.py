@@ -18,7 +18,7 @@ from bayeskern.process.inducing import Inducing
 from bayeskern.process.likelihood import ProcessLikelihood, Solution
 from bayeskern.process.observations import Observations, Process
 
-_DAMPING = 0.7  # of a sweep, which moves all the sites at once
+_DAMPING = 0.5  # of a sweep, which moves all the sites at once
 _SETTLED, _MOST_SWEEPS = 0.15, 12  # a sweep's root mean square move of the cavities, in their sds
 _FUNCTIONS_PER_STEP = 3
 _LEVEL_SD = 2.0  # times f's scale. A flat prior would reward a large amplitude for its own sake
@@ -49,8 +49,7 @@ class Propagated(Observations):
         data, likelihood = self.data, self.likelihood
         mean, scale = likelihood.locate(data.y, data.weights, self.has_level)
         if likelihood.is_softmax:
-            rates = data.base_rates[-likelihood.n_functions :]
-            mean = np.log(rates / (1 - rates)) * self.has_level
+            mean = data.base_logits * self.has_level
         variance = self.has_level * (_LEVEL_SD * scale[0] ** likelihood.has_noise) ** 2
         return mean[:, None] + data.conditions.offset + np.zeros(len(data.X)), variance
 

@@ -165,8 +165,7 @@ class Stage:
         total = weights.sum(axis=1, keepdims=True)
         level = np.sum(weights * (targets - offset), axis=1, keepdims=True) / total
         if self.likelihood.is_softmax:
-            logits = np.log(data.base_rates)[:, None]
-            level = np.diff(logits, axis=0) if data.n_classes == 2 else logits
+            level = data.base_logits[:, None]
         ones = np.ones(targets.shape)
         cavities = Latent(level * ones + offset, (1 / total + self.group_std**2) * ones)
         return replace(self, cavities=cavities).with_best_parameters()
