@@ -180,7 +180,8 @@ class AdditiveNoise(Likelihood):
         if learns_noise:
             sigmas = sigmas * np.sqrt(factors)
             variance = factors * held_out.variance
-            sigmas *= plain.with_noise(sigmas)._shortfall(y - held_out.mean, variance, weights)
+            noise: Any = plain.with_noise(sigmas)
+            sigmas *= noise._shortfall(y - held_out.mean, variance, weights)
         return Corrected(self.with_noise(sigmas), factor=factors)
 
     def _shortfall(self, residuals: np.ndarray, variance: np.ndarray, weights: np.ndarray) -> Any:

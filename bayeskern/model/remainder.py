@@ -41,7 +41,7 @@ class Ignorance(NamedTuple):
         return self.likelihood.far_variance(self.mean.at(X, xp), *self.moments, xp)
 
 
-def _unexplained(basis: WhitenedBasis, X: np.ndarray) -> np.ndarray:
+def unexplained(basis: WhitenedBasis, X: np.ndarray) -> np.ndarray:
     """Return the process's variance at each row, and what the bases leave of it."""
 
     def block(rows: np.ndarray) -> np.ndarray:
@@ -91,7 +91,7 @@ class Remainder:
             step = 1 if ignorance else len(others) // _MOST_FLOOR_ROWS + 1
             rows, kernel = data.centre_rows[others[::step]], basis.kernel
             if len(rows):
-                prior, left = _unexplained(basis, data.X[rows])
+                prior, left = unexplained(basis, data.X[rows])
                 floor = max(floor, np.max(left / (prior + JITTER)))
         directions = rng.standard_normal((data.X.shape[1], N_WAVES // 2))
         if kernel is not None and kernel.is_rough:  # whose spectrum has a Cauchy's tails
@@ -121,7 +121,7 @@ class Remainder:
         def block(rows: np.ndarray) -> np.ndarray:
             total = np.zeros((self.amplitudes.shape[1], len(rows)))
             for basis, amplitudes in zip(self.bases, self.amplitudes, strict=False):
-                total += amplitudes[:, None] * self._beyond_floor(*_unexplained(basis, rows))
+                total += amplitudes[:, None] * self._beyond_floor(*unexplained(basis, rows))
             return self._bounded(total / len(self.amplitudes), rows)
 
         return by_blocks(block, X, X.shape[1] + BLOCK_ROWS, axis=-1, least=BLOCK_ROWS)

@@ -149,7 +149,7 @@ class SparseModel(LatentModel):
     def design(self) -> Design:
         """The candidates on the distinct rows. Columns of X are always at hand."""
         X, center = self.data.X, self.fit_intercept
-        compute = partial(_values, self.basis, X)
+        compute = partial(basis_values, self.basis, X)
         if self.basis.kernel is None:
             if self.is_on_columns and WIDE < self.n_bases == X.shape[1]:
                 design = Design(compute, self.home_rows, center=center, unshifted=X.T)
@@ -300,5 +300,5 @@ class SparseModel(LatentModel):
         return y if y.shape[1] > 1 else y[:, 0]
 
 
-def _values(basis: Basis, X: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def basis_values(basis: Basis, X: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     return basis.take(chosen).by_basis(X)

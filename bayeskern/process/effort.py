@@ -1,5 +1,7 @@
 """How many rows and steps each part of a default fit gets. Size never changes the model."""
 
+FEWEST_ROWS = 15
+"""On fewer, no score can tell one model from another."""
 WHOLE_ROWS = 500
 """Up to here the kernel is learnt from all the rows at once; beyond, from batches of them."""
 SAMPLE_ROWS, PATCH_ROWS = 256, 128

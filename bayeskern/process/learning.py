@@ -5,7 +5,7 @@ it favours narrow ones that interpolate the noise.
 """
 
 from collections.abc import Callable
-from itertools import accumulate, product
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,9 @@ from bayeskern.process.optimizers import adam, climb
 from bayeskern.runtime.memory import keep_freed_memory
 from bayeskern.subsets import fixed_sample
 
-_WIDTH_SCAN, _SIGNAL_SCAN = np.log(3) * np.arange(-4, 2), np.log([2.0, 20.0])
+_WIDTH_SCAN = np.log(3) * np.arange(-4, 2)
+# The process's sd over the noise's, and a factor on each later term of a sum.
+_SIGNAL_SCAN = np.log([[2.0, 1.0], [20.0, 1.0], [20.0, 1e-3]])
 _PERIOD_STEP = 0.025  # the share by which a unit step in a period changes the kernel
 _RIVAL_LEAD = 5.0  # nats: the first guess of a period saw more rows, and knows of aliases
 _N_PATCHES = 16  # that are found at a time, and by which the noise is measured
@@ -98,11 +100,16 @@ class Learner:
         """Find the right basin: too wide a start explains everything as noise, and stays."""
         guess = self._coordinates(self.prior.start, 0.0)
         if self.observed.is_propagated:  # whose sites would differ at each start
-            return guess + _SIGNAL_SCAN[0] * ~self.is_factor
+            return guess + _SIGNAL_SCAN[0, 0] * ~self.is_factor
         is_width = self._where(self.kernel.widths().__contains__)
         wider = self._coordinates(self.prior.start + is_width, 0.0) - guess
-        steps = product(_WIDTH_SCAN if is_width.any() else [0.0], _SIGNAL_SCAN)
-        starts = [guess + width * wider + signal * ~self.is_factor for width, signal in steps]
+        is_balance = self._where(lambda path: path.endswith("balance"))
+        later = self._coordinates(self.prior.start + is_balance, 0.0) - guess
+        starts = [
+            guess + width * wider + signal * ~self.is_factor + balance * later
+            for width in (_WIDTH_SCAN if is_width.any() else [0.0])
+            for signal, balance in _SIGNAL_SCAN[: 2 + is_balance.any()]
+        ]
         batch = self.observed.batch(self.order[: effort.PATCH_ROWS])
         values = [self.density(self._point(s), batch).value + self._log_prior(s) for s in starts]
         return starts[np.argmax(np.round(values, 6))]
@@ -206,8 +213,17 @@ def learn_kernel(kernel: Kernel, X: np.ndarray, Y: np.ndarray) -> Kernel:
     if not (kernel.free_parameters() and guess.is_mercer and len(X) > 2 and np.ptp(Y, 0).any()):
         return guess
     data = TrainingData.of(X, Y.reshape(len(X), -1)).without_copies()
+    learner, mode = _plain_mode(data, kernel)
+    misses = data.y - learner.finished(mode, effort.inducing_rows(1))[1].mean
+    squares = np.sum(misses**2 / (data.y.var(axis=1, keepdims=True) + 1e-300), axis=0)
+    if len(squares) >= effort.FEWEST_ROWS and squares.max() > squares.sum() / 2:  # a mistyped value
+        learner, mode = _plain_mode(data.without(data.rows[[squares.argmax()]]), kernel)
+    return learner.kernel_at(mode)
+
+
+def _plain_mode(data: TrainingData, kernel: Kernel) -> tuple[Learner, np.ndarray]:
     learner, start = Learner.first(Observations(data, Sites(data.y, np.ones(data.y.shape))), kernel)
-    return learner.kernel_at(learner.mode(start))
+    return learner, learner.mode(start)
 
 
 def _rival_periods(guess: Kernel, paths: list[str], X: np.ndarray, Y: np.ndarray) -> list[Kernel]:

@@ -1,6 +1,7 @@
 """A type-II fit's uncertainty: the reference process's, and one factor from rows left out."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -10,7 +11,8 @@ from bayeskern.likelihoods.calibration import Corrected
 from bayeskern.process.effort import SAMPLE_ROWS
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.kernel_fit import site_noise
-from bayeskern.tuning.reference import process_on, reference
+from bayeskern.tuning.probes import like_rows
+from bayeskern.tuning.reference import reference
 from bayeskern.tuning.stages import Stage
 from bayeskern.tuning.type_ii import Solved, left_out
 
@@ -26,13 +28,12 @@ def calibrated_on_columns(fit: Fit, stage: Stage) -> Fit:
 
 def calibrated(fit: Fit, stage: Stage, solved: Solved) -> Fit:
     """Return a kernel fit with the variances that it should predict with."""
-    options, data, process = stage.options, stage.data, stage.process
+    options, data, process, dense = stage.options, stage.data, stage.process, solved.process
     assert process is not None
-    if not options.prior.is_whitened:
-        fit = replace(
-            fit, reference=reference(solved.posterior, solved.f, process, site_noise(stage))
-        )
-    hidden = _hidden_gap(fit, stage) if fit.reference and options.is_exact(data) else 0.0
+    if dense is not None:
+        known: Any = dense.model.basis if options.is_exact(data) else None
+        fit = replace(fit, reference=reference(solved, process, site_noise(stage), known))
+    hidden = 0.0 if dense is None or not options.is_exact(data) else _hidden_gap(fit, dense)
     optimism = 0.0  # how many numbers were fitted to rows that are then scored as left out
     if options.is_exact(data):
         optimism = stage.n_parameters
@@ -61,21 +62,16 @@ def _correction(stage: Stage, inflation: float = 1.0) -> Corrected:
     return Corrected(likelihood, factor=inflation * found.factor)
 
 
-def _hidden_gap(fit: Fit, stage: Stage) -> np.ndarray:
+def _hidden_gap(fit: Fit, exact: Posterior) -> np.ndarray:
     """Return the variance of the part of the exact process's mean that the reference must not hold.
 
-    It peaks at the rows if they are noisy, and between them if not. Scaled sums of two rows stand
-    for new ones, since they keep the columns' covariance.
+    It peaks at the rows if they are noisy, and between them if not.
     """
-    data, process, reference = stage.data, stage.process, fit.reference
-    assert process is not None and reference is not None and fit.remainder is not None
-    exact = process_on(fit.model, fit.remainder.bases[0], site_noise(stage), process)
-    centre, pairs = data.X.mean(axis=0), np.random.default_rng(0).choice(data.X, (2, SAMPLE_ROWS))
-    between = np.clip(
-        centre + np.sum(pairs - centre, axis=0) / 2**0.5, data.X.min(0), data.X.max(0)
-    )
+    rows, reference = fit.model.data.X, fit.reference
+    assert reference is not None
+    between = np.clip(like_rows(rows, SAMPLE_ROWS), rows.min(axis=0), rows.max(axis=0))
     variances = []
-    for X in (data.X, between):
+    for X in (rows, between):
         factor = fit.noise_factor(X)
         gaps = (exact.latent_mean(X) - reference.latent_mean(X)) / (1 if factor is None else factor)
         variances.append(np.quantile(gaps**2, 0.95, axis=1, keepdims=True) / ndtri(0.975) ** 2)

@@ -10,11 +10,12 @@ from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.noise import outlier_nats
 from bayeskern.model.sparse import SparseModel
+from bayeskern.process.effort import FEWEST_ROWS
 from bayeskern.runtime import run_all
 from bayeskern.solvers.settings import Settings
 from bayeskern.tuning.folds import Fold, Folds
 from bayeskern.tuning.options import Options
-from bayeskern.tuning.stages import FEWEST_ROWS, Stage, lead
+from bayeskern.tuning.stages import Stage, lead
 from bayeskern.tuning.type_ii import latent_at_rows, left_out, telling_variance
 
 _PENALTIES = 1.5, 4.5  # nats. The higher is about what the best useless column gains

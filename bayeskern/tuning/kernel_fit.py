@@ -6,12 +6,15 @@ import numpy as np
 
 from bayeskern.inference.evidence import Selection
 from bayeskern.inference.latent_at import LatentAt
+from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
+from bayeskern.process.effort import FEWEST_ROWS, exact_rows
+from bayeskern.tuning.probes import Probes
 from bayeskern.tuning.reference import inducing_basis, process_on
-from bayeskern.tuning.stages import CHANCE_LEAD, FEWEST_ROWS, Stage
+from bayeskern.tuning.stages import CHANCE_LEAD, Stage
 from bayeskern.tuning.type_ii import Noise, Solved, conditioned, latent_at_rows, maximized
 
 _ROWS_TO_LEARN_NOISE = 2_000  # several for each vector, so that a fit cannot take it all for signal
@@ -53,16 +56,23 @@ def _held_noise(stage: Stage, model: SparseModel) -> Noise:
     return noise.with_variances(model, np.maximum(factors, 1e-12)[:, None] * variances)
 
 
-def _process_as_targets(stage: Stage, model: SparseModel) -> Noise:
+def _process_posterior(stage: Stage, model: SparseModel) -> NormalPosterior:
+    """Return the process on as many rows as the sparse fit needs it for."""
+    data, process = stage.data, stage.process
+    assert process is not None
+    rows = data.sample(exact_rows(1) if stage.likelihood.has_noise else len(data.X))
+    part, noise = replace(model, data=data.take(rows)), site_noise(stage)
+    noise = noise._replace(sites=stage.sites.take(rows))
+    return process_on(part, inducing_basis(part, process.kernel), noise, process)
+
+
+def _process_as_targets(stage: Stage, posterior: NormalPosterior) -> Noise:
     """Return the process's logits or log rates as the sites.
 
     Those of labels and of zeros say little of a row that is far on its right side, so a few huge
     weights would do for them.
     """
-    noise, process = site_noise(stage), stage.process
-    assert process is not None
-    posterior = process_on(model, inducing_basis(model, process.kernel), noise, process)
-    mean = latent_at_rows(posterior, np.arange(len(stage.data.X))).mean
+    noise, mean = site_noise(stage), latent_at_rows(posterior, np.arange(len(stage.data.X))).mean
     precisions = noise.sites.precisions
     precisions = np.maximum(precisions, _SITE_MULTIPLE * np.minimum(precisions, _SUREST_LABEL))
     return noise._replace(sites=Sites(mean, precisions + _SHARE / (1 + stage.cavities.variance)))
@@ -79,16 +89,21 @@ def solved(stage: Stage, start: Selection | None = None, **changes: float) -> So
             noise = _with_process_noise(stage, model)
         posterior = conditioned(model, noise, process.amplitude)
         return Solved(posterior, noise, latent_at_rows(posterior, np.arange(len(data.X))).mean)
+    dense = _process_posterior(stage, model)
     if stage.likelihood.has_noise:
         noise = _held_noise(stage, model)
     elif stage.penalty == np.inf:
         noise = site_noise(stage.with_level_alone())
     else:
-        noise = _process_as_targets(stage, model)
+        noise = _process_as_targets(stage, dense)
     learns_factor = (
         options.learns_noise and len(data.X) > _ROWS_TO_LEARN_NOISE and not data.n_groups
     )
-    return maximized(options, model, noise, stage.penalty, start, learns_factor, **changes)
+    # A user's function may not be defined at a probe, and a probe has no group.
+    may_probe = process.kernel.is_symmetric and not data.n_groups and stage.penalty < np.inf
+    probes = Probes.of(dense, process.amplitude) if may_probe else None
+    fit = maximized(options, model, noise, stage.penalty, start, learns_factor, probes, **changes)
+    return fit._replace(process=dense)
 
 
 def _with_process_noise(stage: Stage, model: SparseModel) -> Noise:

@@ -20,9 +20,10 @@ from bayeskern.likelihoods import (
 )
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.noise import outlier_nats, robust_sd
+from bayeskern.process.effort import FEWEST_ROWS
 from bayeskern.tuning.folds import Folds
 from bayeskern.tuning.rounds import settled
-from bayeskern.tuning.stages import FEWEST_ROWS, Stage, lead
+from bayeskern.tuning.stages import Stage, lead
 from bayeskern.tuning.varying_noise import with_varying_noise
 
 _CLEAR_NATS, _CLEAR_SE, _SURE_NATS = 5.0, 1.5, 25.0
@@ -41,11 +42,8 @@ def chosen(first: Stage, folds: Folds) -> Stage:
         normal = settled(Stage.first(options.under(Gaussian(family.sigma)), data), folds)
         return _with_shape(settled(_noise_rival(normal, family), folds), folds)
     if isinstance(family, Poisson) and options.kernel is not None:
-        # The kernel would take any overdispersion for detail.
-        stage = settled(Stage.first(options.under(NegativeBinomial()), data), folds)
-        stage = _under(stage, family)
-    else:
-        stage = settled(first, folds)
+        return _as_poisson(first, folds)
+    stage = settled(first, folds)
     if data.weights.sum() < FEWEST_ROWS or len(data.X) < 5 or not np.ptp(data.y):
         return stage
     if not family.has_noise:
@@ -56,11 +54,11 @@ def chosen(first: Stage, folds: Folds) -> Stage:
         return _with_shape(stage, folds)
     best = stage
     for rival in sorted(_rivals(stage), key=_score, reverse=True):
-        # Gross outliers spoil the cavities, and so hide how far Student-t noise would lead.
-        is_promising = _score(rival) > _score(best) or _is_spoilt(rival)
         # A fit on the log scale can gain much more than it promises, but on noise only by luck.
         may_gain = not (rival.likelihood.is_additive or stage.is_doubtful)
-        if is_promising and (may_gain or _leads(rival, stage)):
+        is_promising = _score(rival) > _score(best) and (may_gain or _leads(rival, stage))
+        # Gross outliers spoil the cavities, and so hide how far Student-t noise would lead.
+        if is_promising or _is_spoilt(rival):
             rival = settled(rival, folds)
             rival = rival if rival.likelihood.has_noise else _simpler_counts(rival, folds)
             is_better = _leads(rival, stage) and _score(rival) > _score(best)
@@ -113,8 +111,8 @@ def _errs_more(rival: Stage, stage: Stage) -> bool:
     """Whether its means are the worse: `predict` must not pay for the intervals."""
     rows, weights = stage.scored
     conditions = rival.data.conditions.take(rows)
-    if conditions.censored is not None:
-        return False  # a limit says too little of a mean's error
+    if conditions.censored is not None or not rival.likelihood.has_noise:
+        return False  # a limit says too little of a mean's error, and counts are fitted by theirs
     means = rival.likelihood.given(conditions).mean(rival.cavities.take(rows))[0]
     squares = (stage.data.y[0, rows] - means) ** 2
     excess, se = lead(squares - stage.residuals[rows] ** 2, weights)
@@ -203,6 +201,15 @@ def _simpler_counts(stage: Stage, folds: Folds) -> Stage:
     if best.options.likelihood == stage.options.likelihood:
         return stage
     return best if stage.process else settled(best, folds)
+
+
+def _as_poisson(first: Stage, folds: Folds) -> Stage:
+    """Negative binomial counts give the sites, or the kernel would take overdispersion for detail."""
+    wide = settled(Stage.first(first.options.under(NegativeBinomial()), first.data), folds)
+    stage = _simpler_counts(wide, folds)
+    if isinstance(stage.likelihood, Poisson) or first.options.chooses_likelihood:
+        return stage
+    return replace(_under(wide, first.likelihood), site_likelihood=wide.likelihood)
 
 
 def _with_shape(stage: Stage, folds: Folds) -> Stage:

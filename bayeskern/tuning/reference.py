@@ -15,7 +15,7 @@ from bayeskern.model.whitened import WhitenedBasis, spanning_rows
 from bayeskern.process.effort import PROCESS_ROWS, exact_rows
 from bayeskern.process.observations import Process
 from bayeskern.subsets import fixed_sample
-from bayeskern.tuning.type_ii import Noise, conditioned
+from bayeskern.tuning.type_ii import Noise, Solved, conditioned
 
 _MOST_ROWS = 3_000  # whose inputs stand for all the rows'
 _FEWEST_SPARE_ROWS = 100  # inducing rows beside a fit's own vectors
@@ -65,13 +65,14 @@ def process_on(
 
 
 def reference(
-    sparse: NormalPosterior, f: np.ndarray, process: Process, noise: Noise
+    solved: Solved, process: Process, noise: Noise, basis: WhitenedBasis | None
 ) -> NormalPosterior:
-    """Return the process's posterior beside a sparse fit, whose functions at the rows are f.
+    """Return the process's posterior beside a sparse fit, on a basis if one is at hand.
 
     A process's mean gives its targets away, but its covariance does not depend on them. So it is
-    given f, plus only the smooth part of the residuals.
+    given the sparse fit's f, plus only the smooth part of the residuals.
     """
+    sparse, f = solved.posterior, solved.f
     model, data, (targets, precisions) = sparse.model, sparse.model.data, noise.sites
     rows = data.sample(PROCESS_ROWS)
     weights = precisions[:, rows] * data.weights[rows] * data.sampled_shares(rows)
@@ -79,5 +80,5 @@ def reference(
     rows = data.sample(len(data.X) if data.n_groups else _MOST_ROWS)
     part = replace(data.take(rows), weights=data.weights[rows] * len(data.X) / len(rows))
     noise = noise._replace(sites=Sites(f[:, rows] + residuals.at(part.X), precisions[:, rows]))
-    basis = inducing_basis(model, process.kernel, sparse.optimum.bases)
+    basis = basis or inducing_basis(model, process.kernel, sparse.optimum.bases)
     return process_on(replace(model, data=part), basis, noise, process)

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.process.effort import inducing_rows
+from bayeskern.process.effort import FEWEST_ROWS, inducing_rows
 from bayeskern.runtime import run_all
 from bayeskern.tuning.folds import Fold, Folds
 from bayeskern.tuning.rounds import observations, settled
-from bayeskern.tuning.stages import FEWEST_ROWS, Stage
+from bayeskern.tuning.stages import Stage
 
 _UNSEEN_WEIGHT = 1e-6  # at which a row's cavity is its prediction by the other folds
 

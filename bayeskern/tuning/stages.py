@@ -19,8 +19,6 @@ from bayeskern.process.observations import Process
 from bayeskern.process.optimizers import climb
 from bayeskern.tuning.options import Options
 
-FEWEST_ROWS = 15
-"""On fewer, no score can tell one model from another."""
 CHANCE_LEAD = 3.0
 """Nats, which a process on pure noise reaches about one time in twenty-five."""
 
@@ -51,6 +49,7 @@ class Stage:
     posterior: NormalPosterior | None = None  # type-II ML's, once there is one
     penalty: float = 0.0  # nats for each of its bases
     optimism: float = 0.0  # nats that a shape of the noise gains merely by being fitted
+    site_likelihood: Likelihood | None = None  # a wider one, where the rows need it
     held_out: "Stage | None" = None  # the same on rows that refits to folds predicted
 
     @classmethod
@@ -67,7 +66,8 @@ class Stage:
 
     @cached_property
     def sites(self) -> Sites:
-        return Sites.of(self.likelihood.given(self.data.conditions), self.data.y, self.cavities)
+        likelihood = self.site_likelihood or self.likelihood
+        return Sites.of(likelihood.given(self.data.conditions), self.data.y, self.cavities)
 
     @property
     def group_std(self) -> float:

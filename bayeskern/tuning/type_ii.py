@@ -19,6 +19,7 @@ from bayeskern.model.latent import Held, Terms
 from bayeskern.model.sparse import WIDE, SparseModel
 from bayeskern.process.effort import SCORED_ROWS
 from bayeskern.tuning.options import Options
+from bayeskern.tuning.probes import Probes
 
 _LEAST_FREEDOM = 1e-9  # one less a row's leverage
 
@@ -62,6 +63,7 @@ class Solved(NamedTuple):
     posterior: NormalPosterior
     noise: Noise
     f: np.ndarray
+    process: NormalPosterior | None = None  # beside a sparse fit
 
 
 def maximized(
@@ -71,15 +73,22 @@ def maximized(
     penalty: float,
     start: Selection | None,
     learns_factor: bool,
+    probes: Probes | None = None,
     **changes: Any,
 ) -> Solved:
     """Choose the bases and their precisions, and if asked a factor on the sites' variances."""
     optimized, settings = options.optimizer(model, penalty, **changes)
     terms = replace(noise.terms(optimized), learns_noise=learns_factor)
-    ascent = Ascent(Held(terms), settings, start)
+    ascent = Ascent(Held(terms if probes is None else probes.joined(terms, model)), settings, start)
     (optimum,), selection = ascent.run(), ascent.selections[0]
     f = selection.latent
     assert f is not None
+    f = f[:, : len(model.data.X)]
+    if probes is not None:  # the evidence is that of the rows alone
+        problem = Problem(terms)
+        solution = problem.condition(selection._replace(latent=None))
+        evidence = solution.mode.log_evidence - problem.shortfall(solution)
+        optimum = optimum._replace(log_evidence=float(evidence))
     if optimum.effects is not None:
         f = f + optimum.effects.mean[:, model.data.conditions.groups]
     if options.engine.is_calibrated:

@@ -12,6 +12,7 @@ from bayeskern.inference.vi import Variational
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.priors import as_prior
+from bayeskern.process.effort import SAMPLE_ROWS
 from bayeskern.tuning.fitted import Fit
 from bayeskern.validation import integration
 from bayeskern.validation.check_result import NOISE, Rows, Summary
@@ -179,7 +180,10 @@ def _graph_likelihood(fit: Fit) -> Likelihood:
     likelihood = fit.corrected.likelihood
     if fit.reference is None or not fit.options.learns_noise:
         return likelihood
-    return likelihood.with_noise(np.sqrt(likelihood.latent_noise + fit.corrected.function))
+    data = fit.model.data
+    X = data.X[data.sample(SAMPLE_ROWS)]
+    detail = np.mean(fit.rough_variance(X, np.ones(len(X))), axis=1, keepdims=True)
+    return likelihood.with_noise(np.sqrt(likelihood.latent_noise + detail))
 
 
 def _draws(fits: list[Fit], name: str) -> np.ndarray:

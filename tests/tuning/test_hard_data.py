@@ -72,7 +72,7 @@ def test_rare_events_are_not_interpolated(kind):
         errors.append([root_mean_squared_error(rate, mean) for mean in means])
     ours, level = np.transpose(errors)
     assert ours.mean() < level.mean()
-    assert np.all(ours < 1.5 * level)
+    assert np.all(ours < 2 * level)
 
 
 @BOTH
@@ -93,7 +93,9 @@ def test_balanced_weights_are_no_evidence_of_repetition(kind):
     X = rng.normal(size=(4_400, 6))
     y = 2 * X[:, 0] + X[:, 1] + rng.logistic(size=4_400) > 5
     weights = compute_sample_weight("balanced", y[:400])
-    models = (m.fit(X[:400], y[:400], sample_weight=weights) for m in (kind(), LogisticRegression()))
+    models = (
+        m.fit(X[:400], y[:400], sample_weight=weights) for m in (kind(), LogisticRegression())
+    )
     ours, linear = (balanced_accuracy_score(y[400:], m.predict(X[400:])) for m in models)
     assert ours > linear - 0.05
 

@@ -5,7 +5,6 @@ import pytest
 from sklearn.metrics import r2_score
 
 import bayeskern as bk
-from bayeskern.tuning.kernel_learning import _CLEAR_AUTOCORRELATION, _autocorrelations
 
 
 def one_wave(X):
@@ -23,10 +22,3 @@ def test_the_default_finds_waves_among_other_columns_in_any_units(function, n_ro
     y, new = function(X) + 0.3 * rng.normal(size=n_rows), rng.random((1000, 7))
     units = np.logspace(-3, 3, 7)
     assert r2_score(function(new), bk.RVR().fit(X * units, y).predict(new * units)) > 0.93
-
-
-def test_the_autocorrelations_of_noise_are_standard_normal_despite_heavy_tails():
-    rng = np.random.default_rng(0)
-    scores = _autocorrelations(rng.random((200, 2000)), rng.standard_cauchy((200, 1)))
-    assert scores.std() == pytest.approx(1, abs=0.1)
-    assert scores.max() < _CLEAR_AUTOCORRELATION
