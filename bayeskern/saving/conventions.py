@@ -12,18 +12,9 @@ from bayeskern.likelihoods import Likelihood, Predictive
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.likelihoods.counts import rate_of
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.model.remainder import Remainder
 from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.saving.tree import Record
 from bayeskern.tuning.fitted import Fit, VarianceParts
-
-
-class WaveRemainder(Remainder):
-    """A sparse fit's remainder in format 3."""
-
-    def correlation(self, X: np.ndarray) -> np.ndarray:
-        waves = self.waves(X)
-        return waves @ waves.T
 
 
 @dataclass(frozen=True)

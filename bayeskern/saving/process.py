@@ -8,7 +8,6 @@ from bayeskern.likelihoods.parameters import LogNormal
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.remainder import Remainder
 from bayeskern.model.whitened import WhitenedBasis
-from bayeskern.saving.conventions import Format3Fit, WaveRemainder
 from bayeskern.saving.tree import Record
 from bayeskern.tuning.fitted import Fit, Tuning
 
@@ -73,8 +72,7 @@ def read_remainder(record: Record | None, fit: Fit) -> Remainder | None:
         bases: list[Any] = fit.posterior.typical_bases()
         return Remainder(bases, **parts)
     bases = [] if record["basis"] is None else [read_basis(record["basis"])]
-    kind = WaveRemainder if isinstance(fit, Format3Fit) else Remainder
-    return kind(bases, **parts, ignorance=fit.ignorance(record["moments"], fit.extent))
+    return Remainder(bases, **parts, ignorance=fit.ignorance(record["moments"], fit.extent))
 
 
 def write_kernel_prior(prior: KernelPrior) -> Record:

@@ -39,7 +39,9 @@ def test_on_concrete_the_default_matches_laplacian_and_its_spread_is_the_posteri
     assert table["difference"]["auto"] > -0.01
     plain = {"likelihood": "gaussian", "noise": "constant"}
     full = bk.RVR(inference="mcmc", chains=1, draws=150, thin=1, random_state=0, **plain).fit(X, y)
-    sds = [model.predict(X, return_std=True)[1].mean() for model in (full, bk.RVR(**plain).fit(X, y))]
+    sds = [
+        model.predict(X, return_std=True)[1].mean() for model in (full, bk.RVR(**plain).fit(X, y))
+    ]
     assert sds[1] == pytest.approx(sds[0], rel=0.15)
 
 

@@ -14,14 +14,19 @@ GRID = np.linspace(-9.5, 9.5, 200)[:, None]
 @pytest.mark.parametrize("noise", [0.1, 0.02, 0.0])
 @pytest.mark.parametrize(("n_rows", "gap"), [(80, 6), (40, 11)])
 def test_the_mean_in_a_gap_stays_near_the_range_of_y(noise, n_rows, gap):
+    covered = []
     for seed in range(3):
         rng = np.random.default_rng(seed)
         x = rng.uniform(0, 5, n_rows) + (5 + gap) * (np.arange(n_rows) >= n_rows / 2)
         y = np.sin(2 * x) + noise * rng.normal(size=n_rows)
         model = bk.RVR().fit(x[:, None], y)
-        mean, slack = model.predict(np.linspace(5, 5 + gap, 100)[:, None]), 0.15 * np.ptp(y)
-        assert np.all((y.min() - slack < mean) & (mean < y.max() + slack))
+        inside = np.linspace(5, 5 + gap, 100)[:, None]
+        assert np.abs(model.predict(inside)).max() < 1.7  # the rows alone would allow 3.5
+        covered.append(
+            bk.metrics.coverage(np.sin(2 * inside.T[0]), *model.predict_interval(inside))
+        )
         assert r2_score(np.sin(2 * x), model.predict(x[:, None])) > 0.98
+    assert np.mean(covered) > 0.8
 
 
 @pytest.mark.parametrize("curve", [lambda t: 2 - 0.05 * t**0.5, lambda t: 0.1 * np.log(t + 3)])
