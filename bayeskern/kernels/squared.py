@@ -13,7 +13,7 @@ _MOST_CENTRES = 300
 
 
 class Squared(Kernel):
-    """KKᵀ, where K holds a kernel's values at some centres, or is X itself if that is precomputed."""
+    """KKᵀ, where K holds a kernel's values at some centres, or is a precomputed X."""
 
     def __init__(self, source: Kernel, centres: np.ndarray) -> None:
         self.source = source
@@ -40,7 +40,7 @@ class Squared(Kernel):
 
 
 def is_covariance(kernel: Kernel, X: np.ndarray) -> bool:
-    """A user's function is taken on no one's word. It may have been computed in single precision."""
+    """A user's function is tested, with room for single precision."""
     if kernel.is_symmetric or isinstance(kernel, Squared):
         return kernel.is_mercer
     rows = X[fixed_sample(len(X), _MOST_CENTRES)]

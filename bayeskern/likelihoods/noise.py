@@ -187,7 +187,7 @@ class AdditiveNoise(Likelihood):
     def _shortfall(self, residuals: np.ndarray, variance: np.ndarray, weights: np.ndarray) -> Any:
         """Return the factor on σ at which 95% intervals cover, where they clearly do not.
 
-        Real tails can be heavier than the likelihood allows. Where covering them takes too much, they
+        Real tails can be heavier than the likelihood allows. If covering them takes too much, they
         are mistakes, and intervals describe the other rows.
         """
         if self.conditions.censored is not None:

@@ -17,7 +17,7 @@ WIDTH = "width_factor"
 LOG_SD = 2.0
 """So that 95% of a parameter's prior lies within a factor of 50 of its median."""
 _SHARES = 0.65, 0.2, 0.15
-"""Of a log width's variance: common to its term's columns, to its column's terms, and to neither."""
+"""Of a log width's variance: common to its term, to its column, and to neither."""
 
 
 def period_prior(longest: Any, n_values: int) -> tuple[Any, Any]:

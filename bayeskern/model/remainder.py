@@ -67,7 +67,7 @@ class Remainder:
 
     Where some training rows are not inducing rows, the noise has taken up what the bases miss at
     them. So g has only the variance beyond the largest such share, its ``floor``. A sparse model's
-    is at most its ``ignorance``, and outside the rows' extent it rises to that, whatever the kernel.
+    is at most its ``ignorance``, and outside the rows' extent it rises to that under any kernel.
     """
 
     bases: list[WhitenedBasis]  # under each typical draw of the kernel; none for the columns of X

@@ -1,1 +1,1 @@
-"""The reference Gaussian process: one density, one learner, and its predictions of rows left out."""
+"""The reference Gaussian process: one density, one learner, and its left-out predictions."""

@@ -37,7 +37,8 @@ class ProcessDensity:
     """log p(y | θ) p(τ). A point holds the logs of the kernel's variables θ, and then of each τ.
 
     Over the noise's variance, the covariance is τ₁² κ / size, plus τ₂² within any groups, where
-    the size is the kernel's largest variance. Each τ is half-Cauchy. Callers add the prior of θ, in whichever coordinates suit them.
+    the size is the kernel's largest variance. Each τ is half-Cauchy. Callers add the prior of θ,
+    in whichever coordinates suit them.
     """
 
     kernel: Kernel

@@ -16,7 +16,7 @@ _ROUNDING = 1e-12
 
 
 class Inducing:
-    """A covariance of amplitude · kernel + ``level_variance``, plus ``group_std``² within groups."""
+    """A covariance of amplitude · kernel + ``level_variance``, plus ``group_std``² in a group."""
 
     def __init__(
         self,

@@ -86,7 +86,7 @@ class Propagated(Observations):
         return solution.left_out(noise / self.unit)
 
     def _sweep(self, solvers: list[LeftOut], rows: np.ndarray, functions: np.ndarray) -> float:
-        """Move some functions' sites towards what their cavities ask, and say how far those moved."""
+        """Move some functions' sites as their cavities ask, and say how far those moved."""
         data, cavities, chosen = self.data, self.cavities, np.ix_(functions, rows)
         sites = Sites(self.sites.targets[chosen], self.sites.precisions[chosen])
         noises = 1 / (sites.precisions * data.weights[rows])

@@ -33,7 +33,7 @@ class VarianceParts(NamedTuple):
     weights: np.ndarray
     """Uncertainty in the weights: for a default kernel fit, the reference process's."""
     held_out: np.ndarray
-    """What a type-II fit misses beyond that: its gap from the process, or what rows left out show."""
+    """What a type-II fit misses beyond that: its gap from the process, or what folds show."""
     unfamiliar: np.ndarray
     """The remainder's, which grows with distance from the training inputs, and a new group's."""
 

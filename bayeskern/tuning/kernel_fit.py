@@ -18,7 +18,7 @@ from bayeskern.tuning.stages import CHANCE_LEAD, Stage
 from bayeskern.tuning.type_ii import Noise, Solved, conditioned, latent_at_rows, maximized
 
 _ROWS_TO_LEARN_NOISE = 2_000  # several for each vector, so that a fit cannot take it all for signal
-# The precision of the process's mean as a target: a multiple of a weak site's, and a share of its own.
+# The process's mean as a target has a multiple of a weak site's precision, and a share of its own.
 _SITE_MULTIPLE, _SUREST_LABEL, _SHARE = 16.0, 0.25, 0.3
 _FINE_TOL = 0.02  # for the few rounds that a fit to all of many rows can afford
 

@@ -131,7 +131,7 @@ def _under(stage: Stage, family: Likelihood, **changes: Any) -> Stage:
 
 
 def _noise_rival(stage: Stage, family: Likelihood | None = None) -> Stage:
-    """Return a start under Student-t noise, or a shape, or both. ``family`` insists on the first."""
+    """Return a start under Student-t noise, a shape, or both. ``family`` insists on the first."""
     heavy = _under(stage, family or StudentT())
     may_be_heavy = family is not None or _may_be_heavy(stage)
     if may_be_heavy and _is_spoilt(heavy):  # then y's own median may be the better start
@@ -204,7 +204,7 @@ def _simpler_counts(stage: Stage, folds: Folds) -> Stage:
 
 
 def _as_poisson(first: Stage, folds: Folds) -> Stage:
-    """Negative binomial counts give the sites, or the kernel would take overdispersion for detail."""
+    """Negative binomial counts give the sites, lest overdispersion pass for detail."""
     wide = settled(Stage.first(first.options.under(NegativeBinomial()), first.data), folds)
     stage = _simpler_counts(wide, folds)
     if isinstance(stage.likelihood, Poisson) or first.options.chooses_likelihood:

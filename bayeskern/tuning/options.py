@@ -72,7 +72,7 @@ class Options:
             raise ValueError("union=True needs a sum of kernels, such as RBF() + Linear().")
 
     def under(self, family: Likelihood) -> "Options":
-        """Return them with another likelihood. A trend under a log link would grow exponentially."""
+        """Return them with another likelihood. A log link would make a trend exponential."""
         is_log_link = not (family.is_additive or family.is_separable)
         if self.kernel is None or self.union or not (self.has_default_trend and is_log_link):
             return replace(self, likelihood=family)

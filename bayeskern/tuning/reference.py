@@ -25,7 +25,7 @@ _MOST_DIRECTIONS, _ROWS_PER_DIRECTION = 48, 4
 def inducing_basis(
     model: SparseModel, kernel: Kernel, vectors: np.ndarray | slice = np.s_[:0]
 ) -> WhitenedBasis:
-    """Return the process's bases on every input or, if those are too many, on some and on a fit's."""
+    """Return the process's bases on every input or, among many, on some and on a fit's."""
     data = model.data
     rows, most = data.centre_rows, exact_rows(model.likelihood.n_functions)
     if len(rows) > most:

@@ -16,7 +16,7 @@ _UNSEEN_WEIGHT = 1e-6  # at which a row's cavity is its prediction by the other 
 
 
 def with_judge(stage: Stage, folds: Folds) -> Stage:
-    """Return the stage with a judge, if rows depend on each other or the kernel could recall them."""
+    """Return the stage with a judge, if rows are dependent or the kernel could recall them."""
     data, form = stage.data, stage.options.kernel
     if form is None or stage.process is None:
         return stage

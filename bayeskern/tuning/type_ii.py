@@ -168,7 +168,7 @@ def telling_variance(latent: LatentAt) -> np.ndarray:
 def left_out(posterior: NormalPosterior, sites: Sites | None = None, f: Any = None) -> Latent:
     """Return the functions at rows left out in turn, with the prior held.
 
-    The fit was to ``sites`` or else to its likelihood. Rows that are not scored take the usual variance.
+    The fit was to ``sites`` or else to its likelihood. Unscored rows take the usual variance.
     """
     data = posterior.model.data
     rows, once = data.sample(SCORED_ROWS), data.weights - data.others
