@@ -22,6 +22,7 @@ from bayeskern.cli.tables import source_path, training_data
 from bayeskern.encoding import UnknownCellWarning
 from bayeskern.inputs import WildCellWarning
 from bayeskern.io import save
+from bayeskern.model.sparse import DENSE_CENTRES
 from bayeskern.tables.errors import quoted
 
 _WRITING_CSV = {"predict": predict, "forecast": forecast}
@@ -38,6 +39,8 @@ def run(args: Namespace) -> None:
         _WRITING_CSV[args.command](args)
         return
     study = (SearchStudy if args.search else Study)(args, training_data(args))
+    if args.out and not args.with_data:
+        _check_disclosure(study)
     # The table's own wild cells have been named, and a fold would count rows in its own way.
     warnings.simplefilter("ignore", WildCellWarning)
     schema = study.data.schema
@@ -142,6 +145,21 @@ def _check_outputs(args: Namespace) -> None:
         if not path.exists() and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
             raise ValueError(f"{flag} {path}: the folder {path.parent} is missing or read-only.")
         taken[f"the file of {flag}"] = path
+
+
+def _check_disclosure(study: Study) -> None:
+    """Refuse, before any fit, a contender that `save` is sure to refuse."""
+    causes = ["--search"] if isinstance(study, SearchStudy) else []
+    for model in () if causes else study.contenders.values():
+        weighs_every_row = model.inference == "evidence" and len(study.data.X) <= DENSE_CENTRES
+        is_dense = model.prior == "gp" or (model.prior == "ridge" and weighs_every_row)
+        if is_dense and hasattr(model, "kernel"):
+            causes.append(f"--prior {model.prior}")
+    if causes:
+        raise ValueError(
+            f"{causes[0]} fits a model from whose weights the targets can be worked out, so --out "
+            "needs --with-data. Share that file as you would share the table."
+        )
 
 
 def _is_same(path: Path, other: Path) -> bool:

@@ -223,7 +223,7 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
     add(
         "--likelihood",
         type=_likelihood,
-        help="auto, which held-out rows choose (default); gaussian; student_t for outliers; "
+        help="auto, which is told from the data (default); gaussian; student_t for outliers; "
         "lognormal; poisson or negative_binomial for counts; or ordinal for classes in an order",
     )
     add(
@@ -263,7 +263,8 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
     add(
         "--with-data",
         action="store_true",
-        help="keep the training rows in the model, and show rows and identifiers in the report",
+        help="keep the training rows in the model, and show rows and identifiers in the report. "
+        "--out needs it for a Gaussian process, or a kernel with a weight on nearly every row",
     )
     if name == "check":
         command.set_defaults(no_check=False)

@@ -256,6 +256,19 @@ def test_a_mistake_gets_a_message_and_an_exit_code(run, samples, line, code, mes
     assert Path("samples.csv").read_bytes() == before
 
 
+@pytest.mark.parametrize("flags", ["--search", "--prior gp", "--prior ridge", "--prior ard gp"])
+def test_a_model_that_gives_its_targets_away_is_refused_before_any_fit(run, samples, flags):
+    said = run(f"compare samples.csv -t slump --use 温度 {flags} -o model.nc", 1).err
+    assert "--out needs --with-data" in said
+    assert not any(step in said for step in ("Searching", "Cross-validating"))
+
+
+@pytest.mark.parametrize("flags", ["--prior gp --with-data", "--prior ridge -k none"])
+def test_a_dense_model_is_saved_with_its_data_or_if_it_is_linear(run, samples, flags):
+    run(f"fit samples.csv -t slump --use 温度 --folds 2 -j 1 {flags} -o model.nc")
+    assert len(run("predict model.nc samples.csv --json").json["predictions"]) == len(samples)
+
+
 def test_a_message_names_the_flag_that_settles_it(run):
     rows = [f"{day % 12 + 1:02}/{day // 12 + 1:02}/2024,{day}.5" for day in range(20)]
     Path("dated.csv").write_text("\n".join(["when,y", *rows]))

@@ -55,12 +55,7 @@ def awkward(run, samples):
 def test_the_report_has_every_part_and_keeps_names_as_text(awkward, samples):
     page = read("report.html")
     titles = {"Ranking", "Predicted against observed", "Calibration", "Feature relevance"}
-    assert page.charts.keys() == titles | {
-        "Width curve",
-        MARKUP,
-        "Effect of 温度",
-        "Effect of $a$ & <i>b",
-    }
+    assert page.charts.keys() == titles | {MARKUP, "Effect of 温度", "Effect of $a$ & <i>b"}
     assert re.search("Verdict: (agrees|overconfident|disagrees|inconclusive)", page.text)
     assert not {"script", "i", "link"} & set(page.tags)
     assert all(link.startswith(("#", "data:")) for link in page.links)
@@ -76,7 +71,7 @@ def test_a_linear_classifier_gets_a_report_too(run, samples):
     run("compare samples.csv -t grade --use 温度 -k none --no-sample --no-check --report r.html")
     page = read("r.html")
     assert "=high" in page.charts["Predicted against observed"]
-    assert all(part in page.text for part in ("Coefficients", "no width curve", "--no-check"))
+    assert all(part in page.text for part in ("Coefficients", "--no-check"))
 
 
 @pytest.mark.slow
@@ -89,7 +84,7 @@ def test_a_browser_shows_the_markup_and_does_not_run_it(awkward, tmp_path):
     )
     assert f"{MARKUP} from samples.csv" in shown.text
     assert "script" not in shown.tags
-    assert len(shown.charts) == 8
+    assert len(shown.charts) == 7
 
 
 @pytest.mark.slow
@@ -109,7 +104,7 @@ def test_meats_from_a_workbook_to_a_report_a_model_and_predictions(run):
     page = read("meats.html")
     assert "Verdict" in page.text
     assert all(f"Target: {name}" in page.text for name in targets)
-    assert page.tags.count("img") == 1 + 3 * 6  # the ranking, then each target
+    assert page.tags.count("img") == 1 + 3 * 5  # the ranking, then each target
 
     found = pd.read_csv(io.StringIO(run("predict meats.nc meats.xlsx --sheet new").out))
     assert len(found) == is_new.sum()

@@ -12,7 +12,7 @@ SEARCH = "compare samples.csv --use 温度 mix --search -j 1"
 
 
 def test_it_explains_reports_and_saves_a_formula_that_fit_takes(run, samples):
-    found = run(f"{SEARCH} -t strength --json --report r.html -o m.nc").json
+    found = run(f"{SEARCH} -t strength --json --report r.html -o m.nc --with-data").json
     chances = {row["feature"]: row["probability"] for row in found["findings"]}
     assert chances["'mix' acts alone"] > 0.5
     assert found["model"] == found["models"][0]["model"]
