@@ -57,6 +57,10 @@ class ChangePoint(Sum):
     array([[1., 0.]])
     """
 
+    # A sum's short cuts leave out the windows.
+    diag = Kernel.diag
+    differentiated = Kernel.differentiated
+
     def __init__(
         self,
         left: Kernel,

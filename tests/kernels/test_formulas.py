@@ -62,6 +62,7 @@ def test_a_change_point_follows_its_formula_and_has_its_gradient():
     s = expit((X[:, 1] - 2) / 0.3)
     expected = np.outer(1 - s, 1 - s) * RBF(1.0)(X) + 0.7 * np.outer(s, s) * Linear(2.0)(X)
     np.testing.assert_allclose(kernel(X), expected, atol=1e-12)
+    np.testing.assert_allclose(kernel.diag(X), expected.diagonal())
     weights = np.cov(rng.standard_normal((12, 5)))
     for path, slope in kernel.gradient(X, weights).items():
         moved = kernel.replace(**{path: kernel.lookup(path) * (1 + 1e-6)})
@@ -77,7 +78,7 @@ def test_a_change_point_is_located_and_saved(estimator, tmp_path):
     model = estimator(formula, likelihood="gaussian").fit(frame, y)
     assert model.kernel_.location == pytest.approx(3.7, abs=0.13)
     assert np.std(model.predict(frame) - y) < 0.15
-    bk.save(model, tmp_path / "model.nc")
+    bk.save(model, tmp_path / "model.nc", data=estimator is bk.GPR)
     np.testing.assert_allclose(bk.load(tmp_path / "model.nc").predict(frame), model.predict(frame))
 
 
