@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, lapack, solve_triangular
+from scipy.linalg import lapack, solve_triangular
 from scipy.optimize import minimize_scalar
 
 from bayeskern.runtime.interrupts import interruptible
@@ -41,27 +41,6 @@ class Cholesky:
             self.amplitudes = np.mean(self.coefficients * Y, axis=0)
             log_determinant = 2 * np.log(self.factor.diagonal()).sum()
             self.loss = float(_loss(log_determinant, self.amplitudes, len(K)))
-
-    def gradient(self) -> np.ndarray:
-        """Return the loss's gradient by K, ½ Σ (C⁻¹ − aaᵀ/τ²)."""
-        scaled = self.coefficients / np.sqrt(self.amplitudes)
-        lower = lapack.dpotri(self.factor, lower=1)[0]
-        lower = blas.dsyrk(-0.5, scaled, scaled.shape[1] / 2, lower, lower=1, overwrite_c=1)
-        gradient = lower + lower.T
-        gradient.flat[:: len(gradient) + 1] /= 2
-        return gradient
-
-
-def share_amplitudes(processes: list[Cholesky]) -> float:
-    """Give independent blocks of rows one amplitude for each output, and return their loss."""
-    if not all(np.isfinite(process.loss) for process in processes):
-        return np.inf
-    sizes = np.array([len(process.factor) for process in processes])
-    amplitudes = sizes @ np.array([process.amplitudes for process in processes]) / sizes.sum()
-    log_determinant = 2 * np.sum([np.log(own.factor.diagonal()).sum() for own in processes])
-    for process in processes:
-        process.amplitudes = amplitudes
-    return float(_loss(log_determinant, amplitudes, sizes.sum()))
 
 
 class Spectrum:
@@ -164,13 +143,6 @@ class Profile(NamedTuple):
         logs = np.log(np.add.outer(ridges, self.values))
         log_determinant = logs.sum(axis=-1) + (self.n_rows - len(self.values)) * logs[..., -1]
         return _loss(log_determinant, self.amplitudes(ridges), self.n_rows)
-
-    def most_noise(self, nats: float) -> np.ndarray:
-        """Return each output's largest noise variance whose loss is within so much of the least."""
-        ridges = self.trace * _RIDGE_SHARES
-        losses = self.losses(ridges)
-        largest = ridges[np.argmax(losses <= losses.min() + nats)]
-        return largest * self.amplitudes(largest)
 
     def best_ridge(self) -> float:
         """Return the ridge of least loss, which the outputs share."""

@@ -36,13 +36,6 @@ def test_cholesky_matches_scikit_learn():
     assert_allclose(KERNEL(NEW, X) @ process.coefficients[:, 1], fits[1].predict(NEW))
 
 
-def test_gradient_matches_differences():
-    move = np.cov(np.random.default_rng(1).normal(size=(40, 5)))
-    up, down = (Cholesky(K + step * move, Y, RIDGE, 1.0).loss for step in (1e-6, -1e-6))
-    gradient = Cholesky(K, Y, RIDGE, 1.0).gradient()
-    assert_allclose(np.vdot(gradient, move), (up - down) / 2e-6, rtol=1e-5)
-
-
 def test_an_indefinite_matrix_has_infinite_loss():
     assert Cholesky(-K, Y, RIDGE).loss == np.inf
 
