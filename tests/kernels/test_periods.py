@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 import bayeskern as bk
 from bayeskern.kernels import RBF, Linear, Periodic, Projected
-from bayeskern.tuning.kernel_learning import learn_kernel
+from bayeskern.process.learning import learn_kernel
 
 TIMES = {
     "seasons": lambda rng: np.concatenate([365 * k + rng.uniform(0, 60, 30) for k in range(3)]),

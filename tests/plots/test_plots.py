@@ -88,17 +88,12 @@ def test_relevance_puts_the_signal_on_top(model):
         assert ax.patches[-1].get_width() == pytest.approx(1.0, abs=0.01)
 
 
-def test_history_and_search(model):
+def test_history(model):
     assert bk.plots.plot_history(model).lines[0].get_ydata() == pytest.approx(
         model.history_["log_evidence"].values
     )
-    assert set(bk.plots.plot_width_curve(model).lines[0].get_ydata()) <= set(
-        model.search_["log_score"]
-    )
     empty = bk.ARDRegressor().fit(X, np.ones(50))
     assert "No basis" in bk.plots.plot_history(empty).get_title()
-    with pytest.raises(ValueError, match="searched no widths"):
-        bk.plots.plot_width_curve(empty)
 
 
 def test_comparison_and_its_held_out_rows(comparison):
@@ -134,8 +129,11 @@ def test_studies():
     drawn = bk.plots.plot_size_curve(curve).lines[0].get_ydata()
     assert list(drawn) == pytest.approx(curve["rmse"].mean("repeat").values[0])
     curve = bk.width_curve(bk.RVR(RBF(), calibrate=False), X, Y, [2, 4], cv=2)
-    twin = bk.plots.plot_width_curve(curve).figure.axes[1]
+    ax, twin = bk.plots.plot_width_curve(curve).figure.axes
+    assert ax.lines[0].get_ydata() == pytest.approx(curve["log_score"].values)
     assert twin.lines[0].get_ydata() == pytest.approx(curve["log_evidence"].values)
+    with pytest.raises(TypeError, match=r"result of bayeskern\.width_curve"):
+        bk.plots.plot_width_curve(bk.RVR())
 
 
 def test_uniform_ranks_are_flat():

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 import bayeskern as bk
 from bayeskern.inference.mcmc import Collapsed
 from bayeskern.kernels import RBF, Linear, Periodic
-from bayeskern.tuning.process_evidence import ProcessDensity, log_marginal_likelihood
+from bayeskern.process.marginal import JointDensity, log_marginal_likelihood
 
 rng = np.random.default_rng(0)
 x = rng.uniform(-3, 3, (14, 1))
@@ -27,7 +27,7 @@ def sampled_model(estimator, weights=None):
 def test_the_gradient_is_the_densitys(settings):
     kernel = RBF() * Periodic() + Linear()
     model = sampled_model(bk.GPR(kernel, calibrate=False, **settings), 1 + np.arange(14) % 3)
-    density = ProcessDensity.of(model)
+    density = JointDensity.of(model)
     point = density.start() + 0.1
     expected = approx_fprime(point, density, 1e-6)
     np.testing.assert_allclose(density.with_gradient(point)[1], expected, rtol=1e-3, atol=1e-3)

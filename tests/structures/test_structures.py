@@ -35,6 +35,10 @@ def random_structure(seed):
     return Structure.of(terms, [Change(3.0, -1.0)])
 
 
+def classes(kernel):
+    return type(kernel), *(classes(getattr(kernel, name)) for name in kernel.operands)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_density_is_that_of_the_structures_kernel(seed):
     structure = random_structure(seed)
@@ -44,7 +48,7 @@ def test_the_density_is_that_of_the_structures_kernel(seed):
     assert at.solution.value == pytest.approx(ROWS.likelihood.solve(size * kernel(ROWS.X)).value)
     expected = approx_fprime(point, density, 1e-7)
     np.testing.assert_allclose(density.derivatives(point, at)[0], expected, rtol=2e-3, atol=2e-3)
-    assert as_kernel(structure.formula(ROWS)).structure == kernel.structure
+    assert classes(as_kernel(structure.formula(ROWS))) == classes(kernel)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import bayeskern as bk
 from bayeskern.inference.bridging import Proposal
-from bayeskern.kernels import RBF, Linear, Periodic
+from bayeskern.kernels import RBF, Laplacian, Linear, Matern, Periodic, Warped
 from bayeskern.validation import MarginalLikelihood
 from bayeskern.validation.bayes_factors import weigh
 
@@ -88,14 +88,13 @@ def test_a_period_is_weighed_though_the_prior_would_never_find_it():
     assert annealed.log_z == pytest.approx(exact.log_z, abs=3 * np.hypot(exact.se, annealed.se))
 
 
-def test_the_default_kernel_is_an_even_mixture_of_its_forms():
-    forms = bk.GPR().fit(X, Y).fits_[0].options
-    each = [
-        bk.marginal_likelihood(bk.GPR(own), X, Y, tolerance=0.1)
-        for own in (forms.kernel, *forms.rivals)
-    ]
-    expected = logsumexp([own.log_z for own in each]) - np.log(2)
-    assert bk.marginal_likelihood(bk.GPR(), X, Y).log_z == pytest.approx(expected, abs=0.4)
+def test_the_default_kernel_is_integrated_without_the_column_that_y_would_tune():
+    rows = np.column_stack([X, np.random.default_rng(1).normal(size=20)])
+    targets, form = Y + rows.sum(axis=1), Warped(Matern(nu=2.5) + Laplacian()) + Linear()
+    assert bk.GPR().fit(rows, targets).kernel_.left.n_further == 1
+    found, stated = (bk.marginal_likelihood(bk.GPR(k), rows, targets) for k in (None, form))
+    assert not found.is_tuned
+    assert found.log_z == pytest.approx(stated.log_z, abs=0.4)
 
 
 def test_nothing_that_y_has_tuned_gets_a_bayes_factor():
