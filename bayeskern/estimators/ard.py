@@ -27,6 +27,8 @@ class ARDRegressor(LinearModel, SparseRegressor):
         the textbook fit.
     multi_output : {"independent", "shared"}, default='independent'
         A model for each output, or one set of columns for all with a noise level for each.
+    cv : int or splitter, optional
+        The inner folds. By default five, which keep equal inputs together.
 
     Attributes
     ----------

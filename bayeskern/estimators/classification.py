@@ -47,7 +47,7 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         sample_weight : array of shape (n_samples,), optional
             How many times each row counts. Weights that average below 1 are scaled to average 1.
         groups : array of shape (n_samples,), optional
-            Each group has a random intercept, and its rows stay together in the inner folds.
+            Each group has a random intercept, and its rows stay together in any inner folds.
 
         Returns
         -------
@@ -254,7 +254,7 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         >>> X = np.linspace(-3, 3, 40)[:, None]
         >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
         >>> model.predict_log_proba([[1.5]]).round(1)
-        array([[-0.4, -1. ]])
+        array([[-0.5, -1. ]])
         """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X, groups=groups))

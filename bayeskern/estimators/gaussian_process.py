@@ -39,9 +39,8 @@ class GPR(_Process, SparseRegressor):
     Parameters
     ----------
     kernel : Kernel, str or callable, optional
-        A positive semi-definite one. By default ``Warped(RationalQuadratic())``, with a
-        ``Laplacian()`` term if the marginal likelihood asks for one. Parameters that it leaves out
-        are learnt, and so is its overall size.
+        A positive semi-definite one. By default that of `RVR`. Parameters that it leaves out are
+        learnt, and so is its overall size.
     prior : "gp" or GaussianProcess, default='gp'
         The prior of the process's overall size.
     calibrate : bool, default=True
@@ -110,18 +109,16 @@ class GPR(_Process, SparseRegressor):
 class GPC(_Process, SparseClassifier):
     """Gaussian-process classification: logistic for two classes, multinomial for more.
 
-    Type-II ML uses Laplace's approximation, on at most 1,000 inducing rows and 1,500 weights over
-    all classes. Held-out rows choose the size of the learnt widths.
+    Type-II ML uses expectation propagation, on at most 1,000 inducing rows, and on fewer past three
+    classes.
 
     Parameters
     ----------
-    kernel : Kernel, str or callable, optional
-        A positive semi-definite one. By default ``RationalQuadratic()`` or ``Laplacian()``, either
-        `Warped`. Parameters that it leaves out are learnt, and so is its overall size.
     likelihood : {"auto", "categorical", "ordinal"} or Ordinal, default='auto'
         ``"auto"`` is categorical. ``"ordinal"`` is for classes in an order.
     calibrate : bool, default=True
-        Whether held-out rows set an exponent on type-II ML's probabilities.
+        Whether rows left out in turn set an exponent on type-II ML's probabilities. ``False`` gives
+        the textbook fit, by Laplace's method.
 
     Attributes
     ----------

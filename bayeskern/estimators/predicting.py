@@ -125,7 +125,7 @@ class RegressionMethods(Reporting):
         >>> import bayeskern as bk
         >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> np.round(model.predict_interval([[0.0]], prob=0.9), 1)
-        array([[1. ],
+        array([[0.9],
                [1.3]])
         """
         return self.predict_distribution(X, **conditions).interval(prob)
@@ -139,8 +139,9 @@ class RegressionMethods(Reporting):
         Returns
         -------
         named tuple of ndarray
-            ``noise``; ``weights``, from their uncertainty; ``held_out``, which held-out rows showed
-            a type-II fit to miss; and ``unfamiliar``, which grows away from the training rows.
+            ``noise``; ``weights``, from their uncertainty; ``held_out``, for a type-II fit's gap
+            from its reference process, or for ARD what folds showed it to miss; and
+            ``unfamiliar``, which grows away from the training rows.
 
         Examples
         --------

@@ -53,7 +53,7 @@ class SparseRegressor(
 
     noise_std_ = per_fit(_noise_std, stack=True)
     outliers_ = per_fit(lambda fit: fit.outliers)
-    outliers_.__doc__ = "The training rows that Student-t noise sets aside, counting from 0."
+    outliers_.__doc__ = "The training rows that are set aside as outliers, counting from 0."
 
     @property
     def nu_(self) -> Any:
@@ -86,7 +86,7 @@ class SparseRegressor(
         sample_weight : array of shape (n_samples,), optional
             How many times each row counts. Weights that average below 1 are scaled to average 1.
         groups : array of shape (n_samples,), optional
-            Each group has a random intercept, and its rows stay together in the inner folds.
+            Each group has a random intercept, and its rows stay together in any inner folds.
         y_std : float or array shaped like y, optional
             The known sd of each y's measurement error. Any further noise is learnt.
         censored : array shaped like y, optional
@@ -140,7 +140,7 @@ class SparseRegressor(
         >>> X, y = bk.datasets.make_sinc(60, random_state=0)
         >>> model = bk.RVR("rbf").fit(X[:40], y[:40]).partial_fit(X[40:], y[40:])
         >>> model.predict([[0.0]]).round(1)
-        array([1.2])
+        array([1.1])
         """
         facts: dict[str, Any] = {"y_std": y_std, "censored": censored, "exposure": exposure}
         return self._commit(

@@ -90,7 +90,7 @@ class KernelMachine:
         >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> model.predict_gradient([[-2.0], [2.0]]).round(1)
         array([[ 0.5],
-               [-0.4]])
+               [-0.5]])
         """
         rows, n_inputs = self._check_X(X), self.n_features_in_
         varies = np.arange(rows.shape[1]) < n_inputs
@@ -137,14 +137,15 @@ class RVR(KernelMachine, SparseRegressor):
     Parameters
     ----------
     kernel : Kernel, str or callable, optional
-        By default ``RationalQuadratic() + Linear()``, that `Projected`, or ``Laplacian()``.
-        Parameters that it leaves out are learnt. Names such as ``"rbf"``, ``"linear"``,
-        ``"poly"`` and ``"precomputed"``, and scikit-learn's and PyMC's kernels, work too.
+        By default ``Augmented(Warped(RBF() + Laplacian())) + Linear()``, or with
+        ``calibrate=False`` ``RationalQuadratic()``. Parameters that it leaves out are learnt.
+        Names and formulas such as ``"rbf + linear"``, ``"precomputed"``, and scikit-learn's and
+        PyMC's kernels work too.
     likelihood : str or Likelihood, default='auto'
         ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"poisson"`` or ``"negative_binomial"``.
-        ``"auto"`` is the first, unless held-out rows clearly prefer another.
+        ``"auto"`` is the first, unless rows left out in turn clearly prefer another.
     noise : {"auto", "constant", "varying"}, default='auto'
-        Whether the noise's scale depends on the input. ``"auto"`` leaves it to held-out rows.
+        Whether the noise's scale depends on the input. ``"auto"`` leaves it to the residuals.
     prior : str or Prior, default='ard'
         ``"ard"``, ``"student_t"``, ``"horseshoe"``, ``"regularized_horseshoe"``, ``"r2d2"``,
         ``"lasso"``, ``"ridge"``, or an object from `bayeskern.priors`. ``"gp"`` gives the model of
@@ -152,9 +153,8 @@ class RVR(KernelMachine, SparseRegressor):
     inference : {"evidence", "mcmc", "nuts", "vi"}, default='evidence'
         Type-II ML, the collapsed sampler, ``pm.sample``, or variational inference.
     calibrate : bool, default=True
-        Whether the model has a remainder, and held-out rows set type-II ML's sparsity and correct
-        its error bars. ``False`` gives the textbook fit; a width that is left out is still
-        chosen by held-out score.
+        Whether the model has a remainder, and type-II ML takes its noise and its error bars from a
+        reference Gaussian process. ``False`` gives the textbook fit, on that process's kernel.
     fit_intercept : bool, default=True
         Whether the function has a constant term.
     noise_std : float or array of shape (n_outputs,), optional
@@ -175,7 +175,8 @@ class RVR(KernelMachine, SparseRegressor):
         The most centres for sampling, the graph and dense fits. By default 2,000 for ``"ard"``
         and 500 for other priors. The relevance vectors of type-II ML are always among them.
     cv : int or splitter, optional
-        The inner folds. By default five, which keep equal inputs together.
+        Folds that set type-II ML's error bars, for rows that are not independent. By default rows
+        are left out one at a time, and five folds judge only a doubtful fit.
     solver : {"sequential", "reestimate"}, default='sequential'
         Type-II ML by single steps, or by the classic loop α ← γ/m².
     max_iter : int, default=100000
@@ -233,18 +234,16 @@ class RVR(KernelMachine, SparseRegressor):
     nu_ : float
         The degrees of freedom of Student-t noise, if that was fitted.
     outliers_ : ndarray of int
-        The training rows that Student-t noise sets aside.
+        The training rows that Student-t noise sets aside, or ``"auto"`` as impossible counts.
     group_std_ : float
         The sd of the groups' random intercepts; 0 without groups.
     group_effects_ : DataFrame
         After a fit with groups, each one's ``effect`` and its ``sd``.
     log_evidence_ : float
-        The maximised log density of y, with every constant: Laplace's approximation unless the
-        noise is Gaussian. NaN for other engines than type-II ML.
+        The maximised log density of y, with every constant: approximate unless the noise is
+        Gaussian. NaN for other engines than type-II ML.
     history_ : DataFrame
         The type-II optimiser's steps.
-    search_ : DataFrame or None
-        The held-out search's trials.
     n_iter_ : int
         The number of the type-II optimiser's steps.
     idata_ : xarray.DataTree
@@ -277,7 +276,7 @@ class RVR(KernelMachine, SparseRegressor):
     >>> model = bk.RVR().fit(X, y)
     >>> mean, sd = model.predict([[0.0], [5.0]], return_std=True)
     >>> mean.round(1), sd.round(1)
-    (array([ 1.1, -0.3]), array([0.1, 0.1]))
+    (array([ 1. , -0.2]), array([0.1, 0.1]))
     >>> model.n_vectors_ < 10
     True
     """
@@ -323,9 +322,6 @@ class RVC(KernelMachine, SparseClassifier):
 
     Parameters
     ----------
-    kernel : Kernel, str or callable, optional
-        By default ``RationalQuadratic()``, that `Projected`, or ``Laplacian()``. Parameters that it
-        leaves out are learnt. Names and formulas, such as ``"rbf + linear"``, work too.
     likelihood : {"auto", "categorical", "ordinal"} or Ordinal, default='auto'
         ``"auto"`` is categorical. ``"ordinal"`` is for classes in an order, which share one
         function.
