@@ -45,7 +45,7 @@ def at_random(model, candidates, n):
 def by_weight_variance(model, candidates, n):
     if hasattr(model, "classes_"):
         return np.argsort(-model.predict_draws(candidates).var(("chain", "draw")).values)[:n]
-    return np.argsort(-model.predict_variance(candidates).weights)[:n]
+    return np.argsort(-model.fits_[0].posterior.latent_moments(candidates)[1][0])[:n]
 
 
 def by_suggest(model, candidates, n):
