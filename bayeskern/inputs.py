@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from bayeskern.conventions import warn
 from bayeskern.hashing import row_hashes
 from bayeskern.phrases import abridged
+from bayeskern.runtime import require_memory
 
 _DAYS_TO_YEAR_10000 = 2_932_897
 
@@ -49,6 +51,7 @@ def validated(
     except that a plain array of numbers is taken to be in days, as the model's own rows are.
     """
     numbers, kinds = in_days(X)
+    _match_numeric_labels(estimator, X, reset)
     if reset:
         vars(estimator).pop("time_kinds_", None)
     elif kinds and not hasattr(estimator, "time_kinds_"):
@@ -61,6 +64,32 @@ def validated(
     elif hasattr(estimator, "time_kinds_"):
         _check_kinds(estimator.time_kinds_, kinds, numbers)
     return result
+
+
+def dense(X: Any) -> Any:
+    """Return a sparse matrix as an array, and anything else as it is."""
+    if not sparse.issparse(X):
+        return X
+    job = f"A dense copy of {X.shape[0]:,} × {X.shape[-1]:,} sparse values"
+    require_memory(3.0 * np.prod(X.shape, dtype=float), job, "Use fewer rows or columns.")
+    return X.toarray()
+
+
+def _match_numeric_labels(estimator: Any, X: Any, reset: bool) -> None:
+    """scikit-learn checks only names that are text, and wavelengths are often numbers."""
+    labels = np.asarray(column_labels(X))
+    if reset:
+        vars(estimator).pop("column_labels_", None)
+    if labels.dtype.kind not in "iuf":
+        return
+    if reset:
+        estimator.column_labels_ = labels
+    fitted = getattr(estimator, "column_labels_", labels)
+    if len(fitted) == len(labels) and np.isin(labels[labels != fitted], fitted).any():
+        raise ValueError(
+            f"The columns of X are {abridged(labels.astype(str).tolist(), _MOST_VALUES)}, but in the fit they "
+            f"were {abridged(fitted.astype(str).tolist(), _MOST_VALUES)}. Put them in that order."
+        )
 
 
 def column_labels(table: Any, default: Any = None) -> Any:

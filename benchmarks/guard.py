@@ -159,7 +159,8 @@ def compare(before: dict[str, Any], after: dict[str, Any]) -> None:
 def _beside(now: Row, old: Row | None, peer: Row | None) -> Row:
     row = dict(now)
     if old:
-        row |= {f"{key} ×": now[key] / old[key] for key in ("error", "seconds", "vectors") if key in now}
+        shared = [key for key in ("error", "seconds", "vectors") if key in now]
+        row |= {f"{key} ×": now[key] / old[key] for key in shared}
         row |= {"old cover": old["cover"]} if "cover" in now else {}
         row |= {"score gained": now["log score"] - old["log score"]} if "log score" in now else {}
     if peer:

@@ -5,10 +5,8 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
-from bayeskern.inputs import validated
-from bayeskern.runtime import require_memory
+from bayeskern.inputs import dense, validated
 
 type Labels = dict[int, list[str]]
 """The labels of each column that is a category, by its position."""
@@ -35,7 +33,8 @@ def as_table(X: Any) -> Any:
     """Return a series or a vector as a table of one column, and a table as it is."""
     if hasattr(X, "to_frame"):
         return X.to_frame()
-    return np.asarray(X)[:, None] if np.ndim(X) == 1 else X
+    is_frame = hasattr(type(X), "columns")
+    return X if is_frame or np.ndim(X) != 1 else np.asarray(X)[:, None]
 
 
 def read_cells(
@@ -46,10 +45,7 @@ def read_cells(
     ``known`` is None for a new fit. Otherwise it holds the fit's labels, which keep their places.
     """
     labels: Labels = {}
-    if sparse.issparse(X):
-        job = f"A dense copy of {X.shape[0]:,} × {X.shape[-1]:,} sparse values"
-        require_memory(3.0 * np.prod(X.shape, dtype=float), job, "Use fewer rows or columns.")
-        X = X.toarray()
+    X = dense(X)
     if known or type(X) is not np.ndarray or X.dtype.kind in "OSUT":
         from bayeskern.encoding.frames import coded  # pandas is slow to import
 

@@ -12,11 +12,18 @@ from bayeskern.encoding.cells import Labels
 _ISO_DATE = r"\d{4}-\d\d-\d\d"
 
 
-def as_pandas(X: Any) -> Any:
-    """Return another library's frame as a pandas one, and anything else as it is."""
+def collected(X: Any) -> Any:
+    """Return a lazy frame's rows as an eager frame of its library, and anything else as it is."""
     frame = X if isinstance(X, pd.DataFrame) else nw.from_native(X, pass_through=True)
-    frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
-    return frame.to_pandas() if isinstance(frame, nw.DataFrame) else X
+    return frame.collect().to_native() if isinstance(frame, nw.LazyFrame) else X
+
+
+def as_pandas(X: Any) -> Any:
+    """Return another library's frame or column as a pandas one, and anything else as it is."""
+    if isinstance(X, pd.api.extensions.ExtensionArray):
+        return pd.Series(X)
+    X = collected(X)
+    return X.to_pandas() if hasattr(type(X), "to_pandas") else X
 
 
 def coded(X: Any, known: Labels | None, time_kinds: list[str]) -> tuple[Any, Labels]:

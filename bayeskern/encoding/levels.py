@@ -25,11 +25,12 @@ def residuals(X: np.ndarray, Y: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
     used = np.flatnonzero(weights)
     Y = np.clip(Y, *np.nanquantile(Y[used], [_TAIL, 1 - _TAIL], axis=0, method="nearest"))
-    Y = np.nan_to_num(StandardScaler().fit(Y[used]).transform(Y))
+    scaler = StandardScaler().set_output(transform="default")  # whatever the user's setting
+    Y = np.nan_to_num(scaler.fit(Y[used]).transform(Y))
     X = X[:, np.ptp(X[used], axis=0) > 0]
     if X.shape[1]:
         is_curved = np.array([len(np.unique(column)) > 4 for column in X.T])
-        X = StandardScaler().fit(X[used]).transform(X)
+        X = scaler.fit(X[used]).transform(X)
         if 0 < is_curved.sum() <= _MOST_SPLINES:
             splines = SplineTransformer(degree=2, knots="quantile", n_knots=6)
             X = np.hstack([X, 3 * splines.fit(X[used][:, is_curved]).transform(X[:, is_curved])])

@@ -105,10 +105,12 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
     def _check_training(
         self, X: Any, y: Any, reset: bool, classes: Any
     ) -> tuple[Cells, np.ndarray]:
-        dtype = getattr(y, "dtype", None)
-        stated = (
-            dtype.categories if dtype is not None and getattr(dtype, "ordered", False) else None
-        )
+        stated = None
+        if not isinstance(y, np.ndarray):
+            from bayeskern.encoding.frames import as_pandas  # pandas is slow to import
+
+            dtype: Any = getattr(as_pandas(y), "dtype", None)
+            stated = dtype.categories if getattr(dtype, "ordered", False) else None
         if reset and self._skips_checks(X, y, "biu"):
             cells = Cells(X)
         else:

@@ -1,5 +1,6 @@
 """Reading what users say of each row beyond X: its error bar, limit, exposure and group."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from bayeskern.tuning.fitted import Fit
 type Given = dict[str, np.ndarray]
 """Some of ``y_std``, ``censored`` and ``exposure``, each as rows × outputs."""
 
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:(\.\d*[1-9])0*|\.0+)?")
+_MIDNIGHT = re.compile(r"T00:00:00(?![.\d])")
 _USUAL = {"y_std": 0.0, "censored": 0.0, "exposure": 1.0}
 RULES = {
     "y_std": (lambda values: values >= 0, "0 or more"),
@@ -55,18 +58,24 @@ def joined(batches: list[tuple[Given, tuple[int, ...]]]) -> Given:
 def group_labels(groups: Any, n_rows: int) -> np.ndarray | None:
     """Return groups as text, so that those of several batches compare whatever their type.
 
-    Each starts with "=", except that a missing one is empty.
+    Several columns give a group for each combination. Each label starts with "=", except that a
+    missing one is empty.
     """
     if groups is None:
         return None
     if np.ndim(groups) == 0 or len(groups) != n_rows:
         raise ValueError(f"groups has {np.size(groups)} entries for {n_rows} rows.")
-    values = np.asarray(groups).reshape(n_rows, -1)[:, 0]
-    labels = values.astype(str)
-    is_missing = np.isin(labels, ["nan", "None", "<NA>", "NaT"])
+    values = np.asarray(groups).reshape(n_rows, -1)
+    cells = values.astype(str)
+    is_missing = np.isin(cells, ["nan", "None", "<NA>", "NaT"])
     is_missing[is_missing] = [not isinstance(value, str) for value in values[is_missing]]
-    named = np.strings.add("=", [label.removesuffix(".0") for label in labels.tolist()])
-    return np.where(is_missing, "", named)
+    labels = ["=" + " / ".join(cell.removesuffix(".0") for cell in row) for row in cells.tolist()]
+    return np.where(is_missing.any(axis=1), "", labels)
+
+
+def _in_any_unit(label: str) -> str:
+    """Return one spelling of a date or a time, whatever the unit that it was stored in."""
+    return _MIDNIGHT.sub("", _TIME.sub(lambda time: f"{time[1]}T{time[2]}{time[3] or ''}", label))
 
 
 def with_own_groups(labels: np.ndarray | None) -> np.ndarray | None:
@@ -87,7 +96,7 @@ def for_training(
         own["censored"] = sides.astype(np.int8)
     names = None
     if labels is not None and y.shape[1] == 1:
-        names, own["groups"] = np.unique(labels, return_inverse=True)
+        names, own["groups"] = np.unique([*map(_in_any_unit, labels.tolist())], return_inverse=True)
         index, values = own["groups"][weights > 0], y[weights > 0, 0]
         last = np.zeros(len(names))
         last[index] = values
@@ -121,8 +130,11 @@ def _numbered(labels: np.ndarray, known: np.ndarray) -> np.ndarray:
     alone = np.strings.mod("?%d", np.arange(len(labels)))
     names, index = np.unique(np.where(labels == "", alone, labels), return_inverse=True)
     places = {key: place for place, key in enumerate(known.tolist())}
-    keys = group_keys(name[1:] for name in names.tolist()).tolist()
-    numbers = np.array([places.get(key, -1) for key in keys])
+    spelt = [name[1:] for name in names.tolist()]  # as a model saved in format 3 knows them
+    keys = zip(
+        group_keys(map(_in_any_unit, spelt)).tolist(), group_keys(spelt).tolist(), strict=True
+    )
+    numbers = np.array([places.get(key, places.get(other, -1)) for key, other in keys])
     is_new = (numbers < 0) | np.strings.startswith(names, "?")
     numbers[is_new] = len(known) + np.arange(is_new.sum())
     return numbers[index]

@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.metrics import r2_score
 
 from bayeskern.conventions import check_spread_request
 from bayeskern.docstrings import documented
 from bayeskern.estimators import conditions
+from bayeskern.inputs import in_days
+from bayeskern.likelihoods.censored import concordance
 from bayeskern.likelihoods.conditions import Conditions
 from bayeskern.likelihoods.predictive import Outputs, by_row
 from bayeskern.runtime.progress import Reporting
@@ -166,3 +169,46 @@ class RegressionMethods(Reporting):
             return known
         added = sum(parts(self._widened(cells))) - sum(known)
         return known._replace(unfamiliar=known.unfamiliar + added)
+
+    @documented(predict_distribution)
+    def score(
+        self: Any,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: Any = None,
+        exposure: Any = None,
+        censored: Any = None,
+    ) -> float:
+        """Return the R² of `predict`, or for censored targets Harrell's concordance.
+
+        Parameters
+        ----------
+        y : array of shape (n_samples,) or (n_samples, n_outputs)
+            The true values.
+        sample_weight : array of shape (n_samples,), optional
+            How many times each row counts.
+        censored : array shaped like y, optional
+            As in ``fit``.
+
+        Returns
+        -------
+        float
+            The mean over any outputs.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+        >>> bk.RVR("rbf").fit(X, y).score(X, y) > 0.8
+        True
+        """
+        mean, y = self.predict(X, groups=groups, exposure=exposure), in_days(y)[0]
+        if censored is None:
+            return float(r2_score(y, mean, sample_weight=sample_weight))
+        mean, y = (np.reshape(values, (len(mean), -1)) for values in (mean, np.asarray(y, float)))
+        sides = conditions.checked(y.shape, censored=censored)["censored"]
+        weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
+        each = zip(y.T, sides.T, mean.T, strict=True)
+        return float(np.mean([concordance(*output, weights) for output in each]))

@@ -17,7 +17,7 @@ from bayeskern.estimators import conditions
 from bayeskern.estimators.attributes import FittedAttributes, fitted_likelihood, one_or_all, per_fit
 from bayeskern.estimators.base import SparseEstimator, can_resume
 from bayeskern.estimators.predicting import RegressionMethods
-from bayeskern.inputs import column_labels
+from bayeskern.inputs import column_labels, in_days
 from bayeskern.likelihoods import Gaussian, Likelihood, Poisson, as_likelihood
 from bayeskern.likelihoods.predictive import Outputs
 from bayeskern.model.data import TrainingData
@@ -165,7 +165,7 @@ class SparseRegressor(
     def _check_training(
         self, X: Any, y: Any, reset: bool, classes: Any
     ) -> tuple[Cells, np.ndarray]:
-        names, least = column_labels(y), 1 + reset
+        names, least, y = column_labels(y), 1 + reset, in_days(y)[0]
         if reset and self._skips_checks(X, y, "f"):
             cells = Cells(X)
         elif (np.shape(y) if hasattr(y, "shape") else np.asarray(y).shape)[1:] > (1,):

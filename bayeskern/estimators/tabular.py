@@ -17,7 +17,7 @@ from bayeskern.encoding.cells import read_cells
 from bayeskern.encoding.gaps import N_COMPLETIONS
 from bayeskern.encoding.misses import Misses
 from bayeskern.hashing import row_hashes
-from bayeskern.inputs import column_labels, wild_rows, without_rounding
+from bayeskern.inputs import wild_rows, without_rounding
 from bayeskern.likelihoods.calibration import Corrected
 from bayeskern.tuning.fitted import Fit
 
@@ -70,10 +70,6 @@ class Tabular:
 
     def _read_training(self, X: Any, y: Any, reset: bool, **checks: Any) -> tuple[Cells, Any]:
         if reset:
-            # scikit-learn keeps only names that are text, and wavelengths are often numbers.
-            vars(self).pop("column_labels_", None)
-            if (labels := np.asarray(column_labels(X))).dtype.kind in "iuf":
-                self.column_labels_ = labels
             return read_cells(self, X, None, y, **checks)
         known = {} if self._cells is None else self._cells.labels
         return read_cells(self, self._as_in_file(X), known, y, **checks)

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any, ClassVar
 
+import joblib
 import numpy as np
 from pymc.step_methods.compound import BlockedStep
 from pymc.util import get_random_generator
@@ -20,6 +21,10 @@ _FEW_PARAMETERS = 4
 
 def _chain(model: Any, blocks: list[Block], start: Point) -> GraphChain:
     return GraphChain(NumericPredictor(model, blocks, start), start)
+
+
+def _data_key(model: Any) -> str:
+    return joblib.hash([data.get_value(borrow=True) for data in model.data_vars])
 
 
 def _possible_chains(model: Any, start: Point) -> list[GraphChain]:
@@ -127,11 +132,15 @@ class CollapsedStep(BlockedStep):
         if vars is None and is_few and walked.issuperset(value.name for value in rest):
             self.vars += rest
         self.var_names = [value.name for value in self.vars]
+        self._model, self._data = model, _data_key(model)
         self.setup_chain(get_random_generator(rng), 0, 0)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         self.tune = tune > 0
+        if self._data != (key := _data_key(self._model)):  # after ``pm.set_data``
+            self.updates = [_chain(self._model, u.predictor.blocks, u.start) for u in self.updates]
+            self._data = key
         for update in self.updates:
             update.reset(self.rng)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bayeskern.batching import by_blocks
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
 
@@ -35,3 +36,15 @@ def for_engines(likelihood: Likelihood, y: np.ndarray) -> tuple[Likelihood, np.n
     """Return the simplest likelihood, and its observations, that say the same of f."""
     simpler, y, _ = likelihood.transformed(y)
     return simpler if likelihood.conditions.censored is None else Censored(simpler), y
+
+
+def concordance(y: np.ndarray, sides: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+    """Return the share of pairs of known order that the scores put in that order (Harrell's C)."""
+
+    def block(rows: np.ndarray) -> np.ndarray:
+        is_known = (y[rows, None] < y) & (sides[rows, None] <= 0) & (sides >= 0)
+        agreement = (1 + np.sign(scores - scores[rows, None])) / 2
+        return np.array([is_known * agreement @ weights, is_known @ weights])
+
+    agreeing, known = by_blocks(block, np.arange(len(y)), len(y), axis=-1) @ weights
+    return float(agreeing / known) if known else np.nan

@@ -40,8 +40,9 @@ class Floored(Predictive):
         return self.whole.cdf(y) * (y >= 0)
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
-        """A negative value keeps the score that it would have had, since the floor is a guess."""
-        return self.whole.log_density(y)
+        """At 0, the mass there. A negative value keeps its score, since the floor is a guess."""
+        at_floor = np.log(np.maximum(self.whole.cdf(0 * y), 1e-300))
+        return np.where(y == 0, at_floor, self.whole.log_density(y))
 
     def log_tail(self, y: np.ndarray) -> np.ndarray:
         return np.where((y == 0) & (self.whole.mean < 0), 0.0, self.whole.log_tail(y))

@@ -23,7 +23,8 @@ def _is_dense(fit: Fit) -> bool:
     model = fit.model
     if model.basis.kernel is None or model.prior.is_whitened:
         return model.prior.is_whitened
-    weighted = np.unique(model.basis.indices[fit.posterior.optimum.bases])
+    bases = np.s_[:] if model.prior.name == "ridge" else fit.posterior.optimum.bases
+    weighted = np.unique(model.basis.indices[bases])
     n_inputs = fit.tuning.n_rows if _lacks_rows(fit) else len(model.data.centre_rows)
     return len(weighted) > _MOST_WEIGHTED * n_inputs
 

@@ -34,6 +34,8 @@ def cells_of(column: pa.Array) -> Cells:
     """The cells of a column that has a type."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
+    if getattr(column.type, "extension_name", "") == "pandas.period":
+        column = pa.array(column.to_pandas().dt.to_timestamp())
     stored = np.full(len(column), np.nan)
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_duration)
     if pa.types.is_duration(column.type):

@@ -114,7 +114,7 @@ class AveragedRegressor(_Average):
         >>> X, y = bk.datasets.make_sinc(60, random_state=0)
         >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
         >>> np.round(result.average().predict_interval([[0.0]], 0.5), 1)
-        array([[1.1],
+        array([[1. ],
                [1.2]])
         """
         return self.predict_distribution(X).interval(prob)

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import softmax
 
 from bayeskern.display import Displayed, Section
 from bayeskern.inference.bridging import Estimate
-from bayeskern.inference.importance import log_mean_exp
 from bayeskern.model.priors import Prior
 
 FACTORS = 0.5, 2.0
@@ -87,33 +85,22 @@ class MarginalLikelihood(Displayed):
         return cls(log_z, float(found.se), bounds, doubt, sensitivity=varied, **fields)
 
     @classmethod
-    def _joined(cls, parts: Sequence[Self], join: Any, shares: Any) -> Self:
-        log_z, lower, upper = (float(v) for v in join([[p.log_z, *p.bounds] for p in parts]))
+    def product(cls, parts: Sequence[Self]) -> Self:
+        """Return that of independent outputs together."""
+        log_z, lower, upper = np.sum([[part.log_z, *part.bounds] for part in parts], 0).tolist()
         factors = [f for f in FACTORS if all(f in part.sensitivity for part in parts)]
-        doubts = (part.doubt for part, share in zip(parts, shares, strict=True) if share > 1e-3)
         return cls(
             log_z,
-            float(np.linalg.norm(shares * np.array([part.se for part in parts]))),
+            float(np.linalg.norm([part.se for part in parts])),
             (lower, upper),
-            next(filter(None, doubts), None),
+            next((part.doubt for part in parts if part.doubt), None),
             list(dict.fromkeys(item for part in parts for item in part.conditional_on)),
             parts[0].prior,
-            {f: float(join([part.sensitivity[f] for part in parts])) for f in factors},
+            {f: sum(part.sensitivity[f] for part in parts) for f in factors},
             list(dict.fromkeys(item for part in parts for item in part.stated)),
             any(part.is_tuned for part in parts),
             parts[0].n_rows,
         )
-
-    @classmethod
-    def product(cls, parts: Sequence[Self]) -> Self:
-        """Return that of independent outputs together."""
-        return cls._joined(parts, lambda values: np.sum(values, axis=0), np.ones(len(parts)))
-
-    @classmethod
-    def mixture(cls, parts: Sequence[Self]) -> Self:
-        """Return that of a model which is each of these with equal prior probability."""
-        shares = softmax([part.log_z for part in parts])
-        return cls._joined(parts, log_mean_exp, shares)
 
     @property
     def reliable(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_consistent_length
@@ -15,7 +16,7 @@ from sklearn.utils.validation import check_consistent_length
 from bayeskern.conventions import central_levels
 from bayeskern.display import Displayed, Section
 from bayeskern.docstrings import documented
-from bayeskern.inputs import column_labels
+from bayeskern.inputs import column_labels, in_days
 from bayeskern.likelihoods.predictive import Normal, Outputs, Predictive
 from bayeskern.validation import metrics
 
@@ -49,6 +50,9 @@ def predictive(regressor: Any, X: Any, **conditions: Any) -> tuple[np.ndarray, P
         means, each = zip(*(predictive(part, X) for part in regressor.estimators_), strict=True)
         parts = [part for own in each if own is not None for part in own.parts]
         return np.hstack(means), Outputs(parts, len(parts) == 1) if parts else None
+    if isinstance(regressor, TransformedTargetRegressor):
+        given = _taken(regressor.regressor_.predict, conditions | {"y_std": None})
+        return _as_columns(regressor.predict(X, **given)), None
     if hasattr(regressor, "predict_distribution"):
         distribution = regressor.predict_distribution(
             X, **_taken(regressor.predict_distribution, conditions)
@@ -134,7 +138,7 @@ class Predictions(Displayed):
                 estimator, X, np.ravel(np.asarray(y)), outputs, classes, conditions
             )
         mean, distribution = predictive(estimator, X, **conditions)
-        y = np.asarray(y, dtype=np.float64).reshape(len(mean), -1)
+        y = np.asarray(in_days(y)[0], dtype=np.float64).reshape(len(mean), -1)
         if y.shape != mean.shape:
             raise ValueError(f"y has {y.shape[1]} outputs; the model predicts {mean.shape[1]}.")
         limits, sides = y, conditions.get("censored")
@@ -163,6 +167,7 @@ class Predictions(Displayed):
             if not np.isin(y, classifier.classes_).any():
                 raise ValueError(f"y has none of the model's classes, {classifier.classes_}.")
             classes = np.union1d(classifier.classes_, y)
+        classifier, X = final_step(classifier, X)
         given = _taken(classifier.predict, conditions)
         result = cls(y, np.ravel(classifier.predict(X, **given)), outputs, classes=classes)
         if not hasattr(classifier, "predict_proba"):

@@ -12,7 +12,9 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import indexable
 
-from bayeskern.estimators.conditions import checked
+from bayeskern.encoding.frames import as_pandas, collected
+from bayeskern.estimators.conditions import checked, group_labels
+from bayeskern.inputs import in_days
 from bayeskern.model.data import TrainingData
 from bayeskern.tuning.folds import DEFAULT_FOLDS, make_folds
 
@@ -43,7 +45,7 @@ class Problem:
         weights: Any = None,
         **facts: Any,
     ) -> Self:
-        X, y, groups, weights = indexable(X, y, groups, weights)
+        X, y, groups, weights = indexable(collected(X), as_pandas(y), groups, weights)
         weights = None if weights is None else np.asarray(weights, dtype=np.float64)
         y = y if isinstance(y, pd.DataFrame | pd.Series) else np.asarray(y)
         if y.ndim == 2 and y.shape[1] == 1:
@@ -55,10 +57,13 @@ class Problem:
         given = checked((len(y), np.size(y) // len(y)), **facts)
         given = {name: values.reshape(y.shape) for name, values in given.items()}
         if groups is not None:
-            labels = np.ravel(np.asarray(groups))
-            groups = pd.factorize(labels, use_na_sentinel=False)[0]
-            given["groups"] = groups if pd.isna(labels).any() else labels
+            labels = group_labels(groups, len(y))
+            assert labels is not None
+            is_plain = np.ndim(groups) == 1 and np.all(labels != "")
+            given["groups"] = np.asarray(groups) if is_plain else pd.factorize(labels)[0]
+            groups = pd.factorize(labels)[0]
         if not is_classification:
+            y = in_days(y)[0]
             check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
             return cls(X, y, None, groups, weights, given)
         if y.ndim > 1:
@@ -71,7 +76,7 @@ class Problem:
     @cached_property
     def inputs(self) -> np.ndarray:
         """A number for each row, equal where the rows of X are."""
-        X = self.X
+        X = as_pandas(self.X)
         if sparse.issparse(X):
             X = X @ np.random.default_rng(0).standard_normal((X.shape[1], 2))
         frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(np.reshape(X, (len(X), -1)))

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from sklearn import config_context, get_config
 from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.linear_model import LinearRegression
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
@@ -16,7 +18,9 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 from sklearn.utils.validation import has_fit_parameter
 
 from bayeskern.encoding.encoder import holding_out
+from bayeskern.encoding.frames import as_pandas
 from bayeskern.estimators import RVC, RVR
+from bayeskern.inputs import in_days
 from bayeskern.validation.jobs import is_graph
 from bayeskern.validation.predictions import Predictions, final_step
 from bayeskern.validation.problem import Problem, Split
@@ -55,7 +59,7 @@ def is_classification(models: dict[Any, Any], y: Any, task: str | None) -> bool:
         raise ValueError("Regression and classification cannot be mixed in one comparison.")
     if kinds:
         return kinds.pop()
-    frame = pd.DataFrame(y).infer_objects()
+    frame = pd.DataFrame(in_days(as_pandas(y))[0]).infer_objects()
     if frame.shape[1] > 1:
         return False
     column = frame.iloc[:, 0]
@@ -90,6 +94,10 @@ def _argument(estimator: Any, name: str) -> str | None:
     if isinstance(estimator, Pipeline):
         inner = _argument(estimator[-1], name)
         return inner and f"{estimator.steps[-1][0]}__{inner}"
+    if isinstance(estimator, TransformedTargetRegressor):  # where error bars have other units
+        return (
+            None if name == "y_std" else _argument(estimator.regressor or LinearRegression(), name)
+        )
     if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):  # a search
         return name if name == "groups" else _argument(estimator.estimator, name)
     return name if has_fit_parameter(estimator, name) else None

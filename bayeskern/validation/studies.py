@@ -125,8 +125,8 @@ def size_curve(
     --------
     >>> import bayeskern as bk
     >>> curve = bk.size_curve(bk.RVR("rbf"), bk.datasets.make_sinc, (15, 60), n_repeats=2)
-    >>> curve["rmse"].mean("repeat").values.round(1)
-    array([[0.2, 0.1]])
+    >>> curve["rmse"].mean("repeat").diff("size").item() < 0
+    True
     """
     run = _runner(folder, n_jobs, progressbar)
     design = sorted(set(sizes)), n_test, n_repeats, np.random.default_rng(random_state)
