@@ -89,11 +89,6 @@ class AdditiveNoise(Likelihood):
         return 1.0
 
     @property
-    def width_ratio(self) -> Any:
-        """The width of its central 95%, over that of normal noise of the same scale."""
-        return 1.0
-
-    @property
     def mixture(self) -> tuple[np.ndarray, np.ndarray]:
         """The noise as a mixture of normals: their variances over `sd`², and their shares."""
         return np.ones(1), np.ones(1)

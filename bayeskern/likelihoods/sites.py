@@ -43,10 +43,6 @@ class Sites(NamedTuple):
     def take(self, rows: Any) -> "Sites":
         return Sites(self.targets[:, rows], self.precisions[:, rows])
 
-    def widened(self, factor: Any) -> "Sites":
-        """Return the sites with their variances times a factor."""
-        return Sites(self.targets, self.precisions / factor)
-
     def towards(self, others: "Sites", share: float) -> "Sites":
         """Return a damped step, in the natural parameters."""
         kept, taken = (1 - share) * self.precisions, share * others.precisions

@@ -12,7 +12,6 @@ from scipy.special import (
     log_ndtr,
     logsumexp,
     ndtr,
-    ndtri,
     stdtr,
     stdtrit,
 )
@@ -69,10 +68,6 @@ class StudentT(AdditiveNoise):
     @property
     def variance_ratio(self) -> Any:
         return self.nu / (self.nu - 2)
-
-    @property
-    def width_ratio(self) -> Any:
-        return stdtrit(self.nu, 0.975) / ndtri(0.975)
 
     @property
     def mixture(self) -> tuple[np.ndarray, np.ndarray]:

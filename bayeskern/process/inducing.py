@@ -44,9 +44,8 @@ class Inducing:
         columns = np.vstack([self.values, targets]) * precisions
         diagonal = precisions
         if (groups := self.groups) is not None:
-            shares = (1 / (1 / self.group_variance + groups.sums(precisions)))[
-                groups.index
-            ] * precisions
+            totals = 1 / self.group_variance + groups.sums(precisions)
+            shares = precisions / totals[groups.index]
             columns -= groups.sums(columns)[:, groups.index] * shares
             diagonal = precisions * (1 - shares)
         weighted, coefficients = np.split(columns, [len(self.values)])

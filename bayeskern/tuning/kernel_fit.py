@@ -7,6 +7,7 @@ import numpy as np
 from bayeskern.inference.evidence import Selection
 from bayeskern.inference.latent_at import LatentAt
 from bayeskern.inference.posterior import NormalPosterior
+from bayeskern.likelihoods import Counts
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.model.data import TrainingData
@@ -24,7 +25,11 @@ _FINE_TOL = 0.02  # for the few rounds that a fit to all of many rows can afford
 
 
 def site_noise(stage: Stage) -> Noise:
-    return Noise(stage.likelihood, stage.sites, stage.group_std)
+    """Counts predict exp of f's mean, so their sites aim at the log of the mean rate."""
+    likelihood, (targets, precisions) = stage.likelihood, stage.sites
+    if isinstance(likelihood, Counts):
+        targets = targets + stage.cavities.variance / 2
+    return Noise(likelihood, Sites(targets, precisions), stage.group_std)
 
 
 def with_penalty(stage: Stage) -> Stage:
@@ -62,7 +67,7 @@ def _process_posterior(stage: Stage, model: SparseModel) -> NormalPosterior:
     assert process is not None
     rows = data.sample(exact_rows(1) if stage.likelihood.has_noise else len(data.X))
     part, noise = replace(model, data=data.take(rows)), site_noise(stage)
-    noise = noise._replace(sites=stage.sites.take(rows))
+    noise = noise._replace(sites=noise.sites.take(rows))
     return process_on(part, inducing_basis(part, process.kernel), noise, process)
 
 
