@@ -41,5 +41,5 @@ def n_evaluations(is_first: bool) -> int:
 
 def n_steps(n_rows: int, is_propagated: bool) -> int:
     """Return Adam's from a first guess. A step that also moves the sites costs more."""
-    steps = 150 if n_rows <= 2 * WHOLE_ROWS else 250
+    steps = 150 if n_rows <= 3 * WHOLE_ROWS else 250
     return steps // 2 if is_propagated else steps

@@ -11,7 +11,7 @@ from bayeskern.likelihoods.calibration import Corrected
 from bayeskern.process.effort import SAMPLE_ROWS
 from bayeskern.tuning.fitted import Fit
 from bayeskern.tuning.kernel_fit import site_noise
-from bayeskern.tuning.probes import like_rows
+from bayeskern.tuning.probes import like_rows, whole_variance
 from bayeskern.tuning.reference import reference
 from bayeskern.tuning.stages import Stage
 from bayeskern.tuning.type_ii import Solved, left_out
@@ -82,9 +82,11 @@ def _on_own_errors(fit: Fit, stage: Stage, solved: Solved) -> Stage:
     """On many rows a fit can beat the inducing rows, so its noise is what its own errors show."""
     data, rows = stage.data, stage.scored[0]
     cavities = left_out(solved.posterior, solved.noise.sites, solved.f)
-    if fit.reference is not None:
-        latent = fit.latent(data.X[rows], data.conditions.take(rows))
-        cavities.variance[:, rows] = latent.variance + latent.added
+    if (reference := fit.reference) is not None:
+        X = data.X[rows]
+        cavities.variance[:, rows] = (
+            whole_variance(reference, fit.tuning.amplitude, X) + fit.gap(X) ** 2
+        )
     return replace(stage, cavities=cavities).with_best_parameters()
 
 

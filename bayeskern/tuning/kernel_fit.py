@@ -11,7 +11,9 @@ from bayeskern.likelihoods import Counts
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.model.data import TrainingData
+from bayeskern.model.remainder import unexplained
 from bayeskern.model.sparse import SparseModel
+from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.process.effort import FEWEST_ROWS, exact_rows
 from bayeskern.tuning.probes import Probes
 from bayeskern.tuning.reference import inducing_basis, process_on
@@ -115,8 +117,9 @@ def _with_process_noise(stage: Stage, model: SparseModel) -> Noise:
     """Return the process's own noise, plus the variance that the model's inducing rows miss."""
     noise, process, data = site_noise(stage), stage.process, stage.data
     assert process is not None
-    X = data.X[data.sample(len(data.X) // 16)]
-    left = process.kernel.diag(X) - model.basis.size * np.sum(model.basis.by_basis(X) ** 2, axis=0)  # type: ignore[union-attr]
+    basis = model.basis
+    assert isinstance(basis, WhitenedBasis)
+    left = basis.size * unexplained(basis, data.X[data.sample(len(data.X) // 16)])[1]
     relative = np.median(noise.sites.precisions, axis=1, keepdims=True) / noise.sites.precisions
     missed = process.amplitude[:, None] * max(left.mean(), 0.0)
     return noise.with_variances(model, process.noise[:, None] * relative + missed)

@@ -5,7 +5,7 @@ The rows alone leave it free there, and bases whose weights cancel on the rows d
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,6 +27,14 @@ def like_rows(X: np.ndarray, count: int) -> np.ndarray:
     return centre + np.sum(pairs - centre, axis=0) / np.sqrt(2)
 
 
+def whole_variance(process: NormalPosterior, amplitude: Any, X: np.ndarray) -> np.ndarray:
+    """Return a process's posterior variance, with what its inducing rows leave."""
+    basis = process.model.basis
+    assert isinstance(basis, WhitenedBasis)
+    left = basis.size * np.maximum(unexplained(basis, X)[1], 0.0)
+    return process.latent_moments(X)[1] + amplitude[:, None] * left
+
+
 class Probes(NamedTuple):
     """The process's mean and variance at some points: functions × points."""
 
@@ -36,14 +44,12 @@ class Probes(NamedTuple):
 
     @classmethod
     def of(cls, process: NormalPosterior, amplitude: np.ndarray) -> Self:
-        rows, basis = process.model.data.X, process.model.basis
-        assert isinstance(basis, WhitenedBasis)
+        rows, kernel = process.model.data.X, process.model.basis.kernel
+        assert kernel is not None
         reach = np.maximum(np.geomspace(1 / _FARTHEST, _FARTHEST, _COUNT), 1.0)[:, None]
         X = rows.mean(axis=0) + reach * (like_rows(rows, _COUNT) - rows.mean(axis=0))
-        X = X[np.isfinite(basis.kernel.diag(X))]  # a kernel may not be defined there
-        mean, variance = process.latent_moments(X)
-        left = basis.size * np.maximum(unexplained(basis, X)[1], 0.0)
-        return cls(X, mean, variance + amplitude[:, None] * left)
+        X = X[np.isfinite(kernel.diag(X))]  # a kernel may not be defined there
+        return cls(X, process.latent_mean(X), whole_variance(process, amplitude, X))
 
     def joined(self, terms: Terms, model: SparseModel) -> Terms:
         """Return a model's Gaussian terms with the probes as further rows.
