@@ -169,11 +169,9 @@ def columns_of(output: Tensor, leaf: Tensor, leaf_shape: tuple[int, ...], count:
     If the leaf holds several rows of ``count`` weights, the same unit is set in every row.
     """
     start, units = leaf, pt.eye(count, dtype="float64")
-    if count == math.prod(leaf_shape):
-        units = units.reshape((count, *leaf_shape))
-    else:
+    if count != math.prod(leaf_shape):
         units = pt.broadcast_to(units[:, None], (count, leaf_shape[0], count))
-        units = units.reshape((count, *leaf_shape))
+    units = units.reshape((count, *leaf_shape))
     # The usual case, basis @ weights, needs no product with an identity matrix.
     for node in toposort([output], blockers=[leaf]) if leaf_shape[-1:] == (count,) else ():
         if not isinstance(operation_of(node), Dot) or node.outputs[0].type.ndim != 2:

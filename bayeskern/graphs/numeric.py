@@ -103,12 +103,6 @@ class Parts(NamedTuple):
         return self.fixed[:, self.counted].any(axis=1) & self.sds.all(axis=0)
 
 
-def is_proportional(values: np.ndarray, units: np.ndarray) -> bool:
-    """Whether the rows of values are equal, once each is divided by its unit."""
-    ratios = values / units[:, None]
-    return bool(np.allclose(ratios, ratios[0], rtol=1e-9, atol=0))
-
-
 class NumericPredictor:
     """offset + coefficients · fixed + weights · bases, and the likelihood that it feeds."""
 
@@ -146,10 +140,9 @@ class NumericPredictor:
         nothing = {b.weights: pt.zeros(self.shapes[b.name], "float64") for b in self.blocks}
         for rv in self.predictor.normals:
             nothing[rv] = pt.broadcast_to(_normal_params(rv)[0], self.shapes[rv.name]) + 0.0
-        mapping = {rv: rv for rv in self.model.basic_RVs if rv is not keep} | nothing
         rvs = [rv for rv in self.model.basic_RVs if rv is not keep]
         values = dict(zip(rvs, self.model.replace_rvs_by_values(rvs), strict=True))
-        return substitute(substitute(outputs, mapping), values)
+        return substitute(substitute(outputs, {rv: rv for rv in rvs} | nothing), values)
 
     def _build(self, predictor: Predictor) -> None:
         model, latent, n_functions = self.model, predictor.latent, self.n_functions
@@ -302,8 +295,8 @@ class NumericPredictor:
         if self.family != "normal":
             return f"With shared=True, {self.label} must be the mean of a normal variable."
         sds = np.abs(terms.sds * terms.gains)[:, terms.reaches_data]
-        spreads = np.hstack([terms.scales, sds, terms.sigma])
-        if not is_proportional(spreads, terms.sigma[:, 0]):
+        ratios = np.hstack([terms.scales, sds, terms.sigma]) / terms.sigma[:, :1]
+        if not np.allclose(ratios, ratios[0], rtol=1e-9, atol=0):
             return (
                 f"With shared=True, the scale of {self.label} must be proportional to each "
                 "output's noise: pass scale=sigma[:, None]."

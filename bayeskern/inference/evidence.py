@@ -1,7 +1,7 @@
 """Type-II maximum likelihood for any model: the precisions, in turn with the hyperparameters."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,20 +59,12 @@ class Optimum(NamedTuple):
         return result.reshape(*values.shape[:-2], n_functions, n_fixed + n_bases)
 
 
-@dataclass(frozen=True)
 class _Local:
     """A predictor's likelihood as a function of its weights' part, in some unit."""
 
-    terms: Terms
-    unit: float
-
-    @property
-    def n_latent(self) -> int:
-        return len(self.terms.units)
-
-    @property
-    def weights(self) -> np.ndarray:
-        return self.terms.weights
+    def __init__(self, terms: Terms, unit: float) -> None:
+        self.terms, self.unit = terms, unit
+        self.n_latent, self.weights = len(terms.units), terms.weights
 
     def expand(self, latent: np.ndarray) -> Quadratic:
         terms, unit = self.terms, self.unit
@@ -207,21 +199,17 @@ class Problem:
 class Ascent:
     """The search for a model's optimum. It holds each predictor's present selection.
 
-    The first predictor goes on from any ``start``, and tries no other bases if it ``keeps_bases``.
+    The first predictor goes on from any ``start``.
     """
 
     def __init__(
-        self,
-        model: LatentModel,
-        settings: Settings,
-        start: Selection | None = None,
-        keeps_bases: bool = False,
+        self, model: LatentModel, settings: Settings, start: Selection | None = None
     ) -> None:
         self.model, self.settings, self.template = model, settings, model.start()
         self.selections: dict[int, Selection] = {}
         # Hyperparameters have to be found again by stages, from no bases.
         if start is not None and not self.template:
-            self.selections[0], self.settings = start, replace(settings, renews=not keeps_bases)
+            self.selections[0] = start
         self.solved: list[tuple[Problem, Solution]] = []
         self.logs: dict[int, list[np.ndarray]] = {}
 

@@ -19,7 +19,7 @@ from bayeskern.model.latent import Point, Terms, flattened, unflattened
 from bayeskern.parameters import check_counts
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import reported
-from bayeskern.solvers.ascent import ascend
+from bayeskern.solvers.ascent import alternate
 from bayeskern.solvers.settings import Settings
 
 _DENSE_BASES = 150
@@ -277,9 +277,4 @@ def _spread_evenly(terms: Terms) -> tuple[Selection, np.ndarray]:
 
 
 def _climb(objective: Any, start: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    for _ in range(_MOST_ROUGH_ROUNDS):
-        higher = ascend(objective, start, reach, _ROUGH_TOL)
-        if higher is None:
-            break
-        start = higher
-    return start
+    return alternate(lambda _: True, objective, start, reach, _ROUGH_TOL, _MOST_ROUGH_ROUNDS)[0]

@@ -29,20 +29,14 @@ def _draw_predictor(
     normals[0] = standard[0] = 0.0
     sds = np.sqrt(optimum.noise)[:, None]
     # From weights of the optimiser's standardised columns to those of the graph's own.
-    factors = np.concatenate(
-        [
-            np.ones(normals.shape[-1] - len(optimum.bases)),
-            layout.sizes[optimum.bases] / optimum.scales,
-        ]
-    )
-    values = (optimum.weights + sds * (normals @ optimum.root.T)) * factors
+    n_leading = normals.shape[-1] - len(optimum.bases)
+    factors = np.append(np.ones(n_leading), layout.sizes[optimum.bases] / optimum.scales)
+    values = (optimum.weights + optimum.deviations(normals)) * factors
     placed = optimum.placed(values, *parts.scales.shape)
     coefficients = parts.means + parts.sds * standard
     deviations = placed[..., :n_fixed] / layout.fixed_sizes
     coefficients[..., layout.fixed] = parts.means[:, layout.fixed] + deviations
-    prior_sds = (
-        sds * np.pad(optimum.precisions**-0.5, (len(factors) - len(optimum.bases), 0)) * factors
-    )
+    prior_sds = sds * np.pad(optimum.precisions**-0.5, (n_leading, 0)) * factors
     prior_sds = optimum.placed(prior_sds, *parts.scales.shape)[:, n_fixed:]
     drawn, constant, precisions = predictor.split_coefficients(coefficients), {}, {}
     for block, span in zip(predictor.blocks, predictor.spans, strict=True):
@@ -98,20 +92,13 @@ def optimum_tree(
     groups = {
         "posterior": labeller.dataset(posterior, ("chain", "draw")),
         "optimum": labeller.dataset(optimum, extra=precisions),
-        "observed_data": labeller.dataset(find_observations(model)),
-        "constant_data": constant_data(model),
     }
-    return unscored(_tree(groups, attrs), TYPE_II)
+    return unscored(labeller.tree(groups, attrs), TYPE_II)
 
 
 def constant_data(model: Any) -> xr.Dataset:
     """Return the present values of a model's ``pm.Data``."""
     return _Labeller(model, (0, 0)).dataset(find_constants(model))
-
-
-def _tree(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> xr.DataTree:
-    children = {name: xr.DataTree(group) for name, group in groups.items() if len(group)}
-    return xr.DataTree(xr.Dataset(attrs=attrs), children)
 
 
 def sampled_tree(
@@ -122,10 +109,8 @@ def sampled_tree(
     groups = {
         "posterior": labeller.dataset(draws, ("chain", "draw")),
         "log_likelihood": labeller.dataset(pointwise, ("chain", "draw")),
-        "observed_data": labeller.dataset(find_observations(model)),
-        "constant_data": constant_data(model),
     }
-    return _tree(groups, attrs)
+    return labeller.tree(groups, attrs)
 
 
 class _Labeller:
@@ -135,6 +120,13 @@ class _Labeller:
         self.model = model
         self.labels = {**model.coords, "chain": range(shape[0]), "draw": range(shape[1])}
         self.indexes: dict[str, xr.Coordinates] = {}
+
+    def tree(self, groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> xr.DataTree:
+        """Return the tree of these groups and of the model's data."""
+        observed = self.dataset(find_observations(self.model))
+        groups = groups | {"observed_data": observed, "constant_data": constant_data(self.model)}
+        children = {name: xr.DataTree(group) for name, group in groups.items() if len(group)}
+        return xr.DataTree(xr.Dataset(attrs=attrs), children)
 
     def _dims(self, name: str, ndim: int) -> tuple[str, ...]:
         declared = self.model.named_vars_to_dims.get(name) or (None,) * ndim

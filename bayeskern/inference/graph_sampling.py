@@ -100,7 +100,8 @@ def sample(
     if has_converged(diagnostics):
         return tree
     advice = f"{least_agreed(watched)} Raise tune and draws."
-    if "collapsed" not in tree.attrs["sampler"] and (atoms := _atoms(model)):
+    atoms = [name for name in _block_names(model) if name.endswith("_included")]
+    if atoms and "collapsed" not in tree.attrs["sampler"]:
         advice = (
             f"NUTS cannot move '{atoms[0]}': give its weights prior='horseshoe' in place of 'ard'."
         )
@@ -113,10 +114,6 @@ def _block_names(model: Any) -> list[str]:
         return [v.name for block in find_blocks(model) for v in block.variables.values()]
     except UnsupportedGraphError:
         return []
-
-
-def _atoms(model: Any) -> list[str]:
-    return [name for name in _block_names(model) if name.endswith("_included")]
 
 
 def frozen_copy(model: Any) -> Any:
@@ -172,15 +169,14 @@ def _draw(model: Any, rng: np.random.Generator, **settings: Any) -> tuple[Any, A
     rest = [v for v in frozen.value_vars if v not in getattr(settings.get("step"), "vars", ())]
     kinds = {"nuts" if value.dtype.startswith("float") else "metropolis" for value in rest}
     sampler = " + ".join(["collapsed"] * ("step" in settings) + sorted(kinds, reverse=True))
-    if "step" in settings and settings.get("tune") is None:
-        settings["tune"] = CollapsedStep.default_tune_steps
+    if "step" in settings:
+        if settings["tune"] is None:
+            settings["tune"] = CollapsedStep.default_tune_steps
+        settings["total"] = settings["chains"] * (settings["tune"] + settings["draws"])
     usual = 0.9 if "step" in settings else 0.95  # NUTS on shrinkage priors needs small steps
     nuts = {"target_accept": settings.pop("target_accept", usual)} | settings.pop("nuts", {})
     if "nuts" in kinds:  # otherwise PyMC refuses its settings
         settings["nuts"] = nuts
-    if "step" in settings:
-        steps = settings["tune"] + settings.get("draws", 1000)
-        settings["total"] = settings.get("chains", 4) * steps
     settings.setdefault("compute_convergence_checks", False)
     # The log likelihood is added later, where its failure cannot lose the draws.
     settings["idata_kwargs"] = dict(settings.get("idata_kwargs") or {})

@@ -156,8 +156,7 @@ class _Run:
 
     def extend(self, count: int, thin: int) -> None:
         """Add draws. Pools come at fixed counts, so that no draw depends on the clock."""
-        n_parts = _POOLS_PER_STAGE
-        for done, stop in pairwise(np.linspace(0, count, n_parts + 1).astype(int)):
+        for done, stop in pairwise(np.linspace(0, count, _POOLS_PER_STAGE + 1).astype(int)):
             self.advance(partial(_sample, thin), stop - done, thin)
             self.pool()
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,16 +24,12 @@ _HAMILTONIAN_ACCEPTANCE = 0.75
 _DENSE_IN_HAMILTONIAN, _MOST_IN_HAMILTONIAN = 48, 400
 
 
-def _first_step() -> float:
-    return FIRST_STEP
-
-
 class Moves(State):
     """Each move keeps ``latent``, the functions at the rows, in step with the weights."""
 
     def __init__(self, target: Target, rng: np.random.Generator) -> None:
         super().__init__(target, rng)
-        self.steps: dict[Any, Any] = defaultdict(_first_step)
+        self.steps: dict[Any, Any] = defaultdict(partial(float, FIRST_STEP))
 
     def accepts(self, log_ratio: float, move: Any = None) -> bool:
         """Make a Metropolis decision, and adapt the step of any move that is named."""

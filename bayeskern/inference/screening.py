@@ -130,7 +130,7 @@ def screened(
     if len(np.unique(units[start.bases])) > _MOST_AT_START:
         strict = replace(model.prior, penalty=np.log(model.prior.constants(size).exclusion))
         ascent = Ascent(replace(model, prior=strict), Settings(tol=0.02, add_blocks=False))
-        (start,) = ascent.run(ascent.template)
+        (start,) = ascent.run()
     score, states = _scorer(model, start), np.zeros((1, model.n_functions, size), dtype=bool)
     states[0, start.latents, start.bases] = True
     is_kept = states.any(axis=(0, 1))

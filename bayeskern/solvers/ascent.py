@@ -76,13 +76,14 @@ def alternate(
     start: np.ndarray,
     reach: np.ndarray,
     tol: float,
+    most_rounds: int = _MOST_ROUNDS,
 ) -> tuple[np.ndarray, bool]:
     """Take turns between ``select``, which optimises the precisions at a point, and the point.
 
     Return the last point, and whether both had converged there.
     """
     point = start
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(most_rounds):
         converged = select(point)
         higher = ascend(objective, point, reach, tol) if converged else None
         if higher is None:

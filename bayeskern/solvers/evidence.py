@@ -27,6 +27,7 @@ from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES, Setti
 from bayeskern.solvers.working_set import Proposer
 
 _FEWEST_NEWCOMERS = 48
+_WHOLE_SET, _WHOLE_TALL_SET = 300, 1_500  # so many candidates, a Gaussian fit takes all at once
 _GAIN_PER_ROW = 0.3  # in units of the tolerance
 _FIRST_TOL = 0.1
 _BLOCK_SIZE, _LEAST_BLOCK_GAIN = 24, 1.0
@@ -76,6 +77,7 @@ class _Optimizer:
     ) -> None:
         self.design, self.likelihood, self.settings = design, likelihood, settings
         self.is_exact = isinstance(likelihood, LeastSquares)
+        self.noise = likelihood.noise if isinstance(likelihood, LeastSquares) else np.ones(1)
         # Bases are standardised as in the graph, however the rows' noise varies.
         self.counts = (
             likelihood.counts if isinstance(likelihood, LeastSquares) else likelihood.weights
@@ -134,7 +136,7 @@ class _Optimizer:
         if self.settings.first_batch and self._most_active and is_empty:
             self._prune_first_batch()
         converged = self._settle()
-        if self.settings.method != "sequential" or not self.settings.renews:
+        if self.settings.method != "sequential":
             return converged
         while converged and self.settings.add_blocks and self._improved_by(self._add_block):
             pass
@@ -163,7 +165,7 @@ class _Optimizer:
         if len(members) > MOST_TRIED:
             members = np.concatenate([taken, *(g for g in groups if np.isin(g, taken).any())])
         working = self.active.join(self._fetch(np.setdiff1d(members, taken)))
-        data, places = self._products(working)[0], np.argsort(working.candidates)
+        data, places = self._products(working), np.argsort(working.candidates)
         ordered = working.candidates[places]
         at = [places[np.searchsorted(ordered, own[np.isin(own, ordered)])] for own in groups]
         precisions = group_precisions(data, working.precisions, at, self.mode.noise, self.settings)
@@ -182,11 +184,11 @@ class _Optimizer:
         """
         count = min(self.settings.first_batch, _BATCH_PER_VECTOR * self._most_active)
         working = self._with_newcomers(min(count, self.room - self.n_fixed))
-        (data, noise), free = self._products(working), slice(self.n_fixed, None)
+        data, free = self._products(working), slice(self.n_fixed, None)
         precisions = working.precisions.copy()
         precisions[free] = _FIRST_PRECISION * data.gram.diagonal()[free]
         bounds = Bounds(self.settings.max_variance, _LEAST_DETERMINED)
-        reestimate(data, precisions, self.n_fixed, noise, _PRUNING_STEPS, 0.0, bounds)
+        reestimate(data, precisions, self.n_fixed, self.noise, _PRUNING_STEPS, 0.0, bounds)
         added = self.n_fixed + np.flatnonzero(precisions[free])
         log = np.column_stack(np.broadcast_arrays(ADD, added, 1 + np.arange(len(added)), 0.0))
         self._adopt(working._replace(precisions=precisions), data, log)
@@ -235,8 +237,7 @@ class _Optimizer:
 
     def _overshoot(self) -> bool:
         """Run rounds at a lower noise, since the evidence often peaks again among more bases."""
-        assert isinstance(self.likelihood, LeastSquares)
-        if self.likelihood.noise.any() or len(self.active.latents) < _FEWEST_TO_OVERSHOOT:
+        if self.noise.any() or len(self.active.latents) < _FEWEST_TO_OVERSHOOT:
             return False
         noise = _OVERSHOOT_NOISE * self.mode.noise
         for _ in range(2):
@@ -247,17 +248,12 @@ class _Optimizer:
         return self.mode.log_evidence - self.settings.penalty * len(self.active.latents)
 
     def _with_newcomers(self, count: int) -> Bases:
-        active = self.active
-        taken = active.candidates[self.n_fixed :]
-        newcomers = self.proposer.propose(
-            count, taken, self.mode, active.columns, active.latents, active.precisions
-        )
-        return active.join(self._fetch(newcomers))
+        return self.active.join(self._fetch(self.proposer.propose(count, self.active, self.mode)))
 
     def _working_set(self) -> tuple[Bases, bool]:
         """Return the active bases and some others, and whether those are all that there are."""
         self.latest = None  # frees its memory
-        if self.settings.method != "sequential" or not self.settings.renews:
+        if self.settings.method != "sequential":
             return self.active, True
         size, n_allowed = len(self.active.latents), len(self.proposer.allowed)
         if not self._most_active and size == self.n_fixed:
@@ -269,25 +265,23 @@ class _Optimizer:
         # With far fewer candidates than rows, one Gram matrix of all costs less than the rounds.
         is_tall = self.proposer.is_ranking and 4 * n_allowed <= len(self.likelihood.weights)
         if self.is_exact and n_allowed <= min(
-            1_500 if is_tall else self.settings.whole_set, self.room
+            _WHOLE_TALL_SET if is_tall else _WHOLE_SET, self.room
         ):
             count = n_allowed
         return self._with_newcomers(count), size - self.n_fixed + count >= n_allowed
 
-    def _products(self, working: Bases) -> tuple[Products, np.ndarray]:
+    def _products(self, working: Bases) -> Products:
         if isinstance(self.likelihood, LeastSquares):
-            return self.likelihood.products(working.columns, self.mode.gram), self.likelihood.noise
-        return pseudo_data(
-            self.mode.quadratic, self.mode.latent, working.columns, working.latents
-        ), np.ones(1)
+            return self.likelihood.products(working.columns, self.mode.gram)
+        return pseudo_data(self.mode.quadratic, self.mode.latent, working.columns, working.latents)
 
     def _round(self, working: Bases, tol: float, noise: np.ndarray | None = None) -> float:
         """Optimise a working set, and return the size of the gain that it promised."""
-        data, usual_noise = self._products(working)
+        data = self._products(working)
         if self.settings.may_rank:
             self.proposer.review(data.gram)
         precisions, size = working.precisions.copy(), len(self.active.latents)
-        log = self._steps(data, precisions, usual_noise if noise is None else noise, tol)
+        log = self._steps(data, precisions, self.noise if noise is None else noise, tol)
         working = working._replace(precisions=precisions)
         self.latest = working, data
         if not len(log):
@@ -311,16 +305,13 @@ class _Optimizer:
             return False
         batch = idle[np.arange(count) * len(idle) // count]
         chosen = np.concatenate([np.flatnonzero(working.precisions), batch])
-        working, data, noise = working.take(chosen), _among(data, chosen), np.ones(1)
-        if isinstance(self.likelihood, LeastSquares):
-            noise = self.likelihood.noise
-        else:  # the mode has moved since those pseudo-data were made
-            data = self._products(working)[0]
-        precisions = working.precisions
-        gain = share_precision(data, precisions, size, noise)[0, GAIN]
+        working = working.take(chosen)
+        # Unless the likelihood is Gaussian, the mode has moved since those products were made.
+        data = _among(data, chosen) if self.is_exact else self._products(working)
+        gain = share_precision(data, working.precisions, size, self.noise)[0, GAIN]
         if gain < _LEAST_BLOCK_GAIN:
             return False
-        added = np.arange(size, len(precisions))
+        added = np.arange(size, len(chosen))
         log = np.column_stack(np.broadcast_arrays(ADD, added, added + 1 - self.n_fixed, gain))
         self._adopt(working, data, log)
         return True
@@ -331,7 +322,7 @@ class _Optimizer:
         The evidence is the same either way, and the fit no longer depends on which came first.
         """
         working, size = self._with_newcomers(_FEWEST_NEWCOMERS), len(self.active.latents)
-        data = self._products(working)[0]
+        data = self._products(working)
         norms = data.gram.diagonal()
         alike = data.gram**2 > (1 - 1e-12) * np.outer(norms, norms)
         alike &= working.latents == working.latents[:, None]
@@ -368,7 +359,7 @@ class _Optimizer:
         settings, n_fixed = self.settings, self.n_fixed
         steps_left = settings.max_iter - self.steps
         if settings.method == "shared":
-            return share_precision(data, precisions, n_fixed, noise, settings.shared_penalty)
+            return share_precision(data, precisions, n_fixed, noise)
         if settings.method == "reestimate":
             steps = steps_left if self.is_exact else min(steps_left, 50)
             return reestimate(data, precisions, n_fixed, noise, steps, tol)
@@ -386,7 +377,5 @@ class _Optimizer:
             problem = self.likelihood, active.columns, active.latents, active.precisions
             mode = laplace_mode(*problem, mode.means[0], _MODE_TOL)
         candidates, *rest = (field[self.n_fixed :] for field in active[:-1])
-        latents, precisions, means, scales = rest
         log = np.concatenate(self.logs)
-        bases = candidates % self.n_bases
-        return Solution(bases, latents, precisions, means, scales, mode, log, converged)
+        return Solution._make([candidates % self.n_bases, *rest, mode, log, converged])

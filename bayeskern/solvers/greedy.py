@@ -70,17 +70,17 @@ def data_term(misfit: np.ndarray, n_rows: float, noise: np.ndarray) -> float:
 
 @compiled
 def _best_step(
+    factor: Factor,
+    data: Products,
     sparsity: np.ndarray,
     quality: np.ndarray,
-    precisions: np.ndarray,
-    gram: np.ndarray,
-    n_targets: int,
     n_fixed: int,
     penalty: Penalty,
     may_add: bool,
     tol: float,
 ) -> tuple[int, float]:
     """Return the basis whose change gains most and its new variance, or -1 if none gains."""
+    precisions, gram, n_targets = factor.precisions, data.gram, len(data.totals)
     best, best_variance, best_gain = -1, 0.0, 0.0
     for j in range(n_fixed, len(precisions)):
         s, q, is_active = sparsity[j], quality[j], precisions[j] > 0
@@ -181,15 +181,7 @@ def _single_steps(
         scores(factor, data, variances, sparsity, quality)
         may_add = factor.size[0] < capacity
         basis, variance = _best_step(
-            sparsity,
-            quality,
-            factor.precisions,
-            data.gram,
-            n_targets,
-            n_fixed,
-            penalty,
-            may_add,
-            tol,
+            factor, data, sparsity, quality, n_fixed, penalty, may_add, tol
         )
         if factor.size[0] > capacity:
             basis, variance = _least_useful(factor, sparsity, quality, n_targets, n_fixed), 0.0
@@ -271,12 +263,9 @@ def reestimate(
 
 
 def share_precision(
-    data: Products, precisions: np.ndarray, n_fixed: int, noise: np.ndarray, penalty: float = 0.0
+    data: Products, precisions: np.ndarray, n_fixed: int, noise: np.ndarray
 ) -> np.ndarray:
-    """Give all other bases the one precision that maximises the evidence: the ridge prior.
-
-    ``penalty`` is in nats, times log(1 + their variance).
-    """
+    """Give all other bases the one precision that maximises the evidence: the ridge prior."""
     fixed, free = slice(n_fixed), slice(n_fixed, None)
     cholesky = np.linalg.cholesky(data.gram[fixed, fixed] + np.diag(precisions[fixed]))
     link = solve_lower(cholesky, np.ascontiguousarray(data.gram[free, fixed])).T
@@ -291,7 +280,7 @@ def share_precision(
     grid = np.log(largest) + np.arange(np.log(LEAST_PRECISION), 20.0)
     for reach in (1.0, 0.1, 0.01, 0.0):
         objectives = _shared_objectives(np.exp(grid), *spectrum, data.n_rows, noise)
-        best = np.argmax(objectives - penalty * np.logaddexp(0.0, -grid))
+        best = np.argmax(objectives)
         grid = grid[best] + reach * _OFFSETS
     precisions[free] = np.exp(grid[0])
     return np.array([[REESTIMATE, -1, len(values), objectives[best] - before[0]]])

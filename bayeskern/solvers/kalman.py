@@ -69,37 +69,25 @@ def run_filter(system: System, data: Observations) -> Filtered:
         used = min(width, count - first)
         lanes = first + np.arange(used + -used % _LANES) % used
         work = 2.0 * len(data.y) * size**2 * len(lanes)
-        found = interruptible(work, _filter, *system.take(lanes), *data, np.empty((0, size)))
+        found = interruptible(work, _filter, system.take(lanes), data, np.empty((0, size)))
         parts.append([own[..., :used] for own in found])
     return Filtered(*(np.concatenate(own, axis=-1) for own in zip(*parts, strict=True)))
 
 
 def run_smoother(system: System, data: Observations) -> Smoothed:
     """Smooth under the first lane's hyperparameters."""
-    own, gains = system.take(np.zeros(1, int)), np.zeros(data.design.shape)
-    predicted, variance, _, _ = _filter(*own, *data, gains)
-    errors, spreads = data.y - predicted[:, 0], variance[:, 0].copy()
-    flat = (part[..., 0].copy() for part in own[:3])
-    noise = data.known_noise + own.noise[0]
-    return Smoothed(
-        *_smooth(*flat, noise, own.n_slopes, *data[:2], data[3], errors, spreads, gains)
-    )
+    first_lane, gains = system.take(np.zeros(1, int)), np.zeros(data.design.shape)
+    predicted, variance, _, _ = _filter(first_lane, data, gains)
+    return Smoothed(*_smooth(first_lane, data, data.y - predicted[:, 0], variance.ravel(), gains))
 
 
 @compiled
 def _filter(
-    start: np.ndarray,
-    innovation: np.ndarray,
-    decay: np.ndarray,
-    noise: np.ndarray,
-    n_slopes: int,
-    design: np.ndarray,
-    y: np.ndarray,
-    known_noise: np.ndarray,
-    is_break: np.ndarray,
-    gains: np.ndarray,
+    system: System, data: Observations, gains: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The first lane's gains are written to ``gains``, if it has rows."""
+    start, innovation, decay, noise, n_slopes = system
+    design, y, known_noise, is_break = data
     size, lanes = decay.shape
     predicted, variance = np.zeros((len(y), lanes)), np.zeros((len(y), lanes))
     mean, P = np.zeros((size, lanes)), np.zeros((size, size, lanes))
@@ -179,19 +167,12 @@ def _advance(
 
 @compiled
 def _smooth(
-    start: np.ndarray,
-    innovation: np.ndarray,
-    decay: np.ndarray,
-    noise: np.ndarray,
-    n_slopes: int,
-    design: np.ndarray,
-    y: np.ndarray,
-    is_break: np.ndarray,
-    errors: np.ndarray,
-    spreads: np.ndarray,
-    gains: np.ndarray,
+    system: System, data: Observations, errors: np.ndarray, spreads: np.ndarray, gains: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The disturbance smoother, with the shock statistics of de Jong and Penzer (1998)."""
+    start, innovation = system.variance.ravel(), system.innovation.ravel()
+    design, y, known_noise, is_break = data
+    decay, noise, n_slopes = system.decay.ravel(), known_noise + system.noise[0], system.n_slopes
     count, size = design.shape
     r, N, NK = np.zeros((count + 1, size)), np.zeros((size, size)), np.zeros(size)
     pulls, outliers, breaks = np.zeros(count), np.zeros(count), np.zeros(count)

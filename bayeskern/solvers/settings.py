@@ -16,14 +16,11 @@ class Settings:
 
     method: Literal["sequential", "reestimate", "shared"] = "sequential"
     penalty: float = 0.0  # nats for each active basis
-    shared_penalty: float = 0.0  # nats, times log(1 + a shared variance)
     lasso: bool = False  # an exponential prior on the variances, with the mean of those kept
     max_variance: float = np.inf  # of a standardised basis's weight, relative to the noise
     groups: tuple[tuple[int, ...], ...] = ()  # of bases, each with one precision
     most_active: int = 2**31
-    whole_set: int = 300  # up to this many candidates, a Gaussian fit works on all at once
     first_batch: int = 0  # bases that enter together at the start, to be pruned from there
-    renews: bool = True  # whether other bases than the start's may enter
     may_rank: bool = True  # whether to rank all candidates, if their values can be stored
     add_blocks: bool = True  # whether to try bases in batches once single steps gain nothing
     overshoot: bool = False  # whether to seek a higher optimum among more bases

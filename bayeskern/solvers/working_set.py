@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
+from bayeskern.solvers.active_set import Bases
 from bayeskern.solvers.design import Design
 from bayeskern.solvers.mode import Mode, evaluate, project
 
@@ -38,18 +39,10 @@ class Proposer:
             rank = lapack.dpstrf(gram, tol=_NOVELTY * gram.diagonal().mean())[2]
             self.is_ranking = rank > 0.8 * len(gram)
 
-    def propose(
-        self,
-        count: int,
-        taken: np.ndarray,
-        mode: Mode,
-        columns: np.ndarray,
-        latents: np.ndarray,
-        precisions: np.ndarray,
-    ) -> np.ndarray:
-        """Return up to ``count`` candidates other than ``taken``, given the active columns."""
+    def propose(self, count: int, active: Bases, mode: Mode) -> np.ndarray:
+        """Return up to ``count`` candidates other than the active ones, whose mode is given."""
         is_free = np.ones(self.n_latent * len(self.design.home_rows), dtype=bool)
-        is_free[taken] = False
+        is_free[active.candidates[active.candidates >= 0]] = False
         free = self.allowed[is_free[self.allowed]]
         if len(free) <= count:
             return free
@@ -57,23 +50,17 @@ class Proposer:
         if whole is None and self.is_ranking:
             whole = self.design.whole
         if whole is None:
-            gradient = mode.quadratic.gradient.reshape(-1, self.n_latent, columns.shape[1])
+            gradient = mode.quadratic.gradient.reshape(-1, self.n_latent, active.columns.shape[1])
             promise = np.sum(gradient**2, axis=0)[:, self.design.home_rows].ravel()[free]
             promise = (promise + promise.mean()) / self.rng.exponential(size=len(free))
         else:
-            promise = self._ratios(whole, mode, columns, latents, precisions)[free]
+            promise = self._ratios(whole, active, mode)[free]
             # The leaders are often neighbours, so a quarter of the places go by lot.
             promise[self.rng.integers(len(free), size=count // 4)] = np.inf
         return np.sort(free[np.argpartition(-promise, count)[:count]])
 
-    def _ratios(
-        self,
-        stored: np.ndarray,
-        mode: Mode,
-        columns: np.ndarray,
-        latents: np.ndarray,
-        precisions: np.ndarray,
-    ) -> np.ndarray:
+    def _ratios(self, stored: np.ndarray, active: Bases, mode: Mode) -> np.ndarray:
+        columns, latents, precisions = active.columns, active.latents, active.precisions
         quadratic = mode.quadratic
         shape = quadratic.curvature.shape
         data = quadratic.couple(np.sqrt(quadratic.curvature) * self._signs((_PROBES, *shape)))
