@@ -24,7 +24,9 @@ def _chain(model: Any, blocks: list[Block], start: Point) -> GraphChain:
 
 
 def _data_key(model: Any) -> str:
-    return joblib.hash([data.get_value(borrow=True) for data in model.data_vars])
+    """A frozen model's data are constants, which cannot change."""
+    changing = (data for data in model.data_vars if hasattr(data, "get_value"))
+    return joblib.hash([data.get_value(borrow=True) for data in changing])
 
 
 def _possible_chains(model: Any, start: Point) -> list[GraphChain]:
