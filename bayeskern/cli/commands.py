@@ -24,9 +24,9 @@ from bayeskern.inputs import WildCellWarning
 from bayeskern.io import save
 from bayeskern.model.sparse import DENSE_CENTRES
 from bayeskern.tables.errors import quoted
+from bayeskern.tables.reader import BINARY_SUFFIXES
 
 _WRITING_CSV = {"predict": predict, "forecast": forecast}
-_TABLE_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".pq"}
 
 type Finding = tuple[dict[str, Any], list[Section]]
 """One step's result, for JSON and for reading."""
@@ -137,7 +137,7 @@ def _check_outputs(args: Namespace) -> None:
             if other is not None and _is_same(path, other):
                 raise ValueError(f"{flag} {path} would overwrite {role}. Choose another name.")
         is_csv = args.command in _WRITING_CSV and flag == "--out"
-        if path.suffix.lower() in _TABLE_SUFFIXES | (set() if is_csv else {".csv", ".tsv"}):
+        if path.suffix.lower() in BINARY_SUFFIXES | (set() if is_csv else {".csv", ".tsv"}):
             example = "out.csv" if is_csv else "model.nc" if flag == "--out" else "report.html"
             raise ValueError(f"{flag} writes no {path.suffix} file. Use a name such as {example}.")
         if path.is_dir():

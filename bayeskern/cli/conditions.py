@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.cli.console import tell
+from bayeskern.cli.console import flag_of, tell
 from bayeskern.estimators.attributes import fitted_likelihood
 from bayeskern.estimators.conditions import RULES
 from bayeskern.io import Schema, Table, TableError
@@ -17,10 +17,6 @@ _WITHOUT = {
     "exposure": "each count is for an exposure of 1",
     "groups": "each row is taken for one of a new group",
 }
-
-
-def flag_of(keyword: str) -> str:
-    return f"--{keyword.replace('_', '-')}"
 
 
 def named_columns(args: Namespace) -> dict[str, str]:

@@ -13,9 +13,13 @@ _OPTION = re.compile(
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
+def flag_of(keyword: str) -> str:
+    return f"--{keyword.replace('_', '-')}"
+
+
 def with_flags(message: str) -> str:
     """Name the table reader's options as the flags that stand for them."""
-    flagged = _OPTION.sub(lambda option: "--" + option[1].replace("_", "-"), message)
+    flagged = _OPTION.sub(lambda option: flag_of(option[1]), message)
     return flagged.replace("--dayfirst", "--dayfirst or --monthfirst")
 
 

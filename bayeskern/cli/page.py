@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from bayeskern.cli.console import tell
 from bayeskern.cli.printing import Section, formatted
-from bayeskern.tables.output import replacing
+from bayeskern.runtime.files import replacing
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bayeskern import __version__
+from bayeskern.cli.console import flag_of
 from bayeskern.datasets.examples import EXAMPLES
 
 PRIORS = ("ard", "student_t", "horseshoe", "regularized_horseshoe", "r2d2", "lasso", "ridge", "gp")
@@ -72,7 +73,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         fixed = "kernel", "prior", "likelihood", "engine", "baselines", "no_calibrate"
         more = "noise", "order", "y_std", "censored", "exposure"
         if args.search and (given := [name for name in fixed + more if getattr(args, name)]):
-            refuse(f"--search chooses its own models: leave out --{given[0].replace('_', '-')}")
+            refuse(f"--search chooses its own models: leave out {flag_of(given[0])}")
         if args.max_time and not args.search:
             refuse("--max-time needs --search")
     return args

@@ -4,7 +4,6 @@ import json
 import math
 import re
 import sys
-import textwrap
 from argparse import Namespace
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayeskern.cli.console import printable, tell
-from bayeskern.display import format_number
+from bayeskern.display import as_text, format_number
 from bayeskern.tables.errors import counted
 from bayeskern.tables.output import write_csv
 
@@ -51,12 +50,7 @@ def print_sections(sections: list[Section]) -> None:
     """Print paragraphs and tables, with a blank line after each."""
     with pd.option_context("display.unicode.east_asian_width", True):
         for part in sections:
-            is_text = isinstance(part, str)
-            text = (
-                textwrap.fill(part, 100)
-                if is_text
-                else formatted(part).to_string(index_names=False)
-            )
+            text = as_text([part if isinstance(part, str) else formatted(part)])
             print(printable(text), end="\n\n", flush=True)
 
 

@@ -1,26 +1,47 @@
-"""What ``fit``, ``compare`` and ``check`` find out about a table, each part on first use."""
+"""The models that the flags ask for, and what is found out about them, each part on first use."""
 
+import warnings
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from itertools import product
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import ElasticNetCV, LogisticRegression
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, StratifiedKFold
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.svm import SVC, SVR
 
 import bayeskern as bk
 from bayeskern.cli.console import tell
-from bayeskern.cli.models import our_models
 from bayeskern.cli.parser import COMPARED_KERNELS, DEFAULT_KERNEL
 from bayeskern.cli.printing import Section
 from bayeskern.cli.scores import Scored
 from bayeskern.cli.tables import Dataset
+from bayeskern.estimators import GPC, GPR, RVC, RVR, ARDClassifier, ARDRegressor
 from bayeskern.inference.engines import ENGINES
 from bayeskern.inference.mcmc import Collapsed
+from bayeskern.inputs import in_days
+from bayeskern.kernels import Kernel
+from bayeskern.kernels.formulas import parse_formula
+from bayeskern.likelihoods import Ordinal
+from bayeskern.model.priors import NAMED_PRIORS
 from bayeskern.tables.errors import counted
 from bayeskern.validation import Comparison
 from bayeskern.validation.engines import with_engine
+
+_TYPE_II_PRIORS = [name for name, prior in NAMED_PRIORS.items() if prior.method]
+_MOST_SVM_ROWS = 20_000
+_MOST_TUNING_ROWS = 2_000
 
 
 class Study:
@@ -29,14 +50,13 @@ class Study:
     def __init__(self, args: Namespace, data: Dataset) -> None:
         self.args, self.data = args, data
         default = COMPARED_KERNELS if args.command == "compare" else [DEFAULT_KERNEL]
-        self.contenders = our_models(args, data, args.kernel or default)
+        self.contenders = _our_models(args, data, args.kernel or default)
         self.others: dict[str, Any] = {}
         if args.report and not args.kernel and args.command != "compare":
-            self.others |= our_models(args, data, [k for k in COMPARED_KERNELS if k not in default])
+            rivals = [kernel for kernel in COMPARED_KERNELS if kernel not in default]
+            self.others |= _our_models(args, data, rivals)
         if args.baselines:
-            from bayeskern.cli.baselines import baselines
-
-            self.others |= baselines(data, args.seed)
+            self.others |= _baselines(data, args.seed)
 
     @property
     def is_contest(self) -> bool:
@@ -116,9 +136,7 @@ class Study:
     @property
     def beside_baseline(self) -> pd.DataFrame:
         """For each target, the model's held-out metrics and size, and the baseline's metrics."""
-        rows = {"model": self.scores, "baseline": self.scores_of("baseline")}
-        both = pd.concat(rows, names=["", "target"]).swaplevel()
-        return both.loc[[(own.target, name) for own in self.scored for name in rows]]
+        return _by_target({"model": self.scores, "baseline": self.scores_of("baseline")}, "")
 
     def scores_of(self, name: str) -> pd.DataFrame:
         rows = {own.target: own.table.loc[name] for own in self.scored}
@@ -152,16 +170,13 @@ class Study:
         if not ENGINES[self.model.inference].is_calibrated:
             return None
         tell(f"Sampling the posterior of {self.name}.")
-        data, targets = self.data, self.data.schema.target_names
-        fast = self.model
+        data, fast = self.data, self.model
         heavy = (fit for fit in fast.fits_ if not fit.model.likelihood.is_conjugate)
         if any(fit.options.has_slow_tails(fit.posterior.optimum) for fit in heavy):
             tell("Its heavy tails would take minutes to sample, so these fits have normal noise.")
             fast = self._fitted(clone(fast).set_params(likelihood="gaussian"))
         full = with_engine(fast, Collapsed.of(vars(fast), progressbar=None))
-        tables = {"type-II": _summary(fast, data), "mcmc": _summary(full, data)}
-        both = pd.concat(tables, names=["engine", "target"]).swaplevel()
-        return both.loc[[(target, engine) for target in targets for engine in tables]]
+        return _by_target({"type-II": _summary(fast, data), "mcmc": _summary(full, data)}, "engine")
 
     @cached_property
     def check(self) -> Any:
@@ -173,6 +188,12 @@ class Study:
 def per_target(value: Any, n_targets: int) -> list[Any]:
     """An attribute is a list for several targets, and bare for one."""
     return value if isinstance(value, list) else [value] * n_targets
+
+
+def _by_target(tables: dict[str, pd.DataFrame], level: str) -> pd.DataFrame:
+    """Stack tables that have a row for each target, with each target's rows together."""
+    stacked = pd.concat(tables, names=[level, "target"]).swaplevel()
+    return stacked.loc[list(product(stacked.index.unique("target"), tables))]
 
 
 def _summary(model: Any, data: Dataset) -> pd.DataFrame:
@@ -188,3 +209,137 @@ def _summary(model: Any, data: Dataset) -> pd.DataFrame:
         table = table.assign(vectors=model.n_vectors_, top_probability=confidence)
     diagnostics = pd.DataFrame(per_target(model.diagnostics_, len(targets)), targets)
     return table.join(diagnostics.reindex(columns=["r_hat", "ess"])).astype(float)
+
+
+def parse_kernel(formula: str) -> Kernel | None:
+    """Return the kernel of a formula such as ``rbf(2) + linear``; None for "none"."""
+    try:
+        return None if formula.strip().lower() == "none" else parse_formula(formula)
+    except ValueError as error:
+        raise ValueError(f"{error} --kernel also takes {DEFAULT_KERNEL} and none.") from None
+
+
+def _our_models(args: Namespace, data: Dataset, kernels: Sequence[str]) -> dict[str, Any]:
+    """Return an estimator for each kernel, prior and engine, named by what was asked for."""
+    is_regression = data.schema.task == "regression"
+    models, passed_over = {}, {}
+    for formula, prior, engine in product(kernels, args.prior or [None], args.engine or [None]):
+        allows_type_ii = (prior or "ard") in _TYPE_II_PRIORS
+        if engine == "evidence" and not allows_type_ii:
+            passed_over[prior] = (
+                f"--engine evidence fits the priors {', '.join(_TYPE_II_PRIORS)}, not {prior}. "
+                "mcmc, nuts and vi fit every prior."
+            )
+            continue
+        settings = {
+            "prior": prior or "ard",
+            "inference": engine or ("evidence" if allows_type_ii else "mcmc"),
+            "calibrate": not args.no_calibrate,
+            "draws": args.draws,
+            "chains": args.chains,
+            "thin": args.thin,
+            "random_state": args.seed,
+            "n_jobs": args.jobs,
+        }
+        is_default = formula.strip().lower() == DEFAULT_KERNEL
+        kernel = None if is_default else parse_kernel(formula)
+        is_linear = kernel is None and not is_default
+        if args.likelihood == "ordinal" or args.order:
+            if is_regression or args.likelihood not in (None, "ordinal"):
+                raise ValueError("--likelihood ordinal and --order are for classes in an order.")
+            order = args.order and [label.strip() for label in ",".join(args.order).split(",")]
+            settings["likelihood"] = Ordinal(order=order or None)
+        elif args.likelihood not in (None, "auto") and not is_regression:
+            raise ValueError(
+                f"--likelihood {args.likelihood} is for regression. If the target was taken for "
+                "classes, add --task regression."
+            )
+        elif args.likelihood:
+            settings["likelihood"] = args.likelihood
+        if args.noise and not is_regression:
+            raise ValueError("--noise is for regression.")
+        if args.noise:
+            settings["noise"] = args.noise
+        if kernel is not None:
+            kernel.with_column_names(data.schema.feature_names).validate(data.X.shape[1])
+        if is_linear:
+            model = (ARDRegressor if is_regression else ARDClassifier)(**settings)
+        elif prior == "gp":
+            model = (GPR if is_regression else GPC)(kernel, **settings)
+        else:
+            model = (RVR if is_regression else RVC)(kernel, **settings)
+        label = "sparse linear" if is_linear else formula.strip()
+        models[", ".join(part for part in (label, prior, engine) if part)] = model
+    if not models:
+        raise ValueError(" ".join(passed_over.values()))
+    for message in passed_over.values():
+        tell(message)
+    return models
+
+
+class _ScaledSVR(SVR):
+    """An SVR of the standardised target, which still shows its support vectors."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.location_, self.scale_ = np.mean(y), np.std(y) or 1.0
+        return super().fit(X, (np.asarray(y) - self.location_) / self.scale_)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.location_ + self.scale_ * super().predict(X)
+
+
+def _days(X: Any) -> Any:
+    return in_days(X)[0]
+
+
+def _encoder(X: Any) -> Any:
+    """scikit-learn's usual treatment of categories and gaps."""
+    labels = list(X.select_dtypes("category"))
+    indicators = OneHotEncoder(handle_unknown="ignore", max_categories=50, sparse_output=False)
+    numbers = make_pipeline(FunctionTransformer(_days), SimpleImputer(add_indicator=True))
+    return make_column_transformer((indicators, labels), remainder=numbers)
+
+
+def _baselines(data: Dataset, seed: int) -> dict[str, Any]:
+    """Return an elastic net, a support vector machine and a neural network, scaled and tuned."""
+    # Stopping at their budgets of iterations is intended, and no flag could change it.
+    warnings.filterwarnings("ignore", category=ConvergenceWarning, module=r"sklearn\.")
+    n_rows, n_features = _encoder(data.X).fit_transform(data.X).shape
+    is_regression = data.schema.task == "regression"
+    folds = (KFold if is_regression else StratifiedKFold)(3, shuffle=True, random_state=seed)
+    if data.groups is not None:
+        folds = GroupKFold(3)
+    elif n_rows > _MOST_TUNING_ROWS:
+        folds = ShuffleSplit(1, test_size=300, train_size=700, random_state=seed)
+
+    def tuned(model: Any, grid: dict[str, Any], scoring: str | None = None) -> GridSearchCV:
+        return GridSearchCV(model, grid, cv=folds, scoring=scoring, n_jobs=1)
+
+    margins = {"C": [1, 10, 100, 1000], "gamma": np.array([0.03, 0.2, 1.0]) / n_features}
+    network = {"hidden_layer_sizes": (32,), "solver": "lbfgs", "max_iter": 300}
+    if is_regression:
+        perceptron = TransformedTargetRegressor(
+            MLPRegressor(**network), transformer=StandardScaler()
+        )
+        models = {
+            "elastic net": ElasticNetCV(l1_ratio=[0.5, 1.0], alphas=30, eps=1e-4, cv=3, n_jobs=1),
+            "SVR": tuned(_ScaledSVR(max_iter=200_000), margins),
+            "MLP": tuned(perceptron, {"regressor__alpha": [0.03, 0.3, 3.0]}),
+        }
+    else:
+        logistic = LogisticRegression(l1_ratio=0.5, solver="saga", max_iter=500)
+        machine = CalibratedClassifierCV(SVC(max_iter=200_000), cv=3, ensemble=False, n_jobs=1)
+        models = {
+            "elastic net": tuned(logistic, {"C": np.logspace(-2, 2, 5)}, "neg_log_loss"),
+            "SVC": tuned(
+                machine, {f"estimator__{k}": v for k, v in margins.items()}, "neg_log_loss"
+            ),
+            "MLP": tuned(MLPClassifier(**network), {"alpha": [0.03, 0.3, 3.0]}, "neg_log_loss"),
+        }
+    if n_rows > _MOST_SVM_ROWS:
+        del models["SVR" if is_regression else "SVC"]
+        tell(f"Left out the support vector machine: it is too slow past {_MOST_SVM_ROWS:,} rows.")
+    return {
+        name: make_pipeline(_encoder(data.X), StandardScaler(), model)
+        for name, model in models.items()
+    }

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayeskern.cli.conditions import flag_of, named_columns, read_condition
-from bayeskern.cli.console import tell, with_flags
+from bayeskern.cli.conditions import named_columns, read_condition
+from bayeskern.cli.console import flag_of, tell, with_flags
 from bayeskern.datasets.examples import EXAMPLES
 from bayeskern.inputs import in_days, wild_cells
 from bayeskern.io import Encoded, Schema, Table, TableError, prepare, read_table

@@ -25,6 +25,12 @@ _TIME_NAME = re.compile(
 )
 
 
+def is_free_text(column: Column) -> bool:
+    """Whether a column of labels has a different one in most rows."""
+    labels = column.values[~column.missing]
+    return len(set(labels)) > max(10, len(labels) / 2)
+
+
 def is_identifier(column: Column, only_feature: bool) -> bool:
     """Whether the name or the values mark a column as row labels."""
     values = column.values[~column.missing & ~column.stray]
@@ -36,7 +42,7 @@ def is_identifier(column: Column, only_feature: bool) -> bool:
     if _OWNER_NAME.fullmatch(name_key(column.name)) and distinct > _LEAST_OWNERS:
         return True
     if column.kind == "category":
-        return distinct == len(values) > 2 or (distinct > 10 and 2 * distinct > len(values))
+        return distinct == len(values) > 2 or is_free_text(column)
     key = name_key(column.name)
     if only_feature or distinct < len(values) or _TIME_NAME.search(key):
         return False

@@ -6,19 +6,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as ds
 
 from bayeskern.runtime.progress import reported
+from bayeskern.tables.cells import Cells, check_size, trimmed
 from bayeskern.tables.delimited import read_delimited
 from bayeskern.tables.errors import TableError, quoted
 from bayeskern.tables.layout import Layout, find_layout
 from bayeskern.tables.numbers import NumberStyle, find_style
-from bayeskern.tables.parquet import cells_of, read_parquet
 from bayeskern.tables.table import Table
 from bayeskern.tables.workbook import read_workbook
 
 MAX_BYTES = 1_000_000_000
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _PARQUET = {".parquet", ".pq"}
+BINARY_SUFFIXES = _WORKBOOKS | _PARQUET
 
 
 @reported
@@ -100,7 +102,22 @@ def read_table(
 
 
 def _parquet_layout(path: Path, decimal: str | None) -> tuple[Layout, NumberStyle]:
-    columns = read_parquet(path)
+    """The columns of a file or a folder of parts, which states its own names and types."""
+    try:
+        dataset = ds.dataset(path.resolve(strict=True), format="parquet", partitioning="hive")
+        check_size(str(path), dataset.count_rows(), len(dataset.schema))
+        table = dataset.to_table()
+    except pa.ArrowException as error:
+        raise TableError(
+            f"{path} cannot be opened as Parquet ({error}). Export it again."
+        ) from error
+    columns = []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if not name.startswith("__index_level_"):
+            columns.append((name.strip(), _cells_of(column.combine_chunks())))
+        elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            # Of pandas' unnamed row labels, only dates measure anything.
+            columns.insert(0, ("index", _cells_of(column.combine_chunks())))
     if not columns or not len(columns[0][1].text):
         raise TableError(f"{path} is empty. Check that the data were saved.")
     typed = pa.concat_arrays([cells.text.filter(np.isnan(cells.stored)) for _, cells in columns])
@@ -122,5 +139,23 @@ def table_of(frame: pd.DataFrame) -> Table:
         if column.dtype == object:  # which may mix types
             column = column.map(str, na_action="ignore").astype("str")
         cells = pa.Table.from_pandas(column.to_frame("cells"), preserve_index=False)[0]
-        columns.append((str(name), cells_of(cells.combine_chunks())))
+        columns.append((str(name), _cells_of(cells.combine_chunks())))
     return Table.of("X", np.arange(len(frame)), [], columns, NumberStyle(), None)
+
+
+def _cells_of(column: pa.Array) -> Cells:
+    """The cells of a column that has a type."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if getattr(column.type, "extension_name", "") == "pandas.period":
+        column = pa.array(column.to_pandas().dt.to_timestamp())
+    stored = np.full(len(column), np.nan)
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_duration)
+    if pa.types.is_duration(column.type):
+        column = pa.array(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "D"))
+    if any(is_kind(column.type) for is_kind in kinds):
+        stored = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    try:
+        return Cells(trimmed(column.cast(pa.string())), stored)
+    except pa.ArrowException:  # lists, records and raw bytes
+        return Cells(trimmed([None if v is None else str(v) for v in column.to_pylist()]), stored)

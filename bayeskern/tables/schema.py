@@ -128,7 +128,6 @@ class Schema:
     identifiers: tuple[str, ...] = ()
     as_frame: bool = False
     conditions: tuple[tuple[str, str], ...] = ()
-    """Keywords of ``predict``, such as "exposure", each with the column that gives it."""
 
     @property
     def task(self) -> Task:

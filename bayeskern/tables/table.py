@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -104,12 +104,12 @@ class Table:
         dayfirst: bool | None,
     ) -> Self:
         """Make a table. Of columns with one name, the later ones get their position after it."""
-        given = [unicodedata.normalize("NFC", name) for name, _ in columns]
-        cells, alike, counts = {}, defaultdict(list), Counter(given)
-        for place, (name, (_, own)) in enumerate(zip(given, columns, strict=True), 1):
+        cells, alike = {}, defaultdict(list)
+        for place, (given, column) in enumerate(columns, 1):
+            name = unicodedata.normalize("NFC", given)
             alike[name].append(f"{name} (column {place})" if name in cells else name)
-            cells[alike[name][-1]] = own
-        twins = {own: names for name, names in alike.items() if counts[name] > 1 for own in names}
+            cells[alike[name][-1]] = column
+        twins = {name: names for names in alike.values() for name in names}
         return cls(source, rows, notes, cells, style, dayfirst, twins)
 
     def __len__(self) -> int:
@@ -195,7 +195,7 @@ class Table:
 
     def twins(self, name: str) -> list[str]:
         """The columns that had the same name as this one in the file, itself included."""
-        return self._twins.get(name, [name])
+        return self._twins[name]
 
     def column(self, name: str, kind: Kind | None = None, habits: Habits | None = None) -> Column:
         """Read a column as the given kind, or as the kind that most of its cells have.

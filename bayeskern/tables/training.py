@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 
 from bayeskern.tables.errors import TableError, at_rows, counted, listed, quoted
-from bayeskern.tables.identifiers import is_identifier
+from bayeskern.tables.identifiers import is_free_text, is_identifier
 from bayeskern.tables.kinds import sentinels
 from bayeskern.tables.layout import UNNAMED
 from bayeskern.tables.schema import (
@@ -157,7 +157,7 @@ def _targets(
             raise TableError(f"{where} holds dates. Predict a duration, as a number, instead.")
         if column.kind == "category" and len(columns) > 1:
             raise TableError(f"{where} holds classes, which are predicted one target at a time.")
-        if column.kind == "category" and _too_varied(column):
+        if column.kind == "category" and is_free_text(column):
             raise TableError(
                 f"{where} has a different label in most rows, so there are no classes to learn. "
                 "Choose another target, or give numbers and predict them by regression."
@@ -173,11 +173,6 @@ def _targets(
             reason = "since it holds a few whole numbers; `task` overrides this"
     chosen = "Classification" if columns[0].kind == "category" else "Regression"
     return columns, f"{chosen} of {listed(names)}, {reason}."
-
-
-def _too_varied(column: Column) -> bool:
-    labels = column.values[~column.missing]
-    return len(set(labels)) > max(10, len(labels) / 2)
 
 
 def _are_class_codes(values: np.ndarray) -> bool:

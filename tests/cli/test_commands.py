@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import bayeskern as bk
 from bayeskern.cli import parser
-from bayeskern.cli.models import parse_kernel
+from bayeskern.cli.study import parse_kernel
 from bayeskern.kernels import RBF, Kernel, Linear, Matern, Periodic
 from bayeskern.likelihoods import NAMED_LIKELIHOODS
 
