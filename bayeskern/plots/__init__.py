@@ -1,11 +1,15 @@
 """Plots of fitted models. Each function takes ``ax=None`` and returns the Axes."""
 
-from bayeskern.plots.boundaries import plot_class_boundary, plot_novelty_boundary
+from bayeskern.plots.boundaries import (
+    plot_class_boundary,
+    plot_decision_surface,
+    plot_novelty_boundary,
+)
 from bayeskern.plots.checks import plot_evidence_check
 from bayeskern.plots.comparisons import plot_comparison
 from bayeskern.plots.components import plot_components
 from bayeskern.plots.effects import plot_effects, plot_relevance
-from bayeskern.plots.fits import plot_decision_surface, plot_fit
+from bayeskern.plots.fits import plot_fit
 from bayeskern.plots.forecasts import plot_forecast
 from bayeskern.plots.loadings import plot_loadings
 from bayeskern.plots.paths import plot_path

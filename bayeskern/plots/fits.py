@@ -1,4 +1,4 @@
-"""A fitted model over its inputs: the curve and the decision surface."""
+"""A regressor's curve along one input, and the rings on the rows that a model keeps."""
 
 from typing import Any
 
@@ -15,10 +15,9 @@ from bayeskern.encoding.frames import as_pandas
 from bayeskern.inputs import in_days
 from bayeskern.model.withheld import WithheldData
 from bayeskern.plots.canvas import axes, label, legend, point_size, position
-from bayeskern.plots.plane import ask, class_style, extent_of, grid_over, labelled_axes, two_columns
 from bayeskern.validation.predictions import Predictions, final_step, predictive
 
-_CURVE_POINTS, _SURFACE_POINTS = 400, 120
+_CURVE_POINTS = 400
 
 
 @documented()
@@ -90,7 +89,7 @@ def plot_fit(
     ax.plot(grid, mean[:, k], color="C0", label="mean")
     rows_label = "curve + residual" if is_slice else "observed"
     ax.scatter(x, shown, s=point_size(len(x)), color="0.4", lw=0, label=rows_label)
-    _ring_vectors(ax, estimator, X, np.column_stack([x, shown]), k)
+    ring_vectors(ax, estimator, X, np.column_stack([x, shown]), k)
     is_named = isinstance(X, pd.DataFrame)
     ax.set(
         xlabel=label(name) if is_named else f"column {name}" if is_slice else "x",
@@ -101,7 +100,7 @@ def plot_fit(
     return legend(ax)
 
 
-def _ring_vectors(ax: Axes, estimator: Any, X: Any, points: np.ndarray, output: int = 0) -> None:
+def ring_vectors(ax: Axes, estimator: Any, X: Any, points: np.ndarray, output: int = 0) -> None:
     """Ring the kept rows. Under sampling, a ring is as dark as its row is likely to be kept."""
     model, given_rows = final_step(estimator, X)
     rows, size = in_days(given_rows)[0], 5.5 * point_size(len(points))
@@ -135,57 +134,3 @@ def _are_training_rows(model: Any, fit: Any, X: Any) -> bool:
         return np.array_equal(in_days(X)[0], fit.model.data.given_X)
     given = read_cells(model, X, model._cells.labels)[0]
     return np.array_equal(given.values, model._cells.values, equal_nan=True)
-
-
-@documented()
-def plot_decision_surface(classifier: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw class probabilities over two columns, paler where the classifier is less sure.
-
-    Parameters
-    ----------
-    classifier : estimator
-        Any fitted classifier with ``predict_proba``.
-    X : array or DataFrame of shape (n_samples, 2)
-        The rows to show. If they are the training rows, the relevance vectors are ringed.
-    y : array of shape (n_samples,)
-        Their labels.
-
-    Returns
-    -------
-    Axes
-        The plot.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> X = np.random.default_rng(0).normal(size=(100, 2))
-    >>> y = X[:, 0] > 0
-    >>> bk.plots.plot_decision_surface(bk.ARDClassifier().fit(X, y), X, y).get_xlabel()
-    'column 0'
-    """
-    if not hasattr(classifier, "predict_proba"):
-        raise ValueError("This model gives no class probabilities; see plot_class_boundary.")
-    points, classes = two_columns(classifier, X), classifier.classes_
-    seen, grid = Predictions.of(classifier, X, y), grid_over(points, 0.15, _SURFACE_POINTS)
-    chances = ask(classifier, "predict_proba", grid.reshape(2, -1).T).reshape(*grid.shape[1:], -1)
-    second, first = np.moveaxis(np.sort(chances, axis=-1)[..., -2:], -1, 0)
-    colors = np.array([to_rgb(f"C{k}") for k in range(len(classes))])
-    image = 1 - 0.45 * (first - second)[..., None] * (1 - colors[chances.argmax(axis=-1)])
-    ax = labelled_axes(classifier, X, ax)
-    ax.imshow(
-        image, extent=extent_of(grid), origin="lower", aspect="auto", interpolation="bilinear"
-    )
-    for k, name in enumerate(classes):
-        lead = chances[..., k] - np.delete(chances, k, axis=-1).max(axis=-1)
-        if lead.min() < 0 < lead.max():
-            ax.contour(*grid, lead, levels=[0], colors="0.15", linewidths=1)
-        own = points[seen.observed == name]
-        ax.scatter(
-            own[:, 0], own[:, 1], s=point_size(len(points)), label=label(name), **class_style(k)
-        )
-    if first.min() < 0.9 < first.max():
-        ax.contour(*grid, first, levels=[0.9], colors="0.3", linewidths=0.7, linestyles="dashed")
-        ax.plot([], [], color="0.3", lw=0.7, ls="dashed", label="90% sure")
-    _ring_vectors(ax, classifier, X, points)
-    return legend(ax)
