@@ -53,7 +53,7 @@ def sample(
     draws : int, default=1000
         The draws of each chain.
     tune : int, optional
-        The length of the warm-up. By default 500 with `CollapsedStep`, and otherwise as in
+        The length of the warm-up. By default 300 with `CollapsedStep`, and otherwise as in
         ``pm.sample``.
     chains : int, default=4
         The number of chains.
