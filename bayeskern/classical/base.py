@@ -54,6 +54,11 @@ def _near_origin(kernel: Kernel, X: np.ndarray) -> Kernel:
 class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
     """An estimator whose pattern function is a sum of kernel functions at training rows.
 
+    Parameters
+    ----------
+    kernel : Kernel, str or callable, optional
+        A Mercer kernel; ``RBF()`` by default. Widths left out follow each column's spread.
+
     Attributes
     ----------
     kernel_ : Kernel
@@ -198,6 +203,26 @@ class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = is_precomputed(self.kernel)
         return tags
+
+
+class SupportVectorMethod(KernelMethod):
+    """A kernel method whose weights solve the quadratic programme of `Dual`."""
+
+    support_: np.ndarray
+    slack_: np.ndarray
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        C: float | None = None,
+        nu: float | None = None,
+        *,
+        tol: float = 1e-6,
+    ) -> None:
+        self.kernel = kernel
+        self.C = C
+        self.nu = nu
+        self.tol = tol
 
 
 class KernelClassifier(ClassifierMixin, KernelMethod):

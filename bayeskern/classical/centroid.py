@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.classical.base import KernelClassifier
 from bayeskern.classical.bounds import Bound, Terms, check_delta, error_bound, margin_terms
+from bayeskern.classical.margin import MarginClassifier
 from bayeskern.docstrings import documented
 from bayeskern.kernels import geometry
 
@@ -19,11 +20,6 @@ _MARGIN_SHARES = 0.5 ** np.arange(8)
 @documented()
 class CentroidClassifier(KernelClassifier):
     """Gives each row the class whose centroid in feature space is nearest.
-
-    Parameters
-    ----------
-    kernel : Kernel, str or callable, optional
-        A Mercer kernel; ``RBF()`` by default. Widths left out follow each column's spread.
 
     Attributes
     ----------
@@ -82,15 +78,11 @@ class CentroidClassifier(KernelClassifier):
         apart = self.centroid_distances_[first, second]
         return (scores[:, second] - scores[:, first]) / (apart or np.inf)
 
+    @documented(MarginClassifier.generalization_bound)
     def generalization_bound(self, delta: float = 0.05) -> Bound:
         """Bound the error rate, as for `MarginClassifier`, for all but a share δ of training sets.
 
         The margin γ is the best of R, R/2, …, R/128, and δ is split among them.
-
-        Parameters
-        ----------
-        delta : float, default=0.05
-            The share of training sets for which the bound may fail.
 
         Returns
         -------

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.multiclass import OneVsOneClassifier
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.classical.base import KernelClassifier, merged
+from bayeskern.classical.base import KernelClassifier, SupportVectorMethod, merged
 from bayeskern.classical.bounds import Bound, check_delta, error_bound, margin_terms
 from bayeskern.classical.dual import Dual, weight_cap
 from bayeskern.classical.gram import Gram
@@ -16,7 +16,7 @@ from bayeskern.docstrings import documented
 
 
 @documented()
-class MarginClassifier(KernelClassifier):
+class MarginClassifier(KernelClassifier, SupportVectorMethod):
     """The support vector classifier, with its margin as a distance in feature space.
 
     Its normal is along Σaᵢyᵢφ(xᵢ), where a minimises that vector's length with Σa = 1, Σay = 0
@@ -25,8 +25,6 @@ class MarginClassifier(KernelClassifier):
 
     Parameters
     ----------
-    kernel : Kernel, str or callable, optional
-        A Mercer kernel; ``RBF()`` by default. Widths left out follow each column's spread.
     C : float, optional
         The cap on each weight. At most 1/C rows lie within the margin. This is not ``SVC``'s C.
     nu : float, optional
@@ -67,22 +65,6 @@ class MarginClassifier(KernelClassifier):
     >>> model.support_, round(float(model.margin_), 2)
     (array([1, 2]), 1.5)
     """
-
-    support_: np.ndarray
-    slack_: np.ndarray
-
-    def __init__(
-        self,
-        kernel: Any = None,
-        C: float | None = None,
-        nu: float | None = None,
-        *,
-        tol: float = 1e-6,
-    ) -> None:
-        self.kernel = kernel
-        self.C = C
-        self.nu = nu
-        self.tol = tol
 
     def _fit(self, X: ArrayLike, y: ArrayLike | None) -> None:
         gram, codes = self._labelled(X, y)

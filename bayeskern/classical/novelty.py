@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.classical.base import KernelMethod, folds, merged
+from bayeskern.classical.base import KernelMethod, SupportVectorMethod, folds, merged
 from bayeskern.classical.bounds import Bound, centroid_error, check_gamma, ramp_terms
 from bayeskern.classical.dual import RESOLUTION, Dual, weight_cap
 from bayeskern.classical.gram import Gram, is_proven
@@ -108,7 +108,7 @@ class Ball(OutlierMixin, KernelMethod):
 
 
 @documented()
-class Hypersphere(Ball):
+class Hypersphere(Ball, SupportVectorMethod):
     """The smallest ball in feature space that holds the training rows, or most of them.
 
     Its centre is Σaᵢφ(xᵢ), where a maximises Σaᵢκᵢᵢ − aᵀKa with Σa = 1 and 0 ≤ a ≤ C. With
@@ -116,8 +116,6 @@ class Hypersphere(Ball):
 
     Parameters
     ----------
-    kernel : Kernel, str or callable, optional
-        A Mercer kernel; ``RBF()`` by default. Widths left out follow each column's spread.
     C : float, optional
         The cap on each weight, at least 1/ℓ for ℓ rows. At most 1/C rows lie outside.
     nu : float, optional
@@ -152,19 +150,6 @@ class Hypersphere(Ball):
     >>> bk.Hypersphere("linear", nu=0.1).fit(X).predict([[0, 0], [6, 6]])
     array([ 1, -1])
     """
-
-    def __init__(
-        self,
-        kernel: Any = None,
-        C: float | None = None,
-        nu: float | None = None,
-        *,
-        tol: float = 1e-6,
-    ) -> None:
-        self.kernel = kernel
-        self.C = C
-        self.nu = nu
-        self.tol = tol
 
     def _fit(self, X: ArrayLike, y: ArrayLike | None) -> None:
         gram = self._gram(self._training(X, every_row=self.C is None and self.nu is None)[0])

@@ -4,14 +4,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
+from scipy.optimize import linear_sum_assignment
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.conventions import warn
 from bayeskern.docstrings import documented
 from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import BOOLEAN, COUNT, INTEGER, POSITIVE, SEED, Rules, one_of
-from bayeskern.reduction.alignment import align
 from bayeskern.reduction.alternation import Spectrum
 from bayeskern.reduction.projection import (
     LinearProjection,
@@ -22,7 +20,9 @@ from bayeskern.reduction.projection import (
     leading_signs,
     principal_axes,
     unit_columns,
+    warn_unconverged,
 )
+from bayeskern.reduction.sparse_pca import SparsePCA
 from bayeskern.reduction.variational import fit_factors
 
 
@@ -129,14 +129,9 @@ class BayesianSparsePCA(LinearProjection):
         self.tol = tol
 
     @guarded_fit
-    @documented()
+    @documented(SparsePCA.fit)
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find the components, and sample them if `inference="nuts"`.
-
-        Parameters
-        ----------
-        y : None, optional
-            Ignored.
 
         Returns
         -------
@@ -168,10 +163,7 @@ class BayesianSparsePCA(LinearProjection):
         spectrum = Spectrum(squares / len(rows), axes)
         factors = fit_factors(spectrum, len(rows), most, self.max_iter, self.tol)
         if not factors.converged:
-            warn(
-                f"The evidence was still rising after max_iter={self.max_iter} sweeps.",
-                ConvergenceWarning,
-            )
+            warn_unconverged("The evidence was still rising", self.max_iter, "sweeps")
         self.n_components_, self.n_iter_ = len(factors.means), factors.n_iter
         self.lower_bound_ = factors.bound - centred.size * np.log(self._unit)
         self.noise_std_ = float(np.sqrt(factors.noise_variance) * self._unit)
@@ -330,3 +322,24 @@ class BayesianSparsePCA(LinearProjection):
             dims={"w": list(LOADING_DIMS), "X": ["row", "feature"]},
             coords={"feature": self._names()},
         )
+
+
+def align(draws: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the order and signs that bring each draw closest to a common centre.
+
+    A factor model cannot tell sign flips and reorderings of its components apart.
+    `draws` has shape (..., n_components, n_features). The centre starts at `reference` and moves
+    to the mean of the aligned draws. Aligned component k is `signs[k] * draw[order[k]]`.
+    """
+    flat = draws.reshape(-1, *reference.shape)
+    order = np.zeros(flat.shape[:2], dtype=int)
+    signs = np.zeros(flat.shape[:2])
+    for _ in range(20):
+        overlaps = reference @ flat.transpose(0, 2, 1)
+        previous = (order + 1) * signs
+        order = np.array([linear_sum_assignment(-np.abs(overlap))[1] for overlap in overlaps])
+        signs = np.where(np.take_along_axis(overlaps, order[..., None], 2)[..., 0] < 0, -1.0, 1.0)
+        if np.array_equal((order + 1) * signs, previous):
+            break
+        reference = np.mean(np.take_along_axis(flat, order[..., None], 1) * signs[..., None], 0)
+    return order.reshape(draws.shape[:-1]), signs.reshape(draws.shape[:-1])

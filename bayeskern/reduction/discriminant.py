@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
 from sklearn.base import ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_array
 
-from bayeskern.conventions import warn
 from bayeskern.docstrings import documented
 from bayeskern.inputs import usable_rows, validated
 from bayeskern.likelihoods.categorical import Classes
@@ -24,6 +22,7 @@ from bayeskern.reduction.projection import (
     count_components,
     encode_classes,
     guarded_fit,
+    warn_unconverged,
 )
 from bayeskern.reduction.scoring import Discriminant, OptimalScoring
 from bayeskern.runtime.progress import counted
@@ -187,10 +186,7 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
             self.l1_ = float(self.l1)
         model = solve(problem, self.l1_, self.tol)
         if not model.converged:
-            warn(
-                f"The class scores were still moving after max_iter={self.max_iter} iterations.",
-                ConvergenceWarning,
-            )
+            warn_unconverged("The class scores were still moving", self.max_iter)
         self.mean_, self.components_ = model.mean, model.directions.T
         self.separation_, self.n_iter_ = model.separation, model.n_iter
         self.support_ = np.flatnonzero(self.components_.any(axis=0))

@@ -7,7 +7,6 @@ their full Gram matrix.
 """
 
 import warnings
-from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg, optimize, sparse
@@ -34,17 +33,12 @@ def tie_breakers(size: int) -> np.ndarray:
 
 
 def _lasso_knots(
-    gram: np.ndarray,
-    target: np.ndarray,
-    far_enough: Callable[[np.ndarray], bool],
-    *,
-    positive: bool,
-    expected: int,
+    gram: np.ndarray, target: np.ndarray, count: int, positive: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Follow the lasso path until its last knot is `far_enough`, or to its end.
+    """Follow the lasso path until its last knot has more than `count` non-zeros, or to its end.
 
     `gram` and `target` are XᵀX and Xᵀy, for columns with norms near 1.
-    LARS cannot resume, so it is first given the steps that `expected` non-zeros usually take.
+    LARS cannot resume, so it is first given the steps that so many non-zeros usually take.
     Returns the penalty at each knot, and the coefficients with one column per knot.
     """
     largest = np.abs(target).max()
@@ -52,7 +46,7 @@ def _lasso_knots(
         return np.zeros(1), np.zeros((len(gram), 1))
     # LARS stops at an absolute penalty, which this scale makes about 1e-7 of the first.
     scale = 1 / largest
-    steps = 3 * expected // 2 + 10
+    steps = 3 * count // 2 + 10
     while True:
         options = {"method": "lasso", "positive": positive, "max_iter": steps}
         with config_context(skip_parameter_validation=True), warnings.catch_warnings():
@@ -63,7 +57,7 @@ def _lasso_knots(
         knots = path[2] / scale
         # A coefficient that leaves the path keeps a trace of rounding error.
         knots[np.abs(knots) < 1e-13 * np.abs(knots).max(axis=0)] = 0.0
-        if far_enough(knots[:, -1]):
+        if np.count_nonzero(knots[:, -1]) > count:
             return path[0] * largest, knots
         if knots.shape[1] <= steps:
             if path[0][-1] > 1e-4:
@@ -122,11 +116,7 @@ class ElasticNets:
             gram = self._block(working) / np.outer(weights[working], weights[working])
             size = gram.diagonal().max()
             penalties, knots = _lasso_knots(
-                gram / size,
-                target[working] / weights[working],
-                lambda knot: int(np.count_nonzero(knot)) > count,
-                positive=self.positive,
-                expected=count,
+                gram / size, target[working] / weights[working], count, self.positive
             )
             over = np.flatnonzero(np.count_nonzero(knots, axis=0) > count)
             last = over[0] - 1 if over.size else -1

@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.conventions import check_several_classes, drafting
+from bayeskern.conventions import check_several_classes, drafting, warn
 from bayeskern.display import DisplayedEstimator
 from bayeskern.docstrings import documented
 from bayeskern.inputs import validated
@@ -34,6 +35,10 @@ def guarded_fit(fit: Callable) -> Callable:
         return self
 
     return guarded
+
+
+def warn_unconverged(state: str, max_iter: int, steps: str = "iterations") -> None:
+    warn(f"{state} after max_iter={max_iter} {steps}.", ConvergenceWarning)
 
 
 def encode_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

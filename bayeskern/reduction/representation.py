@@ -13,10 +13,12 @@ from bayeskern.docstrings import documented
 from bayeskern.inputs import usable_rows, validated
 from bayeskern.parameters import Rules
 from bayeskern.reduction.coding import CODER_RULES, Coder
+from bayeskern.reduction.discriminant import SparseDiscriminantAnalysis
 from bayeskern.reduction.projection import encode_classes, guarded_fit, unit_columns
 from bayeskern.runtime.progress import Reporting, counted
 
 
+@documented(SparseDiscriminantAnalysis)
 class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstimator, BaseEstimator):
     """Choose the class whose training rows best rebuild a new row (Wright et al., 2009).
 
@@ -41,12 +43,7 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
     ----------
     dictionary_ : ndarray of shape (n_samples, n_features)
         The training rows at unit norm; a row with a wild cell is zero.
-    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
-    n_features_in_ : int
-        The number of X's columns.
-    feature_names_in_ : ndarray of shape (n_features,)
-        Their names, if X had any.
+    classes_, n_features_in_, feature_names_in_
 
     References
     ----------
@@ -78,14 +75,9 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
         self.error_weight = error_weight
 
     @guarded_fit
-    @documented()
+    @documented(SparseDiscriminantAnalysis.fit)
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Keep the training rows as the dictionary.
-
-        Parameters
-        ----------
-        y : array of shape (n_samples,)
-            The labels.
 
         Returns
         -------

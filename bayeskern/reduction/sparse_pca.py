@@ -4,7 +4,6 @@ from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from bayeskern.conventions import warn
@@ -32,6 +31,7 @@ from bayeskern.reduction.projection import (
     guarded_fit,
     leading_signs,
     principal_axes,
+    warn_unconverged,
 )
 from bayeskern.reduction.refitting import refit
 from bayeskern.reduction.scotlass import scotlass
@@ -227,10 +227,7 @@ class SparsePCA(LinearProjection):
         kind, limits = self._limits(spectrum)
         loadings = self._search(spectrum, kind, limits)
         if not loadings.converged:
-            warn(
-                f"The loadings were still moving after max_iter={self.max_iter} iterations.",
-                ConvergenceWarning,
-            )
+            warn_unconverged("The loadings were still moving", self.max_iter)
         columns = loadings.columns * leading_signs(loadings.columns) + 0.0
         empty = np.flatnonzero(~columns.any(axis=0))
         if empty.size:

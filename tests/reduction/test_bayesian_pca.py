@@ -7,7 +7,7 @@ from scipy import special, stats
 from sklearn.exceptions import ConvergenceWarning
 
 from bayeskern import BayesianSparsePCA, SamplingWarning
-from bayeskern.reduction.alignment import align
+from bayeskern.reduction.bayesian_pca import align
 from bayeskern.reduction.variational import _count_above_noise
 
 
