@@ -20,7 +20,7 @@ from bayeskern.validation.verdicts import allows_verdict
 
 def _integrate(problem: Problem, seed: int, estimator: Any) -> Outcome:
     rng, effort = np.random.default_rng(seed), integration.Effort(n_jobs=1, progressbar=False)
-    return outcome_of(partial(integration.of_estimator, estimator, problem, rng, effort))
+    return outcome_of(integration.of_estimator, estimator, problem, rng, effort)
 
 
 def _is_search(estimator: Any) -> bool:
@@ -48,9 +48,7 @@ class Contenders:
         for name in (name for name in models if name not in others):
             from bayeskern.validation.graph_folds import FoldedGraph
 
-            if (
-                graph := self._kept(name, outcome_of(partial(FoldedGraph, models[name])))
-            ) is not None:
+            if graph := self._kept(name, outcome_of(FoldedGraph, models[name])):
                 self.graphs[name] = graph
         self._check_some_remain()
         if X is None and y is None and not others:
@@ -88,32 +86,28 @@ class Contenders:
             return repeatable(estimator, np.random.default_rng(seed))
 
         for name in [name for name in self.models if name not in self.errors]:
-            if (candidate := self._kept(name, outcome_of(partial(prepared, name)))) is not None:
+            if (candidate := self._kept(name, outcome_of(prepared, name))) is not None:
                 self.candidates[name] = candidate
 
     def _sample(self, job: tuple[Any, Split | None]) -> Outcome:
         (graph, split), rng = job, np.random.default_rng(self.seed)
         with one_blas_thread():
             if split is None:
-                return outcome_of(partial(graph.sample, rng))
+                return outcome_of(graph.sample, rng)
             rng = np.random.default_rng([self.seed, split.test[0]])
-            return outcome_of(partial(graph.hold_out, self.problem, split, rng))
+            return outcome_of(graph.hold_out, self.problem, split, rng)
 
     def run(self, parts: list[Split] | list[None], description: str) -> dict[Any, list[Outcome]]:
         """Fit each sound model to all rows, given None, or predict each split's held-out rows."""
         names = [name for name in self.candidates if name not in self.errors]
         outcomes: dict[Any, list[Outcome]] = {}
-        for task, own, n_jobs in (
-            (
-                partial(refitting.attempt, self.problem),
-                [n for n in names if n not in self.graphs],
-                self.running[0],
-            ),
-            (self._sample, [name for name in names if name in self.graphs], 1),
-        ):
-            jobs = [(self.candidates[name], part) for name in own for part in parts]
-            done = iter(run_jobs(task, jobs, description, n_jobs, self.running[1]) if jobs else ())
-            outcomes |= {name: [next(done) for _ in parts] for name in own}
+        n_jobs, progressbar = self.running
+        refit = partial(refitting.attempt, self.problem)
+        for are_graphs, task, workers in ((False, refit, n_jobs), (True, self._sample, 1)):
+            batch = [name for name in names if (name in self.graphs) == are_graphs]
+            jobs = [(self.candidates[name], part) for name in batch for part in parts]
+            done = iter(run_jobs(task, jobs, description, workers, progressbar) if jobs else ())
+            outcomes |= {name: [next(done) for _ in parts] for name in batch}
         for name, each in outcomes.items():
             for outcome in each:
                 self._kept(name, outcome)
@@ -136,14 +130,12 @@ class Contenders:
             name for name, fit in fits.items() if isinstance(final_step(fit)[0], SparseEstimator)
         ]
         names = [name for name in ours if not _is_search(fits[name])]
-        jobs, task = (
-            [self.candidates[name] for name in names],
-            partial(_integrate, self.problem, self.seed),
-        )
+        jobs = [self.candidates[name] for name in names]
+        task = partial(_integrate, self.problem, self.seed)
         outcomes = dict(zip(names, run_jobs(task, jobs, "Annealing", *self.running), strict=True))
         for name in (name for name in fits if name in self.graphs):
             graph, rng = self.graphs[name], np.random.default_rng(self.seed)
-            outcomes[name] = outcome_of(partial(graph.integrate, rng, integration.Effort()))
+            outcomes[name] = outcome_of(graph.integrate, rng, integration.Effort())
         searches = {
             name: f"It would be conditional on {SEARCHED}." for name in ours if name not in names
         }

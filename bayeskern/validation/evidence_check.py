@@ -123,7 +123,7 @@ def check_evidence(
 
         refuse_data(**facts)
     checked: Checked = kind(estimator, (X, y, sample_weight, groups), rng, n_jobs, progressbar)
-    splits = _splits(cv, rng, checked.problem)
+    splits = checked.problem.splits(cv, rng)
     with warnings.catch_warnings(), one_blas_thread():
         warnings.simplefilter("ignore", SamplingWarning)  # the verdicts report on convergence
         fits = checked.fit()
@@ -167,6 +167,8 @@ def _cross_validate(
 ) -> tuple[dict[str, Predictions], np.ndarray]:
     """Return each engine's held-out predictions, and the independent unit of each row."""
     held_out = np.cumsum([len(split.test) for split in splits])
+    if may_stop:
+        splits = splits[: np.searchsorted(held_out, _ENOUGH_HELD_OUT) + 1]
     folds: list[dict[str, Predictions]] = []
     first = max(_FIRST_FOLDS, int(np.searchsorted(held_out, _FIRST_HELD_OUT)) + 1)
     for count in [first] * (may_stop and first < len(splits)) + [None]:
@@ -204,14 +206,6 @@ def _marginal(
         if not verdicts.is_too_rough(evidence, found):
             break
     return found
-
-
-def _splits(cv: Any, rng: np.random.Generator, problem: Problem) -> list[Split]:
-    splits = problem.splits(cv, rng)
-    if cv is None:
-        held_out = np.cumsum([len(split.test) for split in splits])
-        splits = splits[: np.searchsorted(held_out, _ENOUGH_HELD_OUT) + 1]
-    return splits
 
 
 def _parameters(summary: Summary, engine: str, outputs: np.ndarray) -> list[Parameter]:

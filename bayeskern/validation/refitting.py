@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -167,21 +168,17 @@ class Outcome(NamedTuple):
 def attempt(problem: Problem, job: tuple[Any, Split | None]) -> Outcome:
     """Fit to all rows or, given a split, predict its held-out rows."""
     estimator, split = job
-
-    def task() -> Any:
-        if split is None:
-            return fit_rows(estimator, problem, np.arange(len(problem.y)))
-        fitted = fit_rows(estimator, problem, split.train)
-        return predictions_of(fitted, problem, split)
-
-    return outcome_of(task)
+    if split is None:
+        return outcome_of(fit_rows, estimator, problem, np.arange(len(problem.y)))
+    fit = partial(fit_rows, estimator, problem, split.train)
+    return outcome_of(lambda: predictions_of(fit(), problem, split))
 
 
-def outcome_of(task: Callable[[], Any]) -> Outcome:
+def outcome_of(task: Callable[..., Any], *arguments: Any) -> Outcome:
     """Run and time one candidate's task."""
     started = time.perf_counter()
     try:
-        value = task()
+        value = task(*arguments)
     except Exception as error:  # whatever one candidate raises, the others go on
         return Outcome(None, np.nan, error)
     return Outcome(value, time.perf_counter() - started)

@@ -85,9 +85,9 @@ def coverage_study(
     levels = np.atleast_1d(np.asarray(probs, dtype=np.float64))
     if not (levels.size and np.all((levels > 0) & (levels < 1))):
         raise ValueError(f"probs must lie between 0 and 1; got {probs!r}.")
-    run = _runner(folder, n_jobs, progressbar)
+    running = folder, n_jobs, progressbar
     design = [n_train], n_test, n_repeats, np.random.default_rng(random_state)
-    study = _study(models, data, *design, partial(_intervals, levels), run, "regression")
+    study = _study(models, data, *design, partial(_intervals, levels), running, "regression")
     return study.isel(n_train=0).assign_coords(prob=levels)
 
 
@@ -128,19 +128,9 @@ def size_curve(
     >>> curve["rmse"].mean("repeat").diff("size").item() < 0
     True
     """
-    run = _runner(folder, n_jobs, progressbar)
+    running = folder, n_jobs, progressbar
     design = sorted(set(sizes)), n_test, n_repeats, np.random.default_rng(random_state)
-    return _study(models, data, *design, _scores, run, task)
-
-
-def _runner(
-    folder: Folder | None, n_jobs: int | None, progressbar: bool | None
-) -> Callable[..., list[dict[str, Any]]]:
-    # A fit may have failed for want of memory, so a later call tries it again.
-    kept = None if folder is None else Checkpoints(folder, is_final=lambda own: "error" not in own)
-    return partial(
-        run_jobs, description="Studying", n_jobs=n_jobs, progressbar=progressbar, checkpoints=kept
-    )
+    return _study(models, data, *design, _scores, running, task)
 
 
 def _scores(predictions: Predictions) -> dict[str, Any]:
@@ -174,7 +164,7 @@ def _study(
     n_repeats: int,
     rng: np.random.Generator,
     measure: Measure,
-    run: Callable[..., list[dict[str, Any]]],
+    running: tuple[Folder | None, int | None, bool | None],
     task: str | None,
 ) -> "xr.Dataset":
     import xarray as xr
@@ -202,7 +192,10 @@ def _study(
         for model in models.values():
             estimator = repeatable(refitting.as_estimator(model, problem), stream)
             jobs += [(estimator, problem, Split(pool[:size], test[:n_test])) for size in sizes]
-    records = run(partial(_trial, measure), jobs)
+    folder, n_jobs, progressbar = running
+    # A fit may have failed for want of memory, so a later call tries it again.
+    kept = None if folder is None else Checkpoints(folder, is_final=lambda fit: "error" not in fit)
+    records = run_jobs(partial(_trial, measure), jobs, "Studying", n_jobs, progressbar, kept)
     sound = next((record for record in records if "error" not in record), None)
     if sound is None:
         raise ValueError(f"No model could be scored. {records[0]['error']}")

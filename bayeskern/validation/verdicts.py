@@ -60,10 +60,6 @@ class Parameter(NamedTuple):
     value: float
     draws: np.ndarray
 
-    @property
-    def quantile(self) -> float:
-        return float(np.mean(self.draws < self.value))
-
 
 class Selection(NamedTuple):
     """The bases that type-II ML chose from one set, against the posterior's."""
@@ -139,14 +135,12 @@ def is_clear(outputs: Sequence[Findings]) -> bool:
     return is_narrow or all(map(is_sound, outputs))
 
 
-def _unconverged(outputs: Sequence[Findings]) -> Judgement | None:
-    return found if (found := judge(outputs)).verdict == "inconclusive" else None
-
-
 def judge_parameters(
     outputs: Sequence[Findings], parameters: Sequence[Parameter], selections: Sequence[Selection]
 ) -> Judgement:
     """Say whether the noise and its like, the model's size and its bases are the posterior's."""
+    if (judgement := judge(outputs)).verdict == "inconclusive":
+        return judgement
     reasons = []
     for name, value, draws in parameters:
         lower, median, upper = np.quantile(draws, [PARAMETER_TAIL, 0.5, 1 - PARAMETER_TAIL])
@@ -167,7 +161,7 @@ def judge_parameters(
         if len(spurious) >= max(LEAST_SPURIOUS, n_chosen / 3):
             names = abridged(spurious, _MOST_NAMED)
             reasons.append(f"{start} keeps bases that the posterior rejects: {names}.")
-    return _unconverged(outputs) or Judgement("disagrees" if reasons else "agrees", reasons)
+    return Judgement("disagrees" if reasons else "agrees", reasons)
 
 
 def is_too_rough(log_evidence: float, marginal: MarginalLikelihood) -> bool:
