@@ -29,6 +29,11 @@ n_jobs : int
 progressbar : bool
     By default a bar appears in terminals and notebooks once a call takes two seconds.
 """
+_RETURNS = {
+    "Axes": "Axes\n    The plot.",
+    "Bound": "Bound\n    With its terms.",
+    "Self": "self\n    The fitted estimator.",
+}
 _HEADING = re.compile(r"\n+^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 _ENTRY = re.compile(r"^(\S.*?)(?: : (.*))?$((?:\n+ .*)*)", re.MULTILINE)
 _STARS: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
@@ -67,25 +72,38 @@ def _parameters(thing: Any, known: Entries) -> str:
     return "\n".join(lines)
 
 
+def _returns(function: Any, sources: tuple[Any, ...]) -> str:
+    """What the last source returns, or else what any function of this annotation does."""
+    if isinstance(function, type):
+        return ""
+    usual = _RETURNS.get(getattr(signature(function).return_annotation, "__name__", ""), "")
+    return _sections(sources[-1].__doc__).get("Returns", usual) if sources else usual
+
+
 def documented[T](*sources: Any) -> Callable[[T], T]:
     """Complete the docstring of a function or a class.
 
     A parameter that it leaves out, or an attribute that it only names, is described as in
-    ``sources``, its base classes or the entries above, with the default of its own signature.
+    ``sources``, its base classes or the entries above, with the default of its own signature. So is
+    what a function returns.
     """
 
     def complete(thing: Any) -> Any:
         if thing.__doc__ is None:  # under python -OO
             return thing
-        bases = [own for own in getattr(thing, "__mro__", ())[:0:-1] if _is_ours(own)]
-        texts = [_COMMON, *(own.__doc__ or "" for own in (*bases, *sources, thing))]
-        own = _sections(thing.__doc__)
-        sections = {"": own[""], "Parameters": ""} | own
+        bases = [base for base in getattr(thing, "__mro__", ())[:0:-1] if _is_ours(base)]
+        texts = [_COMMON, *(each.__doc__ or "" for each in (*bases, *sources, thing))]
+        written = _sections(thing.__doc__)
+        sections = {
+            "": written[""],
+            "Parameters": "",
+            "Returns": _returns(thing, sources),
+        } | written
         sections["Parameters"] = _parameters(thing, _known(texts, "Parameters"))
-        if "Attributes" in own:
+        if "Attributes" in written:
             known = _known(texts, "Attributes")
             sections["Attributes"] = "\n".join(
-                "{} : {}{}".format(name, *known[name]) for name in _entries(own["Attributes"])
+                "{} : {}{}".format(name, *known[name]) for name in _entries(written["Attributes"])
             )
         thing.__doc__ = "\n\n".join(
             f"{heading}\n{'-' * len(heading)}\n{text}" if heading else text

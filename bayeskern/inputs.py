@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
 from bayeskern.conventions import warn
@@ -50,6 +51,7 @@ def validated(
     A fit to times records each column's kind in ``time_kinds_``. Later input must agree with it,
     except that a plain array of numbers is taken to be in days, as the model's own rows are.
     """
+    X = dense(X) if sparse.issparse(X) and get_tags(estimator).input_tags.sparse else X
     numbers, kinds = in_days(X)
     _match_numeric_labels(estimator, X, reset)
     if reset:

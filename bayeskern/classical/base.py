@@ -16,7 +16,7 @@ from bayeskern.classical.gram import Gram, expansion, finite
 from bayeskern.conventions import check_several_classes, drafting
 from bayeskern.display import DisplayedEstimator
 from bayeskern.docstrings import documented
-from bayeskern.inputs import dense, usable_rows, validated, without_rounding
+from bayeskern.inputs import usable_rows, validated, without_rounding
 from bayeskern.kernels import Kernel, Linear, Precomputed, Scaled, as_kernel
 from bayeskern.kernels.adapters import is_precomputed
 from bayeskern.runtime.progress import Reporting
@@ -126,7 +126,7 @@ class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
         self, X: ArrayLike, y: Any = None, *, every_row: bool = False, **checks: Any
     ) -> tuple[np.ndarray, Any]:
         """Check the training data, and leave out rows with wild cells unless told otherwise."""
-        checked = validated(self, dense(X), y, reset=True, **checks)
+        checked = validated(self, X, y, reset=True, **checks)
         rows, y = (checked, None) if y is None else checked
         if is_classifier(self):
             check_classification_targets(y)
@@ -168,7 +168,7 @@ class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
 
     def _rows(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
-        return validated(self, dense(X), reset=False)
+        return validated(self, X, reset=False)
 
     def _keep(self, gram: Gram, coefficients: np.ndarray, rows: np.ndarray | None = None) -> None:
         """Keep the function Σ coefficientsᵢ κ(·, xᵢ), over some rows or all, for `_expand`."""
@@ -200,7 +200,6 @@ class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
         tags.input_tags.pairwise = is_precomputed(self.kernel)
         return tags
 

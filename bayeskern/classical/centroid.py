@@ -84,11 +84,6 @@ class CentroidClassifier(KernelClassifier):
 
         The margin γ is the best of R, R/2, …, R/128, and δ is split among them.
 
-        Returns
-        -------
-        Bound
-            With its terms.
-
         Examples
         --------
         >>> import bayeskern as bk

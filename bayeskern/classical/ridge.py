@@ -303,6 +303,11 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         parts = parts[:, 0] if self._is_flat else np.moveaxis(parts, 1, -1)
         return tuple(parts) if return_std else parts[0]
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     @documented(predict)
     def predict_distribution(self, X: ArrayLike, *, diagonal: ArrayLike | None = None) -> Outputs:
         """Return the distribution of a new observation at each row.

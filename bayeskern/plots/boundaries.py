@@ -32,11 +32,6 @@ def plot_novelty_boundary(detector: Any, X: ArrayLike, *, ax: Axes | None = None
     X : array or DataFrame of shape (n_samples, 2)
         The rows to show. If they are the training rows, the support vectors are ringed.
 
-    Returns
-    -------
-    Axes
-        The plot.
-
     Examples
     --------
     >>> import numpy as np
@@ -82,11 +77,6 @@ def plot_class_boundary(
     y : array of shape (n_samples,)
         Their labels.
 
-    Returns
-    -------
-    Axes
-        The plot.
-
     Examples
     --------
     >>> import bayeskern as bk
@@ -125,11 +115,6 @@ def plot_decision_surface(classifier: Any, X: Any, y: Any, *, ax: Axes | None = 
         The rows to show. If they are the training rows, the relevance vectors are ringed.
     y : array of shape (n_samples,)
         Their labels.
-
-    Returns
-    -------
-    Axes
-        The plot.
 
     Examples
     --------

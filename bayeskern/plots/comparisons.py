@@ -19,11 +19,6 @@ def plot_comparison(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     comparison : Comparison
         From `bayeskern.compare`.
 
-    Returns
-    -------
-    Axes
-        The plot.
-
     Examples
     --------
     >>> import bayeskern as bk

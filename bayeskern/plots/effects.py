@@ -198,11 +198,6 @@ def plot_relevance(
     most : int, default=25
         The most features to show.
 
-    Returns
-    -------
-    Axes
-        The plot.
-
     Examples
     --------
     >>> import numpy as np

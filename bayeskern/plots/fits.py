@@ -48,11 +48,6 @@ def plot_fit(
     prob : float, default=0.95
         The band's probability.
 
-    Returns
-    -------
-    Axes
-        The plot.
-
     Examples
     --------
     >>> import bayeskern as bk

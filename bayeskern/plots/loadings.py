@@ -37,11 +37,6 @@ def plot_loadings(
     feature_names : sequence, optional
         By default, the names of the columns that it was fitted to.
 
-    Returns
-    -------
-    Axes
-        The plot.
-
     Notes
     -----
     Of more than 40 features, those that no component uses are left out.

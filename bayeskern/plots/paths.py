@@ -53,11 +53,6 @@ def plot_path(
     feature_names : sequence, optional
         By default X's column names. The ten features with the largest coefficients are named.
 
-    Returns
-    -------
-    Axes
-        The plot.
-
     Examples
     --------
     >>> import numpy as np

@@ -40,11 +40,6 @@ def plot_predictions(
     prob : float, default=0.95
         The intervals' probability.
 
-    Returns
-    -------
-    Axes
-        The plot.
-
     Examples
     --------
     >>> import bayeskern as bk
@@ -99,11 +94,6 @@ def plot_calibration(source: Any, X: Any = None, y: Any = None, *, ax: Axes | No
     source : estimator, Predictions, or dict of Predictions
         A fitted estimator, with rows X and y that it has not seen, or a comparison's ``held_out``
         or one of its entries. Of a dict, models that state no probabilities are passed over.
-
-    Returns
-    -------
-    Axes
-        The plot.
 
     Examples
     --------

@@ -32,11 +32,6 @@ def plot_credible_sets(
     output : str or int, default=0
         Which of independent outputs, by name or position. Classes are taken together.
 
-    Returns
-    -------
-    Axes
-        The plot.
-
     Examples
     --------
     >>> import numpy as np

@@ -23,11 +23,6 @@ def plot_ranks(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     result : xarray.Dataset
         From `sbc`.
 
-    Returns
-    -------
-    Axes
-        The plot.
-
     Examples
     --------
     >>> import numpy as np
@@ -71,11 +66,6 @@ def plot_coverage(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     study : xarray.Dataset
         From `coverage_study`.
 
-    Returns
-    -------
-    Axes
-        The plot.
-
     Examples
     --------
     >>> import bayeskern as bk
@@ -101,11 +91,6 @@ def plot_size_curve(curve: xr.Dataset, score: Any = None, *, ax: Axes | None = N
         From `size_curve`.
     score : str, optional
         One of its variables, such as ``"vectors"``. By default RMSE or accuracy.
-
-    Returns
-    -------
-    Axes
-        The plot.
 
     Examples
     --------

@@ -56,11 +56,6 @@ def plot_history(estimator: Any, *, output: Any = 0, ax: Axes | None = None) -> 
     estimator : estimator
         A fitted RVR, RVC, ARDRegressor or ARDClassifier, or a pipeline that ends in one.
 
-    Returns
-    -------
-    Axes
-        The plot.
-
     Examples
     --------
     >>> import bayeskern as bk
@@ -105,11 +100,6 @@ def plot_width_curve(
     beside : {"log_evidence", "log_z", "vectors", "rmse", "coverage", "accuracy"}, optional
         What the right axis shows: by default the evidence if there is one, or else the vectors.
 
-    Returns
-    -------
-    Axes
-        The plot.
-
     Examples
     --------
     >>> import bayeskern as bk
@@ -153,11 +143,6 @@ def plot_sparsity_curve(
         From `bayeskern.sparsity_curve`.
     beside : str, optional
         The variable that the right axis shows; by default the RMSE or the accuracy.
-
-    Returns
-    -------
-    Axes
-        The plot.
 
     Examples
     --------

@@ -133,11 +133,6 @@ class BayesianSparsePCA(LinearProjection):
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find the components, and sample them if `inference="nuts"`.
 
-        Returns
-        -------
-        self
-            The fitted estimator.
-
         Examples
         --------
         >>> import numpy as np

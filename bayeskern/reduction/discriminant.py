@@ -145,11 +145,6 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
         y : array of shape (n_samples,)
             The labels.
 
-        Returns
-        -------
-        self
-            The fitted estimator.
-
         Examples
         --------
         >>> import bayeskern as bk

@@ -118,11 +118,6 @@ class SparsityPreservingProjection(LinearProjection):
         y : array of shape (n_samples,), optional
             The labels, unless ``supervision`` is "none".
 
-        Returns
-        -------
-        self
-            The fitted estimator.
-
         Examples
         --------
         >>> import numpy as np

@@ -79,11 +79,6 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Keep the training rows as the dictionary.
 
-        Returns
-        -------
-        self
-            The fitted estimator.
-
         Examples
         --------
         >>> import bayeskern as bk

@@ -152,11 +152,6 @@ class SparsePCA(LinearProjection):
         y : None, optional
             Ignored.
 
-        Returns
-        -------
-        self
-            The fitted estimator.
-
         Examples
         --------
         >>> import numpy as np

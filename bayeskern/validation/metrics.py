@@ -63,11 +63,6 @@ def rmse(y: ArrayLike, mean: ArrayLike) -> Any:
 def mae(y: ArrayLike, mean: ArrayLike) -> Any:
     """Return the mean absolute error.
 
-    Returns
-    -------
-    float or ndarray of shape (n_outputs,)
-        For each output.
-
     Examples
     --------
     >>> import bayeskern as bk
@@ -80,11 +75,6 @@ def mae(y: ArrayLike, mean: ArrayLike) -> Any:
 @documented(rmse)
 def mape(y: ArrayLike, mean: ArrayLike) -> Any:
     """Return the mean of |error / y| as a fraction; NaN for an output that is ever zero.
-
-    Returns
-    -------
-    float or ndarray of shape (n_outputs,)
-        For each output.
 
     Examples
     --------
@@ -107,11 +97,6 @@ def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> Any:
     upper : array shaped like lower
         Their upper ends.
 
-    Returns
-    -------
-    float or ndarray of shape (n_outputs,)
-        For each output.
-
     Examples
     --------
     >>> import bayeskern as bk
@@ -130,11 +115,6 @@ picp = coverage
 @documented(coverage)
 def interval_width(lower: ArrayLike, upper: ArrayLike) -> Any:
     """Return the intervals' mean width.
-
-    Returns
-    -------
-    float or ndarray of shape (n_outputs,)
-        For each output.
 
     Examples
     --------

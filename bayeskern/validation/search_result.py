@@ -118,11 +118,6 @@ class KernelSearch(Comparison):
     def average(self, by: str = "probability") -> AveragedRegressor | AveragedClassifier:
         """Return the structures as one predictor, by default mixed by their probabilities.
 
-        Returns
-        -------
-        AveragedRegressor or AveragedClassifier
-            It is fitted already.
-
         Examples
         --------
         >>> import numpy as np
