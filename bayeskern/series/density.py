@@ -8,11 +8,12 @@ from scipy.special import gammaln
 
 from bayeskern.inference.importance import Laplace
 from bayeskern.likelihoods.predictive import normal_log_density
+from bayeskern.process.optimizers import climb_informed
 from bayeskern.series.kernel import SeriesKernel
 from bayeskern.solvers.kalman import Filtered, Observations, System, run_filter
 
 _DIFFERENCE = 1e-3
-_MOST_STEPS, _LONGEST_STEP, _TOLERANCE = 25, 2.0, 0.03
+_MOST_EVALUATIONS, _REACH = 100, 2.0
 _LEAST_VARIANCE = 1e-14  # of a series that is scaled to about 1, so that an exact one has a density
 _LINK_VARIANCE = 0.15**2  # what a size of 1 stands for where the noise is known
 
@@ -69,35 +70,24 @@ class SeriesDensity:
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return self.evaluate(points).log_density
 
-    def mode(self, start: np.ndarray | None = None) -> Laplace:
-        """Climb by Fisher scoring, and return Laplace's approximation there.
+    def _derivatives(self, point: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return the log density, its gradient and Fisher's information, from one filter pass.
 
-        The prediction errors at neighbouring points give both the gradient and the information
-        (Harvey, 1989), so a step costs one pass of the filter. It sets out from the better of
-        ``start`` and the prior's mean.
+        The prediction errors at neighbouring points give the information (Harvey, 1989).
         """
-        mean, sd = self.kernel.prior
-        around = np.vstack([0 * mean, _DIFFERENCE * np.eye(len(mean))])
-        point, step = mean, 0 * mean
+        around = np.vstack([0 * point, _DIFFERENCE * np.eye(len(point))])
+        values, errors, variances, *_ = self.evaluate(point + around)
+        information = np.diag(self.kernel.prior[1] ** -2.0)
+        if not np.isfinite(values).all():
+            return -np.inf, 0 * point, information
+        by_variance = np.log(variances[:, 1:] / variances[:, :1]) / np.sqrt(2)
+        by_mean = (errors[:, 1:] - errors[:, :1]) / np.sqrt(variances[:, :1])
+        changes = np.vstack([by_variance, by_mean]) / _DIFFERENCE
+        return values[0], (values[1:] - values[0]) / _DIFFERENCE, information + changes.T @ changes
+
+    def mode(self, start: np.ndarray | None = None) -> Laplace:
+        """Climb from the better of ``start`` and the prior's mean, for Laplace's approximation."""
+        point, sds = self.kernel.prior
         if start is not None:
-            point = (starts := np.array([mean, start]))[self(starts).argmax()]
-        best, information = -np.inf, np.diag(sd**-2.0)
-        for _ in range(_MOST_STEPS):
-            values, errors, variances, *_ = self.evaluate(point + step + around)
-            if not (values[0] > best and np.isfinite(values).all()):
-                step = step / 3
-                if np.abs(step).max() < _TOLERANCE:
-                    break
-                continue
-            point, best = point + step, values[0]
-            gradient = (values[1:] - best) / _DIFFERENCE
-            by_variance = np.log(variances[:, 1:] / variances[:, :1]) / np.sqrt(2)
-            by_mean = (errors[:, 1:] - errors[:, :1]) / np.sqrt(variances[:, :1])
-            changes = np.vstack([by_variance, by_mean]) / _DIFFERENCE
-            information = changes.T @ changes + np.diag(sd**-2.0)
-            step = np.linalg.solve(information, gradient)
-            if step @ gradient < 2 * _TOLERANCE:
-                break
-            step *= min(1.0, _LONGEST_STEP / np.abs(step).max())
-        log_volume = -np.linalg.slogdet(information / (2 * np.pi))[1] / 2
-        return Laplace(point, np.linalg.inv(information), float(best + log_volume))
+            point = (starts := np.array([point, start]))[self(starts).argmax()]
+        return climb_informed(self._derivatives, point, sds, _REACH, _MOST_EVALUATIONS)[0]

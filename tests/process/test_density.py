@@ -14,7 +14,7 @@ from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.process.density import Batch, ProcessDensity
 from bayeskern.process.inducing import Inducing
 from bayeskern.process.likelihood import ProcessLikelihood
-from bayeskern.process.optimizers import adam, climb
+from bayeskern.process.optimizers import adam, climb, climb_informed
 from bayeskern.subsets import fixed_sample
 from bayeskern.tuning.options import default_kernel
 
@@ -164,6 +164,21 @@ def test_climbing_steps_back_from_where_there_is_no_density():
 
     point, value = climb(objective, np.zeros(1), np.ones(1), tolerance=1e-6)
     assert_allclose([*point, value], [1, 0], atol=1e-3)
+
+
+@pytest.mark.parametrize("reach", [0.5, np.inf])
+def test_an_informed_climb_integrates_a_normal_density(reach):
+    normal = stats.multivariate_normal([3.0, -2.0], [[1.0, 0.0099], [0.0099, 1e-4]])
+    precision, visited = np.linalg.inv(normal.cov), []
+
+    def derivatives(point):
+        visited.append(point)
+        return 7 + normal.logpdf(point), precision @ (normal.mean - point), precision
+
+    mode, gain = climb_informed(derivatives, np.zeros(2), np.full(2, 10.0), reach, 25)
+    assert np.abs(visited[1]).max() == pytest.approx(min(reach, 3))
+    assert_allclose([*mode.point, mode.log_z, gain], [3, -2, 7, 0], atol=1e-4)
+    assert_allclose(mode.covariance, normal.cov)
 
 
 def test_adam_finds_the_top_from_noisy_gradients():
