@@ -45,7 +45,7 @@ class Process:
 
     @cached_property
     def _solution(self) -> Solution:
-        return StructureDensity(self.structure, self.rows).at_own_values()[0]
+        return StructureDensity(self.structure, self.rows).solved()[0]
 
     @property
     def noise_variance(self) -> np.ndarray:

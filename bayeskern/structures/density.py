@@ -14,7 +14,7 @@ from bayeskern.kernels.changepoint import share_after
 from bayeskern.kernels.periodogram import FEWEST_CYCLES
 from bayeskern.kernels.radial import decay, squared_distances
 from bayeskern.likelihoods.predictive import normal_log_density
-from bayeskern.model.kernel_prior import period_prior
+from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.priors import GaussianProcess
 from bayeskern.process.likelihood import Solution
 from bayeskern.runtime import compiled
@@ -26,7 +26,6 @@ LOG_SIZE = float(np.log(GaussianProcess().constants(1).scale))
 """A term's sd over the noise's is half-Cauchy of this scale, as a `GPR`'s is."""
 _SIZE_SD = np.pi / 2  # of that prior's logarithm
 _REACH = 2.0  # the most that a logarithm moves in a step
-_WIDTHS = {"rbf": 1.0, "matern12": 0.25}  # medians, in sds: roughness is mostly short-lived
 _NORMAL, _SIZE, _ANGLE = range(3)
 
 
@@ -41,17 +40,24 @@ class ParameterPrior(NamedTuple):
     shape: int = _NORMAL
 
 
+def _entries(prior: KernelPrior) -> list[ParameterPrior]:
+    return list(map(ParameterPrior, prior.means, prior.sds))
+
+
 def factor_priors(factor: Factor, axis: Axis) -> list[ParameterPrior]:
     if factor.kind == "linear":
         # Uniform over any half turn, so the place where the line is zero has a Cauchy prior.
         return [ParameterPrior(factor.values[0], np.sqrt(np.pi / 2), reach=0.5, shape=_ANGLE)]
-    if factor.kind != "periodic":
-        return [ParameterPrior(np.log(axis.sd * _WIDTHS[factor.kind]), 1.5)]
-    median, sd = period_prior(axis.span, axis.n_values)
+    if factor.kind == "matern12":
+        # Roughness is mostly short-lived.
+        return [ParameterPrior(np.log(axis.sd / 4), 1.5)]
+    if factor.kind == "rbf":
+        return _entries(axis.smooth_prior)
+    period, width = _entries(axis.periodic_prior)
     # A step slips a quarter of a cycle at most.
     reach = min(0.25 * np.exp(factor.values[0]) / axis.span, 0.1)
     high = np.log(axis.span) - np.log(FEWEST_CYCLES)
-    return [ParameterPrior(np.log(median), sd, high=high, reach=reach), ParameterPrior(0.0, 1.0)]
+    return [period._replace(high=high, reach=reach), width]
 
 
 def change_priors(axis: Axis) -> list[ParameterPrior]:
@@ -173,7 +179,7 @@ class StructureDensity:
             value = -np.inf if solution is None else solution.value + self._log_prior(point)
         return Evaluation(value, solution, parts) if np.isfinite(value) else _NOWHERE
 
-    def at_own_values(self) -> tuple[Solution, list[Part]]:
+    def solved(self) -> tuple[Solution, list[Part]]:
         """Return the process of a structure that has been scored."""
         _, solution, parts = self.evaluate(self.structure.point, with_derivatives=False)
         assert solution is not None
@@ -183,14 +189,23 @@ class StructureDensity:
         """Return the density, on the half turn around each of the structure's own angles."""
         if np.any(self.is_angle & (np.abs(point - self.mean) > np.pi / 2)):
             return -np.inf
+        return self.value(point)
+
+    def value(self, point: np.ndarray) -> float:
         return self.evaluate(point, with_derivatives=False).value
 
-    def derivatives(self, point: np.ndarray, at: Evaluation) -> tuple[np.ndarray, np.ndarray]:
-        """Return the gradient, and the average of the observed and the expected information.
+    def bounded(self, point: np.ndarray) -> np.ndarray:
+        return np.clip(point, self.low, self.high)
 
-        That average needs no product of two matrices (Gilmour, Thompson and Cullis, 1995).
+    def derivatives(self, asked: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return the value, its gradient, and the average of the observed and expected information.
+
+        That average needs no product of two matrices (Gilmour, Thompson and Cullis, 1995). Beyond
+        its bounds a parameter counts as being at them, so a climb is not turned back there.
         """
-        assert at.solution is not None
+        at = self.evaluate(point := self.bounded(asked))
+        if at.solution is None:
+            return at.value, 0 * point, np.diag(self.sd**-2.0)
         P, scores = at.solution.precision, at.solution.scores
         # For each parameter's derivative D of K: tr(PD), and D times the scores.
         traces, products = np.zeros(len(point)), np.zeros((len(point), *scores.shape))
@@ -211,7 +226,7 @@ class StructureDensity:
         gradient -= np.where(self.is_size, np.tanh(offsets), offsets / self.sd**2)
         information = sum(own.T @ P @ own for own in products.T) / 2
         information -= fits @ fits.T / (2 * self.rows.likelihood.count)  # as the noise adapts
-        return gradient, information + np.diag(self.sd**-2.0)
+        return at.value, gradient * (point == asked), information + np.diag(self.sd**-2.0)
 
 
 _NOWHERE = Evaluation(-np.inf, None, [])

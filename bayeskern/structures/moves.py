@@ -109,7 +109,7 @@ class Moves:
                 if factors[0].kind == "linear" or factors[0].key not in term.key:
                     yield edited(term.factors, factors)
             periods = [period for i, period in self.screen.cycles if i == j][:1]
-            periods += self.screen.own_period(place, j) * (not term.of_kind("periodic"))
+            periods += self.screen.term_period(place, j) * (not term.of_kind("periodic"))
             yield edited(term.factors, (_cycle(j, period) for period in periods))
         for j in self._partners(term) if term.factors else ():
             for factors in self._plain(j, _STRETCH)[:2]:
@@ -125,7 +125,7 @@ class Moves:
                 for ratio in (1 / 3, 1 / 2, 2):
                     yield edited(others, [_cycle(j, ratio * np.exp(factor.values[0]))])
             elif len(term.inputs) == 1 and "periodic" in self.rows.axes[j].kinds:
-                yield edited(others, (_cycle(j, own) for own in self.screen.own_period(place, j)))
+                yield edited(others, (_cycle(j, own) for own in self.screen.term_period(place, j)))
 
     def _regroupings(self) -> Iterator[Starts]:
         """Make a product of two terms, or a sum of a product."""

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from bayeskern.kernels import RBF, Kernel, Periodic
 from bayeskern.model.data import TrainingData
+from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.process.likelihood import ProcessLikelihood
 
 # Shares of y's variance. The first keeps noise-free rows within reach of a Cholesky factor. The
@@ -31,7 +33,8 @@ class Input(NamedTuple):
         return list(self.columns if self.kind == "category" else self.columns[:1])
 
 
-class Axis(NamedTuple):
+@dataclass(frozen=True)
+class Axis:
     """An input's values at the rows, and the figures that place the priors."""
 
     values: np.ndarray  # rows × its active columns
@@ -54,6 +57,19 @@ class Axis(NamedTuple):
             kinds = kinds[:2]
         sd = float(np.sqrt((values - values[0]).var(axis=0).sum()))
         return cls(values, x.mean(), sd, x.min(), np.ptp(x), n_values, kinds if sd else ())
+
+    def _prior(self, form: Kernel) -> KernelPrior:
+        """Return the one that estimators and `marginal_likelihood` give a kernel on this input."""
+        kernel = form.initialized(self.values)
+        return KernelPrior.on_parameters(form.free_parameters(), kernel, self.values)
+
+    @cached_property
+    def smooth_prior(self) -> KernelPrior:
+        return self._prior(RBF(per_feature=False))
+
+    @cached_property
+    def periodic_prior(self) -> KernelPrior:
+        return self._prior(Periodic())
 
     @property
     def x(self) -> np.ndarray:

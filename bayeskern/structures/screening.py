@@ -34,7 +34,7 @@ def _features(axis: Axis) -> np.ndarray:
 class Screen:
     def __init__(self, structure: Structure, rows: Rows) -> None:
         self.structure, self.rows = structure, rows
-        solution, parts = StructureDensity(structure, rows).at_own_values()
+        solution, parts = StructureDensity(structure, rows).solved()
         self.solution = solution
         self.residuals = solution.coefficients / rows.likelihood.weights[:, None]
         self.components = [part.times(solution.coefficients) for part in parts]
@@ -105,7 +105,7 @@ class Screen:
                 result.append((j, period))
         return result
 
-    def own_period(self, place: int, j: int) -> list[float]:
+    def term_period(self, place: int, j: int) -> list[float]:
         """Return the period, if any, of what a term and the noise hold between them."""
         term, x = self.structure.terms[place], self.rows.axes[j].x
         held, inside = self.components[place] + self.residuals, np.ones(len(x), dtype=bool)

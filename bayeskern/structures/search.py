@@ -12,13 +12,13 @@ from joblib import effective_n_jobs
 
 from bayeskern.runtime import leaves_process, one_blas_thread, run_all
 from bayeskern.runtime.progress import remark
-from bayeskern.structures.climbing import MOST_STEPS, Scored, climb
+from bayeskern.structures.climbing import MOST_EVALUATIONS, Scored, climb
 from bayeskern.structures.expressions import Structure
 from bayeskern.structures.moves import Moves, Starts
 from bayeskern.structures.outliers import without_outliers
 from bayeskern.structures.rows import Rows
 
-_FIRST_STEPS = 2  # that every candidate is given, before the hopeless ones are left
+_FIRST_EVALUATIONS = 2  # that every candidate is given, before the hopeless ones are left
 _WINDOW = 6.0  # nats behind the best, beyond which a structure has no say
 _PATIENCE, _MOST_ROUNDS = 2, 60  # rounds
 _SHORTLIST = 4, 16
@@ -56,8 +56,8 @@ def _in_time[T](task: Callable[[Any], T], deadline: float, item: Any) -> T | Non
     return task(item) if time.time() < deadline else None
 
 
-def _climb(rows: Rows, most_steps: int, bar: float, starts: Starts) -> Scored:
-    return climb(starts, rows, most_steps, bar)
+def _climb(rows: Rows, most_evaluations: int, starts: Starts) -> Scored:
+    return climb(starts, rows, most_evaluations)
 
 
 class _Search:
@@ -73,9 +73,9 @@ class _Search:
     def ranked(self) -> list[Scored]:
         return sorted(self.found.values(), key=lambda own: -own.score)
 
-    def _try(self, candidates: list[Starts], most_steps: int, bar: float) -> list[Scored]:
+    def _try(self, candidates: list[Starts], most_evaluations: int) -> list[Scored]:
         results = []
-        for own in self.effort.run(partial(_climb, self.rows, most_steps, bar), candidates):
+        for own in self.effort.run(partial(_climb, self.rows, most_evaluations), candidates):
             known = self.found.get(key := own.structure.key)
             if np.isfinite(own.score):
                 results.append(own)
@@ -96,10 +96,10 @@ class _Search:
         self.expanded[parent.structure.key] = parent.score
         moves = {tuple(own): own for own in Moves(parent.structure, self.rows)}
         candidates = [starts for starts in moves.values() if self._is_new(starts, best)]
-        tried = self._try(candidates, _FIRST_STEPS, best - _WINDOW)
+        tried = self._try(candidates, _FIRST_EVALUATIONS)
         bar = self.ranked[0].score - _WINDOW
         self._try(
-            [[own.structure] for own in tried if own.gain and own.best_case > bar], MOST_STEPS, bar
+            [[own.structure] for own in tried if own.gain and own.best_case > bar], MOST_EVALUATIONS
         )
 
     def run(self) -> None:

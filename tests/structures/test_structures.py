@@ -6,6 +6,7 @@ from scipy import stats
 from scipy.optimize import approx_fprime
 from scipy.special import logsumexp
 
+import bayeskern as bk
 from bayeskern.kernels import as_kernel
 from bayeskern.model.data import TrainingData
 from bayeskern.structures import Effort, Input, Rows, weigh
@@ -47,7 +48,7 @@ def test_the_density_is_that_of_the_structures_kernel(seed):
     kernel, size = structure.scaled_kernel(ROWS)
     assert at.solution.value == pytest.approx(ROWS.likelihood.solve(size * kernel(ROWS.X)).value)
     expected = approx_fprime(point, density, 1e-7)
-    np.testing.assert_allclose(density.derivatives(point, at)[0], expected, rtol=2e-3, atol=2e-3)
+    np.testing.assert_allclose(density.derivatives(point)[1], expected, rtol=2e-3, atol=2e-3)
     assert classes(as_kernel(structure.formula(ROWS))) == classes(kernel)
 
 
@@ -84,13 +85,23 @@ def test_the_marginal_likelihood_matches_quadrature():
         values, vectors = np.linalg.eigh(centring @ K @ centring)
         spread = sigma[..., None] * np.sqrt(tau[..., None] ** 2 * np.maximum(values, 0) + 1)
         log = stats.norm.logpdf((y - y.mean()) @ vectors, 0, spread).sum(axis=-1) - np.log(15) / 2
-        logs.append(log + shared + stats.norm.logpdf(log_width, np.log(x.std()), 1.5))
+        logs.append(log + shared + stats.norm.logpdf(log_width, np.log(x.std()), 2))
     exact = logsumexp(logs + np.log(tau * sigma)) + np.log([own[1] - own[0] for own in axes]).sum()
     rows = Rows.of(TrainingData.of(x, y), INPUTS[:1], 14)
     laplace = climb([Structure.of([Term((Factor("rbf", 0),), 0.0)])], rows)
     (found,) = weigh([laplace], rows, Effort(), seed=0).scored
     assert laplace.log_z == pytest.approx(exact, abs=0.7)
     assert found.log_z == pytest.approx(exact, abs=4 * found.se)
+
+
+@pytest.mark.parametrize(("kind", "values"), [("rbf", (0.0,)), ("periodic", (0.7, 0.0))])
+def test_a_structure_has_the_marginal_likelihood_of_its_estimator(kind, values):
+    x, y = X[:, :1], np.sin(np.pi * X[:, 0]) + np.random.default_rng(1).normal(0, 0.2, 30)
+    rows = Rows.of(TrainingData.of(x, y), INPUTS[:1], 30)
+    laplace = climb([Structure.of([Term((Factor(kind, 0, values),), 0.0)])], rows)
+    (found,) = weigh([laplace], rows, Effort(), seed=0).scored
+    expected = bk.marginal_likelihood(bk.GPR(kind, likelihood="gaussian"), x, y, tolerance=0.1)
+    assert found.log_z == pytest.approx(expected.log_z, abs=3 * np.hypot(found.se, expected.se))
 
 
 @pytest.mark.parametrize("seed", range(6))
