@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from bayeskern.folders import house_pytensor
+from bayeskern.support.folders import house_pytensor
 
 __version__ = "0.1.0"
 
@@ -25,18 +25,11 @@ _SUBMODULES = [
     "validation",
 ]
 _EXPORTS = {
-    "estimators": [
-        "RVR",
-        "RVC",
-        "GPR",
-        "GPC",
-        "ARDRegressor",
-        "ARDClassifier",
-        "Forecaster",
-        "Crossing",
-    ],
+    "estimators": ["RVR", "RVC", "GPR", "GPC", "ARDRegressor", "ARDClassifier"],
+    "forecasting": ["Forecaster", "Crossing"],
     "graphs": ["sparse_weights", "kernel_basis", "row_weights", "UnsupportedGraphError"],
-    "inference": ["maximize_evidence", "sample", "CollapsedStep", "SamplingWarning"],
+    "graph_engines": ["maximize_evidence", "sample", "CollapsedStep"],
+    "inference.diagnostics": ["SamplingWarning"],
     "classical": [
         "KernelRidge",
         "CentroidNovelty",
@@ -65,7 +58,7 @@ _EXPORTS = {
         "backtest",
     ],
     "encoding": ["UnknownCellWarning"],
-    "inputs": ["WildCellWarning"],
+    "support.inputs": ["WildCellWarning"],
     "io": ["save", "load", "read_table"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

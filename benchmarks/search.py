@@ -17,7 +17,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 import bayeskern as bk
-from bayeskern.structures import search
+from bayeskern.comparison.structures import search
 
 N_SEEDS, N_REPLAYED = 20, 30
 

@@ -16,9 +16,11 @@ def _plain_type(entry):
 
 class AsImported(griffe.Extension):
     def on_instance(self, *, obj, **_):
-        """Take each docstring that `bayeskern.docstrings.documented` completes."""
+        """Take each docstring that `bayeskern.support.docstrings.documented` completes."""
         decorators = getattr(obj, "decorators", ())
-        if any(own.callable_path == "bayeskern.docstrings.documented" for own in decorators):
+        if any(
+            own.callable_path == "bayeskern.support.docstrings.documented" for own in decorators
+        ):
             obj.docstring.value = inspect.getdoc(griffe.dynamic_import(obj.path))
         if obj.docstring:
             obj.docstring.value = re.sub(r"(?m)^(\S+ : )(.*)", _plain_type, obj.docstring.value)

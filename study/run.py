@@ -16,15 +16,17 @@ from scipy import special  # a ufunc imported by name would not unpickle on a wo
 from sklearn.exceptions import ConvergenceWarning
 
 import bayeskern as bk
+from bayeskern.checks import agreement
+from bayeskern.checks.checked_estimator import CheckedEstimator
+from bayeskern.checks.support import Support, places
 from bayeskern.cli.cluster import on_cluster
+from bayeskern.comparison.marginal import integration
+from bayeskern.comparison.verdicts import allows_verdict
 from bayeskern.kernels import RBF, Kernel, Matern
 from bayeskern.runtime.checkpoints import Checkpoints
 from bayeskern.runtime.files import replacing
 from bayeskern.runtime.jobs import run_jobs
-from bayeskern.validation import Predictions, agreement, integration
-from bayeskern.validation.checked_estimator import CheckedEstimator
-from bayeskern.validation.support import Support, places
-from bayeskern.validation.verdicts import allows_verdict
+from bayeskern.validation import Predictions
 
 Record = dict[str, Any]  # nor would a `type` statement
 

@@ -13,13 +13,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.classical.gram import Gram, expansion, finite
-from bayeskern.conventions import check_several_classes, drafting
-from bayeskern.display import DisplayedEstimator
-from bayeskern.docstrings import documented
-from bayeskern.inputs import usable_rows, validated, without_rounding
 from bayeskern.kernels import Kernel, Linear, Precomputed, Scaled, as_kernel
 from bayeskern.kernels.adapters import is_precomputed
 from bayeskern.runtime.progress import Reporting
+from bayeskern.support.conventions import check_several_classes, drafting
+from bayeskern.support.display import DisplayedEstimator
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import usable_rows, validated, without_rounding
 
 # Inner products of columns this many spreads from zero keep too few digits of their differences.
 _FAR_FROM_ORIGIN = 100.0

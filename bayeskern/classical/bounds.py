@@ -6,7 +6,7 @@ from numbers import Real
 
 import numpy as np
 
-from bayeskern.display import Displayed, Section, format_number
+from bayeskern.support.display import Displayed, Section, format_number
 
 type Terms = dict[str, float]
 

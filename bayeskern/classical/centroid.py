@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from bayeskern.classical.base import KernelClassifier
 from bayeskern.classical.bounds import Bound, Terms, check_delta, error_bound, margin_terms
 from bayeskern.classical.margin import MarginClassifier
-from bayeskern.docstrings import documented
 from bayeskern.kernels import geometry
+from bayeskern.support.docstrings import documented
 
 # The margins that the bound tries, as shares of R = max ‖φ(x)‖.
 _MARGIN_SHARES = 0.5 ** np.arange(8)

@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bayeskern.classical.gram import Gram
 from bayeskern.classical.steps import newton_steps, pair_steps
-from bayeskern.conventions import warn
+from bayeskern.support.conventions import warn
 
 RESOLUTION = 1e-12
 """Squared lengths below this share of the largest κ(x, x) are lost in rounding."""

@@ -13,7 +13,7 @@ from bayeskern.kernels import (
     is_positive_semidefinite,
 )
 from bayeskern.runtime.progress import counted
-from bayeskern.subsets import fixed_sample
+from bayeskern.support.subsets import fixed_sample
 
 _BLOCK_ROWS = 512
 _CHECKED_ROWS = 1_000

@@ -12,7 +12,7 @@ from bayeskern.classical.base import KernelClassifier, SupportVectorMethod, merg
 from bayeskern.classical.bounds import Bound, check_delta, error_bound, margin_terms
 from bayeskern.classical.dual import Dual, weight_cap
 from bayeskern.classical.gram import Gram
-from bayeskern.docstrings import documented
+from bayeskern.support.docstrings import documented
 
 
 @documented()

@@ -13,8 +13,8 @@ from bayeskern.classical.base import KernelMethod, SupportVectorMethod, folds, m
 from bayeskern.classical.bounds import Bound, centroid_error, check_gamma, ramp_terms
 from bayeskern.classical.dual import RESOLUTION, Dual, weight_cap
 from bayeskern.classical.gram import Gram, is_proven
-from bayeskern.docstrings import documented
 from bayeskern.kernels.leaf import column_spread
+from bayeskern.support.docstrings import documented
 
 # A detector must be able to call rows novel that lie this many standard deviations away.
 _FAR = 100.0

@@ -14,15 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 from bayeskern.classical.base import KernelMethod, folds, merged
 from bayeskern.classical.bounds import Bound, check_gamma, ramp_terms
 from bayeskern.classical.gram import Gram, cross, finite
-from bayeskern.conventions import check_spread_request
-from bayeskern.docstrings import documented
 from bayeskern.kernels import Kernel, Precomputed
-from bayeskern.likelihoods.predictive import Normal, Outputs
+from bayeskern.likelihoods.distributions.predictive import Normal, Outputs
 from bayeskern.model.gradient import difference_variances, gradient, steps_for
 from bayeskern.process.learning import learn_kernel
 from bayeskern.runtime import require_memory
 from bayeskern.runtime.interrupts import interruptible
 from bayeskern.solvers.gaussian_process import Spectrum
+from bayeskern.support.conventions import check_spread_request
+from bayeskern.support.docstrings import documented
 
 _MOST_ROWS = 20_000
 _BATCH_ROWS = 512

@@ -20,9 +20,9 @@ from bayeskern.cli.searching import SearchStudy
 from bayeskern.cli.study import Study
 from bayeskern.cli.tables import source_path, training_data
 from bayeskern.encoding import UnknownCellWarning
-from bayeskern.inputs import WildCellWarning
 from bayeskern.io import save
 from bayeskern.model.sparse import DENSE_CENTRES
+from bayeskern.support.inputs import WildCellWarning
 from bayeskern.tables.errors import quoted
 from bayeskern.tables.reader import BINARY_SUFFIXES
 

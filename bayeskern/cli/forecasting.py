@@ -11,11 +11,11 @@ import pandas as pd
 from bayeskern.cli.console import tell
 from bayeskern.cli.printing import deliver
 from bayeskern.cli.tables import column_names, read
-from bayeskern.estimators.forecasting import Forecaster
+from bayeskern.forecasting import Forecaster
+from bayeskern.forecasting.series.timeline import even_steps
 from bayeskern.io import Table, TableError
 from bayeskern.runtime.progress import counted as with_progress
 from bayeskern.runtime.progress import reported
-from bayeskern.series.timeline import even_steps
 from bayeskern.tables.errors import at_rows, counted, listed, quoted
 from bayeskern.tables.table import name_key
 

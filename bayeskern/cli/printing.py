@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayeskern.cli.console import printable, tell
-from bayeskern.display import as_text, format_number
+from bayeskern.support.display import as_text, format_number
 from bayeskern.tables.errors import counted
 from bayeskern.tables.output import write_csv
 

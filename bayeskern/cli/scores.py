@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import r2_score, recall_score, roc_auc_score
 
-from bayeskern.display import format_number
 from bayeskern.likelihoods.categorical import Classes
+from bayeskern.support.display import format_number
 from bayeskern.tables.errors import quoted
 from bayeskern.validation import Predictions
 

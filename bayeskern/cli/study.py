@@ -27,17 +27,17 @@ from bayeskern.cli.parser import COMPARED_KERNELS, DEFAULT_KERNEL
 from bayeskern.cli.printing import Section
 from bayeskern.cli.scores import Scored
 from bayeskern.cli.tables import Dataset
+from bayeskern.comparison.engines import with_engine
 from bayeskern.estimators import GPC, GPR, RVC, RVR, ARDClassifier, ARDRegressor
-from bayeskern.inference.engines import ENGINES
-from bayeskern.inference.mcmc import Collapsed
-from bayeskern.inputs import in_days
+from bayeskern.fitting.engines import ENGINES
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.formulas import parse_formula
 from bayeskern.likelihoods import Ordinal
+from bayeskern.mcmc.engine import Collapsed
 from bayeskern.model.priors import NAMED_PRIORS
+from bayeskern.support.inputs import in_days
 from bayeskern.tables.errors import counted
 from bayeskern.validation import Comparison
-from bayeskern.validation.engines import with_engine
 
 _TYPE_II_PRIORS = [name for name, prior in NAMED_PRIORS.items() if prior.method]
 _MOST_SVM_ROWS = 20_000

@@ -11,8 +11,8 @@ import pandas as pd
 from bayeskern.cli.conditions import named_columns, read_condition
 from bayeskern.cli.console import flag_of, tell, with_flags
 from bayeskern.datasets.examples import EXAMPLES
-from bayeskern.inputs import in_days, wild_cells
 from bayeskern.io import Encoded, Schema, Table, TableError, prepare, read_table
+from bayeskern.support.inputs import in_days, wild_cells
 from bayeskern.tables.errors import at_rows, counted, listed, quoted
 from bayeskern.tables.identifiers import repeating_identifier
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bayeskern.datasets.examples import EXAMPLES
-from bayeskern.docstrings import documented
+from bayeskern.support.docstrings import documented
 
 
 def load_concrete(*, return_X_y: bool = False, as_frame: bool = False) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayeskern.inputs import dense, validated
+from bayeskern.support.inputs import dense, validated
 
 type Labels = dict[int, list[str]]
 """The labels of each column that is a category, by its position."""

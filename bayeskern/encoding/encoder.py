@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayeskern.conventions import warn
 from bayeskern.encoding.cells import Cells, Labels
 from bayeskern.encoding.gaps import N_COMPLETIONS, Imputer, shares
 from bayeskern.encoding.levels import effects, folds_of, residuals
-from bayeskern.hashing import row_hashes
-from bayeskern.phrases import abridged
+from bayeskern.support.conventions import warn
+from bayeskern.support.hashing import row_hashes
+from bayeskern.support.phrases import abridged
 
 _LEAST_GAPS = 5  # rows, for a column's gaps to have an effect of their own
 _MOST_NAMED = 8

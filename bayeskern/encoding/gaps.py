@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
-from bayeskern.hashing import row_hashes
+from bayeskern.support.hashing import row_hashes
 
 N_COMPLETIONS = 16
 """How many plausible values stand for an unknown cell."""

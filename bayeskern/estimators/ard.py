@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from bayeskern.docstrings import documented
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.linear import LinearModel
 from bayeskern.estimators.regression import SparseRegressor
 from bayeskern.estimators.rvm import RVC, RVR
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import Prior
+from bayeskern.support.docstrings import documented
 
 
 @documented(RVR)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from bayeskern.fitting.fitted import Fit
 from bayeskern.likelihoods import Likelihood
 from bayeskern.solvers.greedy import ACTION, ACTIONS, BASIS, GAIN, SIZE
-from bayeskern.tuning.fitted import Fit
 
 
 def per_fit(read: Callable[[Fit], Any], *, stack: bool = False) -> Any:

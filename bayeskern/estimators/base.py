@@ -9,20 +9,25 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.conventions import drafting
-from bayeskern.display import DisplayedEstimator
-from bayeskern.docstrings import documented
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
 from bayeskern.estimators.importance import Summary
 from bayeskern.estimators.suggestion import Suggestion
 from bayeskern.estimators.tabular import Tabular
+from bayeskern.fitting.engines import ENGINES
+from bayeskern.fitting.fitted import Fit
+from bayeskern.fitting.optimism import loo_refusal
+from bayeskern.fitting.options import Options
 from bayeskern.graphs.declaration import to_pymc
 from bayeskern.inference.datatree import to_datatree
-from bayeskern.inference.engines import ENGINES
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import Prior, as_prior
-from bayeskern.parameters import (
+from bayeskern.runtime import require_memory
+from bayeskern.runtime.progress import reported_method
+from bayeskern.support.conventions import drafting
+from bayeskern.support.display import DisplayedEstimator
+from bayeskern.support.docstrings import documented
+from bayeskern.support.parameters import (
     BOOLEAN,
     COUNT,
     CV,
@@ -35,11 +40,6 @@ from bayeskern.parameters import (
     number,
     one_of,
 )
-from bayeskern.runtime import require_memory
-from bayeskern.runtime.progress import reported_method
-from bayeskern.tuning.fitted import Fit
-from bayeskern.tuning.optimism import loo_refusal
-from bayeskern.tuning.options import Options
 
 
 class SparseEstimator(Tabular, Summary, Suggestion, DisplayedEstimator, BaseEstimator):

@@ -10,21 +10,21 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from bayeskern.conventions import check_several_classes
-from bayeskern.docstrings import documented
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
 from bayeskern.estimators.attributes import FittedAttributes
 from bayeskern.estimators.base import SparseEstimator, can_resume
+from bayeskern.fitting.fitted import Fit
+from bayeskern.fitting.options import Options
+from bayeskern.fitting.steps import fit
 from bayeskern.likelihoods import Categorical, Likelihood, Ordinal
 from bayeskern.likelihoods.categorical import Classes
 from bayeskern.likelihoods.ordinal import MOST_LEVELS
 from bayeskern.model.data import TrainingData
-from bayeskern.parameters import check_values, number
 from bayeskern.runtime.progress import reported_method
-from bayeskern.tuning.fitted import Fit
-from bayeskern.tuning.fitting import fit
-from bayeskern.tuning.options import Options
+from bayeskern.support.conventions import check_several_classes
+from bayeskern.support.docstrings import documented
+from bayeskern.support.parameters import check_values, number
 
 MOST_CLASSES = 200
 

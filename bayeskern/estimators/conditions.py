@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from bayeskern.fitting.fitted import Fit
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.model.groups import group_keys
-from bayeskern.tuning.fitted import Fit
 
 type Given = dict[str, np.ndarray]
 """Some of ``y_std``, ``censored`` and ``exposure``, each as rows × outputs."""

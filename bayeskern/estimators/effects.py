@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from bayeskern.conventions import central_levels, checked_prob
 from bayeskern.estimators.importance import omitted_variance, typical_rows
+from bayeskern.fitting.fitted import Fit
 from bayeskern.model.withheld import MissingDataError, WithheldData
-from bayeskern.tuning.fitted import Fit
+from bayeskern.support.conventions import central_levels, checked_prob
 
 _N_ROWS, _MOST_DRAWS, _N_POINTS, _MOST_LEVELS = 100, 200, 25, 12
 _TAIL = 0.01  # of a column's values at each end, where too few rows support a curve

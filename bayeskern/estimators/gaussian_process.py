@@ -4,13 +4,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayeskern.docstrings import documented
 from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor
 from bayeskern.estimators.rvm import RVC, RVR, KernelMachine
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import GaussianProcess, Prior, as_prior
+from bayeskern.support.docstrings import documented
 
 
 class _Process(KernelMachine):

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.conventions import central_levels, checked_prob
+from bayeskern.fitting.fitted import Fit
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import Reporting
-from bayeskern.tuning.fitted import Fit
+from bayeskern.support.conventions import central_levels, checked_prob
 
 MOST_DRAWS = 200
 _MOST_ROWS, _LEAST_ROWS = 400, 16

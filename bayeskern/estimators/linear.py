@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import ndtr
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.conventions import central_levels, checked_prob
 from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.importance import MOST_DRAWS, Importance
 from bayeskern.estimators.selection import (
@@ -19,12 +18,13 @@ from bayeskern.estimators.selection import (
     merged,
     needs_chain,
 )
+from bayeskern.fitting.fitted import Fit
+from bayeskern.fitting.options import Options
 from bayeskern.model.priors import ARD
-from bayeskern.parameters import check_values, number
 from bayeskern.runtime.progress import Reporting, reported_method
 from bayeskern.solvers.shrinkage import own_or_leader
-from bayeskern.tuning.fitted import Fit
-from bayeskern.tuning.options import Options
+from bayeskern.support.conventions import central_levels, checked_prob
+from bayeskern.support.parameters import check_values, number
 
 _MIN_PURITY = 0.5
 _BY_COEFFICIENT = "coef", "sd", "lower", "upper", "sign_probability"

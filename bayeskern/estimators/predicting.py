@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import r2_score
 
-from bayeskern.conventions import check_spread_request
-from bayeskern.docstrings import documented
 from bayeskern.estimators import conditions
-from bayeskern.inputs import in_days
+from bayeskern.fitting.fitted import Fit, VarianceParts
+from bayeskern.fitting.joint import covariance
 from bayeskern.likelihoods.censored import concordance
 from bayeskern.likelihoods.conditions import Conditions
-from bayeskern.likelihoods.predictive import Outputs, by_row
+from bayeskern.likelihoods.distributions.predictive import Outputs, by_row
 from bayeskern.runtime.progress import Reporting
-from bayeskern.tuning.fitted import Fit, VarianceParts
-from bayeskern.tuning.joint import covariance
+from bayeskern.support.conventions import check_spread_request
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import in_days
 
 
 class RegressionMethods(Reporting):

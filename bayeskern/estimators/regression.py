@@ -11,21 +11,21 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted
 
-from bayeskern.docstrings import documented
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
 from bayeskern.estimators.attributes import FittedAttributes, fitted_likelihood, one_or_all, per_fit
 from bayeskern.estimators.base import SparseEstimator, can_resume
 from bayeskern.estimators.predicting import RegressionMethods
-from bayeskern.inputs import column_labels, in_days
+from bayeskern.fitting.fitted import Fit
+from bayeskern.fitting.options import Options
+from bayeskern.fitting.steps import fit
 from bayeskern.likelihoods import Gaussian, Likelihood, Poisson, as_likelihood
-from bayeskern.likelihoods.predictive import Outputs
+from bayeskern.likelihoods.distributions.predictive import Outputs
 from bayeskern.model.data import TrainingData
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported_method
-from bayeskern.tuning.fitted import Fit
-from bayeskern.tuning.fitting import fit
-from bayeskern.tuning.options import Options
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import column_labels, in_days
 
 _NEGLIGIBLE = 1e-6
 

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayeskern.docstrings import documented
 from bayeskern.encoding import Encoder
 from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor
-from bayeskern.inference.engines import ENGINES
+from bayeskern.fitting.engines import ENGINES
+from bayeskern.fitting.fitted import Fit
+from bayeskern.fitting.joint import latent_gradient
+from bayeskern.fitting.options import default_kernel
 from bayeskern.kernels import (
     Kernel,
     Linear,
@@ -24,9 +26,7 @@ from bayeskern.kernels.ties import on_encoded
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.runtime.progress import reported_method
-from bayeskern.tuning.fitted import Fit
-from bayeskern.tuning.joint import latent_gradient
-from bayeskern.tuning.options import default_kernel
+from bayeskern.support.docstrings import documented
 
 
 def _vectors(fit: Fit) -> np.ndarray:

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayeskern.conventions import warn
+from bayeskern.fitting.fitted import Fit
 from bayeskern.inference.diagnostics import SamplingWarning
-from bayeskern.inference.screening import Screen, may_screen, screened
-from bayeskern.inference.short_run import error_of_inclusion, short_run
+from bayeskern.mcmc.screening import Screen, may_screen, screened
+from bayeskern.mcmc.short_run import error_of_inclusion, short_run
 from bayeskern.model.priors import Prior
 from bayeskern.runtime import one_blas_thread
 from bayeskern.solvers.quadratic import weighted_gram
 from bayeskern.solvers.shrinkage import RIDGE
-from bayeskern.tuning.fitted import Fit
+from bayeskern.support.conventions import warn
 
 _SCREEN = Screen(least=128, per_active=12, most=2_000)
 _MOST_COMPARED = 600  # columns, the most probable, whose correlations are kept

@@ -10,16 +10,16 @@ from sklearn.base import is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.batching import by_blocks
-from bayeskern.docstrings import documented
 from bayeskern.encoding import Cells, Encoder
 from bayeskern.encoding.cells import read_cells
 from bayeskern.encoding.gaps import N_COMPLETIONS
 from bayeskern.encoding.misses import Misses
-from bayeskern.hashing import row_hashes
-from bayeskern.inputs import wild_rows, without_rounding
+from bayeskern.fitting.fitted import Fit
 from bayeskern.likelihoods.calibration import Corrected
-from bayeskern.tuning.fitted import Fit
+from bayeskern.support.batching import by_blocks
+from bayeskern.support.docstrings import documented
+from bayeskern.support.hashing import row_hashes
+from bayeskern.support.inputs import wild_rows, without_rounding
 
 _MOST_LEVERAGE = 0.9
 _MOST_ROWS = 2_000  # on which the variance of familiar gaps is measured

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayeskern.graphs.errors import UnsupportedGraphError
-from bayeskern.inputs import column_labels, in_days
 from bayeskern.kernels import Kernel, Precomputed, as_kernel
 from bayeskern.kernels.base import Tensor, as_rows, is_symbolic
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.shrinkage import Shrinkage, own_or_leader
+from bayeskern.support.inputs import column_labels, in_days
 
 # A parameter that a kernel leaves out is within a factor of 7 of its first guess, 19 times in 20.
 _FREE_LOG_SD = 1.0

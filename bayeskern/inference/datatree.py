@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.batching import by_blocks
 from bayeskern.graphs.declaration import prefix_of
 from bayeskern.inference.latent_at import LatentAt
 from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.shrinkage import shared_log_density
+from bayeskern.support.batching import by_blocks
 
 MOST_POINTWISE_ENTRIES = 2**25
 _MOST_WIDE_ENTRIES, _LEAST_WIDE_DRAWS = 2**22, 200

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from bayeskern.conventions import warn
+from bayeskern.support.conventions import warn
 
 HIGHEST_R_HAT, LEAST_ESS = 1.01, 400
 

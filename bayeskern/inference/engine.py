@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from bayeskern.conventions import warn
-from bayeskern.inference.evidence import Optimum
+from bayeskern.evidence.ascent import Optimum
 from bayeskern.inference.posterior import NormalPosterior, Posterior
 from bayeskern.inference.variables import restricted
 from bayeskern.model.priors import ARD, Prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.solvers.settings import Settings
+from bayeskern.support.conventions import warn
 
 
 @dataclass(frozen=True, kw_only=True)

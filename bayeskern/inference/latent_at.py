@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.batching import by_blocks
 from bayeskern.inference.posterior import Posterior
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.likelihoods.latent import Latent
+from bayeskern.support.batching import by_blocks
 
 _MOST_KEPT_VALUES = 50_000  # functions × rows, whose draws then take 200 MB
 

@@ -6,9 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, ndtri
 
-from bayeskern.batching import by_blocks
-from bayeskern.inference.evidence import Optimum
-from bayeskern.inference.groups import Effects
+from bayeskern.evidence.ascent import Optimum
+from bayeskern.evidence.groups import Effects
 from bayeskern.inference.variables import (
     Variables,
     restricted,
@@ -18,6 +17,7 @@ from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis, MeanFunction
 from bayeskern.model.priors import ARD
 from bayeskern.model.sparse import SparseModel
+from bayeskern.support.batching import by_blocks
 
 _NORMAL_DRAWS = 256  # for averages that have no closed form
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.conventions import central_levels
-from bayeskern.inference.groups import Effects
+from bayeskern.evidence.groups import Effects
 from bayeskern.inference.posterior import NormalPosterior, Posterior
 from bayeskern.inference.variables import (
     Variables,
@@ -17,6 +16,7 @@ from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis, MeanFunction
 from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.sparse import SparseModel
+from bayeskern.support.conventions import central_levels
 
 _TYPICAL_KERNELS = 100
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from bayeskern.inference.evidence import Optimum
-from bayeskern.inference.state import Draw
+from bayeskern.evidence.ascent import Optimum
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis
 from bayeskern.model.groups import GROUP_STD
@@ -24,6 +23,19 @@ type Variables = dict[str, np.ndarray]
 
 # Only the atom can say "exactly zero"; under the lasso a pruned variance is merely tiny.
 _PRUNED_LOG_VARIANCE = -100.0
+
+
+class Draw(NamedTuple):
+    """One state of a model with one block, or many stacked along leading axes."""
+
+    weights: np.ndarray  # functions × (intercept + bases), in the units of f
+    noise: np.ndarray  # what multiplies the prior variances, for each output
+    local: np.ndarray  # groups × (intercept + bases)
+    included: np.ndarray
+    shared: np.ndarray  # groups × 2
+    hyper: np.ndarray  # the point's entries, flattened in order
+    log_density: np.ndarray = np.zeros(0)  # of the data and the scales, up to a constant
+    fit: np.ndarray = np.zeros(0)  # at the watched rows: f or, if that can run away, p(y | f)
 
 
 def restricted(

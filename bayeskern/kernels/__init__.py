@@ -3,16 +3,16 @@
 from bayeskern.kernels import geometry
 from bayeskern.kernels.adapters import CallableKernel, Precomputed, as_kernel
 from bayeskern.kernels.algebra import Bilinear, Centered, Exp, Normalized, PolynomialOf
-from bayeskern.kernels.augmented import Augmented
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.changepoint import ChangePoint
 from bayeskern.kernels.composite import Constant, Power, Product, Scaled, Sum
-from bayeskern.kernels.dot_product import Linear, Polynomial, Sigmoid
+from bayeskern.kernels.families.dot_product import Linear, Polynomial, Sigmoid
+from bayeskern.kernels.families.radial import RBF, Matern, RationalQuadratic
+from bayeskern.kernels.families.separable import Laplacian, LinearSpline, Periodic
 from bayeskern.kernels.geometry import is_positive_semidefinite
-from bayeskern.kernels.projected import Projected
-from bayeskern.kernels.radial import RBF, Matern, RationalQuadratic
-from bayeskern.kernels.separable import Laplacian, LinearSpline, Periodic
-from bayeskern.kernels.warped import Warped
+from bayeskern.kernels.maps.augmented import Augmented
+from bayeskern.kernels.maps.projected import Projected
+from bayeskern.kernels.maps.warped import Warped
 
 __all__ = [
     "RBF",

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayeskern.kernels.base import Kernel, Tensor, as_rows
+from bayeskern.kernels.families.radial import RBF
 from bayeskern.kernels.formulas import parse_formula
-from bayeskern.kernels.radial import RBF
 
 
 class CallableKernel(Kernel):

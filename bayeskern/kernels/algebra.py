@@ -7,8 +7,6 @@ import numpy as np
 from numpy.polynomial.polynomial import polyder, polyval
 from numpy.typing import ArrayLike
 
-from bayeskern.docstrings import documented
-from bayeskern.inputs import imputed
 from bayeskern.kernels.base import (
     Differentiated,
     Gradient,
@@ -20,7 +18,9 @@ from bayeskern.kernels.base import (
 )
 from bayeskern.kernels.geometry import is_positive_semidefinite, normalize
 from bayeskern.kernels.leaf import Columns, Leaf
-from bayeskern.subsets import fixed_sample
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import imputed
+from bayeskern.support.subsets import fixed_sample
 
 _MOST_REFERENCE_ROWS = 1_000
 

@@ -11,10 +11,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayeskern.display import as_html
-from bayeskern.docstrings import documented
-from bayeskern.inputs import in_days
 from bayeskern.kernels.paths import Parameterized
+from bayeskern.support.display import as_html
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import in_days
 
 type Tensor = Any
 """A NumPy array or a PyTensor variable."""

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayeskern.inputs import imputed
 from bayeskern.kernels.base import Gradient, Kernel, Tensor, check_positive, is_symbolic
 from bayeskern.kernels.composite import Sum
 from bayeskern.kernels.leaf import column_spread, standard_targets
 from bayeskern.solvers.gaussian_process import Cholesky
-from bayeskern.subsets import fixed_sample
+from bayeskern.support.inputs import imputed
+from bayeskern.support.subsets import fixed_sample
 
 _MOST_ROWS, _N_PLACES = 250, 16  # of the scan for a location, which factorises at each place
 _WIDTH_FACTORS, _RIDGES = (0.1, 1.0), (0.01, 0.3)

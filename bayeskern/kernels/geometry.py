@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dpotrf
 
-from bayeskern.docstrings import documented
+from bayeskern.support.docstrings import documented
 
 
 def is_positive_semidefinite(K: ArrayLike, tol: float | None = None) -> bool:

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bayeskern.inputs import imputed
 from bayeskern.kernels.base import (
     Differentiated,
     Gradient,
@@ -15,6 +14,7 @@ from bayeskern.kernels.base import (
     check_positive,
     is_symbolic,
 )
+from bayeskern.support.inputs import imputed
 
 type Columns = Sequence[int] | Sequence[str] | int | str | None
 

@@ -7,7 +7,7 @@ import numpy as np
 from bayeskern.kernels.adapters import Precomputed
 from bayeskern.kernels.base import Kernel, Tensor
 from bayeskern.kernels.geometry import is_positive_semidefinite
-from bayeskern.subsets import fixed_sample
+from bayeskern.support.subsets import fixed_sample
 
 _MOST_CENTRES = 300
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.leaf import Leaf
-from bayeskern.kernels.projected import Projected
+from bayeskern.kernels.maps.projected import Projected
 
 
 def _leaves(kernel: Kernel, prefix: str = "") -> Iterator[tuple[str, Leaf]]:

@@ -11,18 +11,18 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from bayeskern.display import DisplayedAsCall
-from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
-from bayeskern.likelihoods.compound import log_density_of
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
+from bayeskern.likelihoods.distributions.compound import log_density_of
+from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import Hyperprior
 from bayeskern.likelihoods.predicting import Predicting
-from bayeskern.likelihoods.predictive import Predictive
 from bayeskern.likelihoods.sites import Tilted, by_quadrature
 from bayeskern.solvers.exact import CalledBack, Exact
 from bayeskern.solvers.quadratic import Quadratic
+from bayeskern.support.display import DisplayedAsCall
+from bayeskern.support.docstrings import documented
 
 _DIFFERENCE = 1e-4  # balances rounding against truncation in a second difference
 _NEEDS = {

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln, gammaincinv, gammaln, ndtr
 
-from bayeskern.batching import by_blocks
-from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
-from bayeskern.likelihoods.compound import Compound
+from bayeskern.likelihoods.distributions.compound import Compound
+from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.likelihoods.predictive import Predictive
+from bayeskern.support.batching import by_blocks
+from bayeskern.support.docstrings import documented
 
 # SciPy's count distributions need a rate above zero whose counts fit an integer.
 _LOG_RATES = -27.0, 36.0

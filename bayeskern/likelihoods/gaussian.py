@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_ndtr
 
-from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import PseudoData
 from bayeskern.likelihoods.conditions import NO_CONDITIONS
+from bayeskern.likelihoods.distributions.predictive import Normal, Predictive, normal_log_density
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.noise import AdditiveNoise, normal_beyond_derivatives
-from bayeskern.likelihoods.predictive import Normal, Predictive, normal_log_density
+from bayeskern.support.docstrings import documented
 
 
 @documented()

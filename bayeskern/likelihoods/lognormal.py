@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.batching import by_blocks
-from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.counts import far_log_variance, plain_moments
+from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.gaussian import Gaussian
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.likelihoods.predictive import Predictive
+from bayeskern.support.batching import by_blocks
+from bayeskern.support.docstrings import documented
 
 _MOST_LOG = 300.0  # so that a square is finite
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.counts import Counts, negative_binomial_log_density, rate_of
 from bayeskern.likelihoods.parameters import Gamma, Hyperprior
 from bayeskern.solvers.exact import Exact
+from bayeskern.support.docstrings import documented
 
 
 @documented()

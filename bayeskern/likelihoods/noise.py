@@ -7,16 +7,16 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import erfcx, log_ndtr, ndtri
 
-from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.calibration import Corrected, best_between, student_widening
-from bayeskern.likelihoods.compound import Compound
-from bayeskern.likelihoods.floored import Floored
+from bayeskern.likelihoods.distributions.compound import Compound
+from bayeskern.likelihoods.distributions.floored import Floored
+from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import HalfCauchy, Hyperprior
-from bayeskern.likelihoods.predictive import Predictive
 from bayeskern.likelihoods.sites import Tilted, normalized
+from bayeskern.support.docstrings import documented
 
 _NODE_STEP = 3  # through a mixture's normals, which leaves the three digits that sites need
 _MOST_WIDENING = 5.0

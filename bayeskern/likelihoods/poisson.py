@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.docstrings import documented
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.counts import Counts, poisson_log_density, rate_of
 from bayeskern.solvers.exact import Exact
+from bayeskern.support.docstrings import documented
 
 
 @documented()

@@ -7,9 +7,9 @@ from numpy.polynomial.hermite_e import hermevander
 from scipy.special import factorial
 
 from bayeskern.likelihoods.calibration import Corrected, best_between
-from bayeskern.likelihoods.compound import NORMAL_SCORES, NORMAL_SHARES, Compound
+from bayeskern.likelihoods.distributions.compound import NORMAL_SCORES, NORMAL_SHARES, Compound
+from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.likelihoods.predictive import Predictive
 
 _HERMITE_TERMS = 8  # five digits under a log link, where the sd of f is 1
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from bayeskern.hashing import row_hashes
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.model.groups import group_keys
 from bayeskern.runtime import compiled
 from bayeskern.solvers.design import column_moments
+from bayeskern.support.hashing import row_hashes
 
 if TYPE_CHECKING:
     from bayeskern.model.noise_shape import NoiseShape

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayeskern.batching import by_blocks
 from bayeskern.encoding.gaps import principal_precisions
 from bayeskern.kernels import RBF, Kernel
 from bayeskern.kernels.base import Tensor
 from bayeskern.kernels.leaf import column_spread
 from bayeskern.solvers.gaussian_process import choose_landmarks
-from bayeskern.subsets import evenly_spaced
+from bayeskern.support.batching import by_blocks
+from bayeskern.support.subsets import evenly_spaced
 
 # These bound the cost, which then does not grow with the training set.
 _MOST_LANDMARKS, _MOST_ROWS, _MOST_AXES = 128, 4_000, 64

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.batching import by_blocks
 from bayeskern.kernels.base import Tensor
 from bayeskern.model.basis import MeanFunction
+from bayeskern.support.batching import by_blocks
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayeskern.display import DisplayedAsCall
-from bayeskern.docstrings import documented
 from bayeskern.solvers.settings import Settings
 from bayeskern.solvers.shrinkage import (
     LASSO,
@@ -16,6 +14,8 @@ from bayeskern.solvers.shrinkage import (
     Shrinkage,
     tabulate,
 )
+from bayeskern.support.display import DisplayedAsCall
+from bayeskern.support.docstrings import documented
 
 
 def _checked_groups(groups: Any) -> tuple[tuple[int, ...], ...] | None:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.docstrings import documented
 from bayeskern.model.prior_base import Prior
 from bayeskern.solvers.settings import Settings
 from bayeskern.solvers.shrinkage import (
@@ -16,6 +15,7 @@ from bayeskern.solvers.shrinkage import (
     STUDENT,
     Shrinkage,
 )
+from bayeskern.support.docstrings import documented
 
 _HALF_NORMAL_SD = 3.0  # in logits, for a basis of mean square 1
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayeskern.batching import by_blocks
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.base import Tensor
 from bayeskern.kernels.leaf import column_spread
@@ -20,6 +19,7 @@ from bayeskern.model.basis import MeanFunction
 from bayeskern.model.data import TrainingData
 from bayeskern.model.familiarity import Extent
 from bayeskern.model.whitened import BLOCK_ROWS, JITTER, WhitenedBasis
+from bayeskern.support.batching import by_blocks
 
 N_WAVES = 64
 """The normal variables behind each function's g. They give its correlations to about 0.1."""

@@ -19,7 +19,7 @@ from bayeskern.solvers.design import Design, Standardized
 from bayeskern.solvers.factor import LEAST_NOISE
 from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES
 from bayeskern.solvers.shrinkage import own_or_leader
-from bayeskern.subsets import evenly_spaced
+from bayeskern.support.subsets import evenly_spaced
 
 MOST_STORED_ENTRIES = 2**25
 """Up to this many rows × centres, type-II ML may rank every centre in every round."""

@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
-from bayeskern.batching import by_blocks
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.base import Tensor, is_symbolic
 from bayeskern.kernels.squared import is_covariance
 from bayeskern.runtime.interrupts import interruptible
+from bayeskern.support.batching import by_blocks
 
 JITTER = 1e-10
 """Of the kernel's variance: enough for a Cholesky factor of thousands of rows to exist."""

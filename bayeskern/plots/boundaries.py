@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from bayeskern.docstrings import documented
-from bayeskern.inputs import column_labels, in_days
+from bayeskern.comparison.predictions import Predictions
 from bayeskern.plots.canvas import axes, escaped, label, legend, point_size
 from bayeskern.plots.fits import ring_vectors
-from bayeskern.validation.predictions import Predictions
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import column_labels, in_days
 
 _MOST_WIDENINGS, _SURFACE_POINTS = 6, 120
 _GRID_POINTS = 250

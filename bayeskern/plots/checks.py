@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from bayeskern.docstrings import documented
+from bayeskern.checks.result import EvidenceCheck
 from bayeskern.plots.canvas import label, legend, point_size, position
 from bayeskern.plots.scores import plot_calibration
-from bayeskern.validation.check_result import EvidenceCheck
+from bayeskern.support.docstrings import documented
 
 _COLORS = {"type-II": "tab:blue", "textbook": "tab:purple", "VI": "tab:orange", "MCMC": "tab:green"}
 

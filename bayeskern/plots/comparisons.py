@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayeskern.docstrings import documented
+from bayeskern.comparison.table import Comparison
 from bayeskern.plots.canvas import axes, label
-from bayeskern.validation.comparison_table import Comparison
+from bayeskern.support.docstrings import documented
 
 _LINEAR_RANGE = 20
 

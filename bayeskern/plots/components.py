@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from bayeskern.conventions import checked_prob
+from bayeskern.comparison.structures import Input, Rows
+from bayeskern.comparison.structures.components import Component, Process
+from bayeskern.comparison.structures.result import KernelSearch
 from bayeskern.plots.canvas import escaped, label, legend, point_size, position
-from bayeskern.structures import Input, Rows
-from bayeskern.structures.components import Component, Process
-from bayeskern.validation.search_result import KernelSearch
+from bayeskern.support.conventions import checked_prob
 
 PANEL_SIZE = 7.5, 2.3
 

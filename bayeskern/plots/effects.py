@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from sklearn.base import is_classifier
 
-from bayeskern.conventions import central_levels
-from bayeskern.docstrings import documented
+from bayeskern.comparison.engines import own_step
+from bayeskern.comparison.predictions import final_step
 from bayeskern.estimators.effects import Effect, effect, spectrum_of
 from bayeskern.plots.canvas import axes, label, legend, position
-from bayeskern.validation.engines import own_step
-from bayeskern.validation.predictions import final_step
+from bayeskern.support.conventions import central_levels
+from bayeskern.support.docstrings import documented
 
 _PANELS_ACROSS, _MOST_CLASSES = 3, 6
 

@@ -9,13 +9,13 @@ from matplotlib.colors import to_rgb
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
-from bayeskern.docstrings import documented
+from bayeskern.comparison.predictions import Predictions, final_step, predictive
 from bayeskern.encoding.cells import read_cells
 from bayeskern.encoding.frames import as_pandas
-from bayeskern.inputs import in_days
 from bayeskern.model.withheld import WithheldData
 from bayeskern.plots.canvas import axes, label, legend, point_size, position
-from bayeskern.validation.predictions import Predictions, final_step, predictive
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import in_days
 
 _CURVE_POINTS = 400
 

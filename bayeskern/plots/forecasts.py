@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.estimators.forecasting import Forecaster
+from bayeskern.forecasting import Forecaster
 from bayeskern.plots.canvas import label, legend
 
 WIDTH, PANEL_HEIGHT = 8.0, 1.9

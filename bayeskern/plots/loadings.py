@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.docstrings import documented
 from bayeskern.plots.canvas import axes, escaped
+from bayeskern.support.docstrings import documented
 
 _MOST_LABELS = 40
 _MOST_WRITTEN_COLUMNS = 10

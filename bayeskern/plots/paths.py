@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 from sklearn.linear_model import lars_path
 from sklearn.utils import check_X_y
 
-from bayeskern.docstrings import documented
 from bayeskern.estimators import ARDRegressor
-from bayeskern.inputs import column_labels, in_days
 from bayeskern.plots.canvas import axes
 from bayeskern.plots.loadings import feature_labels
 from bayeskern.reduction.elastic_net import tie_breakers
 from bayeskern.reduction.projection import centre, principal_axes, unit_columns
 from bayeskern.runtime.progress import reported
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import column_labels, in_days
 
 _MOST_NAMED = 10
 _X_LABELS = {

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.stats import beta, binom
 
-from bayeskern.docstrings import documented
+from bayeskern.comparison.predictions import Predictions
 from bayeskern.plots.canvas import axes, label, legend, point_size, position
-from bayeskern.validation.predictions import Predictions
+from bayeskern.support.docstrings import documented
 
 _MOST_BARS, _MOST_BINS, _LEAST_ROWS_PER_BIN, _MOST_WRITTEN_CLASSES = 1_000, 10, 15, 15
 

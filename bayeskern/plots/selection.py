@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.docstrings import documented
+from bayeskern.comparison.engines import own_step
 from bayeskern.estimators.effects import column_positions
 from bayeskern.plots.canvas import axes, label, legend, position
-from bayeskern.validation.engines import own_step
+from bayeskern.support.docstrings import documented
 
 _MOST_TICKS, _MOST_IN_LEGEND = 30, 10
 

@@ -7,8 +7,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy.stats import kstwo
 
-from bayeskern.docstrings import documented
 from bayeskern.plots.canvas import axes, label, legend, log_axis
+from bayeskern.support.docstrings import documented
 
 
 @documented()

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.docstrings import documented
+from bayeskern.comparison.engines import own_step
 from bayeskern.plots.canvas import axes, legend, log_axis, point_size, position
-from bayeskern.validation.engines import own_step
+from bayeskern.support.docstrings import documented
 
 _ACTIONS = {"add": ("C2", "^"), "delete": ("C3", "v"), "re-estimate": ("C0", ".")}
 _BESIDE = {

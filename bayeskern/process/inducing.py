@@ -10,7 +10,7 @@ from bayeskern.kernels import Kernel
 from bayeskern.model.data import TrainingData
 from bayeskern.model.groups import Membership
 from bayeskern.model.whitened import WhitenedBasis, spanning_rows
-from bayeskern.subsets import fixed_sample
+from bayeskern.support.subsets import fixed_sample
 
 _ROUNDING = 1e-12
 

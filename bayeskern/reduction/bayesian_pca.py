@@ -7,9 +7,6 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.docstrings import documented
-from bayeskern.inputs import usable_rows, validated
-from bayeskern.parameters import BOOLEAN, COUNT, INTEGER, POSITIVE, SEED, Rules, one_of
 from bayeskern.reduction.alternation import Spectrum
 from bayeskern.reduction.projection import (
     LinearProjection,
@@ -24,6 +21,9 @@ from bayeskern.reduction.projection import (
 )
 from bayeskern.reduction.sparse_pca import SparsePCA
 from bayeskern.reduction.variational import fit_factors
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import usable_rows, validated
+from bayeskern.support.parameters import BOOLEAN, COUNT, INTEGER, POSITIVE, SEED, Rules, one_of
 
 
 @documented()
@@ -272,7 +272,7 @@ class BayesianSparsePCA(LinearProjection):
         from joblib import effective_n_jobs
 
         from bayeskern.inference.diagnostics import convergence, warn_unless_converged
-        from bayeskern.inference.nuts import run_nuts
+        from bayeskern.mcmc.nuts import run_nuts
 
         tree = run_nuts(
             self.to_pymc(),

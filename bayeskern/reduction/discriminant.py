@@ -10,10 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_array
 
-from bayeskern.docstrings import documented
-from bayeskern.inputs import usable_rows, validated
 from bayeskern.likelihoods.categorical import Classes
-from bayeskern.parameters import ARRAY, BOOLEAN, COUNT, CV, NON_NEGATIVE, POSITIVE, Rules, one_of
 from bayeskern.reduction.elastic_net import Ridge
 from bayeskern.reduction.projection import (
     LinearProjection,
@@ -26,7 +23,19 @@ from bayeskern.reduction.projection import (
 )
 from bayeskern.reduction.scoring import Discriminant, OptimalScoring
 from bayeskern.runtime.progress import counted
-from bayeskern.subsets import dealt
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import usable_rows, validated
+from bayeskern.support.parameters import (
+    ARRAY,
+    BOOLEAN,
+    COUNT,
+    CV,
+    NON_NEGATIVE,
+    POSITIVE,
+    Rules,
+    one_of,
+)
+from bayeskern.support.subsets import dealt
 
 type Splits = list[tuple[np.ndarray, np.ndarray]]
 

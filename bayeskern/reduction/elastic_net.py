@@ -14,7 +14,7 @@ from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import enet_path, lars_path_gram
 
-from bayeskern.conventions import warn
+from bayeskern.support.conventions import warn
 
 # Above this many columns, a Gram matrix is formed only if it is no larger than F.
 _LARGEST_BLOCK = 1000

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from bayeskern.conventions import warn
 from bayeskern.runtime import compiled
+from bayeskern.support.conventions import warn
 
 _OPERATIONS_PER_CALL = 2e8  # after which Ctrl-C gets a turn
 _LEAST_PENALTY = 1e-10  # of the first; below it, correlations are rounding error

@@ -8,9 +8,6 @@ from scipy import linalg, sparse
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
-from bayeskern.docstrings import documented
-from bayeskern.inputs import usable_rows, validated
-from bayeskern.parameters import COUNT, POSITIVE, Rules, one_of
 from bayeskern.reduction.coding import CODER_RULES, check_options, cut_segment, least_l1
 from bayeskern.reduction.elastic_net import tie_breakers
 from bayeskern.reduction.homotopy import lasso_until
@@ -24,6 +21,9 @@ from bayeskern.reduction.projection import (
     principal_axes,
 )
 from bayeskern.runtime.progress import counted
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import usable_rows, validated
+from bayeskern.support.parameters import COUNT, POSITIVE, Rules, one_of
 
 _MOST_ROWS = 20_000
 

@@ -13,13 +13,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.conventions import check_several_classes, drafting, warn
-from bayeskern.display import DisplayedEstimator
-from bayeskern.docstrings import documented
-from bayeskern.inputs import validated
-from bayeskern.parameters import check_parameters
 from bayeskern.runtime.interrupts import interruptible
 from bayeskern.runtime.progress import Reporting
+from bayeskern.support.conventions import check_several_classes, drafting, warn
+from bayeskern.support.display import DisplayedEstimator
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import validated
+from bayeskern.support.parameters import check_parameters
 
 _BLOCK = 64
 

@@ -8,14 +8,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.display import DisplayedEstimator
-from bayeskern.docstrings import documented
-from bayeskern.inputs import usable_rows, validated
-from bayeskern.parameters import Rules
 from bayeskern.reduction.coding import CODER_RULES, Coder
 from bayeskern.reduction.discriminant import SparseDiscriminantAnalysis
 from bayeskern.reduction.projection import encode_classes, guarded_fit, unit_columns
 from bayeskern.runtime.progress import Reporting, counted
+from bayeskern.support.display import DisplayedEstimator
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import usable_rows, validated
+from bayeskern.support.parameters import Rules
 
 
 @documented(SparseDiscriminantAnalysis)

@@ -6,20 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from bayeskern.conventions import warn
-from bayeskern.docstrings import documented
-from bayeskern.inputs import usable_rows, validated
-from bayeskern.parameters import (
-    ARRAY,
-    BOOLEAN,
-    COUNT,
-    INTEGER,
-    NUMBER,
-    POSITIVE,
-    Rules,
-    number,
-    one_of,
-)
 from bayeskern.reduction.alternation import Limit, Loadings, Search, Spectrum, alternate
 from bayeskern.reduction.projection import (
     LinearProjection,
@@ -36,6 +22,20 @@ from bayeskern.reduction.projection import (
 from bayeskern.reduction.refitting import refit
 from bayeskern.reduction.scotlass import scotlass
 from bayeskern.runtime.interrupts import interruptible
+from bayeskern.support.conventions import warn
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import usable_rows, validated
+from bayeskern.support.parameters import (
+    ARRAY,
+    BOOLEAN,
+    COUNT,
+    INTEGER,
+    NUMBER,
+    POSITIVE,
+    Rules,
+    number,
+    one_of,
+)
 
 _LIMITS: tuple[Limit, ...] = ("l1", "n_nonzero", "l1_bound")
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import joblib
 
-from bayeskern.folders import PACKAGE
 from bayeskern.runtime.files import replacing
+from bayeskern.support.folders import PACKAGE
 
 type Folder = str | os.PathLike[str]
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numba
 from numba.core import event
 
-from bayeskern.folders import PACKAGE, cache_folder
+from bayeskern.support.folders import PACKAGE, cache_folder
 
 # Sums may be reordered so that they vectorise; infinities and NaN keep their meaning.
 _FASTMATH = {"reassoc", "contract", "arcp", "nsz"}

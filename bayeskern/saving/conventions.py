@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.batching import by_blocks
+from bayeskern.fitting.fitted import Fit, VarianceParts
 from bayeskern.inference.latent_at import LatentAt
 from bayeskern.likelihoods import Likelihood, Predictive
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
@@ -14,7 +14,7 @@ from bayeskern.likelihoods.counts import rate_of
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.saving.tree import Record
-from bayeskern.tuning.fitted import Fit, VarianceParts
+from bayeskern.support.batching import by_blocks
 
 
 @dataclass(frozen=True)

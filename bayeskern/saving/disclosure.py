@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from bayeskern.fitting.fitted import Fit
 from bayeskern.model.withheld import WithheldData
 from bayeskern.saving.errors import ModelFileError
-from bayeskern.tuning.fitted import Fit
 
 _MOST_WEIGHTED = 0.9  # of the rows: each weight gives one equation in the targets
 _WEIGHTS = "it has a weight for each training row, from which the targets can be worked out"

@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
-from bayeskern.estimators.forecasting.regressors import Regressors
+from bayeskern.forecasting.regressors import Regressors
+from bayeskern.forecasting.series.kalman import System
+from bayeskern.forecasting.series.kernel import Season, SeriesKernel
+from bayeskern.forecasting.series.posterior import Member
+from bayeskern.forecasting.series.timeline import Timeline
 from bayeskern.saving.tree import Record
-from bayeskern.series.kernel import Season, SeriesKernel
-from bayeskern.series.posterior import Member
-from bayeskern.series.timeline import Timeline
-from bayeskern.solvers.kalman import System
 
 
 def write_forecaster(forecaster: Any) -> Record:

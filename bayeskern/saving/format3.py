@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from bayeskern.batching import by_blocks
+from bayeskern.fitting.fitted import Fit, Tuning
 from bayeskern.inference.latent_at import LatentAt
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.leaf import column_spread
@@ -26,7 +26,7 @@ from bayeskern.saving.process import read_remainder, write_kernel_prior
 from bayeskern.saving.tree import Record
 from bayeskern.saving.withheld import as_record
 from bayeskern.solvers.gaussian_process import fit_ridge
-from bayeskern.tuning.fitted import Fit, Tuning
+from bayeskern.support.batching import by_blocks
 
 _MOST_ROWS, _LEAST_NUGGET, _MOST_NUGGET, _NEIGHBOURS, _FAR_SDS = 300, 1e-9, 0.5, 7, 3.0
 

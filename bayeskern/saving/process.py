@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from bayeskern.fitting.fitted import Fit, Tuning
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.squared import Squared
 from bayeskern.likelihoods.parameters import LogNormal
@@ -9,7 +10,6 @@ from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.remainder import Remainder
 from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.saving.tree import Record
-from bayeskern.tuning.fitted import Fit, Tuning
 
 _REMAINDER = "amplitudes", "floor", "origin", "frequencies"
 

@@ -10,7 +10,8 @@ def _within(module: str, names: str, prefix: str = "") -> dict[str, str]:
 
 
 ESTIMATORS = {
-    **_within("bayeskern.estimators", "RVR RVC GPR GPC ARDRegressor ARDClassifier Forecaster"),
+    **_within("bayeskern.estimators", "RVR RVC GPR GPC ARDRegressor ARDClassifier"),
+    **_within("bayeskern.forecasting", "Forecaster"),
     **_within(
         "bayeskern.classical",
         "KernelRidge CentroidNovelty CentroidClassifier Hypersphere MarginClassifier",

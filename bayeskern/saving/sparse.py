@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from bayeskern.estimators.conditions import for_training, with_own_groups
-from bayeskern.inference.engines import ENGINES
-from bayeskern.inference.evidence import Optimum
-from bayeskern.inference.groups import Effects
+from bayeskern.evidence.ascent import Optimum
+from bayeskern.evidence.groups import Effects
+from bayeskern.fitting.engines import ENGINES
+from bayeskern.fitting.fitted import Fit
+from bayeskern.fitting.options import Options
 from bayeskern.inference.posterior import NormalPosterior, Posterior
 from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.likelihoods.calibration import Corrected
@@ -23,8 +25,6 @@ from bayeskern.saving.encoding import read_encoding, write_encoding
 from bayeskern.saving.noise_shape import read_shape, write_shape
 from bayeskern.saving.tree import Record
 from bayeskern.saving.withheld import read_centres, restore_derived, withheld_data, write_derived
-from bayeskern.tuning.fitted import Fit
-from bayeskern.tuning.options import Options
 
 _SETTINGS = (
     *("likelihood", "prior", "kernel", "has_default_trend"),

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from bayeskern.fitting.fitted import Fit
 from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.model.familiarity import Cover, Extent
 from bayeskern.model.noise_shape import NoiseShape
 from bayeskern.model.withheld import WithheldData
 from bayeskern.saving.conventions import ConvertedFit
 from bayeskern.saving.tree import Record
-from bayeskern.tuning.fitted import Fit
 
 
 def as_record(value: Any, *left_out: str) -> Record | None:

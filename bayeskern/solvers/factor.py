@@ -235,3 +235,16 @@ def contribution(variance: float, sparsity: float, quality: float, n_targets: in
     """Return what a basis with prior variance σ² · variance adds to the log evidence."""
     spread = variance * max(sparsity, 0.0)
     return 0.5 * (variance * quality / (1 + spread) - n_targets * np.log1p(spread))
+
+
+@compiled
+def solve_lower(cholesky: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Return L⁻¹v for each row v."""
+    result = vectors.copy()
+    for k in range(len(result)):
+        for i in range(len(cholesky)):
+            known = 0.0
+            for j in range(i):
+                known += cholesky[i, j] * result[k, j]
+            result[k, i] = (result[k, i] - known) / cholesky[i, i]
+    return result

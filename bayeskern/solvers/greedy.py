@@ -10,7 +10,6 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bayeskern.runtime import compiled
-from bayeskern.solvers.collapsed import solve_lower
 from bayeskern.solvers.factor import (
     LEAST_NOISE,
     LEAST_PRECISION,
@@ -24,6 +23,7 @@ from bayeskern.solvers.factor import (
     misfits,
     reweight,
     scores,
+    solve_lower,
 )
 
 ACTIONS = ("add", "delete", "re-estimate")

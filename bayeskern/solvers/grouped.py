@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from bayeskern.solvers.factor import LEAST_PRECISION, Products
-from bayeskern.solvers.modes import set_log_odds
 from bayeskern.solvers.settings import Settings
-from bayeskern.solvers.shrinkage import Scales, Shrinkage, draw_locals, own_or_leader
+from bayeskern.solvers.shrinkage import Scales, Shrinkage, draw_locals, own_or_leader, set_log_odds
 
 MOST_TRIED = 1_000
 """Past this many bases in groups, type-II ML tries only groups of which one basis got in alone."""

@@ -232,3 +232,9 @@ def set_log_prior(prior: Shrinkage, n_included: np.ndarray, n_bases: int) -> np.
         return 0.0
     n_in, n_out = n_included - int(prior.intercept_precision > 0), n_bases - n_included
     return betaln(1 + n_in, prior.exclusion + n_out) - betaln(1, prior.exclusion)
+
+
+def set_log_odds(prior: Shrinkage, scales: Scales, trial: Scales) -> float:
+    """Return the log prior of a trial's active set over the present one's."""
+    counted = np.array([scales.included, trial.included])[:, has_indicator(scales.leaders)]
+    return np.diff(set_log_prior(prior, counted.sum(axis=1), counted.shape[1]))[0]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import bayeskern as bk
-from bayeskern.structures import search
+from bayeskern.comparison.structures import search
 
 SEARCH = "compare samples.csv --use 温度 mix --search -j 1"
 

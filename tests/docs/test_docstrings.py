@@ -11,7 +11,7 @@ import pytest
 from numpydoc.docscrape import NumpyDocString
 
 import bayeskern as bk
-from bayeskern.docstrings import documented
+from bayeskern.support.docstrings import documented
 
 ROOT = Path(__file__).parents[2]
 ENTRIES = dict(

@@ -13,8 +13,8 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold
 
 import bayeskern as bk
-from bayeskern.inputs import WildCellWarning
 from bayeskern.kernels import RBF, Linear
+from bayeskern.support.inputs import WildCellWarning
 
 KINDS = [bk.RVR, bk.ARDRegressor, bk.RVC, bk.ARDClassifier]
 kinds, seeds = st.sampled_from(KINDS), st.integers(0, 100)

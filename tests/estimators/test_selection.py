@@ -8,7 +8,7 @@ from scipy.special import expit
 
 import bayeskern as bk
 from bayeskern.estimators import selection
-from bayeskern.inference import screening, short_run
+from bayeskern.mcmc import screening, short_run
 from bayeskern.solvers.design import column_moments
 from bayeskern.solvers.shrinkage import draw_scales
 from benchmarks.enumeration import enumerated

@@ -7,6 +7,7 @@ from scipy import stats
 from scipy.optimize import rosen, rosen_der
 from scipy.special import logsumexp
 
+from bayeskern.fitting.options import default_kernel
 from bayeskern.kernels import RBF, Linear, Matern
 from bayeskern.likelihoods.conditions import Conditions
 from bayeskern.model.data import TrainingData
@@ -15,8 +16,7 @@ from bayeskern.process.density import Batch, ProcessDensity
 from bayeskern.process.inducing import Inducing
 from bayeskern.process.likelihood import ProcessLikelihood
 from bayeskern.process.optimizers import adam, climb, climb_informed
-from bayeskern.subsets import fixed_sample
-from bayeskern.tuning.options import default_kernel
+from bayeskern.support.subsets import fixed_sample
 
 N_ROWS, SIGNAL_SCALE = 24, 3.0
 rng = np.random.default_rng(0)

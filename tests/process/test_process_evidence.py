@@ -9,8 +9,8 @@ from scipy.optimize import approx_fprime
 from scipy.special import logsumexp
 
 import bayeskern as bk
-from bayeskern.inference.mcmc import Collapsed
 from bayeskern.kernels import RBF, Linear, Periodic
+from bayeskern.mcmc.engine import Collapsed
 from bayeskern.process.marginal import JointDensity, log_marginal_likelihood
 
 rng = np.random.default_rng(0)

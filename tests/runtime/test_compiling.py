@@ -7,8 +7,8 @@ from pathlib import Path
 import numba
 import pytest
 
-from bayeskern import folders
 from bayeskern.runtime import compiled
+from bayeskern.support import folders
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 HEAD = "from bayeskern.runtime import compiled\n"

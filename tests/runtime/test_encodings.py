@@ -7,7 +7,7 @@ import pandas as pd
 
 import bayeskern as bk
 from bayeskern.cli import main
-from bayeskern.folders import PACKAGE
+from bayeskern.support.folders import PACKAGE
 
 
 def test_all_our_own_words_fit_a_windows_code_page():

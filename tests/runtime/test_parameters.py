@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.model_selection import KFold
 
 import bayeskern as bk
-from bayeskern import parameters as rules
+from bayeskern.support import parameters as rules
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from sklearn.base import BaseEstimator
 
 import bayeskern as bk
-from bayeskern.inference.chain import Chain
+from bayeskern.mcmc.chain import Chain
 from bayeskern.runtime import progress, run_all
 from bayeskern.runtime.interrupts import interruptible
 from bayeskern.runtime.jobs import run_jobs

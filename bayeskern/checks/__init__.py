@@ -1,0 +1,1 @@
+"""Checks of type-II ML and of the samplers, and method studies."""

@@ -1,0 +1,85 @@
+"""How far two engines' predictions of the same rows lie apart."""
+
+import numpy as np
+import pandas as pd
+
+from bayeskern.comparison.predictions import Predictions
+from bayeskern.comparison.ranking import standard_error
+from bayeskern.comparison.verdicts import Findings
+
+# Between probabilities of 0.999 and 0.9999 the ratio of widths is large, and means little.
+_LEAST_CLASS_VARIANCE = 0.02
+
+
+def distances(first: Predictions, second: Predictions) -> np.ndarray:
+    """Return Hellinger distances, rows × outputs: 0 for equal distributions, 1 for disjoint."""
+    if first.probabilities is not None:
+        overlap = np.sqrt(first.probabilities * second.probabilities).sum(axis=1, keepdims=True)
+    else:
+        assert first.sd is not None and second.sd is not None  # noqa: PT018
+        total = np.hypot(first.sd, second.sd)
+        overlap = np.sqrt(2 * (first.sd / total) * (second.sd / total))
+        overlap *= np.exp(-0.25 * ((first.predicted - second.predicted) / total) ** 2)
+    return np.sqrt(np.maximum(1 - overlap, 0.0))
+
+
+def widths(predictions: Predictions) -> np.ndarray:
+    """Return the predictive sd, rows × outputs; for classes, that of their indicators."""
+    if predictions.probabilities is None:
+        assert predictions.sd is not None
+        return predictions.sd
+    variance = 1 - np.sum(predictions.probabilities**2, axis=1, keepdims=True)
+    return np.sqrt(variance + _LEAST_CLASS_VARIANCE)
+
+
+def width_ratio(first: Predictions, second: Predictions) -> np.ndarray:
+    """Return the geometric mean over rows of the ratio of widths, for each output."""
+    return np.exp(np.mean(np.log(widths(first) / widths(second)), axis=0))
+
+
+def _covered(predictions: Predictions) -> np.ndarray:
+    lower, upper = predictions.interval()
+    return ((lower <= predictions.observed) & (predictions.observed <= upper)).astype(float)
+
+
+def findings(
+    type_ii: Predictions, mcmc: Predictions, diagnostics: list[dict[str, float]], units: np.ndarray
+) -> list[Findings]:
+    """Return what the verdict rests on, given each output's R-hat and ESS and each row's unit."""
+    assert type_ii.log_density is not None
+    losses = [mcmc.log_density - type_ii.log_density]
+    if type_ii.classes is None:
+        losses.append(_covered(mcmc) - _covered(type_ii))
+    ratios, gaps, results = width_ratio(type_ii, mcmc), distances(type_ii, mcmc).mean(axis=0), []
+    for k, name in enumerate(type_ii.outputs):
+        paired = [(loss[:, k].mean(), standard_error(loss[:, k], units)) for loss in losses]
+        figures = [diagnostics[k]["r_hat"], diagnostics[k]["ess"], ratios[k], gaps[k]]
+        found = Findings(*map(float, [*figures, *np.ravel(paired)]))  # type: ignore[arg-type]
+        results.append(found._replace(output=str(name) if len(ratios) > 1 else ""))
+    return results
+
+
+def side_by_side(predictions: dict[str, Predictions], units: np.ndarray) -> dict[str, pd.DataFrame]:
+    """Return each quantity for every output (rows) and engine (columns), against ``"MCMC"``."""
+    columns, exact = {}, predictions["MCMC"]
+    for engine, own in predictions.items():
+        assert own.log_density is not None
+        scores = own.scores()
+        figures = {
+            "held-out log score": scores["log_score"],
+            "its standard error": [standard_error(values, units) for values in own.log_density.T],
+        }
+        if own.classes is None:
+            figures["held-out RMSE"] = scores["rmse"]
+            figures["held-out 95% coverage"] = scores["coverage"]
+            figures["95% interval width"] = scores["interval_width"]
+        else:
+            figures["held-out accuracy"] = scores["accuracy"]
+        is_exact = own is exact
+        figures["width / MCMC's"] = np.nan if is_exact else width_ratio(own, exact)
+        figures["distance from MCMC"] = np.nan if is_exact else distances(own, exact).mean(axis=0)
+        columns[engine] = pd.DataFrame(figures).reset_index(drop=True)
+    return {
+        quantity: pd.DataFrame({engine: own[quantity] for engine, own in columns.items()})
+        for quantity in columns["MCMC"]
+    }

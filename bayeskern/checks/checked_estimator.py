@@ -1,0 +1,215 @@
+"""An estimator as `check_evidence` sees it: every engine, run from one type-II optimum."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeskern.checks.result import NOISE, Rows, Summary
+from bayeskern.checks.support import Support, places, tallies
+from bayeskern.comparison.engines import as_textbook, as_type_ii, own_step, prepared, with_engine
+from bayeskern.comparison.jobs import repeatable
+from bayeskern.comparison.marginal import integration
+from bayeskern.comparison.marginal.result import MarginalLikelihood
+from bayeskern.comparison.predictions import Predictions, output_names
+from bayeskern.comparison.problem import Split
+from bayeskern.comparison.refitting import fit_rows, predictions_of
+from bayeskern.comparison.verdicts import Selection, allows_verdict
+from bayeskern.fitting.engines import ENGINES
+from bayeskern.fitting.fitted import Fit
+from bayeskern.likelihoods import Likelihood
+from bayeskern.mcmc.engine import Collapsed
+from bayeskern.model.groups import GROUP_STD
+from bayeskern.model.priors import as_prior
+from bayeskern.process.effort import SAMPLE_ROWS
+from bayeskern.variational.engine import Variational
+
+# A fold needs only predictive means and widths, which a short run gives.
+_SHORT_RUN: dict[str, Any] = {"chains": 2, "draws": 100, "progressbar": False, "n_jobs": 1}
+_FOLD_TUNE, _MOST_FOLD_THINNING = 60, 4
+_FIRST_TUNE = 100
+
+
+class CheckedEstimator:
+    """``rows`` are X, y, the weights and the groups, and ``facts`` the other conditions."""
+
+    sampler, more_draws = "inference='mcmc'", "raise draws or thin, and check again"
+
+    def __init__(
+        self,
+        estimator: Any,
+        rows: tuple[Any, ...],
+        rng: np.random.Generator,
+        n_jobs: int | None,
+        progressbar: bool | None,
+        **facts: Any,
+    ) -> None:
+        estimator, self.problem = prepared(estimator, *rows, **facts)
+        step, self.n_jobs = own_step(estimator), n_jobs
+        self.template, self.prior = repeatable(as_type_ii(estimator), rng), as_prior(step.prior)
+        self.width_prior = getattr(step, "width_prior", None)
+        running = {"n_jobs": n_jobs or step.n_jobs, "progressbar": progressbar}
+        self.mcmc = Collapsed.of(vars(step), **running)
+        # An approximation that the user did not choose is shown on all rows, and not in folds.
+        own = ENGINES[step.inference]
+        self.holds_out_vi = not (own.is_exact or own.is_calibrated)
+        # ADVI takes minutes for each fold, so it runs only where it was asked for by name.
+        method = step.vi_method if self.holds_out_vi and step.vi_method != "auto" else "coordinate"
+        self.vi = Variational.of(vars(step), vi_method=method, is_checked=False, **running)
+        if not self.holds_out_vi:
+            self.vi = replace(self.vi, **_SHORT_RUN)
+
+    def approximations(self, rows: np.ndarray, vi: Variational | None) -> dict[str, Any]:
+        fits = {"type-II": fit_rows(self.template, self.problem, rows)}
+        step = own_step(fits["type-II"])
+        if step.calibrate:
+            fits["textbook"] = as_textbook(fits["type-II"])
+        if vi is not None and not vi.refusal(replace(step.fits_[0].model, prior=self.prior)):
+            held = {"sample_kernel": False} if vi.vi_method == "coordinate" else {}
+            fits["VI"] = with_engine(fits["type-II"], vi, prior=self.prior, **held)
+        return fits
+
+    def sampled(self, fits: dict[str, Any], **settings: Any) -> dict[str, Any]:
+        model = {"prior": self.prior, "width_prior": self.width_prior}
+        return fits | {
+            "MCMC": with_engine(fits["type-II"], replace(self.mcmc, **settings), **model)
+        }
+
+    def fit(self) -> dict[str, Any]:
+        fits = self.approximations(np.arange(len(self.problem.y)), self.vi)
+        runs: list[dict[str, Any]] = [{}]
+        if (self.mcmc.thin, self.mcmc.draws) == (None, Collapsed.draws):  # half often serves
+            tune = _FIRST_TUNE if self.mcmc.tune is None else self.mcmc.tune
+            runs.insert(0, {"draws": Collapsed.draws // 2, "thin": 1, "tune": tune})
+        for settings in runs:
+            fits = self.sampled(fits, **settings)
+            sampled = own_step(fits["MCMC"]).fits_
+            self.diagnostics = [fit.posterior.diagnostics for fit in sampled]
+            if all(allows_verdict(own["r_hat"], own["ess"]) for own in self.diagnostics):
+                break
+        thinning = max(int(own["thin"]) for own in self.diagnostics)
+        self.fold_thinning = min(thinning, _MOST_FOLD_THINNING)
+        return fits
+
+    def hold_out(self, split: Split) -> dict[str, Predictions]:
+        vi = replace(self.vi, **_SHORT_RUN) if self.holds_out_vi else None
+        fits, thin = self.approximations(split.train, vi), self.fold_thinning
+        fits = self.sampled(fits, **_SHORT_RUN, tune=_FOLD_TUNE * thin, thin=thin)
+        return {name: predictions_of(fit, self.problem, split) for name, fit in fits.items()}
+
+    def integrate(
+        self,
+        fits: dict[str, Any],
+        rng: np.random.Generator,
+        effort: integration.Effort,
+    ) -> MarginalLikelihood:
+        sampled = own_step(fits["MCMC"]).fits_
+        parts = [
+            integration.of_model(f.model, f.posterior.optimum, self.mcmc.max_centres, rng, effort)
+            for f in sampled
+        ]
+        result = MarginalLikelihood.product(parts)
+        kernel, held = sampled[0].options.kernel, []
+        if kernel is not None and (
+            kernel.is_supervised
+            or (kernel.free_parameters() and not sampled[0].options.sample_kernel)
+        ):
+            held.append("the kernel that was learnt from these rows")
+        type_ii = own_step(fits["type-II"]).fits_
+        if not self.prior.is_whitened and any(
+            own.model.n_bases < whole.model.n_bases
+            for own, whole in zip(sampled, type_ii, strict=True)
+        ):
+            held.append("a choice of centres that holds those of type-II ML")
+        held += integration.tuned_columns(self.template, fits["type-II"], self.problem, rng)
+        return integration.tuned_to(result, *held)
+
+    def summarize(self, fits: dict[str, Any]) -> Summary:
+        steps = {name: own_step(fit) for name, fit in fits.items()}
+        maximized = {name: own for name, own in steps.items() if name in ("type-II", "textbook")}
+        sampled = steps["MCMC"].fits_
+        found = {name: np.sum(step.log_evidence_) for name, step in maximized.items()}
+        evidence = {"maximised log evidence": found}
+        if "VI" in steps:
+            evidence["ELBO"] = {"VI": sum(fit.posterior.elbo[-1] for fit in steps["VI"].fits_)}
+        parameters = {
+            NOISE if name == "sigma" else name: {
+                engine: _draws(step.fits_, name) for engine, step in steps.items()
+            }
+            for name in sampled[0].model.likelihood.priors(np.ones(1))
+            if all(hasattr(fit.model.likelihood, name) for fit in sampled)
+            and name not in sampled[0].model.vector_parameters
+        }
+        if all(fit.model.data.n_groups for fit in sampled):
+            parameters[GROUP_STD] = {
+                engine: _draws(step.fits_, GROUP_STD) for engine, step in steps.items()
+            }
+        sizes: Rows = {"vectors": {name: np.sum(step.n_vectors_) for name, step in steps.items()}}
+        selections: dict[str, list[Selection]] = {name: [] for name in maximized}
+        vectors = {
+            name: self._vectors(step.fits_, sampled, selections[name])
+            for name, step in maximized.items()
+        }
+        if not vectors["type-II"].empty:
+            sizes |= tallies(vectors)
+        notes = _notes({name: step.prior_.name for name, step in steps.items()})
+        return Summary(evidence, parameters, sizes, selections, vectors["type-II"], notes)
+
+    def _vectors(
+        self, fits: list[Fit], sampled: list[Fit], judged: list[Selection]
+    ) -> pd.DataFrame:
+        """Return the table of chosen and missed bases, and add what can be judged of it."""
+        if self.prior.method == "shared":  # it keeps every basis
+            return pd.DataFrame()
+        outputs, tables = output_names(self.problem.y), []
+        owners = outputs if len(sampled) == len(outputs) else ["all"]
+        for owner, fit, exact in zip(owners, fits, sampled, strict=True):
+            support = Support.of(exact)
+            table = support.table(places(fit.posterior.basis, exact.model.basis))
+            tables.append(table.assign(output=owner))
+            # Without an atom, a kernel's bases share out their weight, and each looks needless.
+            if support.sizes is not None or exact.model.home_rows[0] < 0:
+                selection = support.selection(str(owner) * (len(fits) > 1), table)
+                judged.append(selection._replace(n_chosen=int(fit.posterior.n_vectors)))
+        return pd.concat(tables, ignore_index=True)
+
+
+def _graph_likelihood(fit: Fit) -> Likelihood:
+    """A sparse graph counts as noise the detail that only the reference process holds."""
+    likelihood = fit.corrected.likelihood
+    if fit.reference is None or not fit.options.learns_noise:
+        return likelihood
+    data = fit.model.data
+    X = data.X[data.sample(SAMPLE_ROWS)]
+    detail = np.mean(fit.rough_variance(X, np.ones(len(X))), axis=1, keepdims=True)
+    return likelihood.with_noise(np.sqrt(likelihood.latent_noise + detail))
+
+
+def _draws(fits: list[Fit], name: str) -> np.ndarray:
+    """Return draws × outputs of a parameter of the likelihood; one draw if it is a constant."""
+    if name == GROUP_STD:
+        each = (
+            getattr(fit.posterior, "variables", {}).get(name, fit.posterior.group_std)
+            for fit in fits
+        )
+        draws = [np.reshape(own, (-1, 1)) for own in each]
+    else:
+        values = [np.asarray(getattr(_graph_likelihood(fit), name)) for fit in fits]
+        draws = [own[..., 0] if own.ndim == 3 else own.reshape(1, -1) for own in values]
+    count = min(map(len, draws))
+    return np.hstack([own[:count] for own in draws])
+
+
+def _notes(priors: dict[str, str]) -> list[str]:
+    notes = []
+    if "VI" not in priors:
+        notes.append("VI is left out: coordinate ascent has no update for this model.")
+    elif priors["VI"] != priors["MCMC"]:
+        notes.append(
+            f"VI fits the {priors['VI']} prior, which has no atom at zero, so its ELBO is a bound "
+            "on that model's marginal likelihood and not on MCMC's."
+        )
+    if priors["type-II"] != priors["MCMC"]:
+        notes.append(f"Type-II ML uses the {priors['type-II']} prior, and MCMC {priors['MCMC']}.")
+    return notes

@@ -1,0 +1,1 @@
+"""Comparing models by their predictions and their marginal likelihoods."""

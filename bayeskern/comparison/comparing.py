@@ -1,0 +1,208 @@
+"""Ranking models by how well they predict rows that they have not seen."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeskern.comparison import bayes_factors, loo, refitting
+from bayeskern.comparison.contenders import Contenders
+from bayeskern.comparison.predictions import Predictions
+from bayeskern.comparison.problem import Problem, Split
+from bayeskern.comparison.ranking import rank
+from bayeskern.comparison.refitting import message_of
+from bayeskern.comparison.table import Comparison
+from bayeskern.runtime.progress import reported
+from bayeskern.support.docstrings import documented
+
+
+@reported
+@documented()
+def compare(
+    models: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    cv: Any = None,
+    groups: Any = None,
+    y_std: Any = None,
+    censored: Any = None,
+    exposure: Any = None,
+    method: str = "auto",
+    task: str | None = None,
+    marginal_likelihood: bool = False,
+    prior_odds: dict[Any, float] | None = None,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    progressbar: bool | None = None,
+) -> Comparison:
+    """Rank models by held-out log score, with every tuning step redone in each fold.
+
+    Parameters
+    ----------
+    models : dict or list
+        Estimators, ours or scikit-learn's, pipelines, PyMC models, or bare kernels, which go into
+        an `RVR` or an `RVC`. They are copied, and stay as they were.
+    X : array or DataFrame of shape (n_samples, n_features), optional
+        The rows. They are not needed if every model is a ``pm.Model``.
+    y : array of shape (n_samples,) or (n_samples, n_outputs), optional
+        The targets or labels. PyMC models must all observe the same y.
+    cv : int, splitter or list of (train, test), optional
+        By default five folds, which keep equal inputs together and stratify classes.
+    groups : array of shape (n_samples,), optional
+        Rows of one group stay together, and count as one observation in standard errors.
+    y_std : float or array shaped like y, optional
+        The known sd of each y's measurement error, for the estimators that take it.
+    censored : array shaped like y, optional
+        True where the real value is higher than y, and −1 where it is lower. Such a row is scored
+        by the probability of a value beyond its limit.
+    exposure : float or array of shape (n_samples,), optional
+        That of each count, for the estimators that take it.
+    method : {"auto", "kfold", "loo"}, default='auto'
+        ``"auto"`` is PSIS-LOO if every model is sampled, with a given kernel, on distinct rows,
+        and the Pareto k values allow; otherwise K-fold. ``"loo"`` raises where that would not do.
+    task : {"regression", "classification"}, optional
+        Needed only for bare kernels, where y leaves it open. Text, booleans, zeros and ones, and
+        integers of ten values or fewer are taken for classes.
+    marginal_likelihood : bool, default=False
+        Adds ``log_z``, ``log_z_se``, ``log_bayes_factor`` and ``probability`` for our estimators
+        and PyMC models, with that probability under priors of half and twice the scale.
+        The order of the rows stays that of the held-out score.
+    prior_odds : dict, optional
+        Each model's prior weight, by name; 1 for those left out. It implies the above.
+    random_state : int or Generator, default=0
+        Seeds the folds, and each model that has no seed of its own.
+
+    Returns
+    -------
+    Comparison
+        Its ``table`` has a row for each model, best first.
+
+    References
+    ----------
+    Vehtari, Gelman and Gabry (2017). Practical Bayesian model evaluation using leave-one-out
+    cross-validation and WAIC. *Statistics and Computing* 27, 1413–1432.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = bk.datasets.make_sinc(60, random_state=0)
+    >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
+    >>> result.best, result.table["log_score"].round(1).to_dict()
+    ('curve', {'curve': 0.8, 'line': -0.4})
+    """
+    if method not in ("auto", "kfold", "loo"):
+        raise ValueError(f"method must be 'auto', 'kfold' or 'loo'; got {method!r}.")
+    models, rng = refitting.named(models), np.random.default_rng(random_state)
+    bayes_factors.check_prior_odds(prior_odds or {}, models)
+    facts = {"y_std": y_std, "censored": censored, "exposure": exposure}
+    field = Contenders(models, (X, y, groups), task, n_jobs, progressbar, **facts)
+    problem = field.problem
+    splits = problem.splits(cv, rng)
+    field.prepare(int(rng.integers(2**63)))
+    obstacle = loo.obstacle(field.candidates, problem)
+    if cv is not None or groups is not None:
+        obstacle = "cv or groups asks for folds"
+    whole = {}
+    if not (method == "loo" and obstacle):
+        whole = {name: own[0] for name, own in field.run([None], "Fitting").items()}
+        obstacle = obstacle or loo.tuned_noise({name: own.value for name, own in whole.items()})
+    if method == "loo" and obstacle:
+        raise ValueError(f"PSIS-LOO cannot be used: {obstacle}. Use method='kfold'.")
+    held_out: dict[Any, Predictions] = {}
+    notes = field.doubts(whole)
+    if method != "kfold" and not obstacle:
+        results = {name: loo.leave_one_out(fit.value, problem) for name, fit in whole.items()}
+        worst = max(results, key=lambda name: results[name][1])
+        if n_unsafe := results[worst][1]:
+            notes.append(f"Pareto k is too high for PSIS-LOO at {n_unsafe} rows of {worst!r}.")
+            if method == "loo":
+                raise ValueError(f"{notes[-1]} Use method='kfold'.")
+        else:
+            held_out, splits = {name: own for name, (own, _) in results.items()}, []
+    if splits:
+        for name, own in field.run(splits, "Cross-validating").items():
+            held_out[name] = Predictions.joined([outcome.value for outcome in own])
+    fits = {name: whole[name].value for name in held_out}
+    is_weighed = marginal_likelihood or prior_odds is not None
+    return assemble(
+        problem,
+        splits,
+        held_out,
+        fits,
+        seconds={name: whole[name].seconds for name in fits},
+        errors=field.errors,
+        marginals=field.marginals(fits) if is_weighed else None,
+        prior_odds=prior_odds,
+        notes=notes,
+    )
+
+
+def assemble(
+    problem: Problem,
+    splits: list[Split],
+    held_out: dict[Any, Predictions],
+    fits: dict[Any, Any],
+    *,
+    seconds: dict[Any, float] | None = None,
+    errors: dict[Any, Exception] | None = None,
+    marginals: bayes_factors.Marginals | None = None,
+    prior_odds: dict[Any, float] | None = None,
+    notes: Sequence[str] = (),
+) -> Comparison:
+    """Return the comparison of finished results, each by its model's name.
+
+    ``held_out`` runs fold after fold or, with no ``splits``, over all rows left out singly.
+    """
+    rows, units = np.arange(len(problem.y)), problem.inputs
+    if splits:
+        rows, units = np.concatenate([split.test for split in splits]), problem.units(splits)
+    if held_out and "censored" not in problem.conditions:
+        is_counted = np.any([own.is_discrete for own in held_out.values()], axis=0)
+        held_out = {name: own.by_probabilities(is_counted) for name, own in held_out.items()}
+    table = _tabulate(held_out, fits, seconds or {}, errors or {}, rows, units)
+    if marginals is not None:
+        columns, remarks = bayes_factors.weigh(marginals, prior_odds or {})
+        table = table.drop(columns="error").join([columns, table["error"]])
+        notes = [*notes, *remarks]
+    names = [name for name in table.index if name in held_out]
+    fits, held_out = {n: fits[n] for n in names}, {n: held_out[n] for n in names}
+    results = {n: own for n, own in (marginals or {}).items() if not isinstance(own, str)}
+    return Comparison(table, fits, held_out, rows, splits, list(notes), results)
+
+
+def _tabulate(
+    held_out: dict[Any, Predictions],
+    fits: dict[Any, Any],
+    seconds: dict[Any, float],
+    errors: dict[Any, Exception],
+    rows: np.ndarray,
+    units: np.ndarray,
+) -> pd.DataFrame:
+    """Models with a log score come first, then the others by their error, then the failures."""
+    densities = {
+        name: own.log_density.sum(axis=1)
+        for name, own in held_out.items()
+        if own.log_density is not None
+    }
+    ranked = rank(densities, rows, units)
+    records: dict[Any, dict[str, Any]] = {}
+    for name, own in held_out.items():
+        records[name] = dict(own.scores().mean()) | refitting.describe(fits[name])
+        records[name]["seconds"] = seconds.get(name, np.nan)
+    for name, record in ranked.iterrows():
+        records[name] |= dict(record)
+    is_regression = next(iter(held_out.values())).classes is None
+    unscored = sorted(
+        (name for name in held_out if name not in densities),
+        key=lambda name: records[name]["rmse"] if is_regression else -records[name]["accuracy"],
+    )
+    names = [*ranked.index, *unscored, *errors]
+    columns = ["log_score", "se", "difference", "difference_se", "log_evidence"]
+    columns += ["rmse", "coverage"] if is_regression else ["accuracy"]
+    columns += ["vectors", "seconds", "weight"]
+    index = pd.Index(names, name="model", tupleize_cols=False)
+    table = pd.DataFrame([records.get(name, {}) for name in names], index, columns, dtype=float)
+    messages = [message_of(errors[name]) if name in errors else None for name in names]
+    return table.assign(error=pd.array(messages, dtype="str"))

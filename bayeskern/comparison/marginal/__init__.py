@@ -1,0 +1,1 @@
+"""Marginal likelihoods, with every parameter integrated out."""

@@ -1,0 +1,272 @@
+"""The marginal likelihood of an estimator's model, with nothing in it that y has tuned."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+from scipy.sparse import issparse
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from bayeskern.comparison.engines import as_type_ii, own_step, restated, sampled_prior
+from bayeskern.comparison.jobs import repeatable
+from bayeskern.comparison.marginal.process import by_importance, is_exact_process
+from bayeskern.comparison.marginal.result import FACTORS, MarginalLikelihood
+from bayeskern.comparison.problem import Problem
+from bayeskern.comparison.refitting import fit_rows
+from bayeskern.evidence.ascent import Optimum
+from bayeskern.fitting.engines import ENGINES
+from bayeskern.fitting.fitted import Fit
+from bayeskern.fitting.options import default_kernel
+from bayeskern.graphs.declaration import to_pymc
+from bayeskern.inference.engine import Engine
+from bayeskern.inference.importance import log_mean_exp
+from bayeskern.kernels import Kernel
+from bayeskern.mcmc.annealing import anneal
+from bayeskern.mcmc.bridging import Estimate
+from bayeskern.mcmc.engine import Collapsed
+from bayeskern.mcmc.exploring import ChainExplorer
+from bayeskern.model.kernel_prior import KernelPrior
+from bayeskern.model.priors import Prior, as_prior
+from bayeskern.model.sparse import SparseModel
+from bayeskern.runtime import one_blas_thread, require_memory
+from bayeskern.runtime.jobs import run_jobs
+
+_SMC_CHAINS = 4
+_WIDEST_SMC_SPREAD, _MOST_SMC_WEIGHTS = 0.5, 12
+_FURTHEST_START = 2.0  # prior sds above the median. A learnt width can be all but infinite
+
+
+@dataclass(frozen=True)
+class Effort:
+    """See `marginal_likelihood`. ``particles`` asks for SMC."""
+
+    tolerance: float = 0.2
+    max_sweeps: int = 200_000
+    particles: int | None = None
+    n_jobs: int | None = None
+    progressbar: bool | None = None
+    factors: tuple[float, ...] = FACTORS
+
+
+def of_estimator(
+    estimator: Any,
+    problem: Problem,
+    rng: np.random.Generator,
+    effort: Effort,
+    width_prior: float | None = None,
+) -> MarginalLikelihood:
+    """Integrate the model that an estimator names. Its type-II fits only give chains a start."""
+    step, rows = own_step(estimator), np.arange(len(problem.y))
+    template = repeatable(as_type_ii(estimator), rng)
+    if as_prior(step.prior).is_whitened:  # or copies of a row would count once, unlike a rival's
+        if step._chooses_likelihood:  # the textbook fit would choose no likelihood
+            found = {
+                fit.options.likelihood.name
+                for fit in own_step(fit_rows(template, problem, rows)).fits_
+            }
+            if len(found) == 1:
+                own_step(template).set_params(likelihood=found.pop())
+        own_step(template).set_params(calibrate=False)
+    if getattr(step, "kernel", "") is None and (step.calibrate or as_prior(step.prior).is_whitened):
+        # The default's ridge column is fitted to y, and has no prior to integrate over.
+        own_step(template).set_params(kernel=default_kernel(is_augmented=False))
+    fitted = fit_rows(template, problem, rows)
+    settings = ENGINES[step.inference].of(vars(step)), as_prior(step.prior)
+    factor = width_prior or getattr(step, "width_prior", None)
+    fits = own_step(fitted).fits_
+    effort = replace(effort, tolerance=effort.tolerance / len(fits) ** 0.5)
+    result = MarginalLikelihood.product(
+        [of_fit(fit, *settings, factor, rng, effort) for fit in fits]
+    )
+    return tuned_to(result, *tuned_columns(template, fitted, problem, rng))
+
+
+def tuned_to(result: MarginalLikelihood, *conditions: str) -> MarginalLikelihood:
+    """Mark a result as conditional on things that y has tuned, if there are any."""
+    is_tuned = result.is_tuned or bool(conditions)
+    return replace(result, conditional_on=[*conditions, *result.conditional_on], is_tuned=is_tuned)
+
+
+def tuned_columns(
+    template: Any, fitted: Any, problem: Problem, rng: np.random.Generator
+) -> list[str]:
+    """Name what made the model's columns, or its noise, with the help of y."""
+    conditions, encoder = [], own_step(fitted)._encoder
+    if _front_reads_y(template, fitted, problem, rng):
+        conditions.append("the pipeline's earlier steps, which were fitted to y")
+    if encoder is not None and any(
+        not np.isin(own.values[: len(own.labels)], (0, 1)).all()
+        for own in encoder.categories.values()
+    ):
+        conditions.append("the encoding of a category with many levels by their effects on y")
+    if any(fit.model.data.noise_shape is not None for fit in own_step(fitted).fits_):
+        conditions.append("the way in which the noise varies, which was learnt from y")
+    return conditions
+
+
+def _front_reads_y(template: Any, fitted: Any, problem: Problem, rng: np.random.Generator) -> bool:
+    """Whether a pipeline's earlier steps would give other columns if y were shuffled."""
+    while isinstance(template, Pipeline) and len(template) == 1:
+        template, fitted = template[-1], fitted[-1]
+    if not isinstance(template, Pipeline):
+        return False
+    y = np.asarray(problem.y)
+    found = (clone(template[:-1]).fit_transform(problem.X, own) for own in (y, rng.permutation(y)))
+    first, second = (own.toarray() if issparse(own) else np.asarray(own) for own in found)
+    if not np.array_equal(first, second):
+        return True
+    inner = replace(problem, X=fitted[:-1].transform(problem.X))
+    return _front_reads_y(template[-1], fitted[-1], inner, rng)
+
+
+def of_fit(
+    fit: Fit,
+    engine: Engine,
+    prior: Prior,
+    width_prior: float | None,
+    rng: np.random.Generator,
+    effort: Effort,
+) -> MarginalLikelihood:
+    """Integrate the model that an engine would sample, and every learnt parameter of its kernel."""
+    # The options refuse a prior on widths that the kernel does not have.
+    options = replace(fit.options, width_prior=width_prior, sample_kernel=False)
+    form = None if fit.model.basis.kernel is None else options.kernel
+    is_supervised = form is not None and form.is_supervised
+    model, start = replace(fit.model, prior=sampled_prior(prior, fit.model)), fit.posterior.optimum
+    kernel_prior = _kernel_prior(model, form, width_prior)
+    if not is_exact_process(model, engine.max_centres):
+        with one_blas_thread():
+            if prior.is_whitened:
+                sampler = Collapsed(max_centres=engine.max_centres)
+                varied = {
+                    "sample_kernel": not (is_supervised or width_prior),
+                    "width_prior": width_prior,
+                }
+                _, model, start = restated(fit, engine=sampler, **varied)
+            # Centres are thinned with no regard to the vectors that type-II ML kept.
+            part = engine.prepared(model, start._replace(bases=start.bases[:0]))[0]
+            if part.n_bases < model.n_bases:
+                model, start = part, fit.options.optimum(part, fit.tuning.penalty)
+            else:
+                model, start = engine.prepared(model, start)
+    model = replace(model, kernel_prior=kernel_prior)
+    result = of_model(model, start, engine.max_centres, rng, effort)
+    return tuned_to(
+        result,
+        *["the kernel's projection or change point, which was learnt from y"] * is_supervised,
+    )
+
+
+def _kernel_prior(
+    model: SparseModel, form: Kernel | None, width_prior: float | None
+) -> KernelPrior:
+    factor, learnt = KernelPrior.on_factor(width_prior), model.basis.kernel
+    if form is None or learnt is None or not form.free_parameters():
+        return factor
+    prior = KernelPrior.on_parameters(form.free_parameters(), learnt, model.data.X)
+    hyperpriors = {
+        name: replace(
+            own, start=np.minimum(own.start, own.median * np.exp(_FURTHEST_START * own.sd))
+        )
+        for name, own in prior.hyperpriors.items()
+    }
+    return replace(prior, hyperpriors=hyperpriors | factor.hyperpriors)
+
+
+def of_model(
+    model: SparseModel,
+    start: Optimum,
+    max_centres: int | None,
+    rng: np.random.Generator,
+    effort: Effort,
+) -> MarginalLikelihood:
+    """Integrate a model as it stands, from a type-II optimum of it."""
+    size = 4.0 * model.n_bases * len(model.data.X)
+    require_memory(size, f"Annealing {model.n_bases:,} bases", "Lower max_centres.")
+    described = _described(model)
+    if effort.particles is not None:
+        n_weights = model.n_bases * model.n_functions
+        return by_smc(to_pymc({"": (model, None)}), n_weights, rng, effort, **described)
+    if is_exact_process(model, max_centres):
+        with one_blas_thread():
+            found, changes = by_importance(model, rng, effort.tolerance, effort.factors)
+        return MarginalLikelihood.of(found, changes, effort.tolerance, **described)
+    run = partial(
+        run_jobs, description="Annealing", n_jobs=effort.n_jobs, progressbar=effort.progressbar
+    )
+    with one_blas_thread():
+        explorer = ChainExplorer(model, start, rng, run)
+        found = anneal(explorer, rng, effort.tolerance, effort.max_sweeps, run)
+        changes = {}
+        for factor in effort.factors:
+            other = replace(model, kernel_prior=model.kernel_prior.scaled(factor))
+            changes[factor] = explorer.sensitivity(factor, other if model.kernel_prior else None)
+    return MarginalLikelihood.of(found, changes, effort.tolerance, **described)
+
+
+def _described(model: SparseModel) -> dict[str, Any]:
+    stated = [f"the {model.likelihood.name} likelihood", f"the {model.prior.name} prior"]
+    for name, prior in model.kernel_prior.hyperpriors.items():
+        median = np.array2string(np.squeeze(prior.median), precision=3, threshold=6)
+        stated.append(f"{name} log-normal, with median {median} and log sd {prior.sd:.2g}")
+    is_placed = not model.data.n_classes and (model.fit_intercept or model.parameter_priors)
+    placement = ["y's mean and sd, which place the priors of the level and the noise"]
+    return {
+        "conditional_on": placement * bool(is_placed),
+        "prior": model.prior,
+        "stated": stated,
+        "n_rows": float(model.data.weights.sum()),
+    }
+
+
+def by_smc(
+    graph: Any, n_weights: int, rng: np.random.Generator, effort: Effort, **described: Any
+) -> MarginalLikelihood:
+    """Return ``pm.sample_smc``'s estimate, which shares no code with annealing."""
+    import pymc as pm
+
+    tree = pm.sample_smc(
+        effort.particles,
+        model=graph,
+        chains=_SMC_CHAINS,
+        cores=effective_n_jobs(effort.n_jobs),
+        random_seed=int(rng.integers(2**31)),
+        progressbar=False,
+        compute_convergence_checks=False,
+    )
+    stages = tree.sample_stats["log_marginal_likelihood"].values.reshape(_SMC_CHAINS, -1)
+    padded = [np.hstack(list(chain)).astype(np.float64) for chain in stages]
+    chains = np.array([values[~np.isnan(values)][-1] for values in padded])
+    log_z, spread = log_mean_exp(chains), chains.std(ddof=1)
+    found, doubt = Estimate(log_z, spread / _SMC_CHAINS**0.5, chains.min(), chains.max()), None
+    if n_weights > _MOST_SMC_WEIGHTS:
+        doubt = (
+            f"with more than {_MOST_SMC_WEIGHTS} weights SMC's chains can agree on a value that "
+            "is far too low. Use method='annealing'."
+        )
+    elif spread > _WIDEST_SMC_SPREAD:
+        doubt = (
+            f"SMC's chains range from {found.lower:.1f} to {found.upper:.1f}, and may all be too "
+            "low. Raise particles, or use method='annealing'."
+        )
+    return replace(MarginalLikelihood.of(found, {}, np.inf, **described), doubt=doubt)
+
+
+def of_graph(
+    model: Any, rng: np.random.Generator, effort: Effort, sampler: Any = None
+) -> MarginalLikelihood:
+    """Integrate a ``pm.Model``. ``sampler`` is its `GraphSampler`, if one is compiled already."""
+    from bayeskern.graph_engines import marginal as graph_marginal
+
+    described: dict[str, Any] = {"n_rows": graph_marginal.total_weight(model)}
+    if effort.particles is not None:
+        graph_marginal.check_proper(model)
+        return by_smc(model, graph_marginal.count_weights(model), rng, effort, **described)
+    with one_blas_thread():
+        found = graph_marginal.estimate(
+            model, sampler, rng, effort.tolerance, effort.max_sweeps, effort.factors
+        )
+    return MarginalLikelihood.of(*found, effort.tolerance, **described)

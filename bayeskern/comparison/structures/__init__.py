@@ -1,0 +1,7 @@
+"""The search over kernels' structures, and what their posterior says of the data."""
+
+from bayeskern.comparison.structures.posterior import StructurePosterior, weigh
+from bayeskern.comparison.structures.rows import Input, Rows
+from bayeskern.comparison.structures.search import Effort, explore, shortlist
+
+__all__ = ["Effort", "Input", "Rows", "StructurePosterior", "explore", "shortlist", "weigh"]

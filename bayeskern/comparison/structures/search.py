@@ -1,0 +1,142 @@
+"""A best-first search over structures."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import batched
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+
+from bayeskern.comparison.structures.climbing import MOST_EVALUATIONS, Scored, climb
+from bayeskern.comparison.structures.expressions import Structure
+from bayeskern.comparison.structures.moves import Moves, Starts
+from bayeskern.comparison.structures.outliers import without_outliers
+from bayeskern.comparison.structures.rows import Rows
+from bayeskern.runtime import leaves_process, one_blas_thread, run_all
+from bayeskern.runtime.progress import remark
+
+_FIRST_EVALUATIONS = 2  # that every candidate is given, before the hopeless ones are left
+_WINDOW = 6.0  # nats behind the best, beyond which a structure has no say
+_PATIENCE, _MOST_ROUNDS = 2, 60  # rounds
+_SHORTLIST = 4, 16
+_JOBS_PER_WORKER, _START_SECONDS = 16, 3.0
+
+
+@dataclass
+class Effort:
+    """The workers, and when to stop. ``stopped_by`` records what cut the work short."""
+
+    n_jobs: int | None = None
+    deadline: float = np.inf  # by `time.time`, which other machines share
+    stopped_by: str | None = None
+    started: float = field(default_factory=time.time)
+
+    def _workers(self) -> int | None:
+        """Small matrices keep threads waiting on each other, and processes are slow to start."""
+        is_long = self.started + _START_SECONDS < time.time() < self.deadline - 2 * _START_SECONDS
+        return self.n_jobs if is_long or leaves_process(self.n_jobs) else 1
+
+    def run[T](
+        self, task: Callable[[Any], T], items: Sequence[Any], prefer: str = "processes"
+    ) -> Iterator[T]:
+        """Yield the results in order, leaving out those that the deadline overtook."""
+        count = effective_n_jobs(n_jobs := self._workers())
+        for batch in batched(items, 1 if count == 1 else _JOBS_PER_WORKER * count):
+            for result in run_all(partial(_in_time, task, self.deadline), batch, n_jobs, prefer):
+                if result is None:
+                    self.stopped_by = self.stopped_by or "max_time"
+                else:
+                    yield result
+
+
+def _in_time[T](task: Callable[[Any], T], deadline: float, item: Any) -> T | None:
+    return task(item) if time.time() < deadline else None
+
+
+def _climb(rows: Rows, most_evaluations: int, starts: Starts) -> Scored:
+    return climb(starts, rows, most_evaluations)
+
+
+class _Search:
+    def __init__(self, rows: Rows, effort: Effort) -> None:
+        self.effort = effort
+        self._begin(rows)
+
+    def _begin(self, rows: Rows) -> None:
+        self.rows, self.found = rows, {Structure().key: climb([Structure()], rows)}
+        self.expanded: dict[Any, float] = {}  # each at the score that it then had
+
+    @property
+    def ranked(self) -> list[Scored]:
+        return sorted(self.found.values(), key=lambda own: -own.score)
+
+    def _try(self, candidates: list[Starts], most_evaluations: int) -> list[Scored]:
+        results = []
+        for own in self.effort.run(partial(_climb, self.rows, most_evaluations), candidates):
+            known = self.found.get(key := own.structure.key)
+            if np.isfinite(own.score):
+                results.append(own)
+                self.found[key] = own if known is None or own.score > known.score else known
+        return results
+
+    def _is_new(self, starts: Starts, best: float) -> bool:
+        """A structure that fared badly is tried again, since its start may have been to blame."""
+        known = self.found.get(starts[0].key)
+        if known is None or known.score < best - _WINDOW:
+            return True
+        return bool(known.structure.changes) or any(
+            term.of_kind("periodic") for term in known.structure.terms
+        )
+
+    def expand(self, parent: Scored) -> None:
+        best = self.ranked[0].score
+        self.expanded[parent.structure.key] = parent.score
+        moves = {tuple(own): own for own in Moves(parent.structure, self.rows)}
+        candidates = [starts for starts in moves.values() if self._is_new(starts, best)]
+        tried = self._try(candidates, _FIRST_EVALUATIONS)
+        bar = self.ranked[0].score - _WINDOW
+        self._try(
+            [[own.structure] for own in tried if own.gain and own.best_case > bar], MOST_EVALUATIONS
+        )
+
+    def run(self) -> None:
+        # The best single term judges outliers, before a longer structure is bent to fit them.
+        self.expand(self.ranked[0])
+        tamer, idle = without_outliers(self.ranked[0].structure, self.rows), 0
+        if tamer is not self.rows and not self.effort.stopped_by:
+            self._begin(tamer)
+        for _ in range(_MOST_ROUNDS):
+            best = (ranked := self.ranked)[0]
+            remark(f"{len(ranked):,} tried; best {best.structure.formula(self.rows)[:60]}")
+            open_ = (s for s in ranked if s.score > self.expanded.get(s.structure.key, -np.inf) + 1)
+            parent = next(open_, None)
+            if parent is None or parent.score < best.score - _WINDOW or self.effort.stopped_by:
+                return
+            if parent is not best and idle >= _PATIENCE:
+                return
+            self.expand(parent)
+            idle = 0 if self.ranked[0].score > best.score + 1 else idle + 1
+
+
+def shortlist(ranked: list[Scored]) -> list[Scored]:
+    """Return those that could matter, and a few of the nearest rivals in any case."""
+    count = sum(own.score > ranked[0].score - _WINDOW for own in ranked)
+    return ranked[: int(np.clip(count, *_SHORTLIST))]
+
+
+def explore(rows: Rows, effort: Effort) -> tuple[list[Scored], Rows]:
+    """Return every structure that was scored, the best first, and the rows less any outliers.
+
+    Ctrl-C ends the search early.
+    """
+    with one_blas_thread():
+        search = _Search(rows, effort)
+        try:
+            if rows.usable:
+                search.run()
+        except KeyboardInterrupt:
+            effort.stopped_by = "Ctrl-C"
+    return search.ranked, search.rows

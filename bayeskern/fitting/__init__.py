@@ -1,0 +1,1 @@
+"""An estimator's fit from start to finish, and its predictions."""

@@ -1,0 +1,1 @@
+"""The kernel, the likelihood and the noise, by the scores of rows left out."""

@@ -1,0 +1,144 @@
+"""The estimator's own fit on the reference process's kernel: sparse, or the process itself."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayeskern.evidence.ascent import Selection
+from bayeskern.fitting.choice.stages import CHANCE_LEAD, Stage
+from bayeskern.fitting.probes import Probes
+from bayeskern.fitting.reference import inducing_basis, process_on
+from bayeskern.fitting.type_ii import Noise, Solved, conditioned, latent_at_rows, maximized
+from bayeskern.inference.latent_at import LatentAt
+from bayeskern.inference.posterior import NormalPosterior
+from bayeskern.likelihoods import Counts
+from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.sites import Sites
+from bayeskern.model.data import TrainingData
+from bayeskern.model.remainder import unexplained
+from bayeskern.model.sparse import SparseModel
+from bayeskern.model.whitened import WhitenedBasis
+from bayeskern.process.effort import FEWEST_ROWS, exact_rows
+
+_ROWS_TO_LEARN_NOISE = 2_000  # several for each vector, so that a fit cannot take it all for signal
+# The process's mean as a target has a multiple of a weak site's precision, and a share of its own.
+_SITE_MULTIPLE, _SUREST_LABEL, _SHARE = 16.0, 0.25, 0.3
+_FINE_TOL = 0.02  # for the few rounds that a fit to all of many rows can afford
+
+
+def site_noise(stage: Stage) -> Noise:
+    """Counts predict exp of f's mean, so their sites aim at the log of the mean rate."""
+    likelihood, (targets, precisions) = stage.likelihood, stage.sites
+    if isinstance(likelihood, Counts):
+        targets = targets + stage.cavities.variance / 2
+    return Noise(likelihood, Sites(targets, precisions), stage.group_std)
+
+
+def with_penalty(stage: Stage) -> Stage:
+    """Return the stage with an infinite penalty, and so no basis, unless f beats a constant."""
+    may_judge = stage.options.is_sequential and stage.data.counts.sum() >= FEWEST_ROWS
+    if may_judge and stage.judge.lead < CHANCE_LEAD:
+        return replace(stage, penalty=np.inf)
+    return stage
+
+
+def _held_noise(stage: Stage, model: SparseModel) -> Noise:
+    """Return the sites with the variance of the process's error where each is left out."""
+    options, noise, process = stage.options, site_noise(stage), stage.process
+    assert process is not None
+    if not options.learns_noise:
+        return noise
+    judge, precisions = stage.judge, noise.sites.precisions
+    error = np.mean(judge.cavities.variance, axis=1, keepdims=True)
+    squares = (judge.sites.targets - judge.cavities.mean) ** 2 / (
+        1 / judge.sites.precisions + error
+    )
+    factors, variances = (
+        np.average(squares, axis=1, weights=judge.data.weights),
+        1 / precisions + error,
+    )
+    if judge is stage and not options.is_exact(stage.data):
+        # Patches show detail that inducing rows miss.
+        factors = np.minimum(factors, process.error / np.median(variances, axis=1))
+    return noise.with_variances(model, np.maximum(factors, 1e-12)[:, None] * variances)
+
+
+def _process_posterior(stage: Stage, model: SparseModel) -> NormalPosterior:
+    """Return the process on as many rows as the sparse fit needs it for."""
+    data, process = stage.data, stage.process
+    assert process is not None
+    rows = data.sample(exact_rows(1) if stage.likelihood.has_noise else len(data.X))
+    part, noise = replace(model, data=data.take(rows)), site_noise(stage)
+    noise = noise._replace(sites=noise.sites.take(rows))
+    return process_on(part, inducing_basis(part, process.kernel), noise, process)
+
+
+def _process_as_targets(stage: Stage, posterior: NormalPosterior) -> Noise:
+    """Return the process's logits or log rates as the sites.
+
+    Those of labels and of zeros say little of a row that is far on its right side, so a few huge
+    weights would do for them.
+    """
+    noise, mean = site_noise(stage), latent_at_rows(posterior, np.arange(len(stage.data.X))).mean
+    precisions = noise.sites.precisions
+    precisions = np.maximum(precisions, _SITE_MULTIPLE * np.minimum(precisions, _SUREST_LABEL))
+    return noise._replace(sites=Sites(mean, precisions + _SHARE / (1 + stage.cavities.variance)))
+
+
+def solved(stage: Stage, start: Selection | None = None, **changes: float) -> Solved:
+    """Return the type-II fit to a stage's rows."""
+    options, data, process = stage.options, stage.data, stage.process
+    assert process is not None
+    model = options.model(data, stage.kernel)
+    if options.prior.is_whitened and options.engine.is_calibrated:
+        noise = site_noise(stage)
+        if options.learns_noise and not options.is_exact(data):
+            noise = _with_process_noise(stage, model)
+        posterior = conditioned(model, noise, process.amplitude)
+        return Solved(posterior, noise, latent_at_rows(posterior, np.arange(len(data.X))).mean)
+    dense = _process_posterior(stage, model)
+    if stage.likelihood.has_noise:
+        noise = _held_noise(stage, model)
+    elif stage.penalty == np.inf:
+        noise = site_noise(stage.with_level_alone())
+    else:
+        noise = _process_as_targets(stage, dense)
+    learns_factor = (
+        options.learns_noise and len(data.X) > _ROWS_TO_LEARN_NOISE and not data.n_groups
+    )
+    # A user's function may not be defined at a probe, and a probe has no group.
+    may_probe = process.kernel.is_symmetric and not data.n_groups and stage.penalty < np.inf
+    probes = Probes.of(dense, process.amplitude) if may_probe else None
+    fit = maximized(options, model, noise, stage.penalty, start, learns_factor, probes, **changes)
+    return fit._replace(process=dense)
+
+
+def _with_process_noise(stage: Stage, model: SparseModel) -> Noise:
+    """Return the process's own noise, plus the variance that the model's inducing rows miss."""
+    noise, process, data = site_noise(stage), stage.process, stage.data
+    assert process is not None
+    basis = model.basis
+    assert isinstance(basis, WhitenedBasis)
+    left = basis.size * unexplained(basis, data.X[data.sample(len(data.X) // 16)])[1]
+    relative = np.median(noise.sites.precisions, axis=1, keepdims=True) / noise.sites.precisions
+    missed = process.amplitude[:, None] * max(left.mean(), 0.0)
+    return noise.with_variances(model, process.noise[:, None] * relative + missed)
+
+
+def extended(
+    stage: Stage, fit: Solved, data: TrainingData, rows: np.ndarray
+) -> tuple[Stage, Solved]:
+    """Go on from a fit to some of the data's rows to all of them. It gives their cavities."""
+    sample, data = stage.data, data.with_noise(stage.data.noise_shape)
+    mean = LatentAt(fit.posterior, data.X, conditions=data.conditions).mean
+    variance = np.mean(stage.cavities.variance, axis=1, keepdims=True) * np.ones(mean.shape)
+    stage, optimum = (
+        replace(stage, data=data, cavities=Latent(mean, variance)),
+        fit.posterior.optimum,
+    )
+    if stage.options.prior.is_whitened:
+        return stage, solved(stage)
+    terms, centres = np.divmod(optimum.bases, len(sample.centre_rows))
+    bases = terms * len(data.centre_rows) + data.inputs[rows[sample.centre_rows[centres]]]
+    start = Selection(bases, optimum.latents, optimum.precisions)
+    return stage, solved(stage, start, tol=_FINE_TOL)

@@ -1,0 +1,263 @@
+"""An estimator's settings, and the model and type-II optimum that they give."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayeskern.evidence.ascent import Ascent, Optimum, Selection
+from bayeskern.inference.engine import Engine
+from bayeskern.kernels import RBF, Augmented, Kernel, Laplacian, Linear, Precomputed, Warped
+from bayeskern.likelihoods import Likelihood
+from bayeskern.mcmc.engine import MANY_VECTORS
+from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
+from bayeskern.model.data import TrainingData
+from bayeskern.model.kernel_prior import KernelPrior
+from bayeskern.model.priors import ARD, Prior
+from bayeskern.model.sparse import DENSE_CENTRES, MOST_STORED_ENTRIES, WIDE, SparseModel
+from bayeskern.model.whitened import WhitenedBasis, spanning_rows
+from bayeskern.process import effort
+from bayeskern.runtime import require_memory
+from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
+from bayeskern.support.subsets import evenly_spaced
+
+_USUAL_MOST_VECTORS = 600  # time grows with their square, and the error hardly falls beyond
+_PENALTY = 0.5  # nats for each kernel basis: a third fewer vectors, for 1% more error
+# Adding one basis at a time stalls under a rough kernel, so a fit comes down from so many.
+_FIRST_BATCH = 1_000
+# The most inducing rows of a Gaussian process, whose time grows with their cube.
+_MOST_EXACT_ROWS, _MOST_LAPLACE_WEIGHTS = 4_000, 1_500
+_USUAL_WORKING_SET = 1_500  # bases, for the estimate of memory
+
+
+def default_kernel(is_augmented: bool) -> Kernel:
+    """Return a smooth and a rough term on warped columns, and a trend on the columns themselves."""
+    local = Warped(RBF() + Laplacian())
+    return (Augmented(local) if is_augmented else local) + Linear()
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `bayeskern.RVR` for each field. A kernel of None takes the columns of X as the basis."""
+
+    likelihood: Likelihood
+    prior: Prior
+    engine: Engine
+    kernel: Kernel | None = None
+    union: bool = False
+    width_prior: float | None = None
+    sample_kernel: bool = False
+    calibrate: bool = True
+    fit_intercept: bool = True
+    max_vectors: int | None = None
+    chooses_likelihood: bool = False  # whether rows left out may put another in its place
+    noise: str = "constant"
+    group_std: float | None = None  # if it is held
+    has_default_trend: bool = False  # whether the kernel's last term is there by default
+
+    def __post_init__(self) -> None:
+        kernel = self.kernel
+        if self.width_prior and not (
+            kernel is not None and kernel.widths() and kernel.is_symmetric
+        ):
+            raise ValueError("width_prior needs one of bayeskern's kernels with a length scale.")
+        if self.width_prior and self.sample_kernel:
+            raise ValueError("sample_kernel=True samples every width, so leave out width_prior.")
+        if self.prior.is_whitened and (kernel is None or self.is_precomputed or self.union):
+            raise ValueError(
+                "prior='gp' needs one kernel that can be evaluated at any rows: not a precomputed "
+                "one, a union, or the columns of X."
+            )
+        if self.union and (kernel is None or len(kernel.terms()) < 2):
+            raise ValueError("union=True needs a sum of kernels, such as RBF() + Linear().")
+
+    def under(self, family: Likelihood) -> "Options":
+        """Return them with another likelihood. A log link would make a trend exponential."""
+        is_log_link = not (family.is_additive or family.is_separable)
+        if self.kernel is None or self.union or not (self.has_default_trend and is_log_link):
+            return replace(self, likelihood=family)
+        local = self.kernel.terms()[0]
+        return replace(self, likelihood=family, kernel=local, has_default_trend=False)
+
+    @property
+    def learns_noise(self) -> bool:
+        return self.likelihood.has_noise and "sigma" in self.likelihood.free_priors(np.ones(1))
+
+    @property
+    def is_precomputed(self) -> bool:
+        return isinstance(self.kernel, Precomputed)
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether type-II ML takes one basis at a time, and so can heed a penalty."""
+        return self.engine.optimizer(self.prior)[1].method == "sequential"
+
+    def is_wide(self, data: TrainingData) -> bool:
+        """Whether, without a penalty, some of so many columns would fit all the noise."""
+        has_penalty = self.calibrate and self.is_sequential
+        return has_penalty and self.kernel is None and data.X.shape[1] > WIDE
+
+    def first_penalty(self, data: TrainingData) -> float:
+        """On wide data, each column's penalty is the default prior's log odds against it."""
+        odds = ARD().constants(data.X.shape[1]).exclusion if self.is_wide(data) else 1.0
+        return float(np.log(odds))
+
+    def is_exact(self, data: TrainingData) -> bool:
+        """Whether the reference process predicts each row from all the others."""
+        is_kept = self.prior.is_whitened and self.engine.is_calibrated
+        most = effort.kept_rows if is_kept else effort.exact_rows
+        return len(data.X) <= most(self.likelihood.n_functions)
+
+    def has_slow_tails(self, optimum: Optimum) -> bool:
+        """Whether heavy-tailed noise, which nobody asked for, would take minutes to sample."""
+        may_be_heavy = self.chooses_likelihood and self.likelihood.is_additive
+        return may_be_heavy and len(optimum.bases) > MANY_VECTORS
+
+    def counted_rows(self, data: TrainingData) -> TrainingData:
+        """Return the rows as a fit counts them. A kernel could learn copies by heart."""
+        return data.without_copies() if self.kernel is not None and self.calibrate else data
+
+    def learns_noise_shape(self, data: TrainingData) -> bool:
+        """Error bars already say how the noise varies, and limits hide it."""
+        is_open = self.calibrate and self.learns_noise and not data.known & {"y_std", "censored"}
+        return self.noise == "varying" or (self.noise == "auto" and is_open and len(data.y) == 1)
+
+    def check(self, data: TrainingData) -> None:
+        """Refuse rows that the likelihood cannot have."""
+        conditions = data.given_conditions
+        if self.noise == "varying":
+            conditions = replace(conditions, noise_factor=np.ones(len(data.given_y)))
+        if conditions.known and len(data.y) > 1:
+            raise ValueError(
+                "multi_output='shared' needs constant noise, and neither y_std nor censored. Use "
+                "multi_output='independent'."
+            )
+        self.likelihood.given(conditions).check(data.given_y.T)
+
+    def kernel_prior(self, data: TrainingData, learnt: Kernel | None) -> KernelPrior:
+        """Return the prior of the kernel's parameters; it is empty if they are held."""
+        is_sampled = self.sample_kernel and not self.engine.is_calibrated
+        if not is_sampled or learnt is None or learnt.is_unfinished:
+            return KernelPrior.on_factor(self.width_prior)
+        assert self.kernel is not None
+        return KernelPrior.on_parameters(self.kernel.free_parameters(), learnt, data.X)
+
+    def model(self, data: TrainingData, kernel: Kernel | None) -> SparseModel:
+        """Return the model with every candidate basis."""
+        home_rows = data.centre_rows
+        basis: Basis
+        if kernel is None:
+            home_rows = np.full(data.X.shape[1], -1)
+            basis = ColumnBasis(np.arange(len(home_rows)), data.X[0] * self.fit_intercept)
+        elif self.prior.is_whitened:
+            basis = self._whitened(data, kernel)
+            home_rows = np.full(len(basis.rows), -1)
+        elif self.is_precomputed:
+            basis = ColumnBasis(data.rows[home_rows], np.zeros(len(home_rows)))
+        else:
+            terms = None
+            if self.union:
+                terms = np.repeat(np.arange(len(kernel.terms())), len(home_rows))
+                home_rows = np.resize(home_rows, len(terms))
+            basis = KernelBasis(kernel, data.X[home_rows], data.rows[home_rows], terms)
+        prior = self.prior.for_rows(data.weights.sum())
+        if self.likelihood.is_separable:  # a label says at most a quarter as much
+            prior = self.prior.for_rows(data.weights.sum() / 4).for_separable()
+        model = SparseModel(
+            data,
+            self.likelihood,
+            basis,
+            home_rows,
+            prior,
+            *self.likelihood.given(data.conditions).locate(
+                data.y, data.weights, self.fit_intercept
+            ),
+            self.fit_intercept,
+            self.kernel_prior(data, kernel),
+            group_std=self.group_std,
+        )
+        return (
+            model
+            if self.is_sequential
+            else model.take(model.spread_centres(self.engine.max_centres))
+        )
+
+    def _most_inducing_rows(self, data: TrainingData) -> int:
+        engine, n_functions = self.engine, self.likelihood.n_functions
+        if engine.is_calibrated and self.likelihood.is_conjugate and not data.known:
+            most = _MOST_EXACT_ROWS
+        elif engine.is_calibrated and self.calibrate:
+            most = effort.kept_rows(n_functions)
+        else:  # where the functions' weights are solved for together
+            most = effort.kept_rows(1) if engine.is_calibrated else DENSE_CENTRES
+            most = min(most, max(_MOST_LAPLACE_WEIGHTS // n_functions, 20))
+        return engine.max_centres or min(most, max(WORKING_ENTRIES // len(data.X), DENSE_CENTRES))
+
+    def _whitened(self, data: TrainingData, kernel: Kernel) -> WhitenedBasis:
+        """Return a process's bases, on all the rows that it needs if they can be afforded."""
+        rows, limit = data.centre_rows, self._most_inducing_rows(data)
+        rows = rows[evenly_spaced(len(rows), min(limit, len(rows)))]
+        if not kernel.is_unfinished:
+            require_memory(
+                3.0 * len(rows) ** 2, f"{len(rows):,} inducing rows", "Lower max_centres."
+            )
+            # A sampler will try narrower kernels, which need more rows.
+            is_varied = bool(self.kernel_prior(data, kernel))
+            rows = rows[spanning_rows(kernel.widened(0.25) if is_varied else kernel, data.X[rows])]
+        return WhitenedBasis(kernel, data.X[rows], data.rows[rows])
+
+    def optimizer(
+        self, model: SparseModel, penalty: float = 0.0, **changes: Any
+    ) -> tuple[SparseModel, Settings]:
+        """Return the model under the prior that type-II ML optimises, and the settings for that."""
+        prior, settings = self.engine.optimizer(self.prior)
+        _require_room(model, settings)
+        most = min(self.max_vectors or settings.most_active, settings.most_active)
+        settings = replace(settings, most_active=most, add_blocks=not self.is_wide(model.data))
+        if self.kernel is not None and not self.calibrate:
+            settings = replace(settings, overshoot=True)
+        elif self.kernel is not None and self.is_sequential:
+            n_rows, n_functions = len(model.data.X), model.likelihood.n_functions
+            if not self.max_vectors:
+                most = min(most, _USUAL_MOST_VECTORS + 10 * n_functions)
+            penalty = max(penalty, _PENALTY)
+            settings = replace(
+                settings,
+                most_active=most,
+                may_rank=n_rows * n_functions <= effort.WHOLE_ROWS,
+                add_blocks=False,
+                tol=100 * settings.tol,
+                first_batch=_FIRST_BATCH,
+            )
+        if penalty > prior.penalty:
+            prior = replace(prior, penalty=penalty)
+        optimized = replace(model, prior=prior, kernel_prior=KernelPrior())
+        if "design" in vars(model):
+            vars(optimized)["design"] = model.design
+        return optimized, replace(settings, **changes)
+
+    def optimum(
+        self,
+        model: SparseModel,
+        penalty: float = 0.0,
+        start: Selection | None = None,
+        **changes: Any,
+    ) -> Optimum:
+        """Return the textbook's optimum, at which the likelihood's parameters are free too."""
+        optimized, settings = self.optimizer(model, penalty, **changes)
+        return Ascent(optimized, settings, None if self.prior.is_whitened else start).run()[0]
+
+
+def _require_room(model: SparseModel, settings: Settings) -> None:
+    n_bases, n_rows = model.n_bases, len(model.data.X)
+    working = min(n_bases, _USUAL_WORKING_SET, max(WORKING_ENTRIES // n_rows, LEAST_WORKING_SET))
+    job, way_out = f"A fit to {n_rows:,} rows", "Fit to a sample of the rows."
+    if settings.method != "sequential":
+        working = n_bases * model.likelihood.n_functions
+        job, way_out = (
+            f"A dense fit of {working:,} weights",
+            "Lower max_centres, or use prior='ard' with the default solver.",
+        )
+        require_memory(6.0 * working**2, job, way_out)
+    stored = n_bases * (n_bases * n_rows <= MOST_STORED_ENTRIES)
+    require_memory((2.5 * working + stored) * n_rows, job, way_out)

@@ -1,0 +1,91 @@
+"""Outside regressors, read alike for the past and for the future."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bayeskern.encoding.cells import Cells, read_cells
+from bayeskern.support.conventions import warn
+
+_MOST_COLUMNS = 100  # the filter's cost goes with their square
+
+
+class Regressors(NamedTuple):
+    """Numbers and an indicator for each level of a category, standardised."""
+
+    names: list[str]  # of the user's columns
+    labels: dict[str, list[str]]  # by the position of a category
+    centres: np.ndarray
+    scales: np.ndarray  # 0 for a column that never varied
+
+    @classmethod
+    def learn(cls, owner: Any, X: Any, dates: Any, is_known: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Return them with their rows, which are needed wherever y is known."""
+        from bayeskern.forecasting.series.timeline import rows_at  # pandas is slow to import
+
+        cells, _ = read_cells(owner, rows_at(X, dates), None)
+        if len(cells.values) != len(is_known):
+            raise ValueError(f"X has {len(cells.values)} rows, and y has {len(is_known)}.")
+        names = getattr(owner, "feature_names_in_", range(cells.values.shape[1]))
+        labels = {str(j): own for j, own in cells.labels.items()}
+        result = cls(list(map(str, names)), labels, np.zeros(0), np.zeros(0))
+        if (count := len(result.columns)) > _MOST_COLUMNS:
+            raise ValueError(
+                f"X makes {count} columns, with one for each level of a category, and at most "
+                f"{_MOST_COLUMNS} are taken. Leave out identifiers and dates."
+            )
+        known = result._columns(cells, is_known)[is_known]
+        scales = np.where(np.ptp(known, axis=0) > 0, known.std(axis=0), 0.0)
+        result = result._replace(centres=known.mean(axis=0), scales=scales)
+        return result, result._standardized(result._columns(cells, is_known))
+
+    @property
+    def columns(self) -> list[str]:
+        return [
+            f"{name}={label}" if str(j) in self.labels else name
+            for j, name in enumerate(self.names)
+            for label in self.labels.get(str(j), [""])
+        ]
+
+    def future(self, owner: Any, X: Any, steps: int, dates: Any) -> np.ndarray:
+        """Return the rows of the next steps: those of their dates, or else the first."""
+        from bayeskern.forecasting.series.timeline import rows_at
+
+        if X is None:
+            raise ValueError(
+                f"The fit used the regressors {self.names}, so X must give their future values, "
+                f"with a row for each of the {steps} steps."
+            )
+        X = rows_at(X, dates, self.names, "future values")
+        if hasattr(owner, "feature_names_in_") and hasattr(X, "columns"):
+            if lacking := [name for name in self.names if name not in X.columns]:
+                raise ValueError(f"X lacks the future values of the regressors {lacking}.")
+            X = X[self.names]
+        cells, _ = read_cells(owner, X, {int(j): own for j, own in self.labels.items()})
+        if len(cells.values) < steps:
+            raise ValueError(
+                f"X has the regressors for {len(cells.values)} future steps, and {steps} are "
+                "asked for."
+            )
+        rows = self._columns(cells, np.arange(len(cells.values)) < steps)[:steps]
+        if (is_new := (self.scales == 0) & ~np.isclose(rows, self.centres).all(axis=0)).any():
+            name = self.columns[is_new.argmax()]
+            warn(f"The regressor {name!r} never varied in the fit, so its changes have no effect.")
+        return self._standardized(rows)
+
+    def _columns(self, cells: Cells, is_needed: np.ndarray) -> np.ndarray:
+        parts = []
+        for j, (name, values) in enumerate(zip(self.names, cells.values.T, strict=True)):
+            if (is_gap := np.isnan(values) & is_needed).any():
+                raise ValueError(
+                    f"The regressor {name!r} is missing in row {is_gap.argmax()} of X."
+                )
+            labels = self.labels.get(str(j))
+            if labels is not None and (is_new := (values >= len(labels)) & is_needed).any():
+                label = cells.labels[j][int(values[is_new][0])]
+                raise ValueError(f"The regressor {name!r} has {label!r}, which the fit never saw.")
+            parts.append(values if labels is None else values[:, None] == np.arange(len(labels)))
+        return np.column_stack(parts).astype(float)
+
+    def _standardized(self, rows: np.ndarray) -> np.ndarray:
+        return np.nan_to_num((rows - self.centres) / np.where(self.scales, self.scales, np.inf))

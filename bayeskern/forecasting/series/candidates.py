@@ -1,0 +1,158 @@
+"""One kernel and one likelihood, fitted to a series by Laplace's method."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from bayeskern.forecasting.series.density import SeriesDensity
+from bayeskern.forecasting.series.kalman import Observations, run_smoother
+from bayeskern.forecasting.series.kernel import SeriesKernel, Times
+from bayeskern.forecasting.series.shocks import find_episode, with_shocks
+from bayeskern.inference.importance import Laplace
+from bayeskern.likelihoods import Gaussian, Likelihood
+from bayeskern.likelihoods.distributions.predictive import normal_log_density
+
+_SHOCK_ROUNDS = 4
+_SHOCK_NATS = 3.5  # for a shock's sign, and for its size among all orders of magnitude
+_ROUNDS, _NEWTON_STEPS, _LONGEST_STEP, _TOLERANCE = 3, 20, 2.0, 0.01
+_LOG_PARAMETERS = -7.0, 4.0
+
+
+class Candidate(NamedTuple):
+    """The density's values are the likelihood's link, less ``centre`` and over ``unit``."""
+
+    likelihood: Likelihood
+    density: SeriesDensity
+    mode: Laplace
+    centre: float = 0.0
+    unit: float = 1.0
+
+
+def fit_candidate(
+    likelihood: Likelihood,
+    kernel: SeriesKernel,
+    y: np.ndarray,
+    X: np.ndarray,
+    times: Times,
+    start: np.ndarray | None = None,
+) -> Candidate:
+    """The first value of y must be known. Every candidate's evidence is conditional on it."""
+    design = kernel.design(times, X)
+    if likelihood.is_conjugate:
+        _, values, jacobians = likelihood.transformed(y)
+        return _exact(likelihood, kernel, design, values, jacobians + np.zeros(len(y)), start)
+    pilot = _exact(
+        Gaussian(), kernel, design, likelihood.link(y), np.zeros(len(y)), start
+    ).density.data
+    is_shock = ~np.isnan(y) & ~pilot.is_scored
+    penalty = np.sum(np.log(len(y) * (1 + y[1:][is_shock[1:]])) + _SHOCK_NATS)
+    data = pilot._replace(y=np.where(np.isnan(pilot.y), np.nan, y))
+    return _PseudoObservations(kernel, data, -penalty).fit(likelihood)
+
+
+def _exact(
+    likelihood: Likelihood,
+    kernel: SeriesKernel,
+    design: np.ndarray,
+    values: np.ndarray,
+    jacobians: np.ndarray,
+    start: np.ndarray | None,
+) -> Candidate:
+    known = values[~np.isnan(values)]
+    centre, changes = float(np.median(known)), np.abs(np.diff(known))
+    unit = float(np.median(changes) or changes.mean() or 1e-6 * abs(centre) or 1e-300)
+    scaled, count = (values - centre) / unit, len(values)
+    whole = Observations(design, scaled, np.zeros(count), np.arange(count) == 0)
+    jacobians = np.where(whole.is_scored, jacobians - np.log(unit), 0.0)
+    density = SeriesDensity(kernel, whole, jacobians.sum())
+    fit = _fit_with_shocks(density, start)
+    if calmer := _without_episode(density, fit[1].log_z):
+        fit = _fit_with_shocks(calmer, start)
+    return Candidate(likelihood, *fit, centre, unit)
+
+
+def _without_episode(whole: SeriesDensity, log_z: float) -> SeriesDensity | None:
+    """Return the density with an episode set aside, if its evidence then exceeds ``log_z``."""
+    y, steps = whole.data.y, np.arange(len(whole.data.y))
+    if not len(episode := find_episode(whole.system(whole.kernel.prior[0][None]), whole.data)):
+        return None
+
+    def until(end: float) -> SeriesDensity:
+        is_inside = (episode[0] <= steps) & (steps <= end)
+        # It pays for its two ends, and its values are scored as a random walk with Cauchy steps.
+        sizes = np.diff(y[~np.isnan(y)])[is_inside[whole.data.is_scored]]
+        penalty = 2 * np.log(len(y)) + np.log(np.pi * (1 + sizes**2)).sum()
+        data = whole.data._replace(y=np.where(is_inside, np.nan, y))
+        return replace(whole, data=data, offset=whole.offset - penalty)
+
+    if (least := until(episode[-1]).mode().log_z) <= log_z:
+        return None
+    # The end of a recovery is too faint for the errors to show, so the evidence places it.
+    calm = steps[~np.isnan(y) & (steps > episode[-1])]
+    ends = episode[-1], min(episode[-1] + 2 * len(episode), np.median(calm))
+    best = minimize_scalar(lambda end: -until(end).mode().log_z, bounds=ends, options={"xatol": 1})
+    return until(best.x if -best.fun > least else episode[-1])
+
+
+def _fit_with_shocks(
+    whole: SeriesDensity, start: np.ndarray | None
+) -> tuple[SeriesDensity, Laplace]:
+    density, mode, y = whole, whole.mode(start), whole.data.y
+    for _ in range(_SHOCK_ROUNDS):
+        if (data := with_shocks(density.system(mode.point[None]), density.data)) is density.data:
+            break
+        # A shock is not scored by the filter, and pays for its place and its size instead.
+        sizes = np.abs(np.diff(y[~np.isnan(y)]))[~data.is_scored[whole.data.is_scored]]
+        penalty = np.sum(np.log(len(y) * (1 + sizes)) + _SHOCK_NATS)
+        density = replace(whole, data=data, offset=whole.offset - penalty)
+        mode = density.mode(mode.point)
+    return density, mode
+
+
+class _PseudoObservations:
+    """Stands Gaussian pseudo-observations in for a likelihood, at the mode of its function."""
+
+    def __init__(self, kernel: SeriesKernel, data: Observations, offset: float) -> None:
+        self.kernel, self.data, self.offset = kernel, data, offset
+        self.is_known = ~np.isnan(data.y)
+        self.y, self.point = data.y[self.is_known], kernel.prior[0]
+
+    def fit(self, likelihood: Likelihood) -> Candidate:
+        self.f = likelihood.link(np.full(len(self.y), self.y.mean()))
+        free = likelihood.free_priors(np.ones(1))
+        likelihood = replace(likelihood, **{name: free[name].start for name in free})
+
+        def loss(name: str, log_value: float) -> float:
+            density = self._expanded(replace(likelihood, **{name: np.exp(log_value)}))
+            return -density(self.point[None])[0] - free[name].log_density(np.exp(log_value))
+
+        for _ in range(_ROUNDS):
+            self.point = self._expanded(likelihood).mode(self.point).point
+            for name in free:
+                own = partial(loss, name)
+                best = minimize_scalar(own, bounds=_LOG_PARAMETERS, options={"xatol": 0.1})
+                found: dict[str, Any] = {name: float(np.exp(best.x))}
+                likelihood = replace(likelihood, **found)
+        density = self._expanded(likelihood)
+        return Candidate(likelihood, density, density.mode(self.point))
+
+    def _expanded(self, likelihood: Likelihood) -> SeriesDensity:
+        """Move f to its mode by Newton's method, and return the density there."""
+        values, noise = self.data.y.copy(), np.ones(len(self.data.y))
+        for _ in range(_NEWTON_STEPS):
+            f = self.f
+            gradient, curvature = likelihood.derivatives(self.y, f)
+            variance = 1 / np.maximum(curvature, 1e-8)
+            values[self.is_known], noise[self.is_known] = f + gradient * variance, variance
+            density = SeriesDensity(self.kernel, self.data._replace(y=values, known_noise=noise))
+            states = run_smoother(density.system(self.point[None]), density.data).states
+            step = np.sum(states * self.data.design, axis=1)[self.is_known] - f
+            self.f = f + np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
+            if np.abs(step).max() < _TOLERANCE:
+                break
+        stand_in = normal_log_density(values[self.is_known], f, np.sqrt(variance))
+        gaps = (likelihood.log_density(self.y, f) - stand_in)[self.data.is_scored[self.is_known]]
+        return replace(density, offset=self.offset + gaps.sum())

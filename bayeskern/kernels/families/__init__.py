@@ -1,0 +1,1 @@
+"""The kernels that have a formula of their own."""

@@ -1,0 +1,1 @@
+"""Kernels on columns that are first mapped to others."""

@@ -1,0 +1,97 @@
+"""A kernel on the columns and one more, so that a direction which is no axis has a width too."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from bayeskern.kernels.algebra import Mapped
+from bayeskern.kernels.base import Kernel, Tensor
+from bayeskern.kernels.leaf import column_spread, standard_targets
+from bayeskern.support.docstrings import documented
+from bayeskern.support.inputs import imputed
+
+_RIDGES = np.logspace(-6, 2, 17)  # for each row
+
+
+@documented()
+class Augmented(Mapped):
+    """κ(h(x), h(y)), where h(x) is x followed by the further columns (x − center) · slopes.
+
+    Parameters
+    ----------
+    slopes : array of shape (n_features, n_further), optional
+        If left out, estimators take those of a ridge regression of each output or class on X, and
+        none if that mostly recalls its own rows. A direct call then adds no column.
+    center : array of shape (n_features,), optional
+        Subtracted from the columns. It is learnt with the slopes.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> on_the_sum = bk.kernels.RBF(1.0, columns=[2])
+    >>> kernel = bk.kernels.Augmented(on_the_sum, [[1.0], [1.0]])
+    >>> kernel([[0.0, 0.0]], [[1.0, -1.0], [1.0, 1.0]]).round(3)
+    array([[1.   , 0.135]])
+    """
+
+    def __init__(self, kernel: Kernel, slopes: Tensor = None, *, center: Tensor = None) -> None:
+        self.kernel = kernel
+        self.slopes = slopes
+        self.center = center
+
+    def _mapped(self, X: Tensor, xp: Any = np) -> Tensor:
+        if not self.n_further:
+            return X
+        moved = X if self.center is None else X - np.asarray(self.center)
+        mapped = xp.concatenate([X, moved @ np.asarray(self.slopes)], axis=1)
+        return mapped if xp is np else xp.specify_shape(mapped, (None, sum(np.shape(self.slopes))))
+
+    @property
+    def n_further(self) -> int:
+        return 0 if self.slopes is None else np.shape(self.slopes)[1]
+
+    @property
+    def is_supervised(self) -> bool:
+        return self.slopes is None or super().is_supervised
+
+    @property
+    def awaits_data(self) -> bool:
+        return self.slopes is None or super().awaits_data
+
+    def validate(self, n_features: int) -> None:
+        shape = (n_features, 0) if self.slopes is None else np.shape(self.slopes)
+        if shape[:-1] != (n_features,) or np.shape(self.center) not in ((), (n_features,)):
+            raise ValueError(
+                f"Augmented needs a row of slopes, and any center, for each of the {n_features} "
+                f"columns; got slopes of shape {shape}."
+            )
+        super().validate(n_features + self.n_further)
+
+    def initialized(self, X: np.ndarray, y: np.ndarray | None = None) -> Self:
+        result, X = self, imputed(X)
+        if self.slopes is None:
+            center, spread = X[0] + (X - X[0]).mean(axis=0), column_spread(X)
+            Y = X[:, :0] if y is None or X.shape[1] == 1 else y.reshape(len(X), -1)
+            slopes = _ridge_slopes((X - center) / spread, standard_targets(Y))
+            result = self.replace(slopes=slopes / spread[:, None], center=center)
+        return result.replace(kernel=self.kernel.initialized(result._mapped(X), y))
+
+
+def _ridge_slopes(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    """Return the slopes of least leave-one-out error, scaled to predictions of sd 1.
+
+    A fit that has taken in its rows' own noise would pass that off as signal, so it gives none.
+    """
+    left, sizes, right = np.linalg.svd(X, full_matrices=False)
+    rotated, errors = left.T @ Y, []
+    kept = sizes**2 / (sizes**2 + len(X) * _RIDGES[:, None])
+    for shares, leverages in zip(kept, kept @ left.T**2 + 1 / len(X), strict=True):
+        residuals = Y - left @ (shares[:, None] * rotated)
+        errors.append(np.sum((residuals / (1 - leverages[:, None] + 1e-12)) ** 2))
+    ridge = len(X) * _RIDGES[np.argmin(np.round(errors, 6))]
+    slopes = right.T @ ((sizes / (sizes**2 + ridge))[:, None] * rotated)
+    spreads = np.std(X @ slopes, axis=0)
+    slopes = slopes[:, spreads > 1e-9] / spreads[spreads > 1e-9]
+    fitted = np.sum(Y**2) - np.sum(np.sum(X @ slopes * Y[:, spreads > 1e-9], axis=0) ** 2) / len(X)
+    optimism = min(errors) - fitted
+    return slopes if optimism < min(fitted, np.sum(Y**2) - min(errors)) else slopes[:, :0]

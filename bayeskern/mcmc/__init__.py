@@ -1,0 +1,1 @@
+"""The collapsed sampler and NUTS, with annealing and bridging for marginal likelihoods."""

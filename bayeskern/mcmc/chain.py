@@ -1,0 +1,292 @@
+"""One chain of the collapsed sampler, for any model and any likelihood.
+
+The compiled sweeps need Gaussian rows. A likelihood is Gaussian already, or becomes so given
+auxiliary variables, or else has its moves shaped by a surrogate and judged by itself.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from bayeskern.inference.variables import Draw
+from bayeskern.mcmc.moves.modes import Core, Jumps, scout
+from bayeskern.mcmc.moves.scales import Moves
+from bayeskern.mcmc.moves.walk import Walk
+from bayeskern.mcmc.sweeps.collapsed import collapse, log_marginal
+from bayeskern.mcmc.sweeps.spaces import Rows
+from bayeskern.mcmc.target import Target
+from bayeskern.mcmc.usage import Usage
+from bayeskern.model.latent import flattened
+from bayeskern.solvers.greedy import data_term
+from bayeskern.solvers.grouped import GroupMoves
+from bayeskern.solvers.shrinkage import RIDGE, Scales, log_prior, variances
+
+WATCHED_ROWS = 12
+
+_STEPS_PER_LESSON = 25  # of warm-up
+_JUMP_SHARE, _PRIOR_SLICE_SHARE = 0.5, 0.2  # of the steps
+_SLICES, _DRAWS_PER_SURROGATE = 3, 2
+_USUAL_ACTIVE, _MOST_ACTIVE_IN_TEAM = 10, 80
+
+
+class Chain(Moves):
+    """``walked`` names the entries of the point that it moves; by default, all."""
+
+    def __init__(
+        self, target: Target, rng: np.random.Generator, walked: Sequence[str] | None = None
+    ) -> None:
+        super().__init__(target, rng)
+        walked = list(target.point) if walked is None else walked
+        self.walk = Walk(self, walked) if walked else None
+        self.parameters = tuple(name for name in walked if name not in target.model.basis_inputs)
+        self.cores: dict[tuple[int, int], list[Core]] = {}
+        self.jumps: dict[tuple[int, int], Jumps] = {}
+        self.usage = {
+            (group, block): Usage(len(self.scales[group][block].local))
+            for group, priors in enumerate(target.priors)
+            for block, prior in enumerate(priors)
+            if prior.exclusion
+        }
+        self._n_active, self._n_drawn = float(_USUAL_ACTIVE * len(self.scales)), 0
+        self._group_moves = {
+            block: GroupMoves(leaders, target.space(0, block).columns[:])
+            for block, leaders in enumerate(target.leaders)
+            if np.any(leaders >= 0)
+        }
+
+    @property
+    def learning_rate(self) -> float:
+        """The ``adaptation`` that suits the next step of warm-up."""
+        return 2 * (self.n_adapted + 5) ** -0.6
+
+    def step(self, power: float = 1.0, adaptation: float = 0.0) -> None:
+        """Sweep once, with the likelihood raised to ``power``. Only warm-up should adapt."""
+        self.power, self.adaptation = power, adaptation
+        if adaptation and not self.target.rows:
+            self.adapt(self.target.latent(self.weights))
+        if self.walk:
+            with np.errstate(all="ignore"):  # a proposal that overflows is rejected
+                self.walk.step()
+        for group, rows in enumerate(self.target.rows):
+            self._sweep(group, rows, power)
+        if not self.target.rows:
+            with np.errstate(all="ignore"):
+                self._update_functions()
+        if adaptation:
+            self._learn()
+
+    def _update_functions(self) -> None:
+        target, terms, rng = self.target, self.target.terms, self.rng
+        latent, counts, unswept = target.latent(self.weights), self.power * terms.weights, []
+        for group, priors in enumerate(target.priors):
+            if pseudo := terms.likelihood.augment(terms.y, latent, counts, group, rng):
+                self._sweep(group, target.rows_of(pseudo, group), 1.0)
+                continue
+            unswept.append(group)
+            for block, prior in enumerate(priors):
+                attempt = None
+                for jump in self._jumps(group, block):
+                    attempt = attempt or self.carrier(group, block, latent)
+                    attempt(*jump)
+                if not prior.exclusion and not (self.walk and prior.family == RIDGE):
+                    self.propose_scales(group, block, latent)
+        if not unswept:
+            return
+        if len(unswept) < len(latent):
+            latent = target.latent(self.weights)
+        sparse = [block for block, prior in enumerate(target.priors[0]) if prior.exclusion]
+        teams = self._teams(unswept) if sparse else []
+        for block, groups in product(sparse, teams):
+            self.shear(groups, block, latent)
+        # One team that holds every weight has made its own moves on them all.
+        is_one_team = target.is_simple and len(teams) == 1
+        if is_one_team and self.power == 1:
+            return
+        is_whole = is_one_team or self.leapfrog(latent)
+        for group in unswept:
+            if not (is_whole or target.is_simple):  # a single block's sweep moves all its weights
+                self.slice_weights(group, latent, self.power, _SLICES)
+            # A surrogate's tails can be lighter than the likelihood's, and would trap a chain.
+            if self.power < 1 or rng.random() < _PRIOR_SLICE_SHARE:
+                self.slice_weights(group, latent, 0.0)
+        self.stretch(latent)
+
+    def _teams(self, groups: list[int]) -> list[np.ndarray]:
+        """Split functions by lot into those that are swept together, which helps rivals."""
+        count = min(int(np.ceil(self._n_active / _MOST_ACTIVE_IN_TEAM)), (len(groups) + 1) // 2)
+        count = max(count, 1) if self.surrogate.has_rivals else len(groups)
+        if count == 1:
+            return [np.array(groups)]
+        return np.array_split(self.rng.permutation(groups), count)
+
+    def _jumps(self, group: int, block: int) -> Iterator[tuple[Scales, float]]:
+        """Yield other active sets with their log odds, each from the state that then stands."""
+        prior, own = self.target.priors[group][block], self.scales[group]
+        # Among few columns a sweep costs less than a jump, and crosses between modes more easily.
+        share = min(_JUMP_SHARE, 0.05 + len(self.scales[group][block].local) / 400)
+        if (jumps := self.jumps.get((group, block))) and self.rng.random() < share:
+            yield from filter(None, [jumps.propose(prior, own[block], self.rng)])
+        if moves := self._group_moves.get(block):
+            yield from moves.propose(prior, lambda: own[block], self.rng)
+
+    def _sweep(self, group: int, rows: Rows, power: float) -> None:
+        """Update each block's scales with its weights integrated out, then draw the weights."""
+        target, own, blocks = self.target, self.target.groups[group], self.scales[group]
+        for block, prior in enumerate(target.priors[group]):
+            space, left = target.space(group, block), self.beside(group, block, rows)
+            levels: list[float] = []
+            for jump in self._jumps(group, block):
+                for scales in (blocks[block], jump[0])[len(levels) :]:
+                    system = space.system(used := np.flatnonzero(scales.included), left, power)
+                    collapsed = collapse(
+                        system, variances(prior, scales.local[used], scales.shared)
+                    )
+                    levels.append(log_marginal(collapsed, 0.0, scales.noise, 0 * scales.noise))
+                if accepted := self.accepts(levels[1] - levels[0] + jump[1]):
+                    blocks[block] = jump[0]
+                levels = [levels[accepted]]
+            given = left, power, prior, blocks[block], target.terms.learns_noise
+            drawn = space.sweep(*given, self.adaptation, self.rng)
+            self.weights[own, slice(None) if target.is_simple else target.places[block]] = drawn
+        if not target.is_simple:  # blocks that could stand in for each other would mix slowly
+            self.redraw(group, rows.tempered(power))
+
+    def _learn(self) -> None:
+        """Keep up with a step of warm-up, and now and then fit the proposals to all so far."""
+        self.n_adapted += 1
+        is_lesson = self.n_adapted % _STEPS_PER_LESSON == 0
+        self._note_usage()
+        for key, usage in self.usage.items() if is_lesson or self.n_adapted == 1 else ():
+            columns, n_rivals = self.target.space(*key).columns, min(len(self.scales), 3)
+            usage.focus(columns, n_rivals, self._is_named(key[1]))
+            self.scales[key[0]][key[1]].chances[:] = usage.least_chances
+        if self.n_adapted == _STEPS_PER_LESSON:
+            for group, priors in enumerate(self.target.priors):
+                for block, prior in enumerate(priors):
+                    if prior.family != RIDGE:
+                        self._scout(group, block)
+        if is_lesson:
+            self.learn_from([self])
+
+    def _note_usage(self) -> None:
+        for (group, block), usage in self.usage.items():
+            usage.add(self.scales[group][block].included)
+
+    def _is_named(self, block: int) -> bool:
+        """Whether a block's bases are columns of data, and not a kernel's."""
+        target, span = self.target, self.target.terms.blocks[block].span
+        return not (target.model.basis_inputs or np.any(target.terms.design.home_rows[span] >= 0))
+
+    def _scout(self, group: int, block: int) -> None:
+        """Look for other modes. Kernel bases have near twins, by which the sweeps pass freely."""
+        target, leaders = self.target, self.scales[group][block].leaders
+        if not self._is_named(block):
+            return
+        rows = self.beside(group, block, self.surrogate_rows(group, 1.0))
+        noise = self.noise(group) * (not target.terms.learns_noise)
+        columns, prior = target.space(group, block).columns[:], target.priors[group][block]
+        self.cores[group, block] = [
+            {column: value for column, value in core.items() if leaders[column] < 0}
+            for core in scout(columns, rows, prior, noise, self.rng)
+        ]
+
+    def learn_from(self, chains: Sequence["Chain"]) -> None:
+        """Fit the proposals to what some chains of the same model have seen."""
+        if self.n_adapted:
+            self._pool(chains)
+        for key in self.cores:
+            faint = 1 / self.surrogate_rows(key[0], 1.0).weights.sum()
+            self.jumps[key] = Jumps([core for chain in chains for core in chain.cores[key]], faint)
+        if self.walk and len(self.walk.history) > _STEPS_PER_LESSON:
+            self.walk.proposal.fit(np.vstack([own.walk.recent() for own in chains if own.walk]))
+
+    def _pool(self, chains: Sequence["Chain"]) -> None:
+        """Take the working sets' chances and the surrogate from the chains' running means."""
+        for (group, block), usage in self.usage.items():
+            pooled = [chain.usage[group, block] for chain in chains]
+            self.scales[group][block].chances[:] = usage.chances(pooled)
+        self._n_active = sum(usage.shares.sum() for usage in self.usage.values())
+        if not self.target.rows:
+            sums = np.mean([chain.average.sums for chain in chains], axis=0)
+            self.surrogate = replace(self.average, sums=sums)
+
+    def log_likelihood(self, power: float = 1.0) -> float:
+        """Return log p(y | state)^power; a conjugate one has the weights integrated out."""
+        target = self.target
+        if not target.rows:
+            return power * target.log_likelihood(target.latent(self.weights))
+        (rows,), variance, noise = target.rows, self.variances(0), self.noise(0)
+        if target.is_simple:
+            used = np.flatnonzero(variance)
+            collapsed = collapse(target.space(0, 0).system(used, rows, power), variance[used])
+        else:
+            collapsed = self.conditional(0, rows.tempered(power)).factorize()[1]
+        fit = data_term(collapsed.misfit, power * rows.n_rows, noise)
+        jacobian = power * np.log(target.terms.noise_sd).sum(axis=0) @ target.terms.weights
+        return (
+            fit
+            - 0.5 * len(noise) * collapsed.log_det
+            - jacobian
+            + power * target.terms.log_jacobian
+        )
+
+    def _watch(self, latent: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the log density of all but the scales, and the fit at some rows."""
+        target, terms = self.target, self.target.terms
+        level = target.model.log_prior(target.point, True)
+        level += self.scales[0][0].evidence[0] if target.rows else target.log_likelihood(latent)
+        if terms.likelihood.is_separable:
+            latent = np.exp(terms.likelihood.log_density(terms.y, latent))
+        return level, latent[:, rows]
+
+    def sample(self, count: int, thin: int = 1) -> Draw:
+        """Advance a model with one block, and return ``count`` states ``thin`` sweeps apart."""
+        n_groups, (n_functions, n_bases) = len(self.scales), self.weights.shape
+        terms, is_plain = self.target.terms, bool(self.target.rows) and not self.walk
+        rows = spread_rows(len(terms.weights), terms.likelihood.is_separable)
+        n_scales = len(self.scales[0][0].local)
+        draws = Draw(
+            np.empty((count, n_functions, n_bases)),
+            np.empty((count, len(self.noise(0)))),
+            np.empty((count, n_groups, n_scales)),
+            np.empty((count, n_groups, n_scales), dtype=bool),
+            np.empty((count, n_groups, 2)),
+            np.empty((count, sum(map(np.size, self.target.point.values())))),
+            np.empty(count),
+        )
+        units, fits = np.tile(terms.units, (count, 1)), []
+        for index in range(count):
+            for _ in range(thin):
+                self.step()
+                self._note_usage()
+            draws.weights[index], draws.noise[index] = self.weights, self.noise(0)
+            for group, (scales,) in enumerate(self.scales):
+                draws.local[index, group] = scales.local
+                draws.included[index, group] = scales.included
+                draws.shared[index, group] = scales.shared
+            if is_plain:
+                draws.log_density[index] = scales.evidence[0]
+                continue
+            latent = self.target.latent(self.weights)
+            draws.log_density[index], fit = self._watch(latent, rows)
+            if not self.target.rows and self._n_drawn % _DRAWS_PER_SURROGATE == 0:
+                self.adapt(latent)
+            self._n_drawn += 1
+            units[index] = self.target.terms.units
+            fits.append(fit)
+            draws.hyper[index] = flattened(self.target.point, self.target.point)
+        for group, (prior,) in enumerate(self.target.priors):
+            own = draws.local[:, group], draws.included[:, group], draws.shared[:, group]
+            draws.log_density[:] += log_prior(prior, *own, self.scales[group][0].leaders)
+        fit = draws.weights @ self.target.columns(0)[:][:, rows] if is_plain else np.array(fits)
+        draws.weights[:] *= units[..., None]
+        draws.noise[:] *= units[:, : draws.noise.shape[1]] ** 2
+        return draws._replace(fit=fit.reshape(count, -1))
+
+
+def spread_rows(n_rows: int, is_separable: bool) -> np.ndarray:
+    """Return rows spread over the data: more where most will be too certain to be worth a look."""
+    count = WATCHED_ROWS * (10 if is_separable else 1)
+    return np.unique(((np.arange(count) + 0.5) / count * n_rows).astype(int))

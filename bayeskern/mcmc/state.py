@@ -1,0 +1,161 @@
+"""The state of one chain of the collapsed sampler."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayeskern.evidence.ascent import Optimum
+from bayeskern.likelihoods.base import PseudoData
+from bayeskern.mcmc.moves.coupling import Conditional
+from bayeskern.mcmc.surrogate import Surrogate
+from bayeskern.mcmc.sweeps.spaces import DenseSpace, Rows, Space
+from bayeskern.mcmc.target import Target
+from bayeskern.solvers.grouped import together
+from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, draw_scales, variances
+
+_FIRST_SURROGATES = 10  # later ones come less often, since each must be factorised
+
+
+class State:
+    """Hyperparameters, scales and weights. The last two start as a draw from the prior.
+
+    The ``surrogate`` shapes proposals, and follows the states ever more slowly. ``power`` tempers
+    the likelihood, and step sizes learn at the rate ``adaptation``.
+    """
+
+    power, adaptation, n_adapted = 1.0, 0.0, 0
+    parameters: tuple[str, ...] = ()  # the entries of the point that the surrogate follows
+
+    def __init__(self, target: Target, rng: np.random.Generator) -> None:
+        self.target, self.rng, terms = target, rng, target.terms
+        self.scales = []
+        for group, priors in zip(target.groups, target.priors, strict=True):
+            noise = np.full(group.stop - group.start, float(not terms.learns_noise))
+            own = zip(priors, target.leaders, strict=True)
+            self.scales.append([draw_scales(p, len(at), noise, rng, at) for p, at in own])
+        spreads = [np.outer(self.noise(g), self.variances(g)) for g in range(len(self.scales))]
+        self.weights = rng.normal(0.0, np.sqrt(np.concatenate(spreads)))
+        self.surrogate = Surrogate.at(target, terms.offset + np.zeros(len(terms.weights)))
+        self.average, self._n_averaged = self.surrogate, 0
+        self._spaces: tuple[Surrogate, dict[Any, tuple[Space, Space]]] = self.surrogate, {}
+
+    def noise(self, group: int) -> np.ndarray:
+        return self.scales[group][0].noise
+
+    def variances(self, group: int, target: Target | None = None) -> np.ndarray:
+        """Return the prior variance of each weight, relative to the noise; 0 if excluded."""
+        target = target or self.target
+        parts = [target.fixed_variances[target.groups[group].start]]
+        for prior, scales in zip(target.priors[group], self.scales[group], strict=True):
+            own = variances(prior, scales.local, scales.shared) * scales.included
+            parts.append(own[target.first :])
+        return np.concatenate(parts)
+
+    def adapt(self, latent: np.ndarray) -> None:
+        """Add a state to the ``average`` surrogate, which soon forgets the earliest ones."""
+        latest = Surrogate.at(self.target, latent, self.parameters)
+        if self._n_averaged:
+            sums, rate = self.average.sums, 4 / (self._n_averaged + 4)
+            latest = replace(latest, sums=sums + rate * (latest.sums - sums))
+        self.average, self._n_averaged = latest, self._n_averaged + 1
+        if self._n_averaged < _FIRST_SURROGATES:
+            self.surrogate = latest
+
+    def loosened(self) -> Surrogate:
+        """Return one of the surrogate's versions, by lot."""
+        versions = self.surrogate.loosened
+        return versions[int(self.rng.random() * len(versions))]
+
+    def surrogate_rows(
+        self,
+        group: int,
+        power: float,
+        target: Target | None = None,
+        latent: np.ndarray | None = None,
+        surrogate: Surrogate | None = None,
+    ) -> Rows:
+        """Return the surrogate for a group, or a conjugate likelihood itself, to a power.
+
+        A move that holds the other functions may give their ``latent`` values, for a closer fit.
+        """
+        target = target or self.target
+        if target.rows:
+            return target.rows[group] if power == 1 else target.rows[group].tempered(power)
+        (_, gradient, curvature, shares), values = (surrogate or self.surrogate).near(
+            latent, power, target.point
+        )
+        precision = curvature[group] * (1 if shares is None else 1 + 1e-9 - shares[group])
+        own = PseudoData(precision, gradient[group] + precision * values[group])
+        weights, pull, _, n_rows = target.rows_of(own, group)
+        return Rows(weights, pull, np.sum(pull**2 / (weights + 1e-300), axis=1), n_rows)
+
+    def space(
+        self,
+        group: int,
+        block: int,
+        target: Target | None = None,
+        surrogate: Surrogate | None = None,
+    ) -> Space:
+        """Return a block's bases, prepared for `surrogate_rows` where that repays the work."""
+        target, surrogate = target or self.target, surrogate or self.surrogate
+        shared = target.space(group, block)
+        if target.rows or not isinstance(shared, DenseSpace):
+            return shared
+        if self._spaces[0] is not self.surrogate:
+            self._spaces = self.surrogate, {}
+        kept = self._spaces[1].get(key := (group, block, surrogate))
+        if kept is None or kept[0] is not shared:
+            own = shared.under(self.surrogate_rows(group, 1.0, target, surrogate=surrogate))
+            kept = self._spaces[1][key] = shared, own
+        return kept[1]
+
+    def conditional(
+        self,
+        group: int,
+        rows: Rows,
+        target: Target | None = None,
+        surrogate: Surrogate | None = None,
+    ) -> Conditional:
+        """Return the posterior of all of a group's weights, given Gaussian rows."""
+        target = target or self.target
+        # Other bases than the present ones are only on trial, and not worth a decomposition.
+        is_trial = target.columns(group) is not self.target.columns(group)
+        has_space = target.is_simple and not (is_trial and target.priors[group][0].family != RIDGE)
+        space = self.space(group, 0, target, surrogate) if has_space else None
+        variance = self.variances(group, target)
+        return Conditional(target.columns(group), rows, variance, self.noise(group), space)
+
+    def redraw(self, group: int, rows: Rows) -> None:
+        """Draw all of a group's weights at once."""
+        posterior = self.conditional(group, rows)
+        drawn = posterior.draw(posterior.factorize(), posterior.noise, self.rng)
+        self.weights[self.target.groups[group]] = drawn
+
+    def start_near(self, optimum: Optimum, kept: float = 0.7) -> None:
+        """Move to the type-II optimum of a model with one block, with a share of its bases."""
+        target, rng, first = self.target, self.rng, self.target.first
+        for group, ((scales,), (prior,)) in enumerate(zip(self.scales, target.priors, strict=True)):
+            own = (optimum.latents == group) & (rng.random(len(optimum.bases)) < kept)
+            bases, log_variances = first + optimum.bases[own], -np.log(optimum.precisions[own])
+            typical = np.median(log_variances) if own.any() else 0.0
+            if prior.exclusion:
+                scales.included[first:] = False
+                scales.included[bases] = True
+                scales.included[:] = together(scales.included, scales.leaders)
+            else:
+                typical += np.log((own.sum() + 1) / len(scales.local))
+            scales.shared[:] = typical + rng.standard_normal(), log_variances.max(initial=0.0)
+            if prior.family != RIDGE:
+                scales.local[bases] = log_variances - scales.shared[GLOBAL]
+            if target.terms.learns_noise:
+                scales.noise[:] = optimum.noise / target.terms.units**2 * np.exp(rng.random())
+        n_bases = self.weights.shape[1] - target.n_fixed
+        placed = optimum.placed(optimum.weights, len(self.weights), n_bases)
+        if optimum.effects is not None:
+            placed = np.hstack([placed[:, :-n_bases], optimum.effects.mean, placed[:, -n_bases:]])
+        usual = self.surrogate
+        self.surrogate = Surrogate.at(target, target.latent(placed / target.terms.units[:, None]))
+        for group in range(len(self.scales)):
+            self.redraw(group, self.surrogate_rows(group, 1.0))
+        self.surrogate = usual

@@ -1,0 +1,1 @@
+"""The collapsed sampler's compiled passes over all the bases."""

@@ -1,0 +1,182 @@
+"""One sweep of a continuous prior, under a likelihood that is not Gaussian.
+
+The scales move under a Gaussian surrogate, the weights are carried along as in `coupling.py`, and
+the exact likelihood judges the outcome.
+"""
+
+import numpy as np
+
+from bayeskern.mcmc.moves.centred import shift_global, update_active
+from bayeskern.mcmc.moves.proposals import TARGET_ACCEPTANCE
+from bayeskern.mcmc.moves.weights import Entries, place_functions, tries
+from bayeskern.mcmc.sweeps.collapsed import (
+    Collapsed,
+    System,
+    collapse,
+    draw_weights,
+    log_marginal,
+    solve_lower,
+)
+from bayeskern.mcmc.sweeps.dense import sweep_locals
+from bayeskern.runtime import compiled
+from bayeskern.solvers.exact import Form
+from bayeskern.solvers.shrinkage import (
+    GLOBAL,
+    RIDGE,
+    SLAB,
+    Scales,
+    Shrinkage,
+    local_log_density,
+    shared_log_density,
+    variances,
+)
+
+# Each has a step: the share of the local scales that move, and the angle that the weights turn by.
+_LOCALS, _WEIGHTS = 2, 3
+N_STEPS = 4
+_MOST_STEPS = (np.inf, np.inf, 1.0, np.pi / 2)
+_RESCALES, _LOG_FACTOR_SD = 6, 1.2
+_ROUND = (_LOCALS, GLOBAL, _WEIGHTS, _LOCALS, SLAB, GLOBAL, _WEIGHTS)
+
+
+@compiled
+def _residuals(dual: System, weights: np.ndarray) -> np.ndarray:
+    return dual.targets[0] - weights @ dual.matrix
+
+
+@compiled
+def _mean(
+    dual: System, cheapest: System, at: Collapsed, target: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the weights' posterior mean, given the coordinates of another target."""
+    targets = (target if cheapest.is_dual else dual.matrix @ target).reshape(1, -1)
+    system = System(cheapest.is_dual, cheapest.matrix, targets, cheapest.totals, 1.0)
+    moved = Collapsed(at.variances, at.cholesky, solve_lower(at.cholesky, targets), 0.0, at.misfit)
+    return draw_weights(system, moved, np.zeros(1), rng)[0]
+
+
+@compiled
+def _carried(
+    dual: System, cheapest: System, at: Collapsed, normals: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the posterior mean after these perturbations of the prior's mean and of the data."""
+    size = len(at.variances)
+    shift = np.sqrt(at.variances) * normals[:size]
+    return shift + _mean(dual, cheapest, at, _residuals(dual, shift) + normals[size:], rng)
+
+
+@compiled
+def _normals(size: int, rng: np.random.Generator) -> np.ndarray:
+    result = np.empty(size)
+    for i in range(size):
+        result[i] = rng.standard_normal()
+    return result
+
+
+@compiled
+def _swept(
+    dual: System, prior: Shrinkage, scales: Scales, share: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the local scales after a sweep of some. In a random order, that is reversible."""
+    first, order = int(prior.intercept_precision > 0), np.arange(len(scales.local))
+    for j in range(first, len(order)):
+        other = j + int(rng.random() * (len(order) - j))
+        order[j], order[other] = order[other], order[j]
+    local, result = scales.local[order], np.empty(len(order))
+    system = System(True, dual.matrix[order], dual.targets, dual.totals, dual.n_rows)
+    count = first + int(np.ceil(share * (len(order) - first)))
+    sweep_locals(system, prior, local, scales.shared, scales.noise, count, rng)
+    for j in range(len(order)):
+        result[order[j]] = local[j]
+    return result
+
+
+@compiled
+def _rescale(
+    form: Form,
+    entries: Entries,
+    dual: System,
+    cheapest: System,
+    prior: Shrinkage,
+    scales: Scales,
+    present: Collapsed,
+    rng: np.random.Generator,
+) -> bool:
+    """Try a multiple of a large weight together with its scale, without asking the surrogate.
+
+    Under a heavy tail, a weight that the data bound on one side only ranges over orders of
+    magnitude. Half the time, the others follow it by their regression.
+    """
+    weights, first = entries.weights, int(prior.intercept_precision > 0)
+    sizes = np.cumsum(np.abs(weights[first:]))
+    j = first + np.sum(sizes[:-1] < sizes[-1] * rng.random())
+    log_factor, change = _LOG_FACTOR_SD * rng.standard_normal(), np.zeros(len(weights))
+    change[j] = 1.0
+    if rng.random() < 0.5:
+        change -= _mean(dual, cheapest, present, dual.matrix[j], rng)
+    change *= weights[j] * np.expm1(log_factor) / change[j]
+    local = scales.local.copy()
+    local[j] += 2 * log_factor
+    variance, moved = variances(prior, local, scales.shared), weights + change
+    log_odds = local_log_density(prior, local[j]) - local_log_density(prior, scales.local[j])
+    log_odds += 0.5 * np.sum(weights**2 / present.variances - moved**2 / variance)
+    log_odds += 2 * log_factor - 0.5 * np.log(variance[j] / present.variances[j])
+    log_odds += np.log(sizes[-1] / np.sum(np.abs(moved[first:])))
+    if not tries(form, entries, np.arange(len(weights)), change, log_odds, rng):
+        return False
+    scales.local[j] = local[j]
+    return True
+
+
+@compiled
+def carried_sweep(
+    form: Form,
+    entries: Entries,
+    dual: System,
+    cheapest: System,
+    prior: Shrinkage,
+    scales: Scales,
+    steps: np.ndarray,
+    adaptation: float,
+    rng: np.random.Generator,
+) -> None:
+    """Move one function's scales and weights, given two forms of the surrogate's system."""
+    weights, noise, size = entries.weights, scales.noise, len(entries.weights)
+    place_functions(form, entries)
+    update_active(prior, scales.local, scales.shared, weights**2, 1, rng)
+    present = collapse(cheapest, variances(prior, scales.local, scales.shared))
+    for _ in range(_RESCALES * (prior.family != RIDGE and size > (prior.intercept_precision > 0))):
+        if _rescale(form, entries, dual, cheapest, prior, scales, present, rng):
+            present = collapse(cheapest, variances(prior, scales.local, scales.shared))
+    normals = _normals(size + dual.matrix.shape[1], rng)
+    gap = weights - _carried(dual, cheapest, present, normals, rng)
+    normals += np.concatenate((gap / np.sqrt(present.variances), gap @ dual.matrix))
+    for move in _ROUND:
+        if (move == SLAB and not prior.slab_scale) or (move == _LOCALS and prior.family == RIDGE):
+            continue
+        local, shared, trial, turned = scales.local, scales.shared.copy(), present, normals
+        log_odds = -0.5 * np.sum(_residuals(dual, weights) ** 2)
+        if move == _WEIGHTS:
+            angle = steps[move] * (0.3 + 0.7 * rng.random())
+            turned = np.cos(angle) * normals + np.sin(angle) * _normals(len(normals), rng)
+        elif move == _LOCALS:
+            local = _swept(dual, prior, scales, steps[move], rng)
+            trial = collapse(cheapest, variances(prior, local, shared))
+        else:
+            shared[move] += steps[move] * rng.standard_normal()
+            trial = collapse(cheapest, variances(prior, local, shared))
+            for at, own, sign in ((trial, shared, 1.0), (present, scales.shared, -1.0)):
+                log_odds += sign * log_marginal(at, 0.0, noise, 0 * noise)
+                log_odds += sign * shared_log_density(prior, own[GLOBAL], own[SLAB])
+        carried = _carried(dual, cheapest, trial, turned, rng)
+        log_odds += 0.5 * np.sum(_residuals(dual, carried) ** 2)
+        accepted = tries(form, entries, np.arange(size), carried - weights, log_odds, rng)
+        if accepted:
+            present, normals = trial, turned
+            for j in range(size):
+                scales.local[j] = local[j]
+            scales.shared[GLOBAL], scales.shared[SLAB] = shared[GLOBAL], shared[SLAB]
+        factor = np.exp(adaptation * (accepted - TARGET_ACCEPTANCE))
+        steps[move] = min(steps[move] * factor, _MOST_STEPS[move])
+        if move == _LOCALS:
+            shift_global(prior, scales.local, scales.shared, rng)

@@ -1,0 +1,1 @@
+"""What any part may need: checks of input, messages, printing and small helpers."""

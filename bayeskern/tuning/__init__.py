@@ -1,1 +1,0 @@
-"""What is chosen before the final fit: the kernel, the sparsity and the calibration."""
