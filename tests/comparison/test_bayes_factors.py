@@ -14,7 +14,8 @@ from sklearn.preprocessing import StandardScaler
 
 import bayeskern as bk
 from bayeskern.comparison.bayes_factors import weigh
-from bayeskern.kernels import RBF, Laplacian, Linear, Matern, Periodic, Warped
+from bayeskern.fitting.options import default_kernel
+from bayeskern.kernels import RBF, Linear, Periodic
 from bayeskern.mcmc.bridging import Proposal
 from bayeskern.validation import MarginalLikelihood
 
@@ -90,7 +91,7 @@ def test_a_period_is_weighed_though_the_prior_would_never_find_it():
 
 def test_the_default_kernel_is_integrated_without_the_column_that_y_would_tune():
     rows = np.column_stack([X, np.random.default_rng(1).normal(size=20)])
-    targets, form = Y + rows.sum(axis=1), Warped(Matern(nu=2.5) + Laplacian()) + Linear()
+    targets, form = Y + rows.sum(axis=1), default_kernel(is_augmented=False)
     assert bk.GPR().fit(rows, targets).kernel_.left.n_further == 1
     found, stated = (bk.marginal_likelihood(bk.GPR(k), rows, targets) for k in (None, form))
     assert not found.is_tuned
