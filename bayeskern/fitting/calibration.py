@@ -49,6 +49,17 @@ def calibrated(fit: Fit, stage: Stage, solved: Solved) -> Fit:
     return replace(fit, reference=_scaled(fit.reference, np.ravel(factor)))
 
 
+def allowing_for(fit: Fit, n_parameters: int) -> Fit:
+    """Return a process's fit widened for a kernel that was given, but learnt from the same rows."""
+    likelihood = fit.corrected.likelihood
+    if not likelihood.has_noise:
+        return fit
+    factor = 1 + min(n_parameters / fit.model.data.counts.sum(), _MOST_OPTIMISM)
+    likelihood = likelihood.with_noise(np.sqrt(factor * likelihood.latent_noise))
+    corrected = fit.corrected._replace(likelihood=likelihood)
+    return replace(fit, posterior=_scaled(fit.posterior, np.array([factor])), corrected=corrected)
+
+
 def _correction(stage: Stage, inflation: float = 1.0) -> Corrected:
     data, learns_noise, (rows, weights) = stage.data, stage.options.learns_noise, stage.scored
     bound = stage.likelihood.given(data.conditions.take(rows))

@@ -191,7 +191,7 @@ class Categorical(Likelihood):
         chances = np.exp(logs := log_softmax(cavity.mean / scale))
         missed = indicators - chances
         curvature = np.maximum(chances * (1 - chances), np.abs(missed) / _LONGEST_STEP) / scale**2
-        curvature = np.minimum(curvature, _MOST_SHRINKAGE / cavity.variance)
+        curvature = np.minimum(curvature, _MOST_SHRINKAGE / (cavity.variance + 1e-300))
         return Tilted(np.sum(logs * indicators, axis=0, keepdims=True), missed / scale, curvature)
 
     def calibrated(

@@ -88,10 +88,8 @@ def _match_numeric_labels(estimator: Any, X: Any, reset: bool) -> None:
         estimator.column_labels_ = labels
     fitted = getattr(estimator, "column_labels_", labels)
     if len(fitted) == len(labels) and np.isin(labels[labels != fitted], fitted).any():
-        raise ValueError(
-            f"The columns of X are {abridged(labels.astype(str).tolist(), _MOST_VALUES)}, but in the fit they "
-            f"were {abridged(fitted.astype(str).tolist(), _MOST_VALUES)}. Put them in that order."
-        )
+        now, then = (abridged([*map(str, each)], _MOST_VALUES) for each in (labels, fitted))
+        raise ValueError(f"X has columns {now}; the fit had {then}. Put them in that order.")
 
 
 def column_labels(table: Any, default: Any = None) -> Any:

@@ -102,7 +102,7 @@ def test_a_series_that_was_never_negative_stays_so():
 def test_counts_get_the_poisson_probabilities(rate):
     y = np.random.default_rng(1).poisson(rate, 400)
     y[100] = 5_000
-    forecaster = bk.Forecaster().fit(y)
+    forecaster = bk.Forecaster(n_paths=20_000).fit(y)  # for a Monte Carlo error of 0.003
     paths = forecaster.simulate(3)
     assert np.all((paths >= 0) & (paths % 1 == 0))
     for count in (0, 2, 5):

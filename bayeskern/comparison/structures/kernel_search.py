@@ -26,6 +26,7 @@ from bayeskern.comparison.structures.result import KernelSearch
 from bayeskern.encoding.cells import as_table
 from bayeskern.encoding.encoder import holding_out
 from bayeskern.estimators import GPC, GPR
+from bayeskern.fitting.calibration import allowing_for
 from bayeskern.kernels import Constant, Kernel
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.runtime.progress import remark, reported
@@ -200,6 +201,9 @@ def _result(
     sound = {place: name for place, name in names.items() if name not in errors}
     if not sound:
         raise next(iter(errors.values()))
+    for place in sound:
+        fitted, count = outcomes[place][0].value, len(posterior.scored[place].structure.point)
+        fitted.fits_ = [allowing_for(fit, count) for fit in fitted.fits_]
     comparison = assemble(
         problem,
         [split],
