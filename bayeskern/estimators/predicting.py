@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.metrics import r2_score
 
 from bayeskern.estimators import conditions
 from bayeskern.fitting.fitted import Fit, VarianceParts
@@ -204,6 +203,8 @@ class RegressionMethods(Reporting):
         >>> bk.RVR("rbf").fit(X, y).score(X, y) > 0.8
         True
         """
+        from sklearn.metrics import r2_score  # slow to import
+
         mean, y = self.predict(X, groups=groups, exposure=exposure), in_days(y)[0]
         if censored is None:
             return float(r2_score(y, mean, sample_weight=sample_weight))

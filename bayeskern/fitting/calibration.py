@@ -42,6 +42,8 @@ def calibrated(fit: Fit, stage: Stage, solved: Solved) -> Fit:
         optimism = 0.0 if fit.reference is None else solved.posterior.n_vectors
     share = 0.0 if stage.held_out else min(optimism / data.counts.sum(), _MOST_OPTIMISM)
     likelihood, _, scatter, factor = _correction(stage.judge, 1 + share)
+    if options.is_exact(data):  # a function that is easy between its rows is no easier beyond them
+        factor = np.maximum(factor, 1.0)
     tuning = replace(fit.tuning, amplitude=process.amplitude * np.ravel(factor))
     fit = replace(fit, tuning=tuning, corrected=Corrected(likelihood, hidden, scatter))
     if fit.reference is None:

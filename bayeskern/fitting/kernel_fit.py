@@ -30,7 +30,7 @@ def site_noise(stage: Stage) -> Noise:
     """Counts predict exp of f's mean, so their sites aim at the log of the mean rate."""
     likelihood, (targets, precisions) = stage.likelihood, stage.sites
     if isinstance(likelihood, Counts):
-        targets = targets + stage.cavities.variance / 2
+        targets = targets + np.average(stage.cavities.variance, weights=precisions) / 2
     return Noise(likelihood, Sites(targets, precisions), stage.group_std)
 
 
@@ -107,7 +107,10 @@ def solved(stage: Stage, start: Selection | None = None, **changes: float) -> So
         options.learns_noise and len(data.X) > _ROWS_TO_LEARN_NOISE and not data.n_groups
     )
     # A user's function may not be defined at a probe, and a probe has no group.
-    may_probe = process.kernel.is_symmetric and not data.n_groups and stage.penalty < np.inf
+    is_plain = stage.kernel is process.kernel and process.kernel.is_symmetric
+    # A probability cannot run away, and the empty model cannot follow.
+    may_stray = not stage.likelihood.is_separable and stage.penalty < np.inf
+    may_probe = is_plain and may_stray and not data.n_groups
     probes = Probes.of(dense, process.amplitude) if may_probe else None
     fit = maximized(options, model, noise, stage.penalty, start, learns_factor, probes, **changes)
     return fit._replace(process=dense)

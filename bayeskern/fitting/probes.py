@@ -16,7 +16,7 @@ from bayeskern.model.remainder import unexplained
 from bayeskern.model.sparse import SparseModel, basis_values
 from bayeskern.model.whitened import WhitenedBasis
 
-_COUNT = 128
+_PAIRS = 64  # on opposite sides of the rows' mean
 _FARTHEST = 6.0  # times the rows' spread. Half of the probes have that spread itself
 _WEIGHT = 1e-9  # so that a probe moves neither the bases' means nor the count of rows
 
@@ -46,8 +46,9 @@ class Probes(NamedTuple):
     def of(cls, process: NormalPosterior, amplitude: np.ndarray) -> Self:
         rows, kernel = process.model.data.X, process.model.basis.kernel
         assert kernel is not None
-        reach = np.maximum(np.geomspace(1 / _FARTHEST, _FARTHEST, _COUNT), 1.0)[:, None]
-        X = rows.mean(axis=0) + reach * (like_rows(rows, _COUNT) - rows.mean(axis=0))
+        reach = np.maximum(np.geomspace(1 / _FARTHEST, _FARTHEST, _PAIRS), 1.0)[:, None]
+        steps = reach * (like_rows(rows, _PAIRS) - rows.mean(axis=0))
+        X = rows.mean(axis=0) + np.vstack([steps, -steps])
         X = X[np.isfinite(kernel.diag(X))]  # a kernel may not be defined there
         return cls(X, process.latent_mean(X), whole_variance(process, amplitude, X))
 

@@ -22,7 +22,7 @@ class Corrected(NamedTuple):
 
 def student_widening(degrees: float) -> float:
     """Return the factor that makes a normal 95% interval Student's, for an estimated variance."""
-    return stdtrit(max(degrees, 2), 0.975) / ndtri(0.975)
+    return stdtrit(max(degrees, 1), 0.975) / ndtri(0.975)
 
 
 def best_between(objective: Callable[[float], float], lower: float, upper: float) -> float:

@@ -89,6 +89,11 @@ class AdditiveNoise(Likelihood):
         return 1.0
 
     @property
+    def half_width(self) -> Any:
+        """That of its central 95%, over its scale."""
+        return ndtri(0.975)
+
+    @property
     def mixture(self) -> tuple[np.ndarray, np.ndarray]:
         """The noise as a mixture of normals: their variances over `sd`², and their shares."""
         return np.ones(1), np.ones(1)
@@ -171,9 +176,8 @@ class AdditiveNoise(Likelihood):
         factors = np.exp(
             [[best_between(partial(score, k), -reach, _FACTOR_REACH)] for k in range(len(y))]
         )
-        factors *= student_widening(weights.sum() - 1) ** 2
         if learns_noise:
-            sigmas = sigmas * np.sqrt(factors)
+            sigmas = sigmas * np.sqrt(factors) * student_widening(weights.sum() - 1)
             variance = factors * held_out.variance
             noise: Any = plain.with_noise(sigmas)
             sigmas *= noise._shortfall(y - held_out.mean, variance, weights)
@@ -188,7 +192,7 @@ class AdditiveNoise(Likelihood):
         if self.conditions.censored is not None:
             return 1.0
         beyond = np.maximum(residuals**2 - ndtri(0.975) ** 2 * variance, 0.0)
-        ratios = np.sqrt(beyond) / self.distribution(0.0).ppf(0.975)
+        ratios = np.sqrt(beyond) / (self.sd * self.half_width)
         missed = np.average(ratios > 1, axis=1, weights=weights, keepdims=True)
         covering = np.array([[weighted_quantile(each, 0.95, weights)] for each in ratios])
         is_short = missed > 0.05 + 2 * np.sqrt(0.05 * 0.95 / weights.sum())

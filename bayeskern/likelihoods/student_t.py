@@ -70,6 +70,10 @@ class StudentT(AdditiveNoise):
         return self.nu / (self.nu - 2)
 
     @property
+    def half_width(self) -> Any:
+        return stdtrit(self.nu, 0.975)
+
+    @property
     def mixture(self) -> tuple[np.ndarray, np.ndarray]:
         return _multiples(np.asarray(self.nu).item()), NORMAL_SHARES
 

@@ -95,7 +95,7 @@ def test_the_default_kernel_is_integrated_without_the_column_that_y_would_tune()
     assert bk.GPR().fit(rows, targets).kernel_.left.n_further == 1
     found, stated = (bk.marginal_likelihood(bk.GPR(k), rows, targets) for k in (None, form))
     assert not found.is_tuned
-    assert found.log_z == pytest.approx(stated.log_z, abs=0.4)
+    assert found.log_z == pytest.approx(stated.log_z, abs=3 * np.hypot(found.se, stated.se))
 
 
 def test_nothing_that_y_has_tuned_gets_a_bayes_factor():

@@ -191,7 +191,7 @@ def test_stacking_finds_the_mixture_in_any_units(shift):
 
 
 def test_the_average_is_the_mixture(result):
-    average = bk.validation.averaging.AveragedRegressor(result.models, {"line": 0.3, "wide": 0.7})
+    average = bk.validation.AveragedRegressor(result.models, {"line": 0.3, "wide": 0.7})
     means, sds = np.stack([result.models[name].predict(X, True) for name in average.weights], 1)
     lower, upper = average.predict_interval(X, 0.9)
     assert [0.3, 0.7] @ stats.norm(means, sds).cdf(lower) == pytest.approx(0.05)

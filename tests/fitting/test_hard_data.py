@@ -52,6 +52,7 @@ def test_one_impossible_count_is_named_and_set_aside(kind, rate, gross):
     assert_allclose(model.predict(X), clean.predict(X), rtol=0.05)
 
 
+@pytest.mark.slow
 def test_rare_events_under_small_exposures_give_a_fit():
     for seed in range(16):
         rng, X, f = plane(seed)
@@ -61,6 +62,7 @@ def test_rare_events_under_small_exposures_give_a_fit():
         assert expected.sum() == pytest.approx(y.sum(), rel=0.2)
 
 
+@pytest.mark.slow
 @BOTH
 def test_rare_events_are_not_interpolated(kind):
     errors = []

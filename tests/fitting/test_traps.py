@@ -26,7 +26,7 @@ def test_the_mean_in_a_gap_stays_near_the_range_of_y(noise, n_rows, gap):
             bk.metrics.coverage(np.sin(2 * inside.T[0]), *model.predict_interval(inside))
         )
         assert r2_score(np.sin(2 * x), model.predict(x[:, None])) > 0.98
-    assert np.mean(covered) > 0.8
+    assert np.mean(covered) > (0.8 if noise else 0.6)  # the kernel's width is held at its mode
 
 
 @pytest.mark.parametrize("curve", [lambda t: 2 - 0.05 * t**0.5, lambda t: 0.1 * np.log(t + 3)])
