@@ -16,7 +16,7 @@ from bayeskern.model.latent import Point, flattened, unflattened
 WIDTH = "width_factor"
 LOG_SD = 2.0
 """So that 95% of a parameter's prior lies within a factor of 50 of its median."""
-_SHARES = 0.65, 0.2, 0.15
+_SHARES = 0.6, 0.3, 0.1
 """Of a log width's variance: common to its term, to its column, and to neither."""
 
 
