@@ -28,7 +28,7 @@ def stated():
     prior = prior_of(RBF() + Laplacian(), X)
     assert list(prior.paths.values()) == ["left__lengthscale", "right__lengthscale", "balance"]
     same_term, same_column = np.kron(np.eye(2), np.ones((2, 2))), np.tile(np.eye(2), (2, 2))
-    widths = 2.0**2 * (0.65 * same_term + 0.2 * same_column + 0.15 * np.eye(4))
+    widths = 2.0**2 * (0.6 * same_term + 0.3 * same_column + 0.1 * np.eye(4))
     medians = [*X.std(axis=0) * 2**0.5, *X.std(axis=0) * 4, 1.0]
     return prior, stats.multivariate_normal(np.log(medians), block_diag(widths, 4.0**2))
 
@@ -84,7 +84,7 @@ def test_sampled_widths_are_the_graphs_and_predictions_use_each_draws_own():
         f = RBF(at["kernel_lengthscale"].values)(new, centres) @ at["w"].values
         assert_allclose(draws[1, draw], f + at["intercept"].item(), atol=1e-6)
     variable, value = model.to_pymc()["kernel_lengthscale"], widths.values[0, 0]
-    logs = stats.multivariate_normal(np.log(X.std(axis=0) * 2**0.5), 4 * (0.65 + 0.35 * np.eye(2)))
+    logs = stats.multivariate_normal(np.log(X.std(axis=0) * 2**0.5), 4 * (0.6 + 0.4 * np.eye(2)))
     expected = logs.logpdf(np.log(value)) - np.log(value).sum()
     assert_allclose(pm.logp(variable, value).eval(), expected)
 
