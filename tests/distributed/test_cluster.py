@@ -19,7 +19,7 @@ from bayeskern.runtime import run_all
 distributed = pytest.importorskip("distributed")
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore::bayeskern.inference.SamplingWarning"),
+    pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning"),
 ]
 
 X, y = bk.datasets.make_sinc(120, random_state=0)
