@@ -85,6 +85,12 @@ def _process_as_targets(stage: Stage, posterior: NormalPosterior) -> Noise:
     return noise._replace(sites=Sites(mean, precisions + _SHARE / (1 + stage.cavities.variance)))
 
 
+def _emphasized(noise: Noise, data: TrainingData) -> Noise:
+    """A heavy row draws the mean towards it, though it says no more than others of the noise."""
+    emphasis = 1.0 if data.emphasis is None else data.emphasis[data.rows]
+    return noise._replace(sites=Sites(noise.sites.targets, noise.sites.precisions * emphasis))
+
+
 def solved(stage: Stage, start: Selection | None = None, **changes: float) -> Solved:
     """Return the type-II fit to a stage's rows."""
     options, data, process = stage.options, stage.data, stage.process
@@ -94,7 +100,7 @@ def solved(stage: Stage, start: Selection | None = None, **changes: float) -> So
         noise = site_noise(stage)
         if options.learns_noise and not options.is_exact(data):
             noise = _with_process_noise(stage, model)
-        posterior = conditioned(model, noise, process.amplitude)
+        posterior = conditioned(model, _emphasized(noise, data), process.amplitude)
         return Solved(posterior, noise, latent_at_rows(posterior, np.arange(len(data.X))).mean)
     dense = _process_posterior(stage, model)
     if stage.likelihood.has_noise:
@@ -112,6 +118,7 @@ def solved(stage: Stage, start: Selection | None = None, **changes: float) -> So
     may_stray = not stage.likelihood.is_separable and stage.penalty < np.inf
     may_probe = is_plain and may_stray and not data.n_groups
     probes = Probes.of(dense, process.amplitude) if may_probe else None
+    noise = _emphasized(noise, data)
     fit = maximized(options, model, noise, stage.penalty, start, learns_factor, probes, **changes)
     return fit._replace(process=dense)
 

@@ -115,7 +115,10 @@ class Options:
 
     def counted_rows(self, data: TrainingData) -> TrainingData:
         """Return the rows as a fit counts them. A kernel could learn copies by heart."""
-        return data.without_copies() if self.kernel is not None and self.calibrate else data
+        if self.kernel is None or not self.calibrate:
+            return data
+        is_regression = self.engine.is_calibrated and not data.n_classes
+        return data.counted_once() if is_regression else data.without_copies()
 
     def learns_noise_shape(self, data: TrainingData) -> bool:
         """Error bars already say how the noise varies, and limits hide it."""

@@ -41,6 +41,7 @@ class TrainingData:
     group_names: np.ndarray | None = None  # the label of each group's number
     noise_shape: "NoiseShape | None" = None  # which gave the conditions' noise factor
     has_gap: np.ndarray | None = None  # whether each of the user's rows had a missing cell
+    emphasis: np.ndarray | None = None  # a factor on each of the user's rows, for the mean alone
 
     @classmethod
     def of(
@@ -176,13 +177,24 @@ class TrainingData:
         given = self.given_weights * factors[self.places]
         return replace(self, given_weights=given, weights=self.weights * factors)
 
+    def counted_once(self) -> Self:
+        """Return the data with lone rows counting once at most, and weights as ``emphasis``."""
+        alone = self.weights[self.is_alone]
+        if alone.max(initial=0.0) <= 1 + 1e-9:
+            return self
+        weights, emphasis = self.weights.copy(), np.ones(len(self.X))
+        weights[self.is_alone] = counted = np.minimum(alone / np.median(alone), 1.0)
+        emphasis[self.is_alone] = alone / counted * counted.sum() / alone.sum()
+        given = self.given_weights * (weights / self.weights)[self.places]
+        return replace(self, given_weights=given, weights=weights, emphasis=emphasis[self.places])
+
     def without(self, left_out: np.ndarray) -> Self:
         """Return the data with some of the user's rows at a weight of 0."""
         weights = self.given_weights.copy()
         weights[left_out] = 0.0
         known = self.ties, self.given_conditions, self.group_names
         result = self.of(self.given_X, self.given_y, weights, self.n_classes, *known)
-        return replace(result, has_gap=self.has_gap)
+        return replace(result, has_gap=self.has_gap, emphasis=self.emphasis)
 
     def take(self, chosen: np.ndarray) -> Self:
         """Return some of the distinct rows, in the same units."""

@@ -83,7 +83,7 @@ class Observations:
             self._weights[rows],
             self.has_level,
             np.sqrt(self.unit) / self._scale if self.is_known else None,
-            n_observations=max(self.data.counts[rows].sum() - self.has_level, 1.0),
+            n_observations=max(self.data.weights[rows].sum() - self.has_level, 1.0),
         )
         return Batch(self.data.X[rows], likelihood, self.groups(rows))
 

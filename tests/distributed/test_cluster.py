@@ -74,7 +74,7 @@ def test_only_the_outermost_call_leaves_the_process(client):
 @pytest.mark.parametrize(
     ("settings", "target", "least_tasks"),
     [
-        pytest.param({}, y, 10, id="folds"),
+        pytest.param({"cv": 5}, y, 5, id="folds"),
         pytest.param({}, np.column_stack([y, y**2, X[:, 0] * y, -y]), 2, id="outputs"),
         pytest.param({"kernel": bk.kernels.RBF(2.0), "calibrate": False}, y, 4, id="chains"),
     ],

@@ -53,11 +53,12 @@ def factor_priors(factor: Factor, axis: Axis) -> list[ParameterPrior]:
         return [ParameterPrior(np.log(axis.sd / 4), 1.5)]
     if factor.kind == "rbf":
         return _entries(axis.smooth_prior)
-    period, width = _entries(axis.periodic_prior)
+    period = _entries(axis.periodic_prior)[0]
     # A step slips a quarter of a cycle at most.
     reach = min(0.25 * np.exp(factor.values[0]) / axis.span, 0.1)
     high = np.log(axis.span) - np.log(FEWEST_CYCLES)
-    return [period._replace(high=high, reach=reach), width]
+    # A far wider factor is nearly constant, so that a product with it passes for a sum.
+    return [period._replace(high=high, reach=reach), ParameterPrior(0.0, 1.0)]
 
 
 def change_priors(axis: Axis) -> list[ParameterPrior]:
