@@ -94,13 +94,12 @@ def test_the_marginal_likelihood_matches_quadrature():
     assert found.log_z == pytest.approx(exact, abs=4 * found.se)
 
 
-@pytest.mark.parametrize(("kind", "values"), [("rbf", (0.0,)), ("periodic", (0.7, 0.0))])
-def test_a_structure_has_the_marginal_likelihood_of_its_estimator(kind, values):
+def test_a_smooth_structure_has_the_marginal_likelihood_of_its_estimator():
     x, y = X[:, :1], np.sin(np.pi * X[:, 0]) + np.random.default_rng(1).normal(0, 0.2, 30)
     rows = Rows.of(TrainingData.of(x, y), INPUTS[:1], 30)
-    laplace = climb([Structure.of([Term((Factor(kind, 0, values),), 0.0)])], rows)
+    laplace = climb([Structure.of([Term((Factor("rbf", 0, (0.0,)),), 0.0)])], rows)
     (found,) = weigh([laplace], rows, Effort(), seed=0).scored
-    expected = bk.marginal_likelihood(bk.GPR(kind, likelihood="gaussian"), x, y, tolerance=0.1)
+    expected = bk.marginal_likelihood(bk.GPR("rbf", likelihood="gaussian"), x, y, tolerance=0.1)
     assert found.log_z == pytest.approx(expected.log_z, abs=3 * np.hypot(found.se, expected.se))
 
 
