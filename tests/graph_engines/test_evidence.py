@@ -83,10 +83,11 @@ HELD_OUT = np.arange(60) % 3 * (X[:, 0] < 6)  # the remainder is not zero at som
     ],
 )
 @pytest.mark.slow
-def test_a_default_fits_graph_has_its_evidence_and_a_remainder_at_its_prior(estimator, y, weights):
+def test_a_default_fits_graph_bounds_its_evidence_and_has_a_remainder(estimator, y, weights):
+    """The fit holds the noise at the process's error, where the graph's optimum is free."""
     model = estimator.fit(X, y, weights).to_pymc()
     tree = bk.maximize_evidence(model, random_seed=0)
-    assert tree.attrs["log_evidence"] == pytest.approx(np.sum(estimator.log_evidence_), abs=0.05)
+    assert 0 < tree.attrs["log_evidence"] - np.sum(estimator.log_evidence_) < len(X) / 2
     names = [rv.name for rv in model.free_RVs if rv.name.endswith("remainder_z")]
     assert tree["posterior"][names[0]].values.std() == pytest.approx(1, abs=0.02)
     assert set(names) <= set(bk.CollapsedStep(model=model).var_names)
