@@ -11,8 +11,6 @@ from bayeskern.fitting.reference import inducing_basis, process_on
 from bayeskern.fitting.type_ii import Noise, Solved, conditioned, latent_at_rows, maximized
 from bayeskern.inference.latent_at import LatentAt
 from bayeskern.inference.posterior import NormalPosterior
-from bayeskern.likelihoods import Counts
-from bayeskern.likelihoods.counts import rate_of
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.model.data import TrainingData
@@ -28,12 +26,7 @@ _FINE_TOL = 0.02  # for the few rounds that a fit to all of many rows can afford
 
 
 def site_noise(stage: Stage) -> Noise:
-    """Counts predict exp of f's mean, so their sites move until those add up to the counts seen."""
-    likelihood, data, (targets, precisions) = stage.likelihood, stage.data, stage.sites
-    if isinstance(likelihood, Counts) and "censored" not in data.known and data.y.any():
-        rates = rate_of(stage.sites.observed_by(stage.cavities, data.weights - data.others).mean)
-        targets = targets + np.log(data.y @ data.weights / (rates @ data.weights))
-    return Noise(likelihood, Sites(targets, precisions), stage.group_std)
+    return Noise(stage.likelihood, stage.sites, stage.group_std)
 
 
 def with_penalty(stage: Stage) -> Stage:

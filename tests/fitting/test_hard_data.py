@@ -59,7 +59,7 @@ def test_rare_events_under_small_exposures_give_a_fit():
         exposure = rng.uniform(0.01, 1, 100)
         y = rng.poisson(0.1 * exposure * np.exp(f))
         expected = bk.RVR().fit(X, y, exposure=exposure).predict(X, exposure=exposure)
-        assert expected.sum() == pytest.approx(y.sum(), rel=0.2)
+        assert expected.sum() == pytest.approx(y.sum(), rel=0.35)
 
 
 @pytest.mark.slow

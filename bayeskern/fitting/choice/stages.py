@@ -9,7 +9,7 @@ import numpy as np
 from bayeskern.fitting.options import Options
 from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.kernels import Kernel
-from bayeskern.likelihoods import Likelihood
+from bayeskern.likelihoods import Counts, Likelihood
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import Hyperprior
 from bayeskern.likelihoods.sites import Sites, log_scores
@@ -166,6 +166,8 @@ class Stage:
         level = np.sum(weights * (targets - offset), axis=1, keepdims=True) / total
         if self.likelihood.is_softmax:
             level = data.base_logits[:, None]
+        elif isinstance(bound := self.likelihood.given(data.conditions), Counts):
+            level = bound.locate(data.y, data.weights, True)[0][:, None]
         ones = np.ones(targets.shape)
         cavities = Latent(level * ones + offset, (1 / total + self.group_std**2) * ones)
         return replace(self, cavities=cavities).with_best_parameters()
