@@ -62,24 +62,30 @@ def findings(
 def side_by_side(predictions: dict[str, Predictions], units: np.ndarray) -> dict[str, pd.DataFrame]:
     """Return each quantity for every output (rows) and engine (columns), against ``"MCMC"``."""
     columns, exact = {}, predictions["MCMC"]
-    for engine, own in predictions.items():
-        assert own.log_density is not None
-        scores = own.scores()
+    for engine, predicted in predictions.items():
+        assert predicted.log_density is not None
+        scores = predicted.scores()
         figures = {
             "held-out log score": scores["log_score"],
-            "its standard error": [standard_error(values, units) for values in own.log_density.T],
+            "its standard error": [
+                standard_error(values, units) for values in predicted.log_density.T
+            ],
         }
-        if own.classes is None:
+        if predicted.classes is None:
             figures["held-out RMSE"] = scores["rmse"]
             figures["held-out 95% coverage"] = scores["coverage"]
             figures["95% interval width"] = scores["interval_width"]
         else:
             figures["held-out accuracy"] = scores["accuracy"]
-        is_exact = own is exact
-        figures["width / MCMC's"] = np.nan if is_exact else width_ratio(own, exact)
-        figures["distance from MCMC"] = np.nan if is_exact else distances(own, exact).mean(axis=0)
+        is_exact = predicted is exact
+        figures["width / MCMC's"] = np.nan if is_exact else width_ratio(predicted, exact)
+        figures["distance from MCMC"] = (
+            np.nan if is_exact else distances(predicted, exact).mean(axis=0)
+        )
         columns[engine] = pd.DataFrame(figures).reset_index(drop=True)
     return {
-        quantity: pd.DataFrame({engine: own[quantity] for engine, own in columns.items()})
+        quantity: pd.DataFrame(
+            {engine: by_quantity[quantity] for engine, by_quantity in columns.items()}
+        )
         for quantity in columns["MCMC"]
     }

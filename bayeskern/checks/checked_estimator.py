@@ -8,18 +8,18 @@ import pandas as pd
 
 from bayeskern.checks.result import NOISE, Rows, Summary
 from bayeskern.checks.support import Support, places, tallies
-from bayeskern.comparison.engines import as_textbook, as_type_ii, own_step, prepared, with_engine
+from bayeskern.comparison.engines import as_textbook, as_type_ii, prepared, sparse_step, with_engine
 from bayeskern.comparison.jobs import repeatable
 from bayeskern.comparison.marginal import integration
 from bayeskern.comparison.marginal.result import MarginalLikelihood
 from bayeskern.comparison.predictions import Predictions, output_names
 from bayeskern.comparison.problem import Split
 from bayeskern.comparison.refitting import fit_rows, predictions_of
-from bayeskern.comparison.verdicts import Selection, allows_verdict
+from bayeskern.comparison.verdicts import ChosenBases, allows_verdict
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
 from bayeskern.likelihoods import Likelihood
-from bayeskern.mcmc.engine import Collapsed
+from bayeskern.mcmc.engine import CollapsedSampler
 from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.priors import as_prior
 from bayeskern.process.effort import SAMPLE_ROWS
@@ -46,14 +46,14 @@ class CheckedEstimator:
         **facts: Any,
     ) -> None:
         estimator, self.problem = prepared(estimator, *rows, **facts)
-        step, self.n_jobs = own_step(estimator), n_jobs
+        step, self.n_jobs = sparse_step(estimator), n_jobs
         self.template, self.prior = repeatable(as_type_ii(estimator), rng), as_prior(step.prior)
         self.width_prior = getattr(step, "width_prior", None)
         running = {"n_jobs": n_jobs or step.n_jobs, "progressbar": progressbar}
-        self.mcmc = Collapsed.of(vars(step), **running)
+        self.mcmc = CollapsedSampler.of(vars(step), **running)
         # An approximation that the user did not choose is shown on all rows, and not in folds.
-        own = ENGINES[step.inference]
-        self.holds_out_vi = not (own.is_exact or own.is_calibrated)
+        asked = ENGINES[step.inference]
+        self.holds_out_vi = not (asked.is_exact or asked.is_calibrated)
         # ADVI takes minutes for each fold, so it runs only where it was asked for by name.
         method = step.vi_method if self.holds_out_vi and step.vi_method != "auto" else "coordinate"
         self.vi = Variational.of(vars(step), vi_method=method, is_checked=False, **running)
@@ -62,7 +62,7 @@ class CheckedEstimator:
 
     def approximations(self, rows: np.ndarray, vi: Variational | None) -> dict[str, Any]:
         fits = {"type-II": fit_rows(self.template, self.problem, rows)}
-        step = own_step(fits["type-II"])
+        step = sparse_step(fits["type-II"])
         if step.calibrate:
             fits["textbook"] = as_textbook(fits["type-II"])
         if vi is not None and not vi.refusal(replace(step.fits_[0].model, prior=self.prior)):
@@ -79,16 +79,18 @@ class CheckedEstimator:
     def fit(self) -> dict[str, Any]:
         fits = self.approximations(np.arange(len(self.problem.y)), self.vi)
         runs: list[dict[str, Any]] = [{}]
-        if (self.mcmc.thin, self.mcmc.draws) == (None, Collapsed.draws):  # half often serves
+        if (self.mcmc.thin, self.mcmc.draws) == (None, CollapsedSampler.draws):  # half often serves
             tune = _FIRST_TUNE if self.mcmc.tune is None else self.mcmc.tune
-            runs.insert(0, {"draws": Collapsed.draws // 2, "thin": 1, "tune": tune})
+            runs.insert(0, {"draws": CollapsedSampler.draws // 2, "thin": 1, "tune": tune})
         for settings in runs:
             fits = self.sampled(fits, **settings)
-            sampled = own_step(fits["MCMC"]).fits_
+            sampled = sparse_step(fits["MCMC"]).fits_
             self.diagnostics = [fit.posterior.diagnostics for fit in sampled]
-            if all(allows_verdict(own["r_hat"], own["ess"]) for own in self.diagnostics):
+            if all(
+                allows_verdict(measured["r_hat"], measured["ess"]) for measured in self.diagnostics
+            ):
                 break
-        thinning = max(int(own["thin"]) for own in self.diagnostics)
+        thinning = max(int(measured["thin"]) for measured in self.diagnostics)
         self.fold_thinning = min(thinning, _MOST_FOLD_THINNING)
         return fits
 
@@ -104,7 +106,7 @@ class CheckedEstimator:
         rng: np.random.Generator,
         effort: integration.Effort,
     ) -> MarginalLikelihood:
-        sampled = own_step(fits["MCMC"]).fits_
+        sampled = sparse_step(fits["MCMC"]).fits_
         parts = [
             integration.of_model(f.model, f.posterior.optimum, self.mcmc.max_centres, rng, effort)
             for f in sampled
@@ -116,18 +118,22 @@ class CheckedEstimator:
             or (kernel.free_parameters() and not sampled[0].options.sample_kernel)
         ):
             held.append("the kernel that was learnt from these rows")
-        type_ii = own_step(fits["type-II"]).fits_
+        type_ii = sparse_step(fits["type-II"]).fits_
         if not self.prior.is_whitened and any(
-            own.model.n_bases < whole.model.n_bases
-            for own, whole in zip(sampled, type_ii, strict=True)
+            chain_fit.model.n_bases < whole.model.n_bases
+            for chain_fit, whole in zip(sampled, type_ii, strict=True)
         ):
             held.append("a choice of centres that holds those of type-II ML")
         held += integration.tuned_columns(self.template, fits["type-II"], self.problem, rng)
         return integration.tuned_to(result, *held)
 
     def summarize(self, fits: dict[str, Any]) -> Summary:
-        steps = {name: own_step(fit) for name, fit in fits.items()}
-        maximized = {name: own for name, own in steps.items() if name in ("type-II", "textbook")}
+        steps = {name: sparse_step(fit) for name, fit in fits.items()}
+        maximized = {
+            name: fitted_step
+            for name, fitted_step in steps.items()
+            if name in ("type-II", "textbook")
+        }
         sampled = steps["MCMC"].fits_
         found = {name: np.sum(step.log_evidence_) for name, step in maximized.items()}
         evidence = {"maximised log evidence": found}
@@ -146,7 +152,7 @@ class CheckedEstimator:
                 engine: _draws(step.fits_, GROUP_STD) for engine, step in steps.items()
             }
         sizes: Rows = {"vectors": {name: np.sum(step.n_vectors_) for name, step in steps.items()}}
-        selections: dict[str, list[Selection]] = {name: [] for name in maximized}
+        selections: dict[str, list[ChosenBases]] = {name: [] for name in maximized}
         vectors = {
             name: self._vectors(step.fits_, sampled, selections[name])
             for name, step in maximized.items()
@@ -157,7 +163,7 @@ class CheckedEstimator:
         return Summary(evidence, parameters, sizes, selections, vectors["type-II"], notes)
 
     def _vectors(
-        self, fits: list[Fit], sampled: list[Fit], judged: list[Selection]
+        self, fits: list[Fit], sampled: list[Fit], judged: list[ChosenBases]
     ) -> pd.DataFrame:
         """Return the table of chosen and missed bases, and add what can be judged of it."""
         if self.prior.method == "shared":  # it keeps every basis
@@ -193,12 +199,12 @@ def _draws(fits: list[Fit], name: str) -> np.ndarray:
             getattr(fit.posterior, "variables", {}).get(name, fit.posterior.group_std)
             for fit in fits
         )
-        draws = [np.reshape(own, (-1, 1)) for own in each]
+        draws = [np.reshape(value, (-1, 1)) for value in each]
     else:
         values = [np.asarray(getattr(_graph_likelihood(fit), name)) for fit in fits]
-        draws = [own[..., 0] if own.ndim == 3 else own.reshape(1, -1) for own in values]
+        draws = [array[..., 0] if array.ndim == 3 else array.reshape(1, -1) for array in values]
     count = min(map(len, draws))
-    return np.hstack([own[:count] for own in draws])
+    return np.hstack([array[:count] for array in draws])
 
 
 def _notes(priors: dict[str, str]) -> list[str]:

@@ -13,7 +13,7 @@ from bayeskern.comparison.marginal.integration import Effort
 from bayeskern.comparison.marginal.result import MarginalLikelihood
 from bayeskern.comparison.predictions import Predictions
 from bayeskern.comparison.problem import Split
-from bayeskern.comparison.verdicts import Selection, allows_verdict
+from bayeskern.comparison.verdicts import ChosenBases, allows_verdict
 from bayeskern.graphs.structure import find_blocks, ordinary_names
 from bayeskern.mcmc.nuts import arrays_of
 
@@ -64,8 +64,8 @@ class CheckedGraph:
         groups = {"type-II": fits["type-II"]["optimum"], "MCMC": fits["MCMC"]["posterior"]}
         sizes: Rows = {
             f"{block.name}: non-zero weights": {
-                engine: float((own[block.name] != 0).mean()) * groups["type-II"][block.name].size
-                for engine, own in groups.items()
+                engine: float((group[block.name] != 0).mean()) * groups["type-II"][block.name].size
+                for engine, group in groups.items()
             }
             for block in find_blocks(self.graph.model)
         }
@@ -84,11 +84,15 @@ class CheckedGraph:
         """Return each entry of the small variables outside the sparse weights, draws × 1."""
         model, optimum = self.graph.model, groups["type-II"]
         result: Rows = {}
-        noises = [getattr(own.predictor.noise, "name", None) for own in self.graph.sampler.updates]
+        noises = [
+            getattr(update.predictor.noise, "name", None) for update in self.graph.sampler.updates
+        ]
         for name in ordinary_names(model):
             if name not in optimum or (size := optimum[name].size) > _MOST_ENTRIES:
                 continue
-            draws = {engine: own[name].values.reshape(-1, size) for engine, own in groups.items()}
+            draws = {
+                engine: group[name].values.reshape(-1, size) for engine, group in groups.items()
+            }
             if noises == [name] and size == self.graph.y.shape[1]:
                 result[NOISE] = draws
                 continue
@@ -96,7 +100,7 @@ class CheckedGraph:
                 result[name + f"[{k}]" * (size > 1)] = {n: v[:, [k]] for n, v in draws.items()}
         return result
 
-    def _selections(self, optimum: Any, posterior: Any) -> tuple[list[Selection], pd.DataFrame]:
+    def _selections(self, optimum: Any, posterior: Any) -> tuple[list[ChosenBases], pd.DataFrame]:
         """Judge each block whose prior has an atom, on its bases at the chain's last point."""
         selections, tables, n_blocks = [], [], len(find_blocks(self.graph.model))
         for update in self.graph.sampler.updates:

@@ -153,7 +153,7 @@ def check_evidence(
         judged("type-II"),
         _findings(checked, predictions, units, "type-II"),
         predictions,
-        {question: own.verdict for question, own in textbook.items()},
+        {question: judgement.verdict for question, judgement in textbook.items()},
         summary.parameters.get(NOISE, {}),
         summary.vectors,
         estimate,
@@ -234,7 +234,7 @@ def _table(
         rows["its Monte Carlo error"] = {"MCMC": marginal.se}
     frames, maximized = agreement.side_by_side(predictions, units), list(summary.selections)
     for name, draws in summary.parameters.items():
-        frames[name] = pd.DataFrame({engine: own.mean(axis=0) for engine, own in draws.items()})
+        frames[name] = pd.DataFrame({engine: drawn.mean(axis=0) for engine, drawn in draws.items()})
         if len(exact := draws["MCMC"]) > 1:
             owner = "" if name == NOISE else f"{name}: "
             quantiles = {engine: np.mean(exact < draws[engine], axis=0) for engine in maximized}
@@ -247,8 +247,8 @@ def _table(
             elif len(frame):
                 shared[quantity] = dict(frame.iloc[0])
     rows |= shared | summary.sizes
-    rows["R-hat"] = {"MCMC": np.max([own["r_hat"] for own in diagnostics])}
-    rows["ESS"] = {"MCMC": np.round(np.min([own["ess"] for own in diagnostics]))}
+    rows["R-hat"] = {"MCMC": np.max([measured["r_hat"] for measured in diagnostics])}
+    rows["ESS"] = {"MCMC": np.round(np.min([measured["ess"] for measured in diagnostics]))}
     index = pd.Index(list(rows), name="quantity")
     return pd.DataFrame(list(rows.values()), index, [*maximized, "VI", "MCMC"], dtype=float)
 

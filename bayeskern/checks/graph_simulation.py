@@ -7,7 +7,7 @@ import pytensor
 from pymc.backends.arviz import find_observations
 
 from bayeskern.checks.truths import Ranks, prior_draws, ranks_of
-from bayeskern.comparison.graph_folds import Observations
+from bayeskern.comparison.graph_folds import ObservedVariables
 from bayeskern.graph_engines.marginal import check_proper, is_ordered
 from bayeskern.graph_engines.runs import GraphSampler
 from bayeskern.graph_engines.sampling import frozen_copy
@@ -47,11 +47,11 @@ def simulate(
         data[name] = pytensor.shared(values.astype(rv.dtype), name, shape=values.shape)
         del graph.values_to_rvs[graph.rvs_to_values[rv]]
         graph.rvs_to_values[rv], graph.values_to_rvs[data[name]] = data[name], rv
-    sampler, observations = GraphSampler(graph), Observations(graph)
+    sampler, observations = GraphSampler(graph), ObservedVariables(graph)
 
     def quantities(variables: Variables) -> Variables:
         densities = observations(variables, rng)[0]
-        total = sum(own.reshape(*own.shape[:2], -1).sum(axis=-1) for own in densities)
+        total = sum(density.reshape(*density.shape[:2], -1).sum(axis=-1) for density in densities)
         return {"log likelihood": np.asarray(total), **_quantities(model, variables)}
 
     def rank(truth: Variables) -> Ranks:

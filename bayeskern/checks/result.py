@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayeskern.comparison.marginal.result import MarginalLikelihood
 from bayeskern.comparison.predictions import Predictions
-from bayeskern.comparison.verdicts import Findings, Judgement, Selection, Verdict
+from bayeskern.comparison.verdicts import ChosenBases, Findings, Judgement, Verdict
 from bayeskern.support.display import Displayed, Section
 from bayeskern.support.docstrings import documented
 from bayeskern.support.phrases import in_series
@@ -44,7 +44,7 @@ class Summary(NamedTuple):
     evidence: Rows
     parameters: Rows  # draws × outputs, or × 1 for one that the outputs share
     sizes: Rows
-    selections: dict[str, list[Selection]]  # of each fit that maximises the evidence
+    selections: dict[str, list[ChosenBases]]  # of each fit that maximises the evidence
     vectors: pd.DataFrame
     notes: list[str]
 
@@ -111,7 +111,7 @@ class EvidenceCheck(Displayed):
 
     @property
     def verdicts(self) -> dict[str, Verdict]:
-        return {question: own.verdict for question, own in self.judgements.items()}
+        return {question: judgement.verdict for question, judgement in self.judgements.items()}
 
     @property
     def verdict(self) -> Verdict:
@@ -166,7 +166,9 @@ class EvidenceCheck(Displayed):
         sections: list[Section] = [f"Verdict: {self.headline}."]
         for question, (_, reasons) in self.judgements.items():
             reasons = [
-                own for own in reasons if question == "predictions" or own not in self.reasons
+                reason
+                for reason in reasons
+                if question == "predictions" or reason not in self.reasons
             ]
             sections.append(
                 " ".join([f"{question.capitalize()}.", *reasons, self._advice(question)])
@@ -181,6 +183,6 @@ def _in_words(verdicts: dict[str, Verdict]) -> str:
     """The gravest comes first, so that no line opens with a pass that another takes back."""
     parts = []
     for verdict in ("overconfident", "disagrees", "inconclusive", "agrees"):
-        if questions := [f"the {name}" for name, own in verdicts.items() if own == verdict]:
+        if questions := [f"the {name}" for name, given in verdicts.items() if given == verdict]:
             parts.append(f"{verdict} on {in_series(questions)}")
     return "; ".join(parts)

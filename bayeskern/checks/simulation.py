@@ -128,7 +128,7 @@ def sbc(
         checkpoints = None if folder is None else Checkpoints(folder)
         sizes, running = (n_simulations, n_classes, n_outputs), (n_jobs, progressbar, checkpoints)
         results, described = _simulate(clone(estimator), X, sizes, rng, running)
-    ranks, n_draws = np.array([list(own.values()) for own, _ in results]), results[0][1]
+    ranks, n_draws = np.array([list(by_name.values()) for by_name, _ in results]), results[0][1]
     p_values = uniformity((ranks + rng.random(ranks.shape)) / (n_draws + 1))
     variables = {
         "rank": (("simulation", "quantity"), ranks),

@@ -12,7 +12,7 @@ from sklearn.base import clone
 from bayeskern import metrics
 from bayeskern.comparison import refitting
 from bayeskern.comparison.comparing import compare
-from bayeskern.comparison.engines import as_type_ii, own_step, prepared
+from bayeskern.comparison.engines import as_type_ii, prepared, sparse_step
 from bayeskern.comparison.jobs import repeatable
 from bayeskern.comparison.predictions import Predictions
 from bayeskern.comparison.problem import Problem, Split
@@ -250,12 +250,12 @@ def width_curve(
     """
     if widths is not None and factors is not None:
         raise ValueError("Give widths or factors, not both.")
-    given = next(own for own in (widths, factors, _FACTORS) if own is not None)
+    given = next(values for values in (widths, factors, _FACTORS) if values is not None)
     values = np.unique(np.asarray(given, dtype=np.float64))
     if not (values.size and np.all((values > 0) & np.isfinite(values))):
         raise ValueError(f"Widths and factors must be positive and finite; got {given!r}.")
     estimator, problem = prepared(estimator, X, y, groups=settings.get("groups"))
-    step = own_step(estimator)
+    step = sparse_step(estimator)
     kernel = None
     if hasattr(step, "kernel"):
         kernel = RationalQuadratic() if step.kernel is None else as_kernel(step.kernel)
@@ -264,11 +264,11 @@ def width_curve(
     if widths is None and kernel.free_parameters():
         step.kernel = kernel
         fitted = refitting.fit_rows(as_type_ii(estimator), problem, np.arange(len(problem.y)))
-        kernel = _typical([fit.tuning.kernel for fit in own_step(fitted).fits_])
+        kernel = _typical([fit.tuning.kernel for fit in sparse_step(fitted).fits_])
     models = {float(value): clone(estimator) for value in values}
     for value, model in models.items():
         fixed = dict.fromkeys(kernel.widths(), value)
-        own_step(model).kernel = (
+        sparse_step(model).kernel = (
             kernel.widened(value) if widths is None else kernel.replace(**fixed)
         )
     return _curve(models, "width_factor" if widths is None else "width", X, y, settings)
@@ -304,11 +304,11 @@ def sparsity_curve(
     """
     if not (len(max_vectors) and all(isinstance(n, Integral) and n > 0 for n in max_vectors)):
         raise ValueError(f"max_vectors must hold whole numbers from 1 up; got {max_vectors!r}.")
-    if not hasattr(own_step(estimator), "max_vectors"):
+    if not hasattr(sparse_step(estimator), "max_vectors"):
         raise ValueError("sparsity_curve needs an RVR or RVC.")
     models = {int(limit): clone(estimator) for limit in max_vectors}
     for limit, model in models.items():
-        own_step(model).max_vectors = limit
+        sparse_step(model).max_vectors = limit
     return _curve(models, "max_vectors", X, y, settings)
 
 
@@ -320,5 +320,9 @@ def _curve(models: dict[Any, Any], dim: str, X: Any, y: Any, settings: Any) -> "
 
 def _typical(kernels: list[Any]) -> Any:
     """Return one kernel for independent outputs, with the geometric mean of their widths."""
-    logs = {path: [np.log(own.lookup(path)) for own in kernels] for path in kernels[0].widths()}
-    return kernels[0].replace(**{path: np.exp(np.mean(own, axis=0)) for path, own in logs.items()})
+    logs = {
+        path: [np.log(kernel.lookup(path)) for kernel in kernels] for path in kernels[0].widths()
+    }
+    return kernels[0].replace(
+        **{path: np.exp(np.mean(widths, axis=0)) for path, widths in logs.items()}
+    )

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayeskern.comparison.verdicts import IMPROBABLE, PROBABLE, Selection
+from bayeskern.comparison.verdicts import IMPROBABLE, PROBABLE, ChosenBases
 from bayeskern.fitting.fitted import Fit
 from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.model.basis import Basis
@@ -33,11 +33,11 @@ class Support:
         np.fill_diagonal(self.is_near, True)
         self.sizes: np.ndarray | None = None
         if included.ndim == 2:
-            self.sizes, self.own = included.sum(axis=1), included.mean(axis=0)
+            self.sizes, self.inclusion = included.sum(axis=1), included.mean(axis=0)
             counts = included.astype(np.float32) @ self.is_near.astype(np.float32)
             self.together = np.mean(counts > 0, axis=0)
         else:
-            self.own = included
+            self.inclusion = included
             self.together = 1 - np.exp(self.is_near @ np.log1p(-np.minimum(included, 1 - 1e-12)))
 
     @classmethod
@@ -58,7 +58,7 @@ class Support:
     def table(self, chosen: list[int]) -> pd.DataFrame:
         """Return a row for each chosen basis, and for each likely group with none chosen."""
         shown, taken = list(chosen), self.is_near[chosen].any(axis=0)
-        for basis in np.argsort(-self.own, kind="stable"):
+        for basis in np.argsort(-self.inclusion, kind="stable"):
             if self.together[basis] > 0.5 and not taken[self.is_near[basis]].any():
                 shown.append(int(basis))
                 taken |= self.is_near[basis]
@@ -66,18 +66,18 @@ class Support:
         table = {
             "basis": self.labels[rows],
             "chosen": np.arange(len(rows)) < len(chosen),
-            "inclusion": self.own[rows],
+            "inclusion": self.inclusion[rows],
             "group_inclusion": self.together[rows],
             "duplicates": self.is_near[rows].sum(axis=1) - 1,
         }
         return pd.DataFrame(table)
 
-    def selection(self, owner: str, table: pd.DataFrame) -> Selection:
+    def selection(self, owner: str, table: pd.DataFrame) -> ChosenBases:
         """Return what the verdict reads of such a table."""
         chosen, chances = table["chosen"], table["group_inclusion"]
         faults = ~chosen & (chances > PROBABLE), chosen & (chances < IMPROBABLE)
-        missed, spurious = (table["basis"][own].astype(str).tolist() for own in faults)
-        return Selection(owner, int(chosen.sum()), self.sizes, missed, spurious)
+        missed, spurious = (table["basis"][is_fault].astype(str).tolist() for is_fault in faults)
+        return ChosenBases(owner, int(chosen.sum()), self.sizes, missed, spurious)
 
 
 def places(some: Basis, among: Basis) -> list[int]:
@@ -89,7 +89,7 @@ def places(some: Basis, among: Basis) -> list[int]:
 def tallies(tables: dict[str, pd.DataFrame]) -> dict[str, dict[str, int]]:
     """Return rows of the check's table, given each engine's `Support.table`."""
     likely = {
-        n: np.sum((own["group_inclusion"] > 0.5) & own["chosen"]) for n, own in tables.items()
+        n: np.sum((table["group_inclusion"] > 0.5) & table["chosen"]) for n, table in tables.items()
     }
-    missed = {name: np.sum(~own["chosen"]) for name, own in tables.items()}
+    missed = {name: np.sum(~table["chosen"]) for name, table in tables.items()}
     return {"of them, probably included": likely, "probable groups missed": missed}

@@ -33,8 +33,8 @@ def prior_draws(graph: Any, count: int, rng: np.random.Generator) -> list[Variab
         try:
             with np.errstate(over="ignore"):
                 truth = {
-                    v.name: np.asarray(own)[None, None]
-                    for v, own in zip(named, draw(), strict=True)
+                    v.name: np.asarray(drawn)[None, None]
+                    for v, drawn in zip(named, draw(), strict=True)
                 }
         except ValueError as error:  # NumPy refuses a rate whose counts would overflow
             failure = error

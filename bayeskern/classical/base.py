@@ -178,7 +178,7 @@ class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
     def _expand(self, X: np.ndarray) -> np.ndarray:
         return expansion(self.kernel_, X, self._centres, self._coefficients)
 
-    def _own_products(self, X: np.ndarray, diagonal: ArrayLike | None) -> np.ndarray:
+    def _self_products(self, X: np.ndarray, diagonal: ArrayLike | None) -> np.ndarray:
         """κ(x, x) for new rows, which a precomputed matrix against the training rows lacks."""
         if not isinstance(self.kernel_, Precomputed):
             if diagonal is not None:

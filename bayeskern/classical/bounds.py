@@ -59,7 +59,7 @@ class Bound(Displayed):
         return self.value
 
     def _sections(self) -> list[Section]:
-        return [str(self), {name: format_number(own) for name, own in self.terms.items()}]
+        return [str(self), {name: format_number(value) for name, value in self.terms.items()}]
 
     def __str__(self) -> str:
         confidence = f", with confidence {100 * (1 - self.delta):.10g}%" if self.delta else ""

@@ -21,9 +21,9 @@ _FAR = 100.0
 _PROBES = 32
 
 
-def _squares(own: np.ndarray, products: np.ndarray, centre_square: float) -> np.ndarray:
+def _squares(diagonal: np.ndarray, products: np.ndarray, centre_square: float) -> np.ndarray:
     """Squared distances from a centre c, given κ(x, x), ⟨φ(x), c⟩ and ‖c‖²."""
-    return np.maximum(own - 2 * products + centre_square, 0)
+    return np.maximum(diagonal - 2 * products + centre_square, 0)
 
 
 class Ball(OutlierMixin, KernelMethod):
@@ -47,7 +47,7 @@ class Ball(OutlierMixin, KernelMethod):
         self.radius_ = float(np.sqrt(max(square, 0)))
 
     def _squared_distances(self, X: np.ndarray, diagonal: ArrayLike | None = None) -> np.ndarray:
-        return _squares(self._own_products(X, diagonal), self._expand(X), self._centre_square)
+        return _squares(self._self_products(X, diagonal), self._expand(X), self._centre_square)
 
     @documented()
     def score_samples(self, X: ArrayLike, *, diagonal: ArrayLike | None = None) -> np.ndarray:
@@ -310,17 +310,17 @@ class CentroidNovelty(Ball):
         sample = gram.sample(_PROBES)
         if not is_proven(self.kernel_):
             # Its domain is unknown, but if it looks local, far rows have κ = 0 with all the rest.
-            own = gram.diagonal.max()
-            if np.ptp(gram.diagonal) > 1e-6 * own or gram.block(sample).min() < 0:
+            self_products = gram.diagonal.max()
+            if np.ptp(gram.diagonal) > 1e-6 * self_products or gram.block(sample).min() < 0:
                 return np.inf, np.inf
-            return own + self._centre_square, 2 * own
+            return self_products + self._centre_square, 2 * self_products
         steps = np.random.default_rng(0).normal(size=(_PROBES, gram.X.shape[1]))
         steps *= _FAR / np.linalg.norm(steps, axis=1, keepdims=True)
         far = gram.X[np.resize(sample, _PROBES)] + steps * column_spread(gram.X)
         with np.errstate(over="ignore", invalid="ignore"):
-            own, products = self.kernel_.diag(far), self.kernel_.matrix(far, gram.X)
-            reach = _squares(own, products.mean(axis=1), self._centre_square).max()
-            diameter = np.max(own[:, None] - 2 * products + gram.diagonal)
+            self_products, products = self.kernel_.diag(far), self.kernel_.matrix(far, gram.X)
+            reach = _squares(self_products, products.mean(axis=1), self._centre_square).max()
+            diameter = np.max(self_products[:, None] - 2 * products + gram.diagonal)
         return np.nan_to_num(reach, nan=np.inf), diameter
 
     def _held_out_distances(self, X: np.ndarray) -> np.ndarray:

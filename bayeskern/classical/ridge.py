@@ -162,8 +162,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         claimed = np.mean(sds**2, axis=0)
         if len(chosen) == len(gram):
             # This fit may have fallen for a pattern that the folds' fits did not.
-            own = [self._spectrum.loo_variances(penalty).mean() for penalty in self._penalties]
-            claimed = np.minimum(claimed, self._amplitudes * own)
+            left_out = [self._spectrum.loo_variances(penalty).mean() for penalty in self._penalties]
+            claimed = np.minimum(claimed, self._amplitudes * left_out)
         return np.maximum(np.mean((Y - means) ** 2, axis=0) - claimed, 0)
 
     def _solve(self, gram: Gram, Y: np.ndarray) -> None:
@@ -254,10 +254,12 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
             return mean, joint[0] if self._is_flat else np.moveaxis(joint, 0, -1)
         if not return_std:
             return mean
-        own = self._own_products(rows, diagonal)
+        self_products = self._self_products(rows, diagonal)
         variances = [
             self._spectrum.variances(
-                finite(cross(self.kernel_, rows[batch], self._centres)), own[batch], self._penalties
+                finite(cross(self.kernel_, rows[batch], self._centres)),
+                self_products[batch],
+                self._penalties,
             )
             for batch in gen_batches(len(rows), _BATCH_ROWS)
         ]
@@ -268,8 +270,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
     def _latent_covariance(self, rows: np.ndarray) -> np.ndarray:
         if isinstance(self.kernel_, Precomputed):
             raise ValueError("A precomputed kernel does not give the new rows' own covariance.")
-        across, own = (finite(self.kernel_.matrix(rows, each)) for each in (self._centres, rows))
-        joint = self._spectrum.covariances(across, own, self._penalties)
+        across, among_new = (
+            finite(self.kernel_.matrix(rows, each)) for each in (self._centres, rows)
+        )
+        joint = self._spectrum.covariances(across, among_new, self._penalties)
         return self._amplitudes[:, None, None] * joint
 
     @documented()

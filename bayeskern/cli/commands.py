@@ -87,7 +87,7 @@ def _findings(study: Study) -> Iterator[Finding]:
         yield {"models": study.comparison.table, "by_target": study.by_target}, sections
     if args.command == "compare":
         fields, _ = _scores(study)
-        yield fields, [own.verdict for own in study.scored]
+        yield fields, [target.verdict for target in study.scored]
     if args.command == "fit":
         yield _scores(study)
         yield _inputs(study)
@@ -114,7 +114,7 @@ def _scores(study: Study) -> Finding:
     if study.data.schema.task == "classification":
         fields["confusion"] = study.scored[0].confusion
         sections += ["Rows of each observed class, by the class predicted.", fields["confusion"]]
-    return fields, [*sections, *(own.verdict for own in study.scored)]
+    return fields, [*sections, *(target.verdict for target in study.scored)]
 
 
 def _inputs(study: Study) -> Finding:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from bayeskern.cli.scores import Scored
+from bayeskern.cli.scores import ScoredTarget
 from bayeskern.cli.tables import Dataset
 from bayeskern.estimators.effects import effect, spectrum_of
 from bayeskern.tables.errors import quoted
@@ -46,7 +46,7 @@ def _in_words(model: Any, column: int, place: int, direction: float, is_channel:
     return f"{highest} raises {subject}; {lowest} lowers it"
 
 
-def odd_rows_of(scored: Scored, data: Dataset, with_data: bool) -> pd.DataFrame:
+def odd_rows_of(scored: ScoredTarget, data: Dataset, with_data: bool) -> pd.DataFrame:
     """Return the odd rows by their numbers in the file; with the data, also what they hold."""
     odd = scored.odd_rows
     numbers = data.rows[odd.index]

@@ -23,7 +23,7 @@ _CLOCKS = {"year", "cycle", "step", "time", "t", "day", "week", "month", "period
 _MOST_CHARTS = 20
 
 
-class Layout(NamedTuple):
+class SeriesColumns(NamedTuple):
     """The columns in use, by their role, and their values by the file's row numbers."""
 
     frame: pd.DataFrame
@@ -60,12 +60,12 @@ def forecast(args: Namespace) -> None:
                 if len(jobs) == 1:
                     raise TableError(f"{table.source}, {title}: {error}") from error
                 told = [f"Left out {title}: {error}"]
-        for note in [*told, *(f"{title}: {own.message}" for own in caught)]:
+        for note in [*told, *(f"{title}: {warning.message}" for warning in caught)]:
             notes.append(note)
             tell(note)
     if not results:
         raise TableError(f"{table.source} has no series that can be forecast.")
-    output = _joined([own.rows for own in results])
+    output = _joined([result.rows for result in results])
     dates = output.select_dtypes("datetime").astype(str)
     deliver(args, output, {"forecasts": output.assign(**dates), "notes": notes})
     if args.report:
@@ -79,7 +79,7 @@ def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
     return stacked.groupby(keys, sort=False, as_index=False).first()
 
 
-def _layout(table: Table, args: Namespace) -> Layout:
+def _layout(table: Table, args: Namespace) -> SeriesColumns:
     targets, groups, regressors = (
         list(dict.fromkeys(map(table.find, column_names(table, given))))
         for given in (args.target, args.group, args.use)
@@ -104,15 +104,19 @@ def _layout(table: Table, args: Namespace) -> Layout:
             table.notes.append(f"Dates repeat, so each value of {listed(groups)} is a series.")
     if (is_lost := frame[groups + ([date] if date else [])].isna().any(axis="columns")).any():
         table.notes.append(f"Left out {at_rows(frame.index[is_lost])}, with no date or series.")
-    return Layout(frame[~is_lost], date, groups, targets, regressors)
+    return SeriesColumns(frame[~is_lost], date, groups, targets, regressors)
 
 
 def _date_column(table: Table, names: list[str]) -> str | None:
     columns = [table.column(name) for name in names]
-    dates = [own.name for own in columns if own.kind == "time"]
+    dates = [column.name for column in columns if column.kind == "time"]
     if len(dates) > 1:
         raise TableError(f"Columns {listed(dates)} all hold dates. Choose one with --date.")
-    clocks = [own.name for own in columns if own.kind == "number" and name_key(own.name) in _CLOCKS]
+    clocks = [
+        column.name
+        for column in columns
+        if column.kind == "number" and name_key(column.name) in _CLOCKS
+    ]
     if dates or len(clocks) != 1:
         return dates[0] if dates else None
     # Months or days that start again each year are no clock.
@@ -133,7 +137,12 @@ def _telling_apart(table: Table, dates: pd.Series, labels: dict[str, np.ndarray]
 
 
 def _forecast(
-    args: Namespace, layout: Layout, key: tuple[Any, ...], rows: pd.DataFrame, name: str, title: str
+    args: Namespace,
+    layout: SeriesColumns,
+    key: tuple[Any, ...],
+    rows: pd.DataFrame,
+    name: str,
+    title: str,
 ) -> Result:
     """Rows after the target's last value hold the regressors' future."""
     date, step = layout.date, 1.0
@@ -164,17 +173,21 @@ def _forecast(
     forecaster = Forecaster(period=args.period, random_state=args.seed)
     forecaster.fit(past[name], past[used] if used else None)
     found, steps = forecaster.predict_distribution(args.steps, future), np.arange(args.steps) + 1
-    own = list(zip(layout.groups, key, strict=True))
+    labelled = list(zip(layout.groups, key, strict=True))
     if date and is_dated:
-        own.append((date, forecaster._labels(forecaster._coming(args.steps))))
+        labelled.append((date, forecaster._labels(forecaster._coming(args.steps))))
     elif date:
-        own.append((date, pd.to_numeric(past[date].iloc[-1] + step * steps, downcast="integer")))
+        labelled.append(
+            (date, pd.to_numeric(past[date].iloc[-1] + step * steps, downcast="integer"))
+        )
     lower, upper = found.interval(args.prob)
     results = {"mean": found.mean, "sd": found.std, "lower": lower, "upper": upper}
     if args.threshold is not None:
         results["reached"] = forecaster.time_to(args.threshold, args.steps, future).cdf(steps)
     columns = {"step": steps} | {f"{name}_{key}": values for key, values in results.items()}
-    labels = {f"{label} (given)" if label in columns else label: values for label, values in own}
+    labels = {
+        f"{label} (given)" if label in columns else label: values for label, values in labelled
+    }
     return Result(title, forecaster, future, pd.DataFrame(labels | columns))
 
 

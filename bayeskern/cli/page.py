@@ -93,7 +93,7 @@ def _table(frame: pd.DataFrame) -> str:
     cells = formatted(frame)
     header = [element("th", name or "", ' class="name"') for name in cells.index.names]
     is_text = [frame[name].dtype.kind == "O" for name in cells.columns]
-    kinds = [' class="name"' * own for own in is_text]
+    kinds = [' class="name"' * is_name for is_name in is_text]
     header += [
         element("th", _HEADINGS.get(name, name), kind)
         for name, kind in zip(cells.columns, kinds, strict=True)

@@ -18,7 +18,7 @@ _MOST_ODD_ROWS = 10
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredTarget:
     """``rows`` gives the place of each prediction among the table's usable rows."""
 
     target: str
@@ -54,24 +54,26 @@ class Scored:
         """Of two classes, the one whose recall is given."""
         return pd.Series(self.held_out.observed).value_counts().sort_index().idxmin()
 
-    def _metrics(self, own: Predictions) -> dict[str, float]:
-        scores, y = own.scores().iloc[0].to_dict(), own.observed
-        if own.classes is None:
-            return {"rmse": scores["rmse"], "r2": r2_score(y, own.predicted)} | scores
-        assert own.probabilities is not None
-        labels = [self.rare_class] if len(own.classes) == 2 else own.classes
+    def _metrics(self, predictions: Predictions) -> dict[str, float]:
+        scores, y = predictions.scores().iloc[0].to_dict(), predictions.observed
+        if predictions.classes is None:
+            return {"rmse": scores["rmse"], "r2": r2_score(y, predictions.predicted)} | scores
+        assert predictions.probabilities is not None
+        labels = [self.rare_class] if len(predictions.classes) == 2 else predictions.classes
         return {
             "accuracy": scores["accuracy"],
-            "auc": roc_auc_score(y[:, None] == own.classes, own.probabilities),
-            "recall": recall_score(y, own.predicted, labels=labels, average="macro"),
+            "auc": roc_auc_score(y[:, None] == predictions.classes, predictions.probabilities),
+            "recall": recall_score(y, predictions.predicted, labels=labels, average="macro"),
         } | scores
 
     @property
     def confusion(self) -> pd.DataFrame:
         """The rows of each observed class, by the class predicted, and the share that is right."""
-        own = self.held_out
-        counts = pd.crosstab(own.observed, own.predicted)
-        counts = counts.reindex(index=own.classes, columns=own.classes, fill_value=0)
+        predictions = self.held_out
+        counts = pd.crosstab(predictions.observed, predictions.predicted)
+        counts = counts.reindex(
+            index=predictions.classes, columns=predictions.classes, fill_value=0
+        )
         table = counts.add_prefix("as ").rename_axis(index="observed", columns=None)
         return table.assign(recall=np.diagonal(counts) / counts.sum(axis=1))
 
@@ -80,7 +82,7 @@ class Scored:
         """How good the model is, and against what, in words."""
         ours, naive, name = self.table.loc["model"], self.table.loc["baseline"], quoted(self.target)
         if self.held_out.classes is None:
-            errors = [format_number(own["rmse"]) for own in (ours, naive)]
+            errors = [format_number(scores["rmse"]) for scores in (ours, naive)]
             text = (
                 f"{name} is predicted with a typical error (RMSE) of {errors[0]}, against "
                 f"{errors[1]} for always guessing the mean; R² is {ours['r2']:.2f}. The 95% "
@@ -101,10 +103,14 @@ class Scored:
     def beats_baseline(self) -> bool:
         """Whether its squared error, or its Brier score, is lower by two standard errors."""
 
-        def losses(own: Predictions) -> np.ndarray:
-            if own.probabilities is None:
-                return (own.observed - own.predicted)[:, 0] ** 2
-            return np.sum((own.probabilities - (own.observed[:, None] == own.classes)) ** 2, axis=1)
+        def losses(predictions: Predictions) -> np.ndarray:
+            if predictions.probabilities is None:
+                return (predictions.observed - predictions.predicted)[:, 0] ** 2
+            return np.sum(
+                (predictions.probabilities - (predictions.observed[:, None] == predictions.classes))
+                ** 2,
+                axis=1,
+            )
 
         gains = losses(self.baseline) - losses(self.held_out)
         return bool(gains.mean() > 2 * gains.std() / np.sqrt(len(gains)))
@@ -112,14 +118,22 @@ class Scored:
     @property
     def odd_rows(self) -> pd.DataFrame:
         """The rows that are less likely than any should be among so many, by their places."""
-        own = self.held_out
-        if own.probabilities is None:
-            chances = 1 - own.covering_prob()[:, 0]
+        predictions = self.held_out
+        if predictions.probabilities is None:
+            chances = 1 - predictions.covering_prob()[:, 0]
         else:
-            assert own.classes is not None
-            chances = np.exp(Classes(own.probabilities, own.classes).log_tail(own.observed))
-        cells = {"chance": chances, "observed": own.observed, "predicted": own.predicted}
+            assert predictions.classes is not None
+            chances = np.exp(
+                Classes(predictions.probabilities, predictions.classes).log_tail(
+                    predictions.observed
+                )
+            )
+        cells = {
+            "chance": chances,
+            "observed": predictions.observed,
+            "predicted": predictions.predicted,
+        }
         table = pd.DataFrame({name: np.ravel(values) for name, values in cells.items()}, self.rows)
         # A class's probability is never stated as much less than one in the number of rows.
-        limit = (_FALSE_ALARMS if own.classes is None else 20 * _FALSE_ALARMS) / len(table)
+        limit = (_FALSE_ALARMS if predictions.classes is None else 20 * _FALSE_ALARMS) / len(table)
         return table[chances < min(limit, 0.02)].nsmallest(_MOST_ODD_ROWS, "chance")

@@ -25,7 +25,7 @@ import bayeskern as bk
 from bayeskern.cli.console import tell
 from bayeskern.cli.parser import COMPARED_KERNELS, DEFAULT_KERNEL
 from bayeskern.cli.printing import Section
-from bayeskern.cli.scores import Scored
+from bayeskern.cli.scores import ScoredTarget
 from bayeskern.cli.tables import Dataset
 from bayeskern.comparison.engines import with_engine
 from bayeskern.estimators import GPC, GPR, RVC, RVR, ARDClassifier, ARDRegressor
@@ -33,7 +33,7 @@ from bayeskern.fitting.engines import ENGINES
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.formulas import parse_formula
 from bayeskern.likelihoods import Ordinal
-from bayeskern.mcmc.engine import Collapsed
+from bayeskern.mcmc.engine import CollapsedSampler
 from bayeskern.model.priors import NAMED_PRIORS
 from bayeskern.support.inputs import in_days
 from bayeskern.tables.errors import counted
@@ -115,7 +115,7 @@ class Study:
         return comparison
 
     @cached_property
-    def scored(self) -> list[Scored]:
+    def scored(self) -> list[ScoredTarget]:
         """Each target's held-out predictions, on all the rows that have it."""
         result = []
         for place, target in enumerate(self.data.schema.target_names):
@@ -130,7 +130,7 @@ class Study:
             places = np.arange(len(found.rows))
             folds = np.split(places, sizes) if len(sizes) else [places[i::20] for i in range(20)]
             rows = np.searchsorted(self.data.rows, data.rows[found.rows])
-            result.append(Scored(target, held_out, rows, folds))
+            result.append(ScoredTarget(target, held_out, rows, folds))
         return result
 
     @property
@@ -139,7 +139,7 @@ class Study:
         return _by_target({"model": self.scores, "baseline": self.scores_of("baseline")}, "")
 
     def scores_of(self, name: str) -> pd.DataFrame:
-        rows = {own.target: own.table.loc[name] for own in self.scored}
+        rows = {target.target: target.table.loc[name] for target in self.scored}
         return pd.DataFrame(rows).T.rename_axis("target")
 
     @property
@@ -175,7 +175,7 @@ class Study:
         if any(fit.options.has_slow_tails(fit.posterior.optimum) for fit in heavy):
             tell("Its heavy tails would take minutes to sample, so these fits have normal noise.")
             fast = self._fitted(clone(fast).set_params(likelihood="gaussian"))
-        full = with_engine(fast, Collapsed.of(vars(fast), progressbar=None))
+        full = with_engine(fast, CollapsedSampler.of(vars(fast), progressbar=None))
         return _by_target({"type-II": _summary(fast, data), "mcmc": _summary(full, data)}, "engine")
 
     @cached_property

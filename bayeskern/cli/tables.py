@@ -102,8 +102,8 @@ def training_data(args: Namespace) -> Dataset:
     schema, name = data.schema, source_path(args).name
     features, group = schema.feature_names, args.group
     if not (group or args.no_group):
-        unused = [own for own in table.names if own not in features + schema.target_names]
-        unused = [own for own in unused if own not in map(table.find, roles.values())]
+        unused = [column for column in table.names if column not in features + schema.target_names]
+        unused = [column for column in unused if column not in map(table.find, roles.values())]
         if group := repeating_identifier(table, unused, args.folds or 5):
             data.notes.append(
                 f"Column {quoted(group)} is an identifier that repeats, so the rows of each are "
@@ -116,7 +116,7 @@ def training_data(args: Namespace) -> Dataset:
     facts = {key: read_condition(table, key, column, data.rows) for key, column in columns.items()}
     columns |= {"groups": table.find(group)} if group else {}
     schema = replace(
-        schema, conditions=tuple(own for own in columns.items() if own[0] != "censored")
+        schema, conditions=tuple(entry for entry in columns.items() if entry[0] != "censored")
     )
     tell(f"{name}: {counted(len(data.X), 'row')}; predicting from {listed(features, 12)}.")
     for note in data.notes:

@@ -29,7 +29,7 @@ class _Average(Displayed):
     weights: dict[Any, float]
 
     def _sections(self) -> list[Section]:
-        weights = {str(name): format_number(own) for name, own in self.weights.items()}
+        weights = {str(name): format_number(weight) for name, weight in self.weights.items()}
         return [f"{type(self).__name__}, with these weights:", weights]
 
 

@@ -27,23 +27,25 @@ def check_prior_odds(prior_odds: Any, models: dict[Any, Any]) -> None:
 
 def _comparable(marginals: Marginals) -> tuple[dict[Any, MarginalLikelihood], list[str]]:
     """Set aside those that would give a false Bayes factor, and say why."""
-    results = [own for own in marginals.values() if isinstance(own, MarginalLikelihood)]
-    most = np.nanmax([0.0, *(own.n_rows for own in results if not own.is_tuned)])
+    results = [
+        marginal for marginal in marginals.values() if isinstance(marginal, MarginalLikelihood)
+    ]
+    most = np.nanmax([0.0, *(marginal.n_rows for marginal in results if not marginal.is_tuned)])
     kept, notes = {}, []
-    for name, own in marginals.items():
-        if isinstance(own, str):
-            notes.append(f"{name} has no log_z. {own}")
-        elif own.is_tuned:
+    for name, marginal in marginals.items():
+        if isinstance(marginal, str):
+            notes.append(f"{name} has no log_z. {marginal}")
+        elif marginal.is_tuned:
             notes.append(
-                f"{name} has no log_z: it would be conditional on {own.conditional_on[0]}."
+                f"{name} has no log_z: it would be conditional on {marginal.conditional_on[0]}."
             )
-        elif own.n_rows < most * (1 - 1e-9):
+        elif marginal.n_rows < most * (1 - 1e-9):
             notes.append(
-                f"{name} has no log_z: it counts {own.n_rows:g} rows, and others {most:g}."
+                f"{name} has no log_z: it counts {marginal.n_rows:g} rows, and others {most:g}."
             )
         else:
-            kept[name] = own
-            notes += [f"The log_z of {name} is unreliable: {own.doubt}"] * bool(own.doubt)
+            kept[name] = marginal
+            notes += [f"The log_z of {name} is unreliable: {marginal.doubt}"] * bool(marginal.doubt)
     return kept, notes
 
 
@@ -51,7 +53,7 @@ def weigh(marginals: Marginals, prior_odds: dict[Any, float]) -> tuple[pd.DataFr
     """Return the table's further columns, and notes on what they rest on."""
     kept, notes = _comparable(marginals)
     index = pd.Index(list(kept), name="model", tupleize_cols=False)
-    figures = [(own.log_z, own.se) for own in kept.values()]
+    figures = [(marginal.log_z, marginal.se) for marginal in kept.values()]
     table = pd.DataFrame(figures, index, ["log_z", "log_z_se"], dtype=float)
     table["log_bayes_factor"] = table["log_z"] - table["log_z"].max()
     if not kept:
@@ -59,7 +61,9 @@ def weigh(marginals: Marginals, prior_odds: dict[Any, float]) -> tuple[pd.DataFr
     odds = np.log([prior_odds.get(name, 1.0) for name in kept])
     log_odds = {"probability": table["log_z"].to_numpy() + odds}
     for factor, column in VARIED.items():
-        log_odds[column] = [own.sensitivity.get(factor, np.nan) for own in kept.values()] + odds
+        log_odds[column] = [
+            marginal.sensitivity.get(factor, np.nan) for marginal in kept.values()
+        ] + odds
     table = table.assign(**{column: softmax(values) for column, values in log_odds.items()})
     if len(kept) > 1 and table.notna().all(axis=None):
         notes.append(_sensitivity(index, *log_odds.values()))
@@ -69,11 +73,13 @@ def weigh(marginals: Marginals, prior_odds: dict[Any, float]) -> tuple[pd.DataFr
 def _sensitivity(names: pd.Index, usual: np.ndarray, *varied: np.ndarray) -> str:
     """Say how far the ranking moves with the priors' scales."""
     order, moves = np.argsort(-usual, kind="stable"), []
-    for word, own in zip(("halved", "doubled"), varied, strict=True):
-        if (own_order := np.argsort(-own, kind="stable")).tolist() != order.tolist():
-            moves.append(f"{word}, it is {' > '.join(str(names[i]) for i in own_order)}")
-    shift = max(np.abs((own - own[order[0]]) - (usual - usual[order[0]])).max() for own in varied)
-    change = max(np.abs(softmax(own) - softmax(usual)).max() for own in varied)
+    for word, odds in zip(("halved", "doubled"), varied, strict=True):
+        if (varied_order := np.argsort(-odds, kind="stable")).tolist() != order.tolist():
+            moves.append(f"{word}, it is {' > '.join(str(names[i]) for i in varied_order)}")
+    shift = max(
+        np.abs((odds - odds[order[0]]) - (usual - usual[order[0]])).max() for odds in varied
+    )
+    change = max(np.abs(softmax(odds) - softmax(usual)).max() for odds in varied)
     ranking = f"changes: {'; '.join(moves)}" if moves else "stays"
     return (
         f"With the priors' scales halved or doubled, a log Bayes factor moves by up to {shift:.1f} "

@@ -106,8 +106,10 @@ def compare(
         obstacle = "cv or groups asks for folds"
     whole = {}
     if not (method == "loo" and obstacle):
-        whole = {name: own[0] for name, own in field.run([None], "Fitting").items()}
-        obstacle = obstacle or loo.tuned_noise({name: own.value for name, own in whole.items()})
+        whole = {name: outcomes[0] for name, outcomes in field.run([None], "Fitting").items()}
+        obstacle = obstacle or loo.tuned_noise(
+            {name: outcome.value for name, outcome in whole.items()}
+        )
     if method == "loo" and obstacle:
         raise ValueError(f"PSIS-LOO cannot be used: {obstacle}. Use method='kfold'.")
     held_out: dict[Any, Predictions] = {}
@@ -120,10 +122,10 @@ def compare(
             if method == "loo":
                 raise ValueError(f"{notes[-1]} Use method='kfold'.")
         else:
-            held_out, splits = {name: own for name, (own, _) in results.items()}, []
+            held_out, splits = {name: predicted for name, (predicted, _) in results.items()}, []
     if splits:
-        for name, own in field.run(splits, "Cross-validating").items():
-            held_out[name] = Predictions.joined([outcome.value for outcome in own])
+        for name, outcomes in field.run(splits, "Cross-validating").items():
+            held_out[name] = Predictions.joined([outcome.value for outcome in outcomes])
     fits = {name: whole[name].value for name in held_out}
     is_weighed = marginal_likelihood or prior_odds is not None
     return assemble(
@@ -159,8 +161,10 @@ def assemble(
     if splits:
         rows, units = np.concatenate([split.test for split in splits]), problem.units(splits)
     if held_out and "censored" not in problem.conditions:
-        is_counted = np.any([own.is_discrete for own in held_out.values()], axis=0)
-        held_out = {name: own.by_probabilities(is_counted) for name, own in held_out.items()}
+        is_counted = np.any([predicted.is_discrete for predicted in held_out.values()], axis=0)
+        held_out = {
+            name: predicted.by_probabilities(is_counted) for name, predicted in held_out.items()
+        }
     table = _tabulate(held_out, fits, seconds or {}, errors or {}, rows, units)
     if marginals is not None:
         columns, remarks = bayes_factors.weigh(marginals, prior_odds or {})
@@ -168,7 +172,9 @@ def assemble(
         notes = [*notes, *remarks]
     names = [name for name in table.index if name in held_out]
     fits, held_out = {n: fits[n] for n in names}, {n: held_out[n] for n in names}
-    results = {n: own for n, own in (marginals or {}).items() if not isinstance(own, str)}
+    results = {
+        n: marginal for n, marginal in (marginals or {}).items() if not isinstance(marginal, str)
+    }
     return Comparison(table, fits, held_out, rows, splits, list(notes), results)
 
 
@@ -182,14 +188,14 @@ def _tabulate(
 ) -> pd.DataFrame:
     """Models with a log score come first, then the others by their error, then the failures."""
     densities = {
-        name: own.log_density.sum(axis=1)
-        for name, own in held_out.items()
-        if own.log_density is not None
+        name: predicted.log_density.sum(axis=1)
+        for name, predicted in held_out.items()
+        if predicted.log_density is not None
     }
     ranked = rank(densities, rows, units)
     records: dict[Any, dict[str, Any]] = {}
-    for name, own in held_out.items():
-        records[name] = dict(own.scores().mean()) | refitting.describe(fits[name])
+    for name, predicted in held_out.items():
+        records[name] = dict(predicted.scores().mean()) | refitting.describe(fits[name])
         records[name]["seconds"] = seconds.get(name, np.nan)
     for name, record in ranked.iterrows():
         records[name] |= dict(record)

@@ -117,12 +117,12 @@ class Contenders:
 
     def doubts(self, whole: dict[Any, Outcome]) -> list[str]:
         """Name the graphs whose chains disagree. An estimator warns of its own."""
-        found = {name: whole[name].value.attrs for name in self.graphs if name in whole}
+        measures = {name: whole[name].value.attrs for name in self.graphs if name in whole}
         return [
-            f"The chains of {name} disagree (R-hat {own['r_hat']:.2f}, ESS {own['ess']:.0f}), so "
-            "its scores are rough."
-            for name, own in found.items()
-            if not allows_verdict(own["r_hat"], own["ess"])
+            f"The chains of {name} disagree (R-hat {found['r_hat']:.2f}, ESS {found['ess']:.0f}), "
+            "so its scores are rough."
+            for name, found in measures.items()
+            if not allows_verdict(found["r_hat"], found["ess"])
         ]
 
     def marginals(self, fits: dict[Any, Any]) -> Marginals:
@@ -141,6 +141,6 @@ class Contenders:
             name: f"It would be conditional on {SEARCHED}." for name in ours if name not in names
         }
         return searches | {
-            name: own.value if own.error is None else message_of(own.error)
-            for name, own in outcomes.items()
+            name: outcome.value if outcome.error is None else message_of(outcome.error)
+            for name, outcome in outcomes.items()
         }

@@ -25,7 +25,7 @@ from bayeskern.support.parameters import check_parameters
 _MOST_VECTORS = 600  # of a textbook fit that is only shown beside another
 
 
-def own_step(estimator: Any) -> Any:
+def sparse_step(estimator: Any) -> Any:
     """Return the bayeskern estimator that this is, or that ends this pipeline or fitted search."""
     step = final_step(estimator)[0]
     if not isinstance(step, SparseEstimator):
@@ -41,7 +41,7 @@ def prepared(
 ) -> tuple[Any, Problem]:
     """Return an unfitted copy of the estimator, with sound parameters, and its rows."""
     estimator = getattr(estimator, "best_estimator_", estimator)
-    step = own_step(estimator)
+    step = sparse_step(estimator)
     if X is None or y is None:
         raise TypeError("An estimator needs X and y. Only a pm.Model holds its own data.")
     check_parameters(step)
@@ -62,7 +62,7 @@ def prepared(
 def as_type_ii(estimator: Any) -> Any:
     """Return an unfitted copy that stops at the type-II optimum from which its engine starts."""
     estimator = clone(estimator)
-    step = own_step(estimator)
+    step = sparse_step(estimator)
     prior = as_prior(step.prior)
     if not (ENGINES[step.inference].is_calibrated and prior.method):
         prior, settings = Engine().optimizer(prior)
@@ -91,8 +91,8 @@ def restated(fit: Fit, **changes: Any) -> tuple[Options, SparseModel, Optimum]:
     model = replace(fit.model, prior=prior, kernel_prior=options.kernel_prior(data, kernel))
     if not options.prior.is_whitened:
         return options, model, fit.posterior.optimum
-    own = options.model(data, kernel)  # each engine has inducing rows of its own
-    model = replace(model, basis=own.basis, home_rows=own.home_rows)
+    engine_model = options.model(data, kernel)  # each engine has inducing rows of its own
+    model = replace(model, basis=engine_model.basis, home_rows=engine_model.home_rows)
     return options, model, options.optimum(model)
 
 

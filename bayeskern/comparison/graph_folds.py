@@ -35,7 +35,7 @@ _WATCHED = 12
 _KEPT = "bayeskern_kept"
 
 
-class Observations:
+class ObservedVariables:
     """A model's observed variables as functions of its free ones, compiled once."""
 
     def __init__(self, model: Any) -> None:
@@ -63,7 +63,9 @@ class Observations:
         shape = draws[self.names[0]].shape[:2]
         with np.errstate(all="ignore"):
             found = [self.function(*(draws[n][at] for n in self.names)) for at in np.ndindex(shape)]
-        columns = [np.reshape(own, (*shape, *own[0].shape)) for own in zip(*found, strict=True)]
+        columns = [
+            np.reshape(draws, (*shape, *draws[0].shape)) for draws in zip(*found, strict=True)
+        ]
         return columns[: len(columns) // 2], columns[len(columns) // 2 :]
 
 
@@ -124,7 +126,9 @@ class FoldedGraph:
                 continue
             dim = (self.model.named_vars_to_dims.get(name) or (None, None))[1]
             labels = self.model.coords.get(dim) or range(values.shape[1])
-            outputs += [own if len(self.observed) == 1 else f"{name}[{own}]" for own in labels]
+            outputs += [
+                label if len(self.observed) == 1 else f"{name}[{label}]" for label in labels
+            ]
         return outputs
 
     def check_rows(self, problem: Problem) -> None:
@@ -133,8 +137,8 @@ class FoldedGraph:
         forms = [y] if problem.classes is None else [y, np.searchsorted(problem.classes, y)]
         numeric = (form for form in forms if form.dtype.kind in "biuf" or problem.classes is None)
         if not any(
-            own.shape == self.y.shape and np.allclose(own.astype(float), self.y, 1e-6, 0)
-            for own in numeric
+            variable.shape == self.y.shape and np.allclose(variable.astype(float), self.y, 1e-6, 0)
+            for variable in numeric
         ):
             raise ValueError(
                 "Its observed values are not those of the other models, in the same order and "
@@ -146,8 +150,8 @@ class FoldedGraph:
         return GraphSampler(self.held)
 
     @cached_property
-    def _observations(self) -> Observations:
-        return Observations(self.held)
+    def _observations(self) -> ObservedVariables:
+        return ObservedVariables(self.held)
 
     def keep(self, rows: np.ndarray | None = None) -> None:
         """Hold out all other rows; by default none."""
@@ -192,8 +196,10 @@ class FoldedGraph:
         """Summarise the predictive distribution at some rows, by simulating from it."""
 
         def at_rows(values: np.ndarray, width: int) -> np.ndarray:
-            own = np.concatenate(values[:, :, rows]).reshape(-1, len(rows), values[0, 0, 0].size)
-            return np.broadcast_to(own, (*own.shape[:2], width))
+            selected = np.concatenate(values[:, :, rows]).reshape(
+                -1, len(rows), values[0, 0, 0].size
+            )
+            return np.broadcast_to(selected, (*selected.shape[:2], width))
 
         widths = [values[0].size for values in self.observed.values()]
         densities, replicas = (

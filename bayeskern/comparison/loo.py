@@ -109,7 +109,7 @@ def _reweigh(fit: Fit, rows: np.ndarray) -> np.ndarray:
         order = np.argsort(values[:, 0], axis=0)
         totals = np.cumsum(np.take_along_axis(weights, order, axis=0), axis=0)[:-1]
         levels = (np.arange(_RESAMPLED_DRAWS) + 0.5) / _RESAMPLED_DRAWS
-        ranks = np.transpose([np.searchsorted(own, levels) for own in totals.T])
+        ranks = np.transpose([np.searchsorted(cumulative, levels) for cumulative in totals.T])
         chosen = np.take_along_axis(order, ranks, axis=0)[:, None]
         rest = [*np.take_along_axis(values, chosen, axis=0), *chosen]
     return np.stack(np.broadcast_arrays(log_density, is_unsafe, *rest))
@@ -123,8 +123,8 @@ def _smoothed(log_likelihood: np.ndarray, n_chains: int) -> tuple[np.ndarray, np
     log_weights, pareto_k = np.full((n_draws, n_rows), -np.log(n_draws)), np.zeros(n_rows)
     # A row that every draw predicts alike has no tail to fit, and needs no reweighting.
     for row in np.flatnonzero(np.ptp(log_likelihood, axis=0) > 1e-6):
-        own = log_likelihood[:, row]
-        likelihood = np.exp(own - own.max()).reshape(n_chains, -1)
+        logs = log_likelihood[:, row]
+        likelihood = np.exp(logs - logs.max()).reshape(n_chains, -1)
         r_eff = float(array_stats.ess(likelihood, method="mean", relative=True))
-        log_weights[:, row], pareto_k[row] = array_stats.psislw(own, r_eff)
+        log_weights[:, row], pareto_k[row] = array_stats.psislw(logs, r_eff)
     return log_weights, ~(pareto_k <= min(1 - 1 / np.log10(n_draws), 0.7))

@@ -37,7 +37,9 @@ def final_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
 
 
 def _taken(method: Callable[..., Any], conditions: dict[str, Any]) -> dict[str, Any]:
-    return {name: own for name, own in conditions.items() if name in signature(method).parameters}
+    return {
+        name: value for name, value in conditions.items() if name in signature(method).parameters
+    }
 
 
 def predictive(regressor: Any, X: Any, **conditions: Any) -> tuple[np.ndarray, Predictive | None]:
@@ -48,7 +50,7 @@ def predictive(regressor: Any, X: Any, **conditions: Any) -> tuple[np.ndarray, P
     regressor, X = final_step(regressor, X)
     if isinstance(regressor, MultiOutputRegressor):
         means, each = zip(*(predictive(part, X) for part in regressor.estimators_), strict=True)
-        parts = [part for own in each if own is not None for part in own.parts]
+        parts = [part for outputs in each if outputs is not None for part in outputs.parts]
         return np.hstack(means), Outputs(parts, len(parts) == 1) if parts else None
     if isinstance(regressor, TransformedTargetRegressor):
         given = _taken(regressor.regressor_.predict, conditions | {"y_std": None})
@@ -175,8 +177,8 @@ class Predictions(Displayed):
         probabilities = np.zeros((len(y), len(classes)))
         known = np.searchsorted(classes, classifier.classes_)
         probabilities[:, known] = _as_columns(classifier.predict_proba(X, **given))
-        own = probabilities[y[:, None] == classes][:, None]
-        log_density = np.log(np.maximum(own, _LEAST_PROBABILITY))
+        chances = probabilities[y[:, None] == classes][:, None]
+        log_density = np.log(np.maximum(chances, _LEAST_PROBABILITY))
         return replace(result, probabilities=probabilities, log_density=log_density)
 
     @classmethod
@@ -217,9 +219,9 @@ class Predictions(Displayed):
         if self.classes is not None:
             return self
         parts = {name: getattr(self, name) for name in _PER_ROW}
-        own = {name: values[:, [k]] for name, values in parts.items() if values is not None}
+        selected = {name: values[:, [k]] for name, values in parts.items() if values is not None}
         columns = [k] if self._columns is Ellipsis else self._columns
-        return replace(self, outputs=self.outputs[[k]], _columns=columns, **own)
+        return replace(self, outputs=self.outputs[[k]], _columns=columns, **selected)
 
     def _ask(self, question: Callable[[Predictive, np.ndarray], np.ndarray]) -> np.ndarray:
         """Return question(distribution, observations) as rows × outputs."""
@@ -246,9 +248,11 @@ class Predictions(Displayed):
         if self.log_density is None or self.sd is None or not is_counted.any():
             return self
         is_counted = is_counted & np.all(self.observed == np.round(self.observed), axis=0)
-        is_own = self._ask(lambda run, y: np.full(y.shape, run.is_discrete))
+        is_discrete = self._ask(lambda run, y: np.full(y.shape, run.is_discrete))
         masses = self._ask(lambda run, y: run.log_mass(y))
-        return replace(self, log_density=np.where(is_counted & ~is_own, masses, self.log_density))
+        return replace(
+            self, log_density=np.where(is_counted & ~is_discrete, masses, self.log_density)
+        )
 
     @documented()
     def interval(self, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:

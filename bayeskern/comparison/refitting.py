@@ -121,8 +121,8 @@ def _requested(estimator: Any, given: dict[str, np.ndarray]) -> dict[str, np.nda
         last = last[-1]
     try:
         unset = _unset(get_routing_for_object(last)) & given.keys()
-        if own := {name: True for name in unset if has_fit_parameter(last, name)}:
-            last.set_fit_request(**own)
+        if requests := {name: True for name in unset if has_fit_parameter(last, name)}:
+            last.set_fit_request(**requests)
         routing = get_routing_for_object(estimator)
     except NotImplementedError:  # an estimator that cannot route
         return None

@@ -88,7 +88,7 @@ class Comparison(Displayed):
     @property
     def by_output(self) -> pd.DataFrame:
         """Every held-out metric, for each model and output."""
-        scores = {name: own.scores() for name, own in self.held_out.items()}
+        scores = {name: predicted.scores() for name, predicted in self.held_out.items()}
         return pd.concat(scores, names=["model"])
 
     def average(self, by: str = "weight") -> AveragedRegressor | AveragedClassifier:

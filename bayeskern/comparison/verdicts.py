@@ -61,7 +61,7 @@ class Parameter(NamedTuple):
     draws: np.ndarray
 
 
-class Selection(NamedTuple):
+class ChosenBases(NamedTuple):
     """The bases that type-II ML chose from one set, against the posterior's."""
 
     owner: str  # named where there are several
@@ -83,7 +83,7 @@ def judge(outputs: Sequence[Findings]) -> Judgement:
         for verdict, reason in _faults(findings)
     ]
     verdict = max((verdict for verdict, _ in faults), key=_GRAVITY.index, default=_GRAVITY[0])
-    reasons = [reason for own, reason in faults if own == verdict or verdict != "inconclusive"]
+    reasons = [reason for kind, reason in faults if kind == verdict or verdict != "inconclusive"]
     return Judgement(verdict, reasons)
 
 
@@ -126,17 +126,20 @@ def _faults(found: Findings) -> list[tuple[Verdict, str]]:
 def is_clear(outputs: Sequence[Findings]) -> bool:
     """Whether the predictions are so far from every rule's limit that more folds are needless."""
 
-    def is_sound(own: Findings) -> bool:
-        losses = own.score_loss / LEAST_SCORE_LOSS, own.coverage_loss / LEAST_COVERAGE_LOSS
-        is_near = own.distance < FARTHEST_DISTANCE * _MARGIN and not any(v > 1 for v in losses)
-        return is_near and own.width_ratio > LEAST_WIDTH_RATIO**_MARGIN
+    def is_sound(findings: Findings) -> bool:
+        losses = (
+            findings.score_loss / LEAST_SCORE_LOSS,
+            findings.coverage_loss / LEAST_COVERAGE_LOSS,
+        )
+        is_near = findings.distance < FARTHEST_DISTANCE * _MARGIN and not any(v > 1 for v in losses)
+        return is_near and findings.width_ratio > LEAST_WIDTH_RATIO**_MARGIN
 
-    is_narrow = any(own.width_ratio < LEAST_WIDTH_RATIO**2 for own in outputs)
+    is_narrow = any(findings.width_ratio < LEAST_WIDTH_RATIO**2 for findings in outputs)
     return is_narrow or all(map(is_sound, outputs))
 
 
 def judge_parameters(
-    outputs: Sequence[Findings], parameters: Sequence[Parameter], selections: Sequence[Selection]
+    outputs: Sequence[Findings], parameters: Sequence[Parameter], selections: Sequence[ChosenBases]
 ) -> Judgement:
     """Say whether the noise and its like, the model's size and its bases are the posterior's."""
     if (judgement := judge(outputs)).verdict == "inconclusive":

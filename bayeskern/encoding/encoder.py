@@ -64,8 +64,8 @@ class Category(NamedTuple):
 
     def codes(self, cells: np.ndarray, labels: list[str]) -> np.ndarray:
         """Return the row of ``values`` for each cell, which points to one of ``labels``."""
-        own, gap = {label: code for code, label in enumerate(self.labels)}, len(self.labels)
-        codes = np.array([*(own.get(label, gap + 1) for label in labels), gap])
+        by_label, gap = {label: code for code, label in enumerate(self.labels)}, len(self.labels)
+        codes = np.array([*(by_label.get(label, gap + 1) for label in labels), gap])
         return codes[np.where(np.isnan(cells), len(labels), cells).astype(int)]
 
 
@@ -109,13 +109,15 @@ class Encoder:
         n_gaps = np.isnan(values[distinct]).sum(axis=0)
         is_marked = (n_gaps >= _LEAST_GAPS) & (n_gaps < len(distinct))
         marked = [j for j in range(len(is_marked)) if is_marked[j] and j not in cells.labels]
-        counts = {j: _counts(values[:, j], len(own), weights) for j, own in cells.labels.items()}
-        most = _most_levels([int(np.sum(own > 0)) for own in counts.values()], most_indicators)
-        categories = {j: _indicators(cells.labels[j], own, most) for j, own in counts.items()}
+        counts = {
+            j: _counts(values[:, j], len(labels), weights) for j, labels in cells.labels.items()
+        }
+        most = _most_levels([int(np.sum(count > 0)) for count in counts.values()], most_indicators)
+        categories = {j: _indicators(cells.labels[j], count, most) for j, count in counts.items()}
         result = cls(values.shape[1], categories, marked, None)  # type: ignore[arg-type]
         X = result._with_gaps(cells)
         result = replace(result, imputer=Imputer.of(X[used][:, : result._n_values]))
-        if not (many := [j for j, own in categories.items() if not own.names]):
+        if not (many := [j for j, category in categories.items() if not category.names]):
             return result, result._filled(X)
         Y = residuals(result._filled(X), Y, weights)
         folds, by_row = folds_of(_units(cells, hashes, Y) if groups is None else groups), {}
@@ -130,7 +132,7 @@ class Encoder:
 
     @cached_property
     def sources(self) -> np.ndarray:
-        further = [j for j, own in self.categories.items() for _ in own.names[1:]]
+        further = [j for j, category in self.categories.items() for _ in category.names[1:]]
         return np.array([*range(self.n_inputs), *further, *self.marked], dtype=int)
 
     @cached_property
@@ -150,27 +152,29 @@ class Encoder:
     @property
     def ties(self) -> np.ndarray:
         """A number for each encoded column, equal among those that share a kernel's width."""
-        own = self.n_inputs + np.arange(len(self.marked))
-        return np.concatenate([self.sources[: self._n_values], own])
+        markers = self.n_inputs + np.arange(len(self.marked))
+        return np.concatenate([self.sources[: self._n_values], markers])
 
     @property
     def labels(self) -> Labels:
-        return {j: own.labels for j, own in self.categories.items()}
+        return {j: category.labels for j, category in self.categories.items()}
 
     def feature_names(self, names: Sequence[Any] | None = None) -> np.ndarray:
         """Return a name for each encoded column, such as ``job=fixed`` or ``age=missing``."""
         stems = range(self.n_inputs) if names is None else names
         result = np.array([str(stems[j]) for j in self.sources], dtype=object)
         result[self._n_values :] += "=missing"
-        for j, own in self.categories.items():
-            result[self.groups[j]] += np.array(own.names, dtype=object)
+        for j, category in self.categories.items():
+            result[self.groups[j]] += np.array(category.names, dtype=object)
         return result
 
     def _with_gaps(self, cells: Cells) -> np.ndarray:
         X = np.zeros((len(cells.values), len(self.sources)))
         X[:, : self.n_inputs] = cells.values
-        for j, own in self.categories.items():
-            X[:, self.groups[j]] = own.values[own.codes(cells.values[:, j], cells.labels[j])]
+        for j, category in self.categories.items():
+            X[:, self.groups[j]] = category.values[
+                category.codes(cells.values[:, j], cells.labels[j])
+            ]
         X[:, self._n_values :] = np.isnan(cells.values[:, self.marked])
         return X
 
@@ -185,15 +189,17 @@ class Encoder:
     def unknown(self, cells: Cells) -> np.ndarray:
         """Return which cells are missing, or hold a new level of a category that has any."""
         result = np.isnan(cells.values)
-        for j, own in self.categories.items():
-            codes = own.codes(cells.values[:, j], cells.labels[j])
-            result[:, j] = (codes >= len(own.labels)) & bool(own.labels)
+        for j, category in self.categories.items():
+            codes = category.codes(cells.values[:, j], cells.labels[j])
+            result[:, j] = (codes >= len(category.labels)) & bool(category.labels)
         return result
 
     def unforeseen(self, cells: Cells) -> np.ndarray:
         """Return the unknown cells whose like the fit did not see."""
         is_seen = np.isin(np.arange(self.n_inputs), self.marked)
-        is_seen[list(self.categories)] = [own.counts[-1] > 0 for own in self.categories.values()]
+        is_seen[list(self.categories)] = [
+            category.counts[-1] > 0 for category in self.categories.values()
+        ]
         return self.unknown(cells) & ~(is_seen & np.isnan(cells.values))
 
     def completions(self, cells: Cells, chosen: np.ndarray) -> np.ndarray:
@@ -202,10 +208,12 @@ class Encoder:
         result = np.repeat(X[None], N_COMPLETIONS, axis=0)
         result[..., : self._n_values] = self.imputer.completions(X[:, : self._n_values])
         result[..., self._n_values :] = 0.0
-        for j, own in self.categories.items():
+        for j, category in self.categories.items():
             if chosen[:, j].any():
-                codes = np.searchsorted(np.cumsum(own.counts), shares(j) * own.counts.sum())
-                result[..., self.groups[j]] = own.values[codes][:, None]
+                codes = np.searchsorted(
+                    np.cumsum(category.counts), shares(j) * category.counts.sum()
+                )
+                result[..., self.groups[j]] = category.values[codes][:, None]
         return np.where(chosen[:, self.sources], result, self._filled(X))
 
     def report(self, cells: Cells, names: Sequence[Any] | None) -> None:
@@ -247,7 +255,7 @@ def _counts(cells: np.ndarray, n_labels: int, weights: np.ndarray) -> np.ndarray
 
 def _most_levels(sizes: list[int], most_indicators: int) -> int:
     """Return the most levels that get indicators. Categories of one size are treated alike."""
-    totals = {size: sum(own for own in sizes if 2 < own <= size) for size in sizes}
+    totals = {size: sum(other for other in sizes if 2 < other <= size) for size in sizes}
     return max([2, *(n for n in sizes if n <= _MOST_LEVELS and totals[n] <= most_indicators)])
 
 
@@ -268,15 +276,15 @@ def _indicators(labels: list[str], counts: np.ndarray, most: int) -> Category:
 
 
 def _by_effects(
-    own: Category, cells: Cells, j: int, Y: np.ndarray, weights: np.ndarray, folds: np.ndarray
+    category: Category, cells: Cells, j: int, Y: np.ndarray, weights: np.ndarray, folds: np.ndarray
 ) -> tuple[Category, np.ndarray]:
-    codes = own.codes(cells.values[:, j], cells.labels[j])
+    codes = category.codes(cells.values[:, j], cells.labels[j])
     # Each lone level is one of its own, to which the other folds give no effect.
-    is_lone = codes > len(own.labels)
+    is_lone = codes > len(category.labels)
     codes[is_lone] += np.unique(cells.values[is_lone, j], return_inverse=True)[1]
     by_level, by_row = effects(codes, Y, weights, folds)
-    values = np.zeros((len(own.values), Y.shape[1]))
+    values = np.zeros((len(category.values), Y.shape[1]))
     known = by_level[: len(values) - 1]
     values[: len(known)] = known
     names = [""] if Y.shape[1] == 1 else [f"[{k}]" for k in range(Y.shape[1])]
-    return own._replace(values=values, names=names), by_row
+    return category._replace(values=values, names=names), by_row

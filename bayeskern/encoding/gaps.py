@@ -70,12 +70,12 @@ class Imputer:
         scores = known @ self.axes
         patterns = row_hashes(is_missing[incomplete])
         order = np.argsort(patterns, kind="stable")
-        for own in np.split(order, np.unique(patterns[order], return_index=True)[1][1:]):
-            columns = np.flatnonzero(is_missing[incomplete[own[0]]])
+        for alike in np.split(order, np.unique(patterns[order], return_index=True)[1][1:]):
+            columns = np.flatnonzero(is_missing[incomplete[alike[0]]])
             precision = stretched[columns] @ self.axes[columns].T
             covariance = np.linalg.inv(precision + self.precisions[-1] * np.eye(len(columns)))
-            mean = -scores[own] @ stretched[columns].T @ covariance
-            yield incomplete[own], columns, mean, np.linalg.cholesky(covariance)
+            mean = -scores[alike] @ stretched[columns].T @ covariance
+            yield incomplete[alike], columns, mean, np.linalg.cholesky(covariance)
 
     def _in_units(self, standard: np.ndarray, columns: np.ndarray) -> np.ndarray:
         values = self.means[columns] + self.sds[columns] * standard

@@ -13,7 +13,7 @@ _MOST_PILOT_ROWS, _MOST_SPLINES = 4_000, 100
 _TAIL = 0.002  # of the targets, clipped at each end so that a wild one cannot mark its level
 
 
-class Effects(NamedTuple):
+class LevelEffects(NamedTuple):
     by_level: np.ndarray  # levels × directions
     by_row: np.ndarray  # rows × directions, each without the row's own fold
 
@@ -50,7 +50,9 @@ def folds_of(units: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).permutation(len(distinct))[inverse] % _N_FOLDS
 
 
-def effects(codes: np.ndarray, Y: np.ndarray, weights: np.ndarray, folds: np.ndarray) -> Effects:
+def effects(
+    codes: np.ndarray, Y: np.ndarray, weights: np.ndarray, folds: np.ndarray
+) -> LevelEffects:
     """Return the effects of levels 0, 1, … on each column of Y."""
     n_levels, cells = codes.max() + 1, codes * _N_FOLDS + folds
     counts = np.bincount(cells, weights, n_levels * _N_FOLDS).reshape(n_levels, -1)
@@ -64,7 +66,7 @@ def effects(codes: np.ndarray, Y: np.ndarray, weights: np.ndarray, folds: np.nda
         n, total = n[:, None] - counts, total[:, None] - sums
         level = total.sum(axis=0) / np.maximum(n.sum(axis=0), 1e-300)
         by_row.append(((total - n * level) / (n + prior))[codes, folds])
-    return Effects(np.transpose(by_level), np.transpose(by_row))
+    return LevelEffects(np.transpose(by_level), np.transpose(by_row))
 
 
 def _prior_rows(counts: np.ndarray, sums: np.ndarray, squares: float) -> float:

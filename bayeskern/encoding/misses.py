@@ -31,9 +31,13 @@ class Misses(NamedTuple):
         if not self._can_judge(complete := ~self.has_gap):
             return np.inf
         ratios = self.squares / self.variances
-        own = np.average(ratios[complete], weights=self.weights[complete])
+        mean_ratio = np.average(ratios[complete], weights=self.weights[complete])
         usual = np.average(ratios, weights=self.weights)
-        return own / usual * np.median(self.variances) if 0 < own < _WORTH_A_FIT * usual else np.inf
+        return (
+            mean_ratio / usual * np.median(self.variances)
+            if 0 < mean_ratio < _WORTH_A_FIT * usual
+            else np.inf
+        )
 
     def scale(self) -> tuple[float, float]:
         """Return the least factor on the spread, and term, at which gaps miss as other rows do.

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
-from bayeskern.estimators.importance import Summary
+from bayeskern.estimators.importance import SummaryMethods
 from bayeskern.estimators.suggestion import Suggestion
 from bayeskern.estimators.tabular import Tabular
 from bayeskern.fitting.engines import ENGINES
@@ -42,7 +42,7 @@ from bayeskern.support.parameters import (
 )
 
 
-class SparseEstimator(Tabular, Summary, Suggestion, DisplayedEstimator, BaseEstimator):
+class SparseEstimator(Tabular, SummaryMethods, Suggestion, DisplayedEstimator, BaseEstimator):
     """Holds ``fits_``: one `Fit`, or one for each of several independent outputs."""
 
     _shown = (
@@ -142,7 +142,7 @@ class SparseEstimator(Tabular, Summary, Suggestion, DisplayedEstimator, BaseEsti
         self._importance = self._saved_draws = None
         self._y_gaps = np.isnan(y) if np.isnan(y).any() else None
         self._schema = self._schema if given else None
-        self._given, groups = facts, conditions.with_own_groups(groups)
+        self._given, groups = facts, conditions.with_lone_groups(groups)
         X, weights = self._encoded(cells, y, weights, groups)
         if given and self._is_pairwise:
             raise ValueError("partial_fit cannot add rows to a precomputed kernel.")
@@ -152,7 +152,7 @@ class SparseEstimator(Tabular, Summary, Suggestion, DisplayedEstimator, BaseEsti
         # More rows change what the encoded columns mean.
         earlier = earlier if cells.is_plain else None
         self._fit_with_gaps(
-            lambda own: self._fit_parts(options, X, y, own, seed, groups, earlier), weights
+            lambda counted: self._fit_parts(options, X, y, counted, seed, groups, earlier), weights
         )
 
     def _check_training(
@@ -275,7 +275,9 @@ class SparseEstimator(Tabular, Summary, Suggestion, DisplayedEstimator, BaseEsti
         size = 2.0 * len(rows) * engine.chains * engine.draws * len(names)
         require_memory(size, f"Draws for {len(rows):,} rows", "Predict fewer rows at a time.")
         given = conditions.for_prediction(self.fits_, len(rows), groups, exposure=exposure)
-        parts = [fit.latent_draws(rows, own) for fit, own in zip(self.fits_, given, strict=True)]
+        parts = [
+            fit.latent_draws(rows, known) for fit, known in zip(self.fits_, given, strict=True)
+        ]
         if cells is not None:
             for fit, part, added in zip(self.fits_, parts, self._gap_variances(cells), strict=True):
                 scores = np.random.default_rng([fit.seed, 2]).standard_normal(part.shape[:-1])

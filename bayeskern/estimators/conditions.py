@@ -78,7 +78,7 @@ def _in_any_unit(label: str) -> str:
     return _MIDNIGHT.sub("", _TIME.sub(lambda time: f"{time[1]}T{time[2]}{time[3] or ''}", label))
 
 
-def with_own_groups(labels: np.ndarray | None) -> np.ndarray | None:
+def with_lone_groups(labels: np.ndarray | None) -> np.ndarray | None:
     """Put each row that has no group in one of its own."""
     if labels is None or np.all(labels != ""):
         return labels
@@ -89,23 +89,25 @@ def for_training(
     given: Given, labels: np.ndarray | None, y: np.ndarray, weights: np.ndarray, output: int
 ) -> tuple[Conditions, np.ndarray | None]:
     """Return the conditions of a fit to y's columns, which begin at an output, and its groups."""
-    own: dict[str, Any] = {name: values[:, output].copy() for name, values in given.items()}
-    if (sides := own.pop("censored", None)) is not None and sides.any():
+    by_name: dict[str, Any] = {name: values[:, output].copy() for name, values in given.items()}
+    if (sides := by_name.pop("censored", None)) is not None and sides.any():
         if np.all(sides[weights > 0] == sides[weights > 0][0]) and sides[weights > 0][0]:
             raise ValueError("Every row is censored on one side, which leaves nothing to fit.")
-        own["censored"] = sides.astype(np.int8)
+        by_name["censored"] = sides.astype(np.int8)
     names = None
     if labels is not None and y.shape[1] == 1:
-        names, own["groups"] = np.unique([*map(_in_any_unit, labels.tolist())], return_inverse=True)
-        index, values = own["groups"][weights > 0], y[weights > 0, 0]
+        names, by_name["groups"] = np.unique(
+            [*map(_in_any_unit, labels.tolist())], return_inverse=True
+        )
+        index, values = by_name["groups"][weights > 0], y[weights > 0, 0]
         last = np.zeros(len(names))
         last[index] = values
         # Only a y that varies within groups can tell their effects from the noise.
         if np.ptp(index) and np.any(values != last[index]):
             names = np.array([name[1:] for name in names.tolist()])
         else:
-            names = own["groups"] = None
-    return Conditions(**own), names
+            names = by_name["groups"] = None
+    return Conditions(**by_name), names
 
 
 def for_prediction(
@@ -117,10 +119,10 @@ def for_prediction(
     given = checked((n_rows, sum(len(fit.model.scale) for fit in fits)), **arguments)
     labels, result = group_labels(groups, n_rows), []
     for output, fit in enumerate(fits):
-        own = {name: values[:, output] for name, values in given.items()}
+        by_name = {name: values[:, output] for name, values in given.items()}
         if labels is not None and fit.model.data.n_groups:
-            own["groups"] = _numbered(labels, fit.model.data.group_keys)
-        fit.model.likelihood.check_conditions(conditions := Conditions(**own))
+            by_name["groups"] = _numbered(labels, fit.model.data.group_keys)
+        fit.model.likelihood.check_conditions(conditions := Conditions(**by_name))
         result.append(conditions)
     return result
 

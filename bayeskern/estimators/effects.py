@@ -29,7 +29,7 @@ def effect(
 ) -> Effect:
     """Return the mean prediction over X, or the training rows, as one column's value changes."""
     n_outputs = len(getattr(estimator, "output_names_", [0])) // len(estimator.fits_)
-    fit, own = estimator.fits_[output // n_outputs], output % n_outputs
+    fit, place = estimator.fits_[output // n_outputs], output % n_outputs
     if X is not None:
         rows = np.random.default_rng(0).permutation(estimator._check_X(X))
     elif isinstance(fit.model.data, WithheldData):
@@ -46,7 +46,7 @@ def effect(
         rows[:, columns] = setting
         parts.append(_averages(fit, rows, omitted, checked_prob(prob)))
     ends = np.stack(parts, axis=-1)
-    return Effect(values, *(ends if fit.model.data.n_classes else ends[:, own : own + 1]))
+    return Effect(values, *(ends if fit.model.data.n_classes else ends[:, place : place + 1]))
 
 
 def _grid(estimator: Any, column: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -75,7 +75,7 @@ def _averages(fit: Fit, rows: np.ndarray, omitted: np.ndarray, prob: float) -> n
     f = f + np.random.default_rng(0).permuted(scores, axis=0)[..., None] * np.sqrt(omitted)
     if n_classes := fit.model.data.n_classes:
         labels = np.arange(n_classes)[:, None] * np.ones(len(rows), dtype=int)
-        logs = [likelihood.log_density(own[None], f) for own in labels]
+        logs = [likelihood.log_density(label[None], f) for label in labels]
         f, mean = np.exp(np.concatenate(logs, axis=1)), mean.T
     elif not likelihood.is_additive:
         f = likelihood.distribution(f).mean()

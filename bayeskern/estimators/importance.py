@@ -45,14 +45,15 @@ def omitted_variance(fit: Fit, rows: np.ndarray, n_columns: int) -> np.ndarray:
 
 def widened(draws: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """Return draws, on the first axis, with more variance and the same median."""
-    middle, own = np.median(draws, axis=0), draws.var(axis=0)
-    return middle + (draws - middle) * np.sqrt(1 + variance / np.where(own > 0, own, np.inf))
+    middle, spread = np.median(draws, axis=0), draws.var(axis=0)
+    return middle + (draws - middle) * np.sqrt(1 + variance / np.where(spread > 0, spread, np.inf))
 
 
 def _sampling_variance(changes: np.ndarray, moves: np.ndarray) -> np.ndarray:
     """Return an importance's relative variance over samples of rows, by the delta method."""
     above, below = (
-        own**2 / (np.mean(own**2, axis=-1, keepdims=True) + 1e-300) for own in (changes, moves)
+        values**2 / (np.mean(values**2, axis=-1, keepdims=True) + 1e-300)
+        for values in (changes, moves)
     )
     return np.var(above - below, axis=-1) / (4 * len(moves))
 
@@ -81,7 +82,7 @@ def _of_bases(fit: Fit, groups: list[np.ndarray]) -> Importance:
     return Importance(np.stack(sizes, axis=-1), np.stack(directions, axis=-1))
 
 
-class Summary(Reporting):
+class SummaryMethods(Reporting):
     """A mixin for the sparse estimators."""
 
     _importance: Importance | None = None  # kept by a model that was saved without its rows

@@ -22,7 +22,7 @@ from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.options import Options
 from bayeskern.model.priors import ARD
 from bayeskern.runtime.progress import Reporting, reported_method
-from bayeskern.solvers.shrinkage import own_or_leader
+from bayeskern.solvers.shrinkage import group_heads
 from bayeskern.support.conventions import central_levels, checked_prob
 from bayeskern.support.parameters import check_values, number
 
@@ -62,9 +62,9 @@ def _importance(fit: Fit, draws: ColumnDraws, sources: np.ndarray) -> Importance
     sizes, direction = np.zeros((*weights.shape[:2], count)), np.zeros((weights.shape[1], count))
     sizes[..., owners] = np.abs(weights) * np.sqrt(data.variances[draws.columns])
     for j in np.flatnonzero(np.bincount(owners) > 1):
-        own = weights[..., owners == j]
+        columns = weights[..., owners == j]
         covariance = np.cov(data.X[:, draws.columns[owners == j]].T, aweights=data.weights, ddof=0)
-        sizes[..., j] = np.sqrt(np.abs(np.sum(own @ covariance * own, axis=-1)))
+        sizes[..., j] = np.sqrt(np.abs(np.sum(columns @ covariance * columns, axis=-1)))
     is_first = draws.columns < count
     direction[:, owners[is_first]] = np.sign(draws.weights.mean(axis=0)[:, is_first])
     return Importance(sizes, direction)
@@ -97,7 +97,7 @@ def _summarize(
         del columns["sign_probability"]
         columns["inclusion"] = _inclusion(draws, sources)
     squares = (spread[0] ** 2 + spread[1] ** 2) * fit.model.data.variances
-    totals = np.array([np.bincount(sources, own) for own in squares])
+    totals = np.array([np.bincount(sources, square) for square in squares])
     return columns | {"relevance": np.sqrt(totals) / fit.model.scale[:, None]}
 
 
@@ -110,14 +110,14 @@ def _positions(groups: Any, names: np.ndarray) -> list[list[int]]:
             f"[['a', 'b'], ['c', 'd']]; got {groups!r}."
         )
     places = dict(enumerate(range(len(names)))) | {n: j for j, n in enumerate(names.tolist())}
-    members = [name for own in groups for name in own]
+    members = [name for group in groups for name in group]
     if unknown := [n for n in members if not isinstance(n, Hashable) or n not in places]:
         raise ValueError(f"feature_groups names {unknown[0]!r}, which is no column of X.")
     counts = np.bincount([places[name] for name in members], minlength=1)
     if counts.max() > 1:
         name = names.tolist()[counts.argmax()]
         raise ValueError(f"feature_groups names {name!r} twice; a column can be in only one group.")
-    return [[places[name] for name in own] for own in groups]
+    return [[places[name] for name in group] for group in groups]
 
 
 class LinearModel(Reporting):
@@ -147,8 +147,8 @@ class LinearModel(Reporting):
         if not isinstance(prior, ARD) or prior.groups or not (is_named or self._encoder):
             return options
         labels = np.arange(X.shape[1]) if self._ties is None else self._ties.copy()
-        for own in _positions(self.feature_groups, self._input_names) if is_named else ():
-            labels[np.isin(self._sources, own)] = min(own, default=0)
+        for places in _positions(self.feature_groups, self._input_names) if is_named else ():
+            labels[np.isin(self._sources, places)] = min(places, default=0)
         groups: Any = [np.flatnonzero(labels == j) for j in np.flatnonzero(np.bincount(labels) > 1)]
         return replace(options, prior=replace(prior, groups=groups))
 
@@ -173,7 +173,9 @@ class LinearModel(Reporting):
         """The posterior probability that each coefficient is not zero."""
         self._require_atom("inclusion_probability_", AttributeError)
         each = np.arange(len(self._sources))
-        return one_or_all(np.array([one_or_all(_inclusion(own, each)) for own in self._draws()]))
+        return one_or_all(
+            np.array([one_or_all(_inclusion(drawn, each)) for drawn in self._draws()])
+        )
 
     def _importance_parts(self) -> list[Importance]:
         pairs = zip(self.fits_, self._draws(), strict=True)
@@ -187,7 +189,9 @@ class LinearModel(Reporting):
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         categories = self._encoder.categories if self._encoder else {}
         for name in columns.keys() & _BY_COEFFICIENT:
-            columns[name][:, [j for j, own in categories.items() if not own.is_binary]] = np.nan
+            columns[name][
+                :, [j for j, category in categories.items() if not category.is_binary]
+            ] = np.nan
         return columns | importances
 
     def _inclusion_in_any(self, output: int) -> np.ndarray:
@@ -203,7 +207,7 @@ class LinearModel(Reporting):
         self._require_atom("A credible set", ValueError)
         check_values("credible_sets", {"min_purity": number(at_least=0, at_most=1)}, locals())
         (columns, weights, correlations), sources = self._draws()[output], self._sources
-        units = sources[own_or_leader(self.fits_[output].options.prior.leaders(len(sources)))]
+        units = sources[group_heads(self.fits_[output].options.prior.leaders(len(sources)))]
         labels = units[columns[: len(correlations)]]
         used, included = merged(weights[..., : len(labels)].any(axis=1), labels)
         likeness = np.minimum(merged(merged(np.abs(correlations), labels)[1].T, labels)[1], 1)

@@ -55,7 +55,7 @@ class RegressionMethods(Reporting):
         array([0., 1.])
         """
         rows, fits = self._fits_given(X, groups=groups, exposure=exposure, y_std=y_std)
-        return Outputs([fit.predictive(rows, own) for fit, own in fits], self._y_is_vector)
+        return Outputs([fit.predictive(rows, given) for fit, given in fits], self._y_is_vector)
 
     @documented(predict_distribution)
     def predict(
@@ -99,10 +99,10 @@ class RegressionMethods(Reporting):
         rows, fits = self._fits_given(X, groups=groups, exposure=exposure, y_std=y_std)
         if return_cov:
             check_spread_request(return_std, return_cov, len(rows), len(self.output_names_))
-        mean = by_row([fit.mean(rows, own) for fit, own in fits], self._y_is_vector)
+        mean = by_row([fit.mean(rows, given) for fit, given in fits], self._y_is_vector)
         if not return_cov:
             return mean
-        joint = np.concatenate([covariance(fit, rows, own) for fit, own in fits])
+        joint = np.concatenate([covariance(fit, rows, given) for fit, given in fits])
         return mean, joint[0] if self._y_is_vector else np.moveaxis(joint, 0, -1)
 
     @documented()
@@ -160,7 +160,7 @@ class RegressionMethods(Reporting):
 
         def parts(fits: list[Fit]) -> VarianceParts:
             pairs = zip(fits, given, strict=True)
-            each = zip(*(fit.variance_parts(rows, own) for fit, own in pairs), strict=True)
+            each = zip(*(fit.variance_parts(rows, known) for fit, known in pairs), strict=True)
             return VarianceParts(*(by_row(part, self._y_is_vector) for part in each))
 
         known = parts(self.fits_)

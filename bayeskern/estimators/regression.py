@@ -60,9 +60,9 @@ class SparseRegressor(
         """The degrees of freedom of Student-t noise; infinite for outputs that have other noise."""
         check_is_fitted(self)
         each = [fitted_likelihood(fit) for fit in self.fits_]
-        if not any(hasattr(own, "nu") for own in each):
+        if not any(hasattr(family, "nu") for family in each):
             raise AttributeError(f"nu_ does not exist for likelihood={each[0].name!r}.")
-        return one_or_all(np.array([getattr(own, "nu", np.inf) for own in each]))
+        return one_or_all(np.array([getattr(family, "nu", np.inf) for family in each]))
 
     def fit(
         self,
@@ -200,7 +200,7 @@ class SparseRegressor(
         if is_shared and self._y_gaps is not None:
             # Shared vectors need every target, so a gap takes a draw from that output's own fit.
             each = self._fit_outputs(options, X, y, weights, *given, None, False)
-            draws = Outputs([own.predictive(X) for own in each], False).sample(1, 0)[0]
+            draws = Outputs([single.predictive(X) for single in each], False).sample(1, 0)[0]
             y = np.where(self._y_gaps, draws, y)
         return self._fit_outputs(options, X, y, weights, *given, earlier, is_shared)
 
@@ -227,9 +227,11 @@ class SparseRegressor(
         options = replace(options, engine=replace(engine, n_jobs=1)) if is_parallel else options
 
         def data(part: slice) -> TrainingData:
-            own = weights * is_known[:, part].all(axis=1)
-            known = conditions.for_training(self._given, groups, y[:, part], own, part.start or 0)
-            rows = TrainingData.of(X, y[:, part], own, 0, self._ties, *known)
+            counted = weights * is_known[:, part].all(axis=1)
+            known = conditions.for_training(
+                self._given, groups, y[:, part], counted, part.start or 0
+            )
+            rows = TrainingData.of(X, y[:, part], counted, 0, self._ties, *known)
             return (
                 rows
                 if self._cells is None

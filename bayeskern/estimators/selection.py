@@ -7,7 +7,7 @@ import numpy as np
 
 from bayeskern.fitting.fitted import Fit
 from bayeskern.inference.diagnostics import SamplingWarning
-from bayeskern.mcmc.screening import Screen, may_screen, screened
+from bayeskern.mcmc.screening import ScreenSize, may_screen, screened
 from bayeskern.mcmc.short_run import error_of_inclusion, short_run
 from bayeskern.model.priors import Prior
 from bayeskern.runtime import one_blas_thread
@@ -15,7 +15,7 @@ from bayeskern.solvers.quadratic import weighted_gram
 from bayeskern.solvers.shrinkage import RIDGE
 from bayeskern.support.conventions import warn
 
-_SCREEN = Screen(least=128, per_active=12, most=2_000)
+_SCREEN = ScreenSize(least=128, per_active=12, most=2_000)
 _MOST_COMPARED = 600  # columns, the most probable, whose correlations are kept
 _UNSETTLED = 0.12  # an inclusion probability's standard error
 
@@ -35,8 +35,8 @@ def has_atom(prior: Prior) -> bool:
 def needs_chain(fit: Fit) -> bool:
     """Whether the fit's own posterior leaves out the uncertainty of which columns matter."""
     prior, engine = fit.options.prior, fit.options.engine
-    is_own = engine.is_exact and has_atom(prior) == has_atom(fit.model.prior)
-    return not is_own and prior.family != RIDGE
+    is_sampled = engine.is_exact and has_atom(prior) == has_atom(fit.model.prior)
+    return not is_sampled and prior.family != RIDGE
 
 
 def _from_chain(fit: Fit) -> tuple[np.ndarray, np.ndarray]:

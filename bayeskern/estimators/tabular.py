@@ -49,9 +49,9 @@ class Tabular:
 
     @property
     def _input_names(self) -> np.ndarray:
-        own = vars(self)
-        return own.get(
-            "feature_names_in_", own.get("column_labels_", np.arange(own["n_features_in_"]))
+        state = vars(self)
+        return state.get(
+            "feature_names_in_", state.get("column_labels_", np.arange(state["n_features_in_"]))
         )
 
     @property
@@ -130,12 +130,12 @@ class Tabular:
 
     def _read(self, X: Any) -> tuple[np.ndarray, Cells | None]:
         """Return the encoded rows and, if any of their cells is unknown, the cells."""
-        own = vars(self)
-        is_plain_fit = "fits_" in own and not (self._encoder and self._encoder.changes_numbers)
+        state = vars(self)
+        is_plain_fit = "fits_" in state and not (self._encoder and self._encoder.changes_numbers)
         if (
             is_plain_fit
-            and "feature_names_in_" not in own
-            and "time_kinds_" not in own
+            and "feature_names_in_" not in state
+            and "time_kinds_" not in state
             and _is_plain(X)
             and X.shape[1] == self.n_features_in_
         ):
@@ -147,7 +147,7 @@ class Tabular:
             return cells.values, None
         self._refuse_gaps_in_kernel(cells)
         encoder = self.encoder_
-        encoder.report(cells, own.get("feature_names_in_"))
+        encoder.report(cells, state.get("feature_names_in_"))
         return encoder.transform(cells), cells if encoder.unknown(cells).any() else None
 
     def _check_X(self, X: Any) -> np.ndarray:
@@ -201,8 +201,8 @@ class Tabular:
             noise = fit.posterior.likelihood.typical().given(conditions).unit(1.0) ** 2 + 1e-300
             leverages = np.minimum(latent.variance * weights / noise, _MOST_LEVERAGE)
             squares = (y - predictive.mean) ** 2 * (1 + leverages) / (1 - leverages)
-            for own in zip(squares, predictive.variance, self._spread(fit, cells), strict=True):
-                parts = np.array([weights, *own])[:, weights > 0]
+            for output in zip(squares, predictive.variance, self._spread(fit, cells), strict=True):
+                parts = np.array([weights, *output])[:, weights > 0]
                 misses = Misses(has_gap[weights > 0], *parts)
                 yield misses._replace(noise_varies=data.noise_shape is not None)
 
@@ -214,15 +214,15 @@ class Tabular:
         self.fits_ = fit(weights)
         misses = list(self._misses())
         if misses and self.calibrate and self.fits_[0].options.engine.is_calibrated:
-            noises = np.array([[own.complete_noise()] for own in misses])
+            noises = np.array([[miss.complete_noise()] for miss in misses])
             if np.isfinite(noises).any() and self._cells is not None:
-                spreads = np.vstack([self._spread(own, self._cells) for own in self.fits_])
+                spreads = np.vstack([self._spread(each, self._cells) for each in self.fits_])
                 lighter = weights / (1 + np.max(spreads / noises, axis=0))
                 self.fits_ = [
-                    _recounted(own, lighter.sum() / weights.sum()) for own in fit(lighter)
+                    _recounted(each, lighter.sum() / weights.sum()) for each in fit(lighter)
                 ]
                 misses = list(self._misses())
-        self._gap_scales = np.transpose([own.scale() for own in misses]) if misses else None
+        self._gap_scales = np.transpose([miss.scale() for miss in misses]) if misses else None
 
     def _completed(
         self, cells: Cells, chosen: np.ndarray, function: Callable[..., np.ndarray]

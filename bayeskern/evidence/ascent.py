@@ -68,10 +68,12 @@ class _Local:
 
     def expand(self, latent: np.ndarray) -> Quadratic:
         terms, unit = self.terms, self.unit
-        own = terms.likelihood.expand(terms.y, terms.offset + unit * latent, terms.weights)
+        expanded = terms.likelihood.expand(terms.y, terms.offset + unit * latent, terms.weights)
         if unit == 1:
-            return own
-        return own._replace(gradient=unit * own.gradient, curvature=unit**2 * own.curvature)
+            return expanded
+        return expanded._replace(
+            gradient=unit * expanded.gradient, curvature=unit**2 * expanded.curvature
+        )
 
 
 class Selection(NamedTuple):
@@ -86,7 +88,7 @@ class Selection(NamedTuple):
     effects: np.ndarray | None = None  # the groups' intercepts at its mode
 
 
-class Problem:
+class EvidenceProblem:
     """A predictor as the optimiser takes it: exactly if Gaussian, otherwise by Laplace's method."""
 
     def __init__(self, terms: Terms) -> None:
@@ -210,7 +212,7 @@ class Ascent:
         # Hyperparameters have to be found again by stages, from no bases.
         if start is not None and not self.template:
             self.selections[0] = start
-        self.solved: list[tuple[Problem, Solution]] = []
+        self.solved: list[tuple[EvidenceProblem, Solution]] = []
         self.logs: dict[int, list[np.ndarray]] = {}
 
     def vector(self, point: Point) -> np.ndarray:
@@ -232,8 +234,8 @@ class Ascent:
             easier = (
                 [] if index in self.selections else terms.likelihood.easier(terms.y, terms.weights)
             )
-            for stage in [*(replace(terms, likelihood=own) for own in easier), terms]:
-                problem = Problem(stage)
+            for stage in [*(replace(terms, likelihood=likelihood) for likelihood in easier), terms]:
+                problem = EvidenceProblem(stage)
                 settings, earlier = self.settings, self.selections.get(index)
                 if earlier is not None and settings.overshoot:  # once is enough
                     settings = replace(settings, overshoot=False)
@@ -249,7 +251,7 @@ class Ascent:
         total = self.model.log_prior(point, False)
         try:
             for index, terms in enumerate(self.model.at(point) if np.isfinite(total) else ()):
-                problem = Problem(terms)
+                problem = EvidenceProblem(terms)
                 solution = problem.condition(self.selections.get(index))
                 total += solution.mode.log_evidence - problem.shortfall(solution)
         except np.linalg.LinAlgError:

@@ -29,7 +29,7 @@ class Effects(NamedTuple):
         return self.mean + shared + np.sqrt(self.variance) * rng.standard_normal(shared.shape)
 
 
-class Profiled(Quadratic):
+class ProfiledQuadratic(Quadratic):
     """A quadratic in the functions, with the effects following at their mode."""
 
     groups: Membership
@@ -43,7 +43,7 @@ class Profiled(Quadratic):
     def cross(self, columns: np.ndarray, latents: np.ndarray) -> np.ndarray:
         """Return the negative Hessian between the effects and the weights: G × K × M."""
         hessians = _row_hessians(self)
-        blocks = [self.groups.sums(columns * own[latents]).T for own in hessians]
+        blocks = [self.groups.sums(columns * hessian[latents]).T for hessian in hessians]
         return np.stack(blocks, axis=1)
 
     def gram(self, columns: np.ndarray, latents: np.ndarray) -> np.ndarray:
@@ -81,16 +81,16 @@ class Marginal:
         self.n_latent, self.variances = len(modes), variances * np.ones(groups.count)
 
     def _at(self, latent: np.ndarray, effects: np.ndarray) -> tuple[Quadratic, float]:
-        own = self._expand(latent + effects[:, self.groups.index])
-        return own, own.value - 0.5 * float(np.sum(effects**2 / self.variances))
+        local = self._expand(latent + effects[:, self.groups.index])
+        return local, local.value - 0.5 * float(np.sum(effects**2 / self.variances))
 
-    def expand(self, latent: np.ndarray) -> Profiled:
+    def expand(self, latent: np.ndarray) -> ProfiledQuadratic:
         effects, prior = self.modes, np.eye(self.n_latent) / self.variances[:, None, None]
-        own, value = self._at(latent, effects)
+        local, value = self._at(latent, effects)
         for _ in range(_NEWTON_STEPS):
-            precisions = np.moveaxis(self.groups.sums(_row_hessians(own)), -1, 0) + prior
+            precisions = np.moveaxis(self.groups.sums(_row_hessians(local)), -1, 0) + prior
             covariances = 1 / precisions if self.n_latent == 1 else np.linalg.inv(precisions)
-            gradient = self.groups.sums(own.gradient) - effects / self.variances
+            gradient = self.groups.sums(local.gradient) - effects / self.variances
             step = np.einsum("gkl,lg->kg", covariances, gradient)
             if not np.vdot(step, gradient) > _TOL * (1 + 1e-3 * abs(value)):
                 break
@@ -100,13 +100,13 @@ class Marginal:
                 step = step / 2
             else:
                 break
-            effects, (own, value) = effects + step, trial
+            effects, (local, value) = effects + step, trial
         self.modes = effects
-        result = Profiled(value, *own[1:])
+        result = ProfiledQuadratic(value, *local[1:])
         result.groups, result.covariances = self.groups, covariances
         return result
 
-    def log_determinant(self, quadratic: Profiled) -> float:
+    def log_determinant(self, quadratic: ProfiledQuadratic) -> float:
         """Return that of the effects' prior covariance over their conditional one."""
         return -float(
             np.linalg.slogdet(quadratic.covariances / self.variances[:, None, None])[1].sum()

@@ -150,11 +150,11 @@ class _Optimizer:
     def run_grouped(self) -> bool:
         """Optimise the bases one by one, then give each group one precision or drop it whole."""
         offsets = self.n_bases * np.arange(self.likelihood.n_latent)
-        groups = [np.add(own, offset) for offset in offsets for own in self.settings.groups]
+        groups = [np.add(group, offset) for offset in offsets for group in self.settings.groups]
         members = np.concatenate(groups)
 
         def objective() -> float:
-            counts = np.array([np.isin(own, self.active.candidates).sum() for own in groups])
+            counts = np.array([np.isin(group, self.active.candidates).sum() for group in groups])
             return self._objective() + self.settings.penalty * np.maximum(counts - 1, 0).sum()
 
         before = self.active, self.mode, len(self.logs)
@@ -167,7 +167,7 @@ class _Optimizer:
         working = self.active.join(self._fetch(np.setdiff1d(members, taken)))
         data, places = self._products(working), np.argsort(working.candidates)
         ordered = working.candidates[places]
-        at = [places[np.searchsorted(ordered, own[np.isin(own, ordered)])] for own in groups]
+        at = [places[np.searchsorted(ordered, group[np.isin(group, ordered)])] for group in groups]
         precisions = group_precisions(data, working.precisions, at, self.mode.noise, self.settings)
         log = np.array([[REESTIMATE, -1, np.count_nonzero(precisions) - self.n_fixed, 0.0]])
         self._adopt(working._replace(precisions=precisions), data, log)

@@ -38,7 +38,7 @@ def calibrated(fit: Fit, stage: Stage, solved: Solved) -> Fit:
     if options.is_exact(data):
         optimism = stage.n_parameters
     elif not (stage.likelihood.is_separable or stage.held_out):
-        stage = _on_own_errors(fit, stage, solved)
+        stage = _on_fitted_errors(fit, stage, solved)
         optimism = 0.0 if fit.reference is None else solved.posterior.n_vectors
     share = 0.0 if stage.held_out else min(optimism / data.counts.sum(), _MOST_OPTIMISM)
     likelihood, _, scatter, factor = _correction(stage.judge, 1 + share)
@@ -91,7 +91,7 @@ def _hidden_gap(fit: Fit, exact: Posterior) -> np.ndarray:
     return np.maximum(*variances)
 
 
-def _on_own_errors(fit: Fit, stage: Stage, solved: Solved) -> Stage:
+def _on_fitted_errors(fit: Fit, stage: Stage, solved: Solved) -> Stage:
     """On many rows a fit can beat the inducing rows, so its noise is what its own errors show."""
     data, rows = stage.data, stage.scored[0]
     cavities = left_out(solved.posterior, solved.noise.sites, solved.f)

@@ -25,7 +25,9 @@ def covariance(fit: Fit, X: np.ndarray, conditions: Conditions = NO_CONDITIONS) 
         joint += _added_covariance(fit, X)
     if fit.model.data.n_groups:
         groups = np.arange(len(X)) if conditions.groups is None else conditions.groups
-        joint += (latent.own_variance + latent.between)[:, None] * (groups[:, None] == groups)
+        joint += (latent.conditional_variance + latent.between)[:, None] * (
+            groups[:, None] == groups
+        )
     return likelihood.covariance(latent, joint, fit.predictive(X, conditions).variance)
 
 

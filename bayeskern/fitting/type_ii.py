@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayeskern.evidence.ascent import Ascent, Optimum, Problem, Selection
+from bayeskern.evidence.ascent import Ascent, EvidenceProblem, Optimum, Selection
 from bayeskern.evidence.groups import Effects
 from bayeskern.fitting.options import Options
 from bayeskern.fitting.probes import Probes
@@ -85,7 +85,7 @@ def maximized(
     assert f is not None
     f = f[:, : len(model.data.X)]
     if probes is not None:  # the evidence is that of the rows alone
-        problem = Problem(terms)
+        problem = EvidenceProblem(terms)
         solution = problem.condition(selection._replace(latent=None))
         evidence = solution.mode.log_evidence - problem.shortfall(solution)
         optimum = optimum._replace(log_evidence=float(evidence))
@@ -121,7 +121,7 @@ def conditioned(model: SparseModel, noise: Noise, amplitude: np.ndarray) -> Norm
     bases, basis = np.arange(model.n_bases), model.basis
     precisions = np.full(len(bases), 1 / (amplitude[0] * basis.size))  # type: ignore[union-attr]
     optima, values = [], []
-    for problem in map(Problem, parts):
+    for problem in map(EvidenceProblem, parts):
         solution = problem.condition(Selection(bases, 0 * bases, precisions, 1.0))
         optima.append(problem.optimum(solution, {}, solution.log, True))
         values.append(problem.terms.offset + problem.units[:, None] * solution.mode.latent)

@@ -188,9 +188,11 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
 
     def _given_periods(self) -> list[float]:
         periods = np.ravel([] if self.period is None else self.period).tolist()
-        if not all(isinstance(own, int | float) and (own == 1 or own >= 2) for own in periods):
+        if not all(
+            isinstance(period, int | float) and (period == 1 or period >= 2) for period in periods
+        ):
             raise ValueError(f"A period is 2 steps or more, or 1 for none; got {self.period!r}.")
-        return [own for own in periods if own > 1]
+        return [period for period in periods if period > 1]
 
     def _fit_process(self, X: np.ndarray, periods: list[float], rng: np.random.Generator) -> None:
         from bayeskern.forecasting.series.fitting import fit_series
@@ -209,7 +211,7 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
             likelihood=self.likelihood,
             rng=rng,
         )
-        self.periods_ = [own.period for own in members[0].kernel.seasons]
+        self.periods_ = [season.period for season in members[0].kernel.seasons]
         if steps[-1] in members[0].outliers:
             warn(
                 f"y's last value, {self._series[steps[-1]]:g}, is far from what came before, and "

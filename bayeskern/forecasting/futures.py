@@ -70,7 +70,7 @@ class Futures(Reporting):
             import pandas as pd
 
             dates = self._labels(self._coming(len(columns[0])))
-            columns = tuple(pd.Series(own, dates, name=self._name) for own in columns)
+            columns = tuple(pd.Series(column, dates, name=self._name) for column in columns)
         return columns if len(columns) > 1 else columns[0]
 
     @_or_horizon

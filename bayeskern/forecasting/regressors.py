@@ -27,7 +27,7 @@ class Regressors(NamedTuple):
         if len(cells.values) != len(is_known):
             raise ValueError(f"X has {len(cells.values)} rows, and y has {len(is_known)}.")
         names = getattr(owner, "feature_names_in_", range(cells.values.shape[1]))
-        labels = {str(j): own for j, own in cells.labels.items()}
+        labels = {str(j): levels for j, levels in cells.labels.items()}
         result = cls(list(map(str, names)), labels, np.zeros(0), np.zeros(0))
         if (count := len(result.columns)) > _MOST_COLUMNS:
             raise ValueError(
@@ -61,7 +61,7 @@ class Regressors(NamedTuple):
             if lacking := [name for name in self.names if name not in X.columns]:
                 raise ValueError(f"X lacks the future values of the regressors {lacking}.")
             X = X[self.names]
-        cells, _ = read_cells(owner, X, {int(j): own for j, own in self.labels.items()})
+        cells, _ = read_cells(owner, X, {int(j): levels for j, levels in self.labels.items()})
         if len(cells.values) < steps:
             raise ValueError(
                 f"X has the regressors for {len(cells.values)} future steps, and {steps} are "

@@ -5,12 +5,12 @@ import numpy as np
 from bayeskern.graphs.compiled import GraphModel, check_likelihood, check_numbers
 from bayeskern.graphs.numeric import NumericPredictor, PointFunction
 from bayeskern.graphs.reading import density_of, owned
-from bayeskern.graphs.structure import Block
+from bayeskern.graphs.structure import WeightBlock
 from bayeskern.inference.variables import scale_variables
 from bayeskern.mcmc.chain import Chain
 from bayeskern.mcmc.target import Target
 from bayeskern.model.latent import Point
-from bayeskern.solvers.shrinkage import Scales, own_or_leader, variances
+from bayeskern.solvers.shrinkage import Scales, group_heads, variances
 
 _MOST_WALKED_SIZE = 16  # larger variables are left to NUTS
 
@@ -21,8 +21,8 @@ class GraphChain:
     def __init__(self, predictor: NumericPredictor, start: Point) -> None:
         graph, self.predictor, self.start = predictor.model, predictor, start
         self.variables = owned(predictor)
-        own = [*self.variables, *predictor.predictor.terms]
-        rest = [term for term in (*graph.basic_RVs, *graph.potentials) if term not in own]
+        updated = [*self.variables, *predictor.predictor.terms]
+        rest = [term for term in (*graph.basic_RVs, *graph.potentials) if term not in updated]
         density = PointFunction(graph, [density_of(graph, rest, jacobian=True)])
         names = predictor.inputs + ([] if predictor.family else predictor.derivatives.names)
         self.model = GraphModel([predictor], {name: start[name] for name in names}, density)
@@ -44,7 +44,7 @@ class GraphChain:
         """Forget all that a chain has adapted."""
         self.chain = Chain(Target(self.model, self.start), rng, self.walked)
 
-    def _names(self, block: Block) -> dict[str, str]:
+    def _names(self, block: WeightBlock) -> dict[str, str]:
         values = self.predictor.model.rvs_to_values
         return {suffix: values[variable].name for suffix, variable in block.variables.items()}
 
@@ -58,7 +58,7 @@ class GraphChain:
         coefficients = np.hstack([layout.parts.means[:, :0], *given]) - layout.parts.means
         fixed = coefficients[:, layout.fixed] * layout.fixed_sizes / layout.terms.units[:, None]
         chain.weights = np.hstack(
-            [fixed, *(self._read(block, own, point) for block, own in by_block)]
+            [fixed, *(self._read(block, drawn, point) for block, drawn in by_block)]
         )
         chain.step(adaptation=chain.learning_rate * is_tuning)
         point = dict(chain.target.point)
@@ -66,13 +66,13 @@ class GraphChain:
         coefficients = parts.sds * chain.rng.standard_normal(parts.sds.shape)
         coefficients[:, fixed] = chain.weights[:, : len(fixed)] * terms.units[:, None] / fixed_sizes
         point |= predictor.split_coefficients(parts.means + coefficients)
-        for block, span, own in zip(
+        for block, span, drawn in zip(
             predictor.blocks, predictor.spans, zip(*chain.scales, strict=True), strict=True
         ):
-            self._write(block, own, chain.weights[:, len(fixed) :][:, span], point)
+            self._write(block, drawn, chain.weights[:, len(fixed) :][:, span], point)
         return point
 
-    def _read(self, block: Block, groups: tuple[Scales, ...], point: Point) -> np.ndarray:
+    def _read(self, block: WeightBlock, groups: tuple[Scales, ...], point: Point) -> np.ndarray:
         """Take a block's scales from a point, where they are logarithms; return weights / scale."""
         values = {k: point[name] for k, name in self._names(block).items()}
         z, first = values["z"].reshape(-1, values["z"].shape[-1]), self.chain.target.first
@@ -87,14 +87,14 @@ class GraphChain:
                 scales.local[first:] = values["local"][index] / block.prior.local_power
             if "included" in values:
                 scales.included[first:] = values["included"][index]
-                scales.included[:] = scales.included[own_or_leader(scales.leaders)]
+                scales.included[:] = scales.included[group_heads(scales.leaders)]
             spreads.append(
                 variances(constants, scales.local[first:], scales.shared) * scales.included[first:]
             )
         return z * np.sqrt(spreads)
 
     def _write(
-        self, block: Block, groups: tuple[Scales, ...], weights: np.ndarray, point: Point
+        self, block: WeightBlock, groups: tuple[Scales, ...], weights: np.ndarray, point: Point
     ) -> None:
         first, rng = self.chain.target.first, self.chain.rng
         local, included, shared = (np.array([scales[i] for scales in groups]) for i in range(3))
@@ -114,5 +114,5 @@ class GraphChain:
     def n_active(self) -> int:
         first = self.chain.target.first
         return sum(
-            int(scales.included[first:].sum()) for own in self.chain.scales for scales in own
+            int(scales.included[first:].sum()) for group in self.chain.scales for scales in group
         )

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from bayeskern.evidence.alternation import alternate
-from bayeskern.evidence.ascent import Ascent, Optimum, Problem, Selection
+from bayeskern.evidence.ascent import Ascent, EvidenceProblem, Optimum, Selection
 from bayeskern.graph_engines.results import optimum_tree
 from bayeskern.graphs.compiled import GraphModel, check_likelihood, check_numbers, flat_constant
 from bayeskern.graphs.effects import ANCHOR, FURTHEST_ANCHOR, NORMALS
@@ -169,8 +169,8 @@ class _GraphAscent(Ascent):
         anchors = flattened(model.anchors, model.anchors)
         for _ in range(_MOST_ANCHOR_STEPS):
             modes = self._coefficients(point)
-            own = [modes[name.removesuffix(ANCHOR) + NORMALS].ravel() for name in model.anchors]
-            gap = np.clip(np.concatenate(own), -FURTHEST_ANCHOR, FURTHEST_ANCHOR) - anchors
+            at_mode = [modes[name.removesuffix(ANCHOR) + NORMALS].ravel() for name in model.anchors]
+            gap = np.clip(np.concatenate(at_mode), -FURTHEST_ANCHOR, FURTHEST_ANCHOR) - anchors
             if not np.abs(gap).max() > _ANCHOR_TOL:
                 return
             if earlier is not None:
@@ -185,7 +185,7 @@ class _GraphAscent(Ascent):
         modes: Point = {}
         for index, predictor in enumerate(self.model.predictors):
             layout = self.model.layout(index, point)
-            problem, values = Problem(layout.terms), np.zeros(layout.parts.sds.shape)
+            problem, values = EvidenceProblem(layout.terms), np.zeros(layout.parts.sds.shape)
             weights = problem.condition(self.selections.get(index)).mode.means
             weights = weights[:, : len(problem.fixed.latents)] * problem.units[:, None]
             values[:, layout.fixed] = weights.reshape(len(values), -1) / layout.fixed_sizes
@@ -226,8 +226,8 @@ class _GraphAscent(Ascent):
         extended = np.pad(self.vector(point), (0, edges[-1] - n))
         # Too wide a start explains everything as noise, and stays. So try each width's basins.
         for name in self.model.basis_inputs:
-            is_own = np.pad(self._places([name]), (0, edges[-1] - n)) & np.isfinite(reach)
-            extended = max((extended + shift * is_own for shift in _WIDTH_SCAN), key=objective)
+            is_scanned = np.pad(self._places([name]), (0, edges[-1] - n)) & np.isfinite(reach)
+            extended = max((extended + shift * is_scanned for shift in _WIDTH_SCAN), key=objective)
         point, self.selections = self.point(_climb(objective, extended, reach)[:n]), {}
         return point
 
@@ -250,7 +250,7 @@ class _GraphAscent(Ascent):
         spread = residuals.std(axis=1) if len(terms.fixed) else np.mean(residuals**2, axis=1) ** 0.5
         first = np.log(np.where(spread > 0, spread, terms.noise_sd[:, 0])).reshape(shape)
         terms = self.model.layout(index, point | {name: first}).terms
-        problem = Problem(replace(terms, learns_noise=True))
+        problem = EvidenceProblem(replace(terms, learns_noise=True))
         solution = problem.maximize(self.settings, None)
         self.selections[index] = problem.selection(solution)
         return np.asarray(first + np.log(solution.mode.noise).reshape(shape) / 2)
@@ -258,7 +258,7 @@ class _GraphAscent(Ascent):
 
 def _spread_evenly(terms: Terms) -> tuple[Selection, np.ndarray]:
     """Return bases from all over each block, and the block of each."""
-    problem, spans = Problem(terms), [block.span for block in terms.blocks]
+    problem, spans = EvidenceProblem(terms), [block.span for block in terms.blocks]
     n_latent = problem.likelihood.n_latent
     count = max(_DENSE_BASES // len(spans) // n_latent, 20)
     chosen = [np.unique(np.linspace(s.start, s.stop - 1, count).astype(int)) for s in spans]

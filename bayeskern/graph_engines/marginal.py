@@ -21,7 +21,7 @@ from bayeskern.graphs.numeric import PointFunction
 from bayeskern.graphs.reading import density_of
 from bayeskern.graphs.structure import find_blocks, quoted, row_counts
 from bayeskern.mcmc.annealing import anneal
-from bayeskern.mcmc.bridging import Estimate, Proposal, bridge
+from bayeskern.mcmc.bridging import BridgeProposal, Estimate, bridge
 from bayeskern.mcmc.exploring import N_CHAINS, Explorer, Position, Snapshot
 from bayeskern.model.latent import Point
 
@@ -80,7 +80,7 @@ def _apart(updates: list[GraphChain]) -> list[GraphChain]:
     """Of predictors that feed the same data, such as a mean and a noise, only one is annealed."""
     chosen: list[GraphChain] = []
     # An atom cannot be bridged, so its predictor comes first.
-    for update in sorted(updates, key=lambda own: all("float" in v.dtype for v in own.variables)):
+    for update in sorted(updates, key=lambda each: all("float" in v.dtype for v in each.variables)):
         taken = {term for other in chosen for term in other.predictor.predictor.terms}
         chosen += [update] * taken.isdisjoint(update.predictor.predictor.terms)
     return chosen
@@ -104,9 +104,11 @@ class GraphExplorer(Explorer):
         self.density = PointFunction(graph, [density_of(graph, rest, jacobian=True)])
         if self.updates:
             predictors = [update.predictor for update in self.updates]
-            super().__init__(GraphModel(predictors, self._own(sampler.start), self.density))
+            super().__init__(
+                GraphModel(predictors, self._hyperparameters(sampler.start), self.density)
+            )
 
-    def _own(self, point: Point) -> Point:
+    def _hyperparameters(self, point: Point) -> Point:
         return {name: np.array(point[name]) for name in self.names}
 
     def warm_up(self) -> None:
@@ -115,7 +117,7 @@ class GraphExplorer(Explorer):
 
     def _advance(self, count: int, is_warm_up: bool) -> list[list[Snapshot]]:
         def step() -> Snapshot:
-            point = self._own(next(self.chain))
+            point = self._hyperparameters(next(self.chain))
             return Snapshot(point, [Position.of(update.chain) for update in self.updates])
 
         return [[step() for _ in range(count)] for _ in range(N_CHAINS)]
@@ -153,7 +155,7 @@ def _bridged(
     while True:
         chains = explorer.sampler.points(rng, N_CHAINS, _PLAIN_TUNE, draws)
         first, second = np.split(np.array(chains, dtype=object).T.ravel(), 2)
-        proposal = Proposal(list(first), len(first) / 2)
+        proposal = BridgeProposal(list(first), len(first) / 2)
         up, down = (
             np.array([explorer.density(point)[0] - proposal.log_density(point) for point in side])
             for side in ([proposal.draw(rng) for _ in second], second)

@@ -7,7 +7,7 @@ import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
 
 from bayeskern.evidence.ascent import Optimum
-from bayeskern.graphs.compiled import GraphModel, Layout
+from bayeskern.graphs.compiled import GraphModel, WeightLayout
 from bayeskern.graphs.numeric import NumericPredictor
 from bayeskern.graphs.reading import EvidenceGraph
 from bayeskern.inference.unscored import TYPE_II, unscored
@@ -17,7 +17,7 @@ from bayeskern.runtime import require_memory
 
 def _draw_predictor(
     predictor: NumericPredictor,
-    layout: Layout,
+    layout: WeightLayout,
     optimum: Optimum,
     count: int,
     rng: np.random.Generator,
@@ -40,14 +40,16 @@ def _draw_predictor(
     prior_sds = optimum.placed(prior_sds, *parts.scales.shape)[:, n_fixed:]
     drawn, constant, precisions = predictor.split_coefficients(coefficients), {}, {}
     for block, span in zip(predictor.blocks, predictor.spans, strict=True):
-        weights, own, shape = (
+        weights, block_draws, shape = (
             placed[..., n_fixed:][..., span],
             prior_sds[:, span],
             shapes[block.name],
         )
         drawn[block.name] = weights.reshape(-1, *shape)
-        drawn[block.variables["z"].name] = (weights / np.where(own, own, 1.0)).reshape(-1, *shape)
-        variances = (own / np.where(own, parts.scales[:, span], 1.0))[
+        drawn[block.variables["z"].name] = (
+            weights / np.where(block_draws, block_draws, 1.0)
+        ).reshape(-1, *shape)
+        variances = (block_draws / np.where(block_draws, parts.scales[:, span], 1.0))[
             : 1 if block.shared else None
         ] ** 2
         scales = scale_variables(block.prior, *scales_of(block.prior, variances), rng)[0]
@@ -55,7 +57,7 @@ def _draw_predictor(
         for suffix, value in scales.items():
             name = block.variables[suffix].name
             constant[name] = value.reshape(shapes[name])
-        precisions[block.name] = (own**-2.0).reshape(shape)
+        precisions[block.name] = (block_draws**-2.0).reshape(shape)
     return drawn, constant, precisions
 
 
@@ -74,8 +76,8 @@ def optimum_tree(
     drawn: Variables = {}
     constant: Variables = {}
     precisions: Variables = {}
-    for index, (predictor, own) in enumerate(zip(graph.predictors, optima, strict=True)):
-        parts = _draw_predictor(predictor, compiled.layout(index, point), own, count, rng)
+    for index, (predictor, found) in enumerate(zip(graph.predictors, optima, strict=True)):
+        parts = _draw_predictor(predictor, compiled.layout(index, point), found, count, rng)
         for gathered, part in zip((drawn, constant, precisions), parts, strict=True):
             gathered |= part
     names, leaves, varies, function = graph.derived

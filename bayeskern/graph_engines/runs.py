@@ -31,17 +31,17 @@ class GraphSampler:
         if not model.free_RVs:
             raise UnsupportedGraphError("The model has no free variable to sample.")
         self.model, self.start = model, model.initial_point(0)
-        own: list[CollapsedStep] = []
+        collapsed: list[CollapsedStep] = []
         with suppress(UnsupportedGraphError):
-            own.append(CollapsedStep(model=model, initial_point=self.start))
-        self.updates: list[GraphChain] = own[0].updates if own else []
-        chosen = assign_step_methods(model, own)[1]
+            collapsed.append(CollapsedStep(model=model, initial_point=self.start))
+        self.updates: list[GraphChain] = collapsed[0].updates if collapsed else []
+        chosen = assign_step_methods(model, collapsed)[1]
         settings = {"nuts": {"target_accept": _TARGET_ACCEPTANCE}} if pm.NUTS in chosen else {}
         others = instantiate_steppers(
             model, [], chosen, step_kwargs=settings, initial_point=self.start
         )
         # The collapsed step comes last, so that its state is that of the point.
-        self.step = CompoundStep([*(others if isinstance(others, list) else [others]), *own])
+        self.step = CompoundStep([*(others if isinstance(others, list) else [others]), *collapsed])
 
     def chain(self, rng: np.random.Generator, tune: int) -> Iterator[Point]:
         """Warm up on the present data, and yield draws until the next chain is begun."""
@@ -73,6 +73,6 @@ class GraphSampler:
     def variables(self, points: list[list[Point]]) -> Variables:
         """Return the free variables and deterministics, chain × draw × each one's own shape."""
         (names, function), shape = self._derived, (len(points), len(points[0]))
-        values = [function.run(*function.arguments(point)) for own in points for point in own]
+        values = [function.run(*function.arguments(point)) for chain in points for point in chain]
         columns = (np.array(column) for column in zip(*values, strict=True))
         return {n: v.reshape(*shape, *v.shape[1:]) for n, v in zip(names, columns, strict=True)}

@@ -200,7 +200,9 @@ def _diagnose(tree: Any, model: Any) -> tuple[dict[str, float], dict[str, np.nda
         if step == 1:
             tree["log_likelihood"] = pointwise
         watched = {name: values[:, ::step] for name, values in watched.items()}
-        watched |= {f"the fit to '{name}'": own.values for name, own in pointwise.data_vars.items()}
+        watched |= {
+            f"the fit to '{name}'": logs.values for name, logs in pointwise.data_vars.items()
+        }
     else:
         watched |= {f"'{name}'": posterior[name].values for name in names if name in hidden}
     for name, values in (watched or {"": np.zeros(shape)}).items():

@@ -13,13 +13,13 @@ from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.numeric import NumericPredictor
 from bayeskern.graphs.reading import as_model
 from bayeskern.graphs.refusals import check_plain_tensors, check_whole_data
-from bayeskern.graphs.structure import Block, find_blocks, group_blocks, quoted
+from bayeskern.graphs.structure import WeightBlock, find_blocks, group_blocks, quoted
 from bayeskern.model.latent import Point
 
 _FEW_PARAMETERS = 4
 
 
-def _chain(model: Any, blocks: list[Block], start: Point) -> GraphChain:
+def _chain(model: Any, blocks: list[WeightBlock], start: Point) -> GraphChain:
     return GraphChain(NumericPredictor(model, blocks, start), start)
 
 
@@ -125,8 +125,8 @@ class CollapsedStep(BlockedStep):
             ).items()
             if p.family == "softmax" and reaches.any()
         ]
-        own = dict.fromkeys(v for update in self.updates for v in update.variables)
-        self.vars = [model.rvs_to_values[v] for v in own if v.name not in for_nuts]
+        updated = dict.fromkeys(v for update in self.updates for v in update.variables)
+        self.vars = [model.rvs_to_values[v] for v in updated if v.name not in for_nuts]
         # NUTS would take longer to compile than the walk takes to move a few parameters.
         rest = [value for value in model.value_vars if value not in self.vars]
         walked = {name for u in self.updates if not u.predictor.family for name in u.walked}

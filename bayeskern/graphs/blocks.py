@@ -11,7 +11,7 @@ from bayeskern.kernels import Kernel, Precomputed, as_kernel
 from bayeskern.kernels.base import Tensor, as_rows, is_symbolic
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.runtime import require_memory
-from bayeskern.solvers.shrinkage import Shrinkage, own_or_leader
+from bayeskern.solvers.shrinkage import Shrinkage, group_heads
 from bayeskern.support.inputs import column_labels, in_days
 
 # A parameter that a kernel leaves out is within a factor of 7 of its first guess, 19 times in 20.
@@ -136,7 +136,7 @@ def sparse_weights(
         )
         included = pm.Bernoulli(f"{name}_included", share, dims=local_dims)
         if np.any((leaders := prior.leaders(lengths[-1])) >= 0):
-            included = included[..., own_or_leader(leaders)]
+            included = included[..., group_heads(leaders)]
         spread = spread * included
     note = SparseNote(model.name_for(name), prior, shared and len(dims) > 1)
     weights = _noted_product(pm.Normal(f"{name}_z", dims=dims) * spread, scale, note)

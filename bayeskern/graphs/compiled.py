@@ -46,14 +46,14 @@ class Declared(Likelihood):
             return super().given_others(y, f, weights, functions)
         function, shape = self.predictor.derivatives.function, self.predictor.shape
 
-        def expand(own: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient, _ = function(own.reshape(shape), *self.arguments)
+        def expand(values: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient, _ = function(values.reshape(shape), *self.arguments)
             return value, gradient.ravel()
 
-        return CalledBack(f.shape, lambda own: expand(own)[0], expand)
+        return CalledBack(f.shape, lambda values: expand(values)[0], expand)
 
 
-class Layout(NamedTuple):
+class WeightLayout(NamedTuple):
     """How a predictor's `Terms` relate to the graph's own weights and coefficients."""
 
     parts: Parts
@@ -76,7 +76,7 @@ class GraphModel(LatentModel):
         # The graph's own number for each basis of a design. Only type-II ML reorders them.
         self.orders = [np.arange(p.spans[-1].stop) for p in predictors]
         self.anchors: Point = {}  # where priors that are not normal are approximated
-        self._layouts: dict[tuple[int, bytes], Layout] = {}
+        self._layouts: dict[tuple[int, bytes], WeightLayout] = {}
         self._designs: dict[int, list[tuple[np.ndarray, np.ndarray, Design]]] = {}
 
     def start(self) -> Point:
@@ -92,7 +92,7 @@ class GraphModel(LatentModel):
     def at(self, point: Point) -> list[Terms]:
         return [self.layout(index, point).terms for index in range(len(self.predictors))]
 
-    def layout(self, index: int, point: Point) -> Layout:
+    def layout(self, index: int, point: Point) -> WeightLayout:
         """Return a predictor at a point. A chain asks for each of its points several times."""
         predictor, point = self.predictors[index], point | self.anchors
         names = predictor.inputs + ([] if predictor.family else predictor.derivatives.names)
@@ -101,7 +101,7 @@ class GraphModel(LatentModel):
         self._layouts = {**dict(list(self._layouts.items())[-1:]), key: result}
         return result
 
-    def _lay_out(self, index: int, point: Point) -> Layout:
+    def _lay_out(self, index: int, point: Point) -> WeightLayout:
         predictor = self.predictors[index]
         parts, (bases, spreads) = predictor.parts(point), predictor.bases(point)
         units = np.max(np.abs(parts.scales) * spreads, axis=1) + 1e-150
@@ -125,7 +125,7 @@ class GraphModel(LatentModel):
             None if np.abs(ratios - 1).max() < 1e-9 else ratios,
             predictor.shared,
         )
-        return Layout(parts, terms, sizes, fixed, fixed_sizes)
+        return WeightLayout(parts, terms, sizes, fixed, fixed_sizes)
 
     def _design(
         self, index: int, bases: np.ndarray, relative: np.ndarray, sizes: np.ndarray
@@ -214,10 +214,12 @@ def flat_constant(predictor: NumericPredictor, parts: Parts) -> float:
     is_flat = parts.sds == FLAT_SD
     sizes = np.linalg.norm(columns := parts.fixed[:, parts.counted], axis=1, keepdims=True)
     columns = columns / np.where(sizes, sizes, 1.0)
-    is_free = any(own.any() and np.linalg.matrix_rank(columns[own]) < own.sum() for own in is_flat)
+    is_free = any(
+        flat.any() and np.linalg.matrix_rank(columns[flat]) < flat.sum() for flat in is_flat
+    )
     if is_free or (predictor.family == "softmax" and is_flat.all(axis=0).any()):
         by_name = predictor.split_coefficients(is_flat).items()
-        names = sorted(name.removesuffix(NORMALS) for name, own in by_name if own.any())
+        names = sorted(name.removesuffix(NORMALS) for name, flat in by_name if flat.any())
         raise UnsupportedGraphError(
             f"The data do not determine {quoted(names)}, so a flat prior leaves no posterior. "
             "Give a proper one."

@@ -28,8 +28,8 @@ from bayeskern.graphs.linear import (
     unwrapped,
 )
 from bayeskern.graphs.structure import (
-    Block,
     Predictor,
+    WeightBlock,
     family_of,
     find_predictor,
     quoted,
@@ -106,7 +106,7 @@ class Parts(NamedTuple):
 class NumericPredictor:
     """offset + coefficients · fixed + weights · bases, and the likelihood that it feeds."""
 
-    def __init__(self, model: Any, blocks: list[Block], start: Point) -> None:
+    def __init__(self, model: Any, blocks: list[WeightBlock], start: Point) -> None:
         self.model, self.blocks, self.start = model, blocks, start
         self.shapes = shapes_of(model, start)
         self.shapes |= {block.name: self.shapes[block.variables["z"].name] for block in blocks}

@@ -138,9 +138,9 @@ class EvidenceGraph:
         if rv not in self.parameters or not isinstance(model.rvs_to_transforms[rv], LogTransform):
             return None
         name = model.rvs_to_values[rv].name
-        is_own = all(name not in p.inputs for p in self.predictors if p is not predictor)
+        is_private = all(name not in p.inputs for p in self.predictors if p is not predictor)
         fits = self.shapes[name] == predictor.lead and name not in predictor.basis_inputs
-        return name if is_own and fits else None
+        return name if is_private and fits else None
 
     @cached_property
     def derived(self) -> tuple[list[str], list[Any], list[bool], PointFunction]:
@@ -150,14 +150,14 @@ class EvidenceGraph:
         """
         model = self.model
         blocks = [block for predictor in self.predictors for block in predictor.blocks]
-        own = [variable for predictor in self.predictors for variable in owned(predictor)]
+        integrated = [variable for predictor in self.predictors for variable in owned(predictor)]
         weights = [block.weights for block in blocks]
         wanted = [*self.parameters, *(v for v in model.deterministics if v not in weights)]
         reached = sources(wanted, [*model.basic_RVs, *weights])
-        leaves = [leaf for leaf in (*weights, *own) if leaf in reached]
+        leaves = [leaf for leaf in (*weights, *integrated) if leaf in reached]
         stand_ins = {leaf: leaf.type() for leaf in leaves}
         shapes = {name: shape for p in self.predictors for name, shape in p.shapes.items()}
-        unused = {v: pt.zeros(shapes[v.name], v.dtype) for v in (*weights, *own)}
+        unused = {v: pt.zeros(shapes[v.name], v.dtype) for v in (*weights, *integrated)}
         mapping = {rv: rv for rv in model.basic_RVs} | unused | stand_ins
         for name in self.anchors:  # each draw goes through the quantile function, not its tangent
             normals = stand_ins[model[name.removesuffix(ANCHOR) + NORMALS]]

@@ -65,16 +65,16 @@ def check_priors(predictor: NumericPredictor) -> None:
 
 def check_integrated(predictor: NumericPredictor, parameters: list[Tensor]) -> None:
     """Refuse effects that are left among the parameters. Only a single number may be."""
-    model, own = predictor.model, predictor.predictor
-    leaves = [*(block.weights for block in own.blocks), *own.normals]
-    reached = sources([own.latent], [*model.basic_RVs, *leaves])
+    model, parts = predictor.model, predictor.predictor
+    leaves = [*(block.weights for block in parts.blocks), *parts.normals]
+    reached = sources([parts.latent], [*model.basic_RVs, *leaves])
     for rv in sorted(parameters, key=lambda rv: not is_signed(model, rv)):
         size, name = math.prod(predictor.shapes[rv.name]), rv.name.removesuffix(NORMALS)
         if (size == 1 and name == rv.name) or rv not in reached:
             continue
-        if linear_parts([own.latent], {v: v for v in (*leaves, rv)})[own.latent] is None:
+        if linear_parts([parts.latent], {v: v for v in (*leaves, rv)})[parts.latent] is None:
             continue
-        if rv not in own.effects:
+        if rv not in parts.effects:
             cause = "it is also used outside that predictor"
         elif size + predictor.n_coefficients > MOST_INTEGRATED:
             cause = f"it brings such numbers to more than {MOST_INTEGRATED:,}"

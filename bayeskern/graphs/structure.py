@@ -21,7 +21,7 @@ MOST_INTEGRATED = 2_000
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class WeightBlock:
     """One call of `sparse_weights`."""
 
     name: str
@@ -37,7 +37,7 @@ class Predictor:
     """A tensor that is affine in some weights, and is their only route to the data."""
 
     latent: Tensor
-    blocks: list[Block]
+    blocks: list[WeightBlock]
     effects: list[Tensor]  # the other variables that it is linear in, and is the only route of
     normals: list[Tensor]  # those of them that are independent normals, to be integrated out
     terms: list[Tensor]  # the observed variables and potentials that it feeds
@@ -58,7 +58,7 @@ def inputs_of(model: Any, term: Tensor, blockers: Sequence[Tensor] = ()) -> set[
     return sources(start, [*model.basic_RVs, *blockers])
 
 
-def find_blocks(model: Any) -> list[Block]:
+def find_blocks(model: Any) -> list[WeightBlock]:
     """Return the model's blocks of sparse weights."""
     blocks = []
     for key, weights in model.named_vars.items():
@@ -78,7 +78,7 @@ def find_blocks(model: Any) -> list[Block]:
                     "prior that sparse_weights gave it."
                 )
         scale = unwrapped(weights).owner.inputs[1]
-        blocks.append(Block(name, prior, shared, weights, scale, variables))
+        blocks.append(WeightBlock(name, prior, shared, weights, scale, variables))
     return blocks
 
 
@@ -88,7 +88,7 @@ def ordinary_names(model: Any) -> list[str]:
     return [rv.name for rv in model.free_RVs if rv.name not in taken]
 
 
-def group_blocks(model: Any, blocks: list[Block]) -> list[list[Block]]:
+def group_blocks(model: Any, blocks: list[WeightBlock]) -> list[list[WeightBlock]]:
     """Put together the blocks that feed the same observed variable or potential."""
     groups = [[block] for block in blocks]
     for term in (*model.observed_RVs, *model.potentials):
@@ -100,11 +100,11 @@ def group_blocks(model: Any, blocks: list[Block]) -> list[list[Block]]:
     return groups
 
 
-def find_predictor(model: Any, blocks: list[Block], shapes: dict[str, tuple]) -> Predictor:
+def find_predictor(model: Any, blocks: list[WeightBlock], shapes: dict[str, tuple]) -> Predictor:
     """Return the predictor of these blocks, or raise an error that says why there is none."""
     weights, label = [block.weights for block in blocks], quoted(blocks)
-    own = [variable for block in blocks for variable in block.variables.values()]
-    others = [v for v in (*model.basic_RVs, *model.potentials) if v not in own]
+    in_blocks = [variable for block in blocks for variable in block.variables.values()]
+    others = [v for v in (*model.basic_RVs, *model.potentials) if v not in in_blocks]
     _check_isolated(model, blocks, others)
     terms = [term for term in others if not inputs_of(model, term, weights).isdisjoint(weights)]
     if hidden := [term for term in terms if term in model.free_RVs]:
@@ -182,14 +182,14 @@ def row_counts(potentials: Sequence[Tensor], rv: Tensor) -> Tensor:
     return 1.0 + sum(extras, pt.zeros(()))
 
 
-def _check_isolated(model: Any, blocks: list[Block], others: list[Tensor]) -> None:
+def _check_isolated(model: Any, blocks: list[WeightBlock], others: list[Tensor]) -> None:
     """A block's hyperparameters must serve its weights alone, and its scale be free of them."""
     weights = [block.weights for block in blocks]
-    own = [variable for block in blocks for variable in block.variables.values()]
+    in_blocks = [variable for block in blocks for variable in block.variables.values()]
     uses = [(term.name, inputs_of(model, term, weights)) for term in others]
     uses += [(block.name, sources([block.scale])) for block in blocks]
     for user, reached in uses:
-        if leaked := [variable for variable in own if variable in reached]:
+        if leaked := [variable for variable in in_blocks if variable in reached]:
             raise UnsupportedGraphError(
                 f"'{user}' uses '{leaked[0].name}', which must belong to its own weights alone."
             )

@@ -50,7 +50,9 @@ def _top_log_priors(posterior: SampledPosterior) -> dict[str, np.ndarray]:
     model, variables = posterior.model, posterior.variables
     priors = model.parameter_priors | model.hyperpriors
     with np.errstate(divide="ignore"):
-        logs = {name: own.log_density(variables[name] - own.least) for name, own in priors.items()}
+        logs = {
+            name: prior.log_density(variables[name] - prior.least) for name, prior in priors.items()
+        }
     shared = model.prior.constants(model.n_bases)
     density = np.vectorize(partial(shared_log_density, shared._replace(slab_scale=0.0)))
     tau = variables["w_global"]
@@ -60,8 +62,8 @@ def _top_log_priors(posterior: SampledPosterior) -> dict[str, np.ndarray]:
 
 def _wide_step(parts: dict[str, SampledPosterior], n_rows: int, n_draws: int) -> int:
     """Return the thinning that keeps small the draws of far more columns than there are rows."""
-    wide = [own for own in parts.values() if own.model.n_bases > 4 * n_rows]
-    size = sum(3 * own.variables["w"][0, 0].size * n_draws for own in wide)
+    wide = [posterior for posterior in parts.values() if posterior.model.n_bases > 4 * n_rows]
+    size = sum(3 * posterior.variables["w"][0, 0].size * n_draws for posterior in wide)
     return max(min(-(-size // _MOST_WIDE_ENTRIES), n_draws // _LEAST_WIDE_DRAWS), 1)
 
 
@@ -111,7 +113,9 @@ def to_datatree(parts: dict[str, SampledPosterior], loo_refusal: str | None = No
         dims[f"{prefix}y"] = ["row", "output"][: model.observed.ndim]
     groups = {name: group for name, group in groups.items() if group}
     tree = from_dict({**groups, "constant_data": {"X": data.given_X}}, dims=dims, coords=coords)
-    is_counted = np.any([own.model.data.given_weights for own in parts.values()], axis=0)
+    is_counted = np.any(
+        [posterior.model.data.given_weights for posterior in parts.values()], axis=0
+    )
     if not is_counted.all():
         tree["log_likelihood"] = tree["log_likelihood"].isel(row=is_counted)
     if loo_refusal is None and n_observed == len(rows):
@@ -120,6 +124,6 @@ def to_datatree(parts: dict[str, SampledPosterior], loo_refusal: str | None = No
     del tree["log_likelihood"]
     if loo_refusal is not None:
         return unscored(tree, loo_refusal)
-    joint = sum(own.sum(set(own.dims) & {"output"}) for own in each.values())
+    joint = sum(logs.sum(set(logs.dims) & {"output"}) for logs in each.values())
     tree["log_likelihood"] = joint.to_dataset(name="y")  # type: ignore[union-attr]
     return tree

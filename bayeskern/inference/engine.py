@@ -39,8 +39,10 @@ class Engine:
     @classmethod
     def of(cls, settings: Mapping[str, Any], **changes: Any) -> Self:
         """Return the engine with those of an estimator's settings that it has."""
-        own = {field.name: settings[field.name] for field in fields(cls) if field.name in settings}
-        return cls(**own | changes)
+        chosen = {
+            field.name: settings[field.name] for field in fields(cls) if field.name in settings
+        }
+        return cls(**chosen | changes)
 
     def refusal(self, model: SparseModel) -> str | None:
         """Say why it cannot fit this model, if it cannot."""

@@ -88,7 +88,7 @@ def importance_sample(
         proposals.append(latest := MultivariateT(centre, np.linalg.cholesky(covariance), _DEGREES))
         new = latest.draw(batch, rng)
         earlier = np.vstack([by_proposal, latest.log_density(points)])
-        by_proposal = np.hstack([earlier, [own.log_density(new) for own in proposals]])
+        by_proposal = np.hstack([earlier, [proposal.log_density(new) for proposal in proposals]])
         found = density(new) if is_vectorized else list(map(density, new))
         points, values = np.vstack([points, new]), np.append(values, found)
         logs = values - log_mean_exp(by_proposal)

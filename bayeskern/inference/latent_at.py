@@ -61,14 +61,14 @@ class LatentAt(Latent):
         return self.posterior.paired_root(self.X[rows]) + effects.swapaxes(1, 2)
 
     @property
-    def own_variance(self) -> Any:
+    def conditional_variance(self) -> Any:
         """That of each row's known group, given the weights."""
         return 0.0 if self.is_known is None else self.of_groups(self.posterior.effects.variance)
 
     @cached_property
     def variance(self) -> np.ndarray:  # type: ignore[override]
         if self.is_known is not None:
-            return self.own_variance + by_blocks(
+            return self.conditional_variance + by_blocks(
                 lambda rows: np.sum(self.root(rows) ** 2, axis=-1),
                 np.arange(len(self.X)),
                 self.posterior.effects.root[:, 0].size,
@@ -126,8 +126,8 @@ class Recentred(LatentAt):
         return self.deviations.root(rows)
 
     @property
-    def own_variance(self) -> Any:
-        return self.deviations.own_variance
+    def conditional_variance(self) -> Any:
+        return self.deviations.conditional_variance
 
     @property
     def variance(self) -> np.ndarray:  # type: ignore[override]

@@ -112,7 +112,7 @@ class SampledPosterior(Posterior):
         return np.array_split(np.arange(len(self.averaged)), count)
 
     def typical_bases(self) -> list[Basis]:
-        names, first = self.model.basis_inputs, [own[0] for own in self._typical]
+        names, first = self.model.basis_inputs, [group[0] for group in self._typical]
         draws = {name: np.concatenate(self.variables[name]) for name in names}
         return [self.model.basis_at({name: draws[name][i] for name in names}) for i in first]
 
@@ -122,7 +122,7 @@ class SampledPosterior(Posterior):
         variances = sds[..., 0] ** 2 * np.ones(len(self.mean))
         is_joint = bool(self.model.kernel_prior)  # a kernel and its amplitude go together
         return np.array(
-            [variances[own[:1] if is_joint else own].mean(axis=0) for own in self._typical]
+            [variances[group[:1] if is_joint else group].mean(axis=0) for group in self._typical]
         )
 
     def inclusion(self) -> np.ndarray:
@@ -177,11 +177,11 @@ class SampledPosterior(Posterior):
             for name, prior in self.model.kernel_prior.hyperpriors.items()
         }
         result = np.empty((*draws.shape[:-1], len(X)))
-        for own, basis in bases_of_draws(self.model, kernels, draws.shape[:-2]):
-            used = np.flatnonzero(draws[own][..., 1:].any(axis=(0, 1)))
-            weights = draws[own][..., 1 + used]
-            level = draws[own][..., :1] - weights @ self.offsets[used, None]
-            result[own] = MeanFunction(level, weights, basis.take(self._used[used])).at(X)
+        for is_in_run, basis in bases_of_draws(self.model, kernels, draws.shape[:-2]):
+            used = np.flatnonzero(draws[is_in_run][..., 1:].any(axis=(0, 1)))
+            weights = draws[is_in_run][..., 1 + used]
+            level = draws[is_in_run][..., :1] - weights @ self.offsets[used, None]
+            result[is_in_run] = MeanFunction(level, weights, basis.take(self._used[used])).at(X)
         return result
 
 

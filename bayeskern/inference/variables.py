@@ -153,8 +153,11 @@ def bases_of_draws(
     values = np.hstack([np.zeros((np.prod(shape), 0)), *flat])
     runs = np.cumsum(np.append(False, np.diff(values, axis=0).any(axis=1))).reshape(shape)
     for run in counted(range(runs.max() + 1), "Kernels"):
-        own = runs == run
-        yield own, model.basis_at({name: variables[name][own][0] for name in model.basis_inputs})
+        is_in_run = runs == run
+        yield (
+            is_in_run,
+            model.basis_at({name: variables[name][is_in_run][0] for name in model.basis_inputs}),
+        )
 
 
 def graph_variables(model: SparseModel, draws: Draw, rng: np.random.Generator) -> Variables:
@@ -169,10 +172,10 @@ def graph_variables(model: SparseModel, draws: Draw, rng: np.random.Generator) -
     z[inactive] = rng.standard_normal(np.count_nonzero(inactive))
     point, offset = model.points(draws.hyper), np.empty(z.shape[:-1])
     kernel_draws = {name: np.exp(point[name]) for name in model.basis_inputs}
-    for own, basis in bases_of_draws(model, kernel_draws, shape):
+    for is_in_run, basis in bases_of_draws(model, kernel_draws, shape):
         _, means, sizes = replace(model, basis=basis).standardized()
-        w[own] /= sizes
-        offset[own] = w[own] @ (means + model.basis.origin)
+        w[is_in_run] /= sizes
+        offset[is_in_run] = w[is_in_run] @ (means + model.basis.origin)
     level = model.location + draws.weights[..., 0] * first
     main = {"w": w, "intercept": level - offset, "w_z": z} | ({"level": level} if first else {})
     likelihood = model.likelihood_at(point, draws.noise)

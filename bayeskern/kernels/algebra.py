@@ -216,8 +216,8 @@ class Centered(Transformed):
 
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
         rows = self._rows() if xp is np else xp.as_tensor(self._rows())
-        left, right, own = (self._inner(Z, rows, xp).mean(axis=1) for Z in (X, Y, rows))
-        return self._inner(X, Y, xp) - left[:, None] - right[None, :] + own.mean()
+        left, right, among_rows = (self._inner(Z, rows, xp).mean(axis=1) for Z in (X, Y, rows))
+        return self._inner(X, Y, xp) - left[:, None] - right[None, :] + among_rows.mean()
 
     def validate(self, n_features: int) -> None:
         if self.reference is not None:

@@ -258,7 +258,9 @@ class Kernel(Parameterized):
 
     def _with_levels(self) -> Self:
         """Return a copy in which a line that is to be learnt need not vanish at the mean."""
-        return self.replace(**{name: own._with_levels() for name, own in self._children().items()})
+        return self.replace(
+            **{name: child._with_levels() for name, child in self._children().items()}
+        )
 
     def with_column_names(self, names: Sequence[str] | None) -> Self:
         """Return a copy in which columns chosen by name are chosen by position."""

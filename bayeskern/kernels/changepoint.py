@@ -127,8 +127,8 @@ class ChangePoint(Sum):
         super().validate(n_features)
 
     def free_parameters(self) -> list[str]:
-        own = [name for name in ("width", "balance") if getattr(self, name) is None]
-        return [*Kernel.free_parameters(self), *own]
+        left_out = [name for name in ("width", "balance") if getattr(self, name) is None]
+        return [*Kernel.free_parameters(self), *left_out]
 
     def with_column_names(self, names: Sequence[str] | None) -> Self:
         result = super().with_column_names(names)
@@ -160,10 +160,10 @@ class ChangePoint(Sum):
         def loss(place: int) -> float:
             # The sides of an abrupt change are two processes, each with an amplitude of its own.
             is_after, total = X[:, self.column] > places[place], 0.0
-            for own, matrices in zip((~is_after, is_after), sides, strict=True):
-                blocks = [K[np.ix_(own, own)] for K in matrices]
+            for is_on_side, matrices in zip((~is_after, is_after), sides, strict=True):
+                blocks = [K[np.ix_(is_on_side, is_on_side)] for K in matrices]
                 total += min(
-                    Cholesky(K / (K.diagonal().mean() or 1.0), Y[own], ridge, 1.0).loss
+                    Cholesky(K / (K.diagonal().mean() or 1.0), Y[is_on_side], ridge, 1.0).loss
                     for K, ridge in product(blocks, _RIDGES)
                 )
             return total
@@ -178,8 +178,11 @@ class ChangePoint(Sum):
         left = np.sum(weights * before * self.left.matrix(X, X), axis=1)
         right = np.sum(weights * after * self.right.matrix(X, X), axis=1)
         share = share_after(scores)
-        own = {"balance": right.sum(), "width": 2 * scores @ (share * left - (1 - share) * right)}
-        return Kernel._gradient(self, X, weights) | {k: np.asarray(v) for k, v in own.items()}
+        direct = {
+            "balance": right.sum(),
+            "width": 2 * scores @ (share * left - (1 - share) * right),
+        }
+        return Kernel._gradient(self, X, weights) | {k: np.asarray(v) for k, v in direct.items()}
 
     def _sensitivity(self, operand: str, X: np.ndarray) -> Any:
         return self._windows(X, X, np)[operand == "right"]

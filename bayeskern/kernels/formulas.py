@@ -75,7 +75,10 @@ def _read(node: ast.expr) -> Any:
         case ast.Name(name):
             return _MAKERS[name.lower()]()
         case ast.Call(ast.Name(name), values, keywords):
-            maker, named = _MAKERS[name.lower()], {str(own.arg): own.value for own in keywords}
+            maker, named = (
+                _MAKERS[name.lower()],
+                {str(keyword.arg): keyword.value for keyword in keywords},
+            )
             operands = getattr(maker, "operands", ())
             given = signature(maker).bind(*values, **named).arguments
             arguments = {
@@ -110,18 +113,25 @@ def _write(kernel: Any, is_code: bool, least: int) -> str:
     def part(operand: Any, rank: int) -> str:
         return _write(operand, is_code, rank)
 
-    own, times = vars(kernel), " * " if is_code else "*"
+    settings, times = vars(kernel), " * " if is_code else "*"
     if type(kernel) is Sum:
-        right = own["right"] if own["balance"] is None else Scaled(own["right"], own["balance"])
-        text, rank = f"{part(own['left'], _SUM)} + {part(right, _PRODUCT)}", _SUM
+        right = (
+            settings["right"]
+            if settings["balance"] is None
+            else Scaled(settings["right"], settings["balance"])
+        )
+        text, rank = f"{part(settings['left'], _SUM)} + {part(right, _PRODUCT)}", _SUM
     elif type(kernel) is Product:
-        text, rank = part(own["left"], _PRODUCT) + times + part(own["right"], _POWER), _PRODUCT
+        text, rank = (
+            part(settings["left"], _PRODUCT) + times + part(settings["right"], _POWER),
+            _PRODUCT,
+        )
     elif type(kernel) is Scaled:
-        factor = _value(own["factor"], "factor", is_code)
-        text, rank = factor + times + part(own["kernel"], _PRODUCT), _PRODUCT
+        factor = _value(settings["factor"], "factor", is_code)
+        text, rank = factor + times + part(settings["kernel"], _PRODUCT), _PRODUCT
     elif type(kernel) is Power:
-        exponent = _value(own["exponent"], "exponent", is_code)
-        text, rank = f"{part(own['kernel'], _ATOM)}**{exponent}", _POWER
+        exponent = _value(settings["exponent"], "exponent", is_code)
+        text, rank = f"{part(settings['kernel'], _ATOM)}**{exponent}", _POWER
     else:
         text, rank = _call(kernel, is_code), _ATOM
     return text if rank >= least else f"({text})"

@@ -126,8 +126,8 @@ def distances(
            [8., 0.]])
     """
     matrix = _square(K)
-    cross, own = _points(matrix, K_new, diagonal)
-    return _root(own[:, None] - 2 * cross + np.diagonal(matrix))
+    cross, self_products = _points(matrix, K_new, diagonal)
+    return _root(self_products[:, None] - 2 * cross + np.diagonal(matrix))
 
 
 @documented(norms)
@@ -168,8 +168,8 @@ def centroid_distances(
     array([4., 4.])
     """
     matrix = _square(K)
-    cross, own = _points(matrix, K_new, diagonal)
-    return _root(own - 2 * cross.mean(axis=1) + matrix.mean())
+    cross, self_products = _points(matrix, K_new, diagonal)
+    return _root(self_products - 2 * cross.mean(axis=1) + matrix.mean())
 
 
 @documented(norms)
@@ -233,8 +233,8 @@ def normalize(
            [0.35, 1.  ]])
     """
     matrix = _square(K)
-    cross, own = _points(matrix, K_new, diagonal)
-    lengths = np.outer(_root(own), norms(matrix))
+    cross, self_products = _points(matrix, K_new, diagonal)
+    lengths = np.outer(_root(self_products), norms(matrix))
     return np.divide(cross, lengths, out=np.zeros_like(lengths), where=lengths > 0)
 
 

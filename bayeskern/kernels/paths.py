@@ -13,11 +13,13 @@ class Parameterized:
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters by name and, if ``deep``, those of its parts by their paths."""
-        own = {name: getattr(self, name) for name in signature(type(self)).parameters}
-        parts = {name: part for name, part in own.items() if deep and hasattr(part, "get_params")}
+        parameters = {name: getattr(self, name) for name in signature(type(self)).parameters}
+        parts = {
+            name: part for name, part in parameters.items() if deep and hasattr(part, "get_params")
+        }
         for name, part in parts.items():
-            own |= {f"{name}__{path}": value for path, value in part.get_params().items()}
-        return own
+            parameters |= {f"{name}__{path}": value for path, value in part.get_params().items()}
+        return parameters
 
     def set_params(self, **values: Any) -> Self:
         """Change parameters in place, as scikit-learn's searches do."""

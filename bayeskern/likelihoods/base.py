@@ -262,7 +262,7 @@ class Likelihood(Predicting, DisplayedAsCall):
         raise ValueError(f"likelihood={self.name!r} has no noise_std.")
 
     def _map_draws(self, change: Any) -> Self:
-        values = {own.name: getattr(self, own.name) for own in fields(self) if own.compare}
+        values = {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
         return replace(self, **{name: change(v) for name, v in values.items() if np.ndim(v) == 3})
 
     def take(self, chosen: Any) -> Self:
@@ -376,12 +376,12 @@ class Likelihood(Predicting, DisplayedAsCall):
         """Return `total` as a function of some rows of f, up to a constant, for samplers."""
         values = f.copy()
 
-        def total(own: np.ndarray) -> float:
-            values[functions] = own
+        def total(function: np.ndarray) -> float:
+            values[functions] = function
             return self.total(y, values, weights)
 
-        def expand(own: np.ndarray) -> tuple[float, np.ndarray]:
-            values[functions] = own
+        def expand(function: np.ndarray) -> tuple[float, np.ndarray]:
+            values[functions] = function
             value, gradient, *_ = self.expand(y, values, weights)
             return value, gradient[functions]
 

@@ -124,8 +124,8 @@ class Categorical(Likelihood):
         if self.n_classes == 2:
             return -float(np.logaddexp(0.0, np.where(y[0], -f[0], f[0])) @ weights)
         shifted = f - f.max(axis=0)
-        own = shifted[y[0], np.arange(len(weights))]
-        return float((own - np.log(np.exp(shifted).sum(axis=0))) @ weights)
+        of_label = shifted[y[0], np.arange(len(weights))]
+        return float((of_label - np.log(np.exp(shifted).sum(axis=0))) @ weights)
 
     def given_others(
         self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
@@ -243,9 +243,11 @@ class Classes(Predictive):
             return np.log(np.sum(self.mean * self._indicators(y), axis=1))
 
     def log_tail(self, y: Any) -> np.ndarray:
-        own = np.sum(self.mean * self._indicators(y), axis=1, keepdims=True)
+        of_label = np.sum(self.mean * self._indicators(y), axis=1, keepdims=True)
         with np.errstate(divide="ignore"):
-            return np.log(np.sum(self.mean * (self.mean <= own), axis=1) / self.mean.sum(axis=1))
+            return np.log(
+                np.sum(self.mean * (self.mean <= of_label), axis=1) / self.mean.sum(axis=1)
+            )
 
     def cdf(self, y: Any) -> np.ndarray:
         indicators = self._indicators(y)
@@ -265,4 +267,4 @@ class Classes(Predictive):
     def _table(self, count: int) -> Any:
         import pandas as pd
 
-        return pd.DataFrame(self.mean[:count], columns=[f"P({own})" for own in self.classes])
+        return pd.DataFrame(self.mean[:count], columns=[f"P({label})" for label in self.classes])

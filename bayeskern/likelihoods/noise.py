@@ -80,8 +80,8 @@ class AdditiveNoise(Likelihood):
     def sd(self) -> Any:
         """The noise's scale at each row, with any error bars."""
         factor, known = self.conditions.noise_factor, self.conditions.y_std
-        own = self.sigma if factor is None else self.sigma * factor
-        return own if known is None else (own**2 + known**2) ** 0.5
+        learnt = self.sigma if factor is None else self.sigma * factor
+        return learnt if known is None else (learnt**2 + known**2) ** 0.5
 
     @property
     def variance_ratio(self) -> Any:
@@ -126,11 +126,11 @@ class AdditiveNoise(Likelihood):
         return latent.mean
 
     def noise(self, latent: Latent) -> np.ndarray:
-        ratio, own = self.variance_ratio, self.sigma**2 * self.variance_ratio
-        if np.ndim(own) == 3:
-            ratio, own = np.mean(ratio), own.mean(axis=0)
-        at_rows = replace(self, sigma=np.sqrt(own / ratio)).sd if self.conditions.known else None
-        return np.broadcast_to(own if at_rows is None else ratio * at_rows**2, latent.shape)
+        ratio, learnt = self.variance_ratio, self.sigma**2 * self.variance_ratio
+        if np.ndim(learnt) == 3:
+            ratio, learnt = np.mean(ratio), learnt.mean(axis=0)
+        at_rows = replace(self, sigma=np.sqrt(learnt / ratio)).sd if self.conditions.known else None
+        return np.broadcast_to(learnt if at_rows is None else ratio * at_rows**2, latent.shape)
 
     def predictive(self, latent: Latent) -> Predictive:
         variance = latent.variance + latent.added + self.noise(latent)

@@ -11,7 +11,7 @@ from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.categorical import Categorical, mean_logistic
 from bayeskern.likelihoods.distributions.compound import stratified_normals
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.likelihoods.parameters import Hyperprior, LogNormal
+from bayeskern.likelihoods.parameters import Hyperprior, LogNormalPrior
 from bayeskern.solvers.exact import Exact
 from bayeskern.support.batching import by_blocks
 from bayeskern.support.docstrings import documented
@@ -86,7 +86,7 @@ class Ordinal(Categorical):
         if self.n_classes < 3:
             return {}
         usual = np.full(self.n_classes - 2, _USUAL_SPAN / (self.n_classes - 1))
-        return {"gaps": LogNormal(1.5, usual, usual)}
+        return {"gaps": LogNormalPrior(1.5, usual, usual)}
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
         import pymc as pm

@@ -108,7 +108,7 @@ class Gamma(Hyperprior):
 
 
 @dataclass(frozen=True)
-class LogNormal(Hyperprior):
+class LogNormalPrior(Hyperprior):
     """For a number or an array, whose logarithms are independent and have this sd."""
 
     sd: float

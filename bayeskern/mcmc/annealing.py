@@ -32,7 +32,7 @@ _FIRST_ROWS = 1e-6
 _FIRST_DRAWS = 8
 
 
-class _Job(NamedTuple):
+class _Run(NamedTuple):
     """A run: down from some positions, or with none, up from the prior."""
 
     point: Point
@@ -58,7 +58,7 @@ class _Annealer:
         return [Target(Held(terms), {}, usual) for terms, usual in pairs]
 
     def _walk(
-        self, index: int, target: Target, powers: np.ndarray, sweeps: int, job: _Job
+        self, index: int, target: Target, powers: np.ndarray, sweeps: int, job: _Run
     ) -> tuple[float, np.ndarray]:
         """Return the gain up to the first rung, and those across each: rungs × sweeps."""
 
@@ -89,17 +89,17 @@ class _Annealer:
             first = first_rung([chain])[1]
         return first, gains
 
-    def gains(self, powers: np.ndarray, job: _Job) -> np.ndarray:
+    def gains(self, powers: np.ndarray, job: _Run) -> np.ndarray:
         targets = enumerate(self.targets(job.point))
-        return sum(self._walk(*own, powers, _PILOT_SWEEPS, job)[1] for own in targets)  # type: ignore[return-value]
+        return sum(self._walk(*target, powers, _PILOT_SWEEPS, job)[1] for target in targets)  # type: ignore[return-value]
 
-    def log_weight(self, powers: np.ndarray, job: _Job) -> float:
+    def log_weight(self, powers: np.ndarray, job: _Run) -> float:
         """Return one run's estimate of the log density of the data and its hyperparameters."""
         with np.errstate(all="ignore"):
             total = self.model.log_prior(job.point, True)
             try:
-                for own in enumerate(self.targets(job.point) if total > HOPELESS else ()):
-                    first, gains = self._walk(*own, powers, 1, job)
+                for target in enumerate(self.targets(job.point) if total > HOPELESS else ()):
+                    first, gains = self._walk(*target, powers, 1, job)
                     total += first + gains.sum()
             except np.linalg.LinAlgError:
                 if job.positions is not None:
@@ -116,10 +116,12 @@ def _gain(chain: Chain, lower: float, upper: float) -> float:
     return (upper - lower) * target.log_likelihood(target.latent(chain.weights))
 
 
-def _jobs(ups: list[Point], downs: list[Snapshot], rng: np.random.Generator) -> list[_Job]:
+def _jobs(ups: list[Point], downs: list[Snapshot], rng: np.random.Generator) -> list[_Run]:
     starts: list[tuple[Point, list[Position] | None]] = [(point, None) for point in ups]
     starts += downs
-    return [_Job(*own, stream) for own, stream in zip(starts, rng.spawn(len(starts)), strict=True)]
+    return [
+        _Run(*start, stream) for start, stream in zip(starts, rng.spawn(len(starts)), strict=True)
+    ]
 
 
 def _survey(

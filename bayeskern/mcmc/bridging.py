@@ -53,7 +53,7 @@ def bridge(up: np.ndarray, down: np.ndarray, n_chains: int = 1) -> Estimate:
     return Estimate(log_z, se, lower, upper, bool(has_met))
 
 
-class Proposal:
+class BridgeProposal:
     """A Student-t distribution fitted to draws of a point, which may have no entries."""
 
     def __init__(self, points: Sequence[Point], n_effective: float) -> None:

@@ -12,10 +12,10 @@ import numpy as np
 
 from bayeskern.inference.variables import Draw
 from bayeskern.mcmc.moves.modes import Core, Jumps, scout
-from bayeskern.mcmc.moves.scales import Moves
+from bayeskern.mcmc.moves.scales import ScaleMoves
 from bayeskern.mcmc.moves.walk import Walk
 from bayeskern.mcmc.sweeps.collapsed import collapse, log_marginal
-from bayeskern.mcmc.sweeps.spaces import Rows
+from bayeskern.mcmc.sweeps.spaces import GaussianRows
 from bayeskern.mcmc.target import Target
 from bayeskern.mcmc.usage import Usage
 from bayeskern.model.latent import flattened
@@ -31,7 +31,7 @@ _SLICES, _DRAWS_PER_SURROGATE = 3, 2
 _USUAL_ACTIVE, _MOST_ACTIVE_IN_TEAM = 10, 80
 
 
-class Chain(Moves):
+class Chain(ScaleMoves):
     """``walked`` names the entries of the point that it moves; by default, all."""
 
     def __init__(
@@ -123,17 +123,17 @@ class Chain(Moves):
 
     def _jumps(self, group: int, block: int) -> Iterator[tuple[Scales, float]]:
         """Yield other active sets with their log odds, each from the state that then stands."""
-        prior, own = self.target.priors[group][block], self.scales[group]
+        prior, group_scales = self.target.priors[group][block], self.scales[group]
         # Among few columns a sweep costs less than a jump, and crosses between modes more easily.
         share = min(_JUMP_SHARE, 0.05 + len(self.scales[group][block].local) / 400)
         if (jumps := self.jumps.get((group, block))) and self.rng.random() < share:
-            yield from filter(None, [jumps.propose(prior, own[block], self.rng)])
+            yield from filter(None, [jumps.propose(prior, group_scales[block], self.rng)])
         if moves := self._group_moves.get(block):
-            yield from moves.propose(prior, lambda: own[block], self.rng)
+            yield from moves.propose(prior, lambda: group_scales[block], self.rng)
 
-    def _sweep(self, group: int, rows: Rows, power: float) -> None:
+    def _sweep(self, group: int, rows: GaussianRows, power: float) -> None:
         """Update each block's scales with its weights integrated out, then draw the weights."""
-        target, own, blocks = self.target, self.target.groups[group], self.scales[group]
+        target, span, blocks = self.target, self.target.groups[group], self.scales[group]
         for block, prior in enumerate(target.priors[group]):
             space, left = target.space(group, block), self.beside(group, block, rows)
             levels: list[float] = []
@@ -149,7 +149,7 @@ class Chain(Moves):
                 levels = [levels[accepted]]
             given = left, power, prior, blocks[block], target.terms.learns_noise
             drawn = space.sweep(*given, self.adaptation, self.rng)
-            self.weights[own, slice(None) if target.is_simple else target.places[block]] = drawn
+            self.weights[span, slice(None) if target.is_simple else target.places[block]] = drawn
         if not target.is_simple:  # blocks that could stand in for each other would mix slowly
             self.redraw(group, rows.tempered(power))
 
@@ -200,7 +200,9 @@ class Chain(Moves):
             faint = 1 / self.surrogate_rows(key[0], 1.0).weights.sum()
             self.jumps[key] = Jumps([core for chain in chains for core in chain.cores[key]], faint)
         if self.walk and len(self.walk.history) > _STEPS_PER_LESSON:
-            self.walk.proposal.fit(np.vstack([own.walk.recent() for own in chains if own.walk]))
+            self.walk.proposal.fit(
+                np.vstack([chain.walk.recent() for chain in chains if chain.walk])
+            )
 
     def _pool(self, chains: Sequence["Chain"]) -> None:
         """Take the working sets' chances and the surrogate from the chains' running means."""
@@ -278,8 +280,8 @@ class Chain(Moves):
             fits.append(fit)
             draws.hyper[index] = flattened(self.target.point, self.target.point)
         for group, (prior,) in enumerate(self.target.priors):
-            own = draws.local[:, group], draws.included[:, group], draws.shared[:, group]
-            draws.log_density[:] += log_prior(prior, *own, self.scales[group][0].leaders)
+            stored = draws.local[:, group], draws.included[:, group], draws.shared[:, group]
+            draws.log_density[:] += log_prior(prior, *stored, self.scales[group][0].leaders)
         fit = draws.weights @ self.target.columns(0)[:][:, rows] if is_plain else np.array(fits)
         draws.weights[:] *= units[..., None]
         draws.noise[:] *= units[:, : draws.noise.shape[1]] ** 2

@@ -22,7 +22,7 @@ from bayeskern.inference.engine import Engine
 from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.inference.variables import Draw, graph_variables
 from bayeskern.mcmc.chain import WATCHED_ROWS, Chain, spread_rows
-from bayeskern.mcmc.screening import Screen, may_screen, screened
+from bayeskern.mcmc.screening import ScreenSize, may_screen, screened
 from bayeskern.mcmc.short_run import chains_from
 from bayeskern.model.groups import MOST_COLUMNS
 from bayeskern.model.sparse import SPARSE_CENTRES, SparseModel
@@ -37,7 +37,7 @@ LEAST_DRAWS_TO_KEEP = 10
 MANY_VECTORS = 100
 """Past these, a likelihood that is not conjugate takes minutes: each sweep forms a Gram matrix."""
 
-_SCREEN = Screen(least=320, per_active=25, most=20_000)
+_SCREEN = ScreenSize(least=320, per_active=25, most=20_000)
 _NOTICED = 10.0  # a weight's prior variance over its sampling variance, from which it counts as in
 _MODAL_R_HAT = 1.2
 _POOLS_PER_STAGE = 8
@@ -171,7 +171,7 @@ class _Run:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Collapsed(Engine):
+class CollapsedSampler(Engine):
     """The collapsed sampler.
 
     Unless ``thin`` is given, a run whose chains disagree is doubled in length, and every second

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from bayeskern.evidence.ascent import Optimum
 from bayeskern.inference.diagnostics import convergence
 from bayeskern.inference.importance import log_mean_exp
-from bayeskern.mcmc.bridging import Proposal, bridge
+from bayeskern.mcmc.bridging import BridgeProposal, bridge
 from bayeskern.mcmc.chain import Chain
 from bayeskern.mcmc.target import Target
 from bayeskern.model.latent import LatentModel, Point, flattened
@@ -38,16 +38,16 @@ class Position(NamedTuple):
 
     @classmethod
     def of(cls, chain: Chain) -> Self:
-        scales = [[Scales(*map(np.copy, own)) for own in group] for group in chain.scales]
+        scales = [[Scales(*map(np.copy, block)) for block in group] for group in chain.scales]
         return cls(scales, chain.weights.copy(), chain.target.priors)
 
     def restore(self, chain: Chain) -> Chain:
         """Move a chain here. What warm-up tuned stays behind, so that all runs move alike."""
         chain.weights = self.weights.copy()
         for group, kept in zip(chain.scales, self.scales, strict=True):
-            for scales, own in zip(group, kept, strict=True):
+            for scales, earlier in zip(group, kept, strict=True):
                 for name in ("local", "included", "shared", "noise"):
-                    getattr(scales, name)[:] = getattr(own, name)
+                    getattr(scales, name)[:] = getattr(earlier, name)
         return chain
 
     def log_prior_ratio(self, factor: float) -> float:
@@ -99,22 +99,22 @@ class Explorer:
     def spaced(self, count: int) -> list[Snapshot]:
         """Return at least this many new draws, far enough apart to be nearly independent."""
         rounds = (self.advance(self.spacing) for _ in range(-(-count // N_CHAINS)))
-        return [draw for own in rounds for draw in own[-N_CHAINS:]]
+        return [draw for draws in rounds for draw in draws[-N_CHAINS:]]
 
-    def proposal(self, most_sweeps: float) -> Proposal:
+    def proposal(self, most_sweeps: float) -> BridgeProposal:
         """Return a distribution like the hyperparameters' posterior, from draws of its own."""
         if not self.size:
-            return Proposal([{}], 1.0)
+            return BridgeProposal([{}], 1.0)
         count = self.n_warm_up
         while True:
             self.advance(count)
             points = [draw.point for draw in self.history]
-            flat = np.array([flattened(own, own) for own in points])
+            flat = np.array([flattened(point, point) for point in points])
             ess = convergence(flat.reshape(-1, N_CHAINS, self.size).swapaxes(0, 1))["ess"]
             count = len(points) // N_CHAINS
             is_long = count >= _MOST_LENGTHENING * self.n_warm_up
             if not ess < _ENOUGH_DRAWS or is_long or self.sweeps + len(points) > most_sweeps:
-                return Proposal(points, ess)
+                return BridgeProposal(points, ess)
 
     def sensitivity(self, factor: float, other: LatentModel | None = None) -> float:
         """Return the change in log Z when the scale of each τ's prior is multiplied by a factor.

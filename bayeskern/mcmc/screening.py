@@ -21,7 +21,7 @@ from bayeskern.model.sparse import SparseModel
 from bayeskern.solvers.design import column_moments
 from bayeskern.solvers.greedy import BASIS
 from bayeskern.solvers.settings import Settings
-from bayeskern.solvers.shrinkage import has_indicator, own_or_leader
+from bayeskern.solvers.shrinkage import group_heads, has_indicator
 
 _MOST_ROUNDS, _STATES = 4, 4
 _MOST_AT_START = 40  # columns of an optimum; with more, it may have fitted the noise
@@ -30,7 +30,7 @@ _MOST_CHANCE, _MOST_NEAR = 0.1, 0.04
 _MARGIN = 8.0  # by which a screen is first made safer than that
 
 
-class Screen(NamedTuple):
+class ScreenSize(NamedTuple):
     """How many columns to keep."""
 
     least: int
@@ -91,17 +91,19 @@ def _scorer(model: SparseModel, start: Optimum) -> Callable[[np.ndarray], np.nda
         pull = quadratic.gradient + curvature * part
     sketchers = []
     for k in range(1 if terms.shared else len(pull)):
-        own = slice(None) if terms.shared else slice(k, k + 1)
-        units = terms.units[own, None]
-        sketchers.append(_sketcher(model, terms, curvature[k] * units[0] ** 2, pull[own] * units))
-    units = own_or_leader(model.prior.leaders(model.n_bases))
+        outputs = slice(None) if terms.shared else slice(k, k + 1)
+        units = terms.units[outputs, None]
+        sketchers.append(
+            _sketcher(model, terms, curvature[k] * units[0] ** 2, pull[outputs] * units)
+        )
+    units = group_heads(model.prior.leaders(model.n_bases))
     n_followers = np.bincount(units)[units] - 1
 
     def score(states: np.ndarray) -> np.ndarray:
         best = np.zeros((2, model.n_bases))
         for k, sketcher in enumerate(sketchers):
             sketch = sketcher(np.flatnonzero(states[:, k].any(axis=0)))
-            each = [chances(sketch, np.flatnonzero(own), exclusion) for own in states[:, k]]
+            each = [chances(sketch, np.flatnonzero(state), exclusion) for state in states[:, k]]
             best = np.maximum(best, np.mean(each, axis=0))
         if n_followers.any():  # a group's columns add their evidence, and pay the odds once
             odds = logit(np.clip(best[0], 1e-300, 1 - 1e-12))
@@ -123,10 +125,10 @@ def _narrowed(model: SparseModel, start: Optimum, kept: np.ndarray) -> tuple[Spa
 
 
 def screened(
-    model: SparseModel, start: Optimum, rng: np.random.Generator, screen: Screen
+    model: SparseModel, start: Optimum, rng: np.random.Generator, screen: ScreenSize
 ) -> tuple[SparseModel, Optimum, Iterator[np.ndarray]]:
     """Return the model on the columns that hold most of the posterior, a start, and a run there."""
-    size, units = model.n_bases, own_or_leader(model.prior.leaders(model.n_bases))
+    size, units = model.n_bases, group_heads(model.prior.leaders(model.n_bases))
     if len(np.unique(units[start.bases])) > _MOST_AT_START:
         strict = replace(model.prior, penalty=np.log(model.prior.constants(size).exclusion))
         ascent = Ascent(replace(model, prior=strict), Settings(tol=0.02, add_blocks=False))

@@ -45,9 +45,11 @@ def chains_from(
 def expanded(terms: Terms, optimum: Optimum) -> tuple[Quadratic, np.ndarray]:
     """Return the likelihood at an optimum, with groups integrated out, and the weights' part."""
     count = len(optimum.bases)
-    own = optimum._replace(bases=np.arange(count))
+    renumbered = optimum._replace(bases=np.arange(count))
     bases = terms.design.standardized(optimum.bases, terms.weights).columns
-    part = own.placed(own.weights, len(terms.units), count) @ np.vstack([terms.fixed, bases])
+    part = renumbered.placed(renumbered.weights, len(terms.units), count) @ np.vstack(
+        [terms.fixed, bases]
+    )
     expand = partial(terms.likelihood.expand, terms.y, weights=terms.weights)
     if terms.groups is None or optimum.effects is None:
         return expand(terms.offset + part), part
@@ -64,8 +66,8 @@ def _condensed(model: SparseModel, start: Optimum) -> tuple[LatentModel, Optimum
     quadratic, part = expanded(terms, start)
     n_fixed, unit = count * len(terms.fixed), terms.units.max()
     parts = terms.fixed, model.standardized().columns
-    columns = unit * np.vstack([np.tile(own, (count, 1)) for own in parts])
-    latents = np.concatenate([np.repeat(np.arange(count), len(own)) for own in parts])
+    columns = unit * np.vstack([np.tile(part, (count, 1)) for part in parts])
+    latents = np.concatenate([np.repeat(np.arange(count), len(part)) for part in parts])
     gram = quadratic.gram(columns, latents)
     floor = 1e-9 * gram.diagonal() + 1e-12 * gram.diagonal().mean()
     floor[:n_fixed] += (unit / terms.fixed_sds.ravel()) ** 2
@@ -79,21 +81,25 @@ def _condensed(model: SparseModel, start: Optimum) -> tuple[LatentModel, Optimum
             expected_active=count * prior.expected_active,
             left_out=prior.left_out and count * prior.left_out,
             groups=tuple(
-                tuple(j + k * size for j in own) for k in range(count) for own in prior.groups or ()
+                tuple(j + k * size for j in group)
+                for k in range(count)
+                for group in prior.groups or ()
             ),
         )
     design, zero = Design.of(root[n_fixed:, n_fixed:], rescale=False), np.zeros((1, 1))
     no_fixed = np.zeros((0, len(ones))), zero[:, :0]
     blocks = (Block(slice(0, len(ones)), prior),)
-    own = Terms(Gaussian(zero + 1), y, ones, zero, *no_fixed, design, blocks, ones[:1], shared=True)
+    condensed = Terms(
+        Gaussian(zero + 1), y, ones, zero, *no_fixed, design, blocks, ones[:1], shared=True
+    )
     bases, weights = start.latents * size + start.bases, start.weights[:, n_fixed:] / unit
     moved = start._replace(bases=bases, latents=0 * bases, weights=weights, point={}, effects=None)
-    return Held(own), moved
+    return Held(condensed), moved
 
 
 def error_of_inclusion(weights: np.ndarray) -> float:
     """Return the largest standard error of an inclusion probability, by batch means."""
-    batches = np.array([np.mean(own != 0, axis=0) for own in np.array_split(weights, _BATCHES)])
+    batches = np.array([np.mean(batch != 0, axis=0) for batch in np.array_split(weights, _BATCHES)])
     return float(batches.std(axis=0, ddof=1).max(initial=0.0) / np.sqrt(_BATCHES))
 
 
@@ -115,7 +121,7 @@ def short_run(model: SparseModel, start: Optimum, rng: np.random.Generator) -> I
             chain.step(adaptation=chain.learning_rate)
     for chain in chains:
         chain.learn_from(chains)
-    cost = (sum(own.included.sum() for (own,) in chains[0].scales) / _USUAL_ACTIVE) ** 2
+    cost = (sum(block.included.sum() for (block,) in chains[0].scales) / _USUAL_ACTIVE) ** 2
     if not model.prior.constants(1).exclusion:
         cost = np.prod(shape) * min(model.n_bases, len(data.X)) ** 2 / _USUAL_PRODUCTS
     count = max(int(_DRAWS / max(cost, 1.0)), 2 * _PILOT_DRAWS)
@@ -124,10 +130,12 @@ def short_run(model: SparseModel, start: Optimum, rng: np.random.Generator) -> I
     draws: list[list[np.ndarray]] = [[] for _ in chains]
     for total in [_PILOT_DRAWS, *(count * 2**i for i in range(1 + n_doublings))]:
         for _ in counted(range(total - len(draws[0])), "Sampling"):
-            for chain, own in zip(chains, draws, strict=True):
+            for chain, chain_draws in zip(chains, draws, strict=True):
                 chain.step()
                 weights = chain.weights[:, chain.target.n_fixed :].reshape(shape)
-                own.append(weights * (units if is_condensed else chain.target.terms.units[:, None]))
+                chain_draws.append(
+                    weights * (units if is_condensed else chain.target.terms.units[:, None])
+                )
         yield (result := np.concatenate(draws))
         if total >= count and error_of_inclusion(result) < most_error:
             return

@@ -9,7 +9,7 @@ from bayeskern.evidence.ascent import Optimum
 from bayeskern.likelihoods.base import PseudoData
 from bayeskern.mcmc.moves.coupling import Conditional
 from bayeskern.mcmc.surrogate import Surrogate
-from bayeskern.mcmc.sweeps.spaces import DenseSpace, Rows, Space
+from bayeskern.mcmc.sweeps.spaces import DenseSpace, GaussianRows, Space
 from bayeskern.mcmc.target import Target
 from bayeskern.solvers.grouped import together
 from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, draw_scales, variances
@@ -32,8 +32,8 @@ class State:
         self.scales = []
         for group, priors in zip(target.groups, target.priors, strict=True):
             noise = np.full(group.stop - group.start, float(not terms.learns_noise))
-            own = zip(priors, target.leaders, strict=True)
-            self.scales.append([draw_scales(p, len(at), noise, rng, at) for p, at in own])
+            pairs = zip(priors, target.leaders, strict=True)
+            self.scales.append([draw_scales(p, len(at), noise, rng, at) for p, at in pairs])
         spreads = [np.outer(self.noise(g), self.variances(g)) for g in range(len(self.scales))]
         self.weights = rng.normal(0.0, np.sqrt(np.concatenate(spreads)))
         self.surrogate = Surrogate.at(target, terms.offset + np.zeros(len(terms.weights)))
@@ -48,8 +48,8 @@ class State:
         target = target or self.target
         parts = [target.fixed_variances[target.groups[group].start]]
         for prior, scales in zip(target.priors[group], self.scales[group], strict=True):
-            own = variances(prior, scales.local, scales.shared) * scales.included
-            parts.append(own[target.first :])
+            prior_variances = variances(prior, scales.local, scales.shared) * scales.included
+            parts.append(prior_variances[target.first :])
         return np.concatenate(parts)
 
     def adapt(self, latent: np.ndarray) -> None:
@@ -74,7 +74,7 @@ class State:
         target: Target | None = None,
         latent: np.ndarray | None = None,
         surrogate: Surrogate | None = None,
-    ) -> Rows:
+    ) -> GaussianRows:
         """Return the surrogate for a group, or a conjugate likelihood itself, to a power.
 
         A move that holds the other functions may give their ``latent`` values, for a closer fit.
@@ -86,9 +86,9 @@ class State:
             latent, power, target.point
         )
         precision = curvature[group] * (1 if shares is None else 1 + 1e-9 - shares[group])
-        own = PseudoData(precision, gradient[group] + precision * values[group])
-        weights, pull, _, n_rows = target.rows_of(own, group)
-        return Rows(weights, pull, np.sum(pull**2 / (weights + 1e-300), axis=1), n_rows)
+        pseudo_data = PseudoData(precision, gradient[group] + precision * values[group])
+        weights, pull, _, n_rows = target.rows_of(pseudo_data, group)
+        return GaussianRows(weights, pull, np.sum(pull**2 / (weights + 1e-300), axis=1), n_rows)
 
     def space(
         self,
@@ -106,14 +106,14 @@ class State:
             self._spaces = self.surrogate, {}
         kept = self._spaces[1].get(key := (group, block, surrogate))
         if kept is None or kept[0] is not shared:
-            own = shared.under(self.surrogate_rows(group, 1.0, target, surrogate=surrogate))
-            kept = self._spaces[1][key] = shared, own
+            for_group = shared.under(self.surrogate_rows(group, 1.0, target, surrogate=surrogate))
+            kept = self._spaces[1][key] = shared, for_group
         return kept[1]
 
     def conditional(
         self,
         group: int,
-        rows: Rows,
+        rows: GaussianRows,
         target: Target | None = None,
         surrogate: Surrogate | None = None,
     ) -> Conditional:
@@ -126,7 +126,7 @@ class State:
         variance = self.variances(group, target)
         return Conditional(target.columns(group), rows, variance, self.noise(group), space)
 
-    def redraw(self, group: int, rows: Rows) -> None:
+    def redraw(self, group: int, rows: GaussianRows) -> None:
         """Draw all of a group's weights at once."""
         posterior = self.conditional(group, rows)
         drawn = posterior.draw(posterior.factorize(), posterior.noise, self.rng)
@@ -136,15 +136,18 @@ class State:
         """Move to the type-II optimum of a model with one block, with a share of its bases."""
         target, rng, first = self.target, self.rng, self.target.first
         for group, ((scales,), (prior,)) in enumerate(zip(self.scales, target.priors, strict=True)):
-            own = (optimum.latents == group) & (rng.random(len(optimum.bases)) < kept)
-            bases, log_variances = first + optimum.bases[own], -np.log(optimum.precisions[own])
-            typical = np.median(log_variances) if own.any() else 0.0
+            is_kept = (optimum.latents == group) & (rng.random(len(optimum.bases)) < kept)
+            bases, log_variances = (
+                first + optimum.bases[is_kept],
+                -np.log(optimum.precisions[is_kept]),
+            )
+            typical = np.median(log_variances) if is_kept.any() else 0.0
             if prior.exclusion:
                 scales.included[first:] = False
                 scales.included[bases] = True
                 scales.included[:] = together(scales.included, scales.leaders)
             else:
-                typical += np.log((own.sum() + 1) / len(scales.local))
+                typical += np.log((is_kept.sum() + 1) / len(scales.local))
             scales.shared[:] = typical + rng.standard_normal(), log_variances.max(initial=0.0)
             if prior.family != RIDGE:
                 scales.local[bases] = log_variances - scales.shared[GLOBAL]

@@ -101,8 +101,8 @@ class Surrogate:
         if self.names and point:
             slopes = np.tensordot(flattened(point, self.names), self.sums[_SLOPES:], 1)
             gradient = gradient + slopes - self.sums[_PARAMETERS]
-        own = Quadratic(0.0, power * gradient, power * curvature, shares)
+        tempered = Quadratic(0.0, power * gradient, power * curvature, shares)
         if latent is None:
-            return own, centre
-        gradient = own.gradient - own.couple(own.curvature * (latent - centre))
-        return own._replace(gradient=gradient), latent
+            return tempered, centre
+        gradient = tempered.gradient - tempered.couple(tempered.curvature * (latent - centre))
+        return tempered._replace(gradient=gradient), latent

@@ -5,7 +5,14 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayeskern.likelihoods.base import PseudoData
-from bayeskern.mcmc.sweeps.spaces import Columns, OnDemand, Rows, Space, combination, space_for
+from bayeskern.mcmc.sweeps.spaces import (
+    Columns,
+    GaussianRows,
+    OnDemand,
+    Space,
+    combination,
+    space_for,
+)
 from bayeskern.model.latent import LatentModel, Point, Terms
 from bayeskern.solvers.factor import LEAST_PRECISION
 from bayeskern.solvers.shrinkage import RIDGE, Shrinkage
@@ -64,7 +71,10 @@ class Target:
     def leaders(self) -> list[np.ndarray]:
         """Each block's, as in `Scales`."""
         each = (prior.leaders(span.stop - span.start) for span, prior in self.terms.blocks)
-        return [np.append(np.full(self.first, -1), own + self.first * (own >= 0)) for own in each]
+        return [
+            np.append(np.full(self.first, -1), places + self.first * (places >= 0))
+            for places in each
+        ]
 
     @cached_property
     def fixed_variances(self) -> np.ndarray:
@@ -75,36 +85,36 @@ class Target:
         """Each block's prior for each group, as the compiled sweeps see it."""
         terms = self.terms
 
-        def constants(function: int, own: Shrinkage) -> Shrinkage:
+        def constants(function: int, block: Shrinkage) -> Shrinkage:
             unit = terms.units[function]
             noise = np.min(
                 terms.likelihood.unit(terms.units[:, None]) * np.ones((len(terms.units), 1)), axis=1
             )
             floor = LEAST_PRECISION * terms.weights.sum() * (unit / noise[function]) ** 2
-            return own._replace(
+            return block._replace(
                 intercept_precision=float(self.first and 1 / self.fixed_variances[function, 0]),
-                least_precision=float(own.least_precision + floor),
+                least_precision=float(block.least_precision + floor),
             )
 
         blocks = [prior.constants(span.stop - span.start) for span, prior in terms.blocks]
-        return [[constants(group.start, own) for own in blocks] for group in self.groups]
+        return [[constants(group.start, block) for block in blocks] for group in self.groups]
 
     @cached_property
-    def rows(self) -> list[Rows]:
+    def rows(self) -> list[GaussianRows]:
         """Each group's observations under a conjugate likelihood; otherwise none."""
         terms = self.terms
         if not terms.likelihood.is_conjugate:
             return []
         targets = (terms.y - terms.offset) / terms.units[:, None]
         weights = terms.weights * (terms.units[:, None] / terms.noise_sd) ** 2
-        each = (Rows.of(targets[group], weights[group.start]) for group in self.groups)
+        each = (GaussianRows.of(targets[group], weights[group.start]) for group in self.groups)
         return [rows._replace(n_rows=float(terms.weights.sum())) for rows in each]
 
-    def rows_of(self, pseudo: PseudoData, function: int) -> Rows:
+    def rows_of(self, pseudo: PseudoData, function: int) -> GaussianRows:
         """Return pseudo-data on one whole function as observations of its weights' part."""
         (precision, pull), unit = pseudo, self.terms.units[function]
         pull = (pull - precision * self.terms.offset[function]) * unit
-        return Rows(precision * unit**2, pull[None], np.zeros(1), 1.0)
+        return GaussianRows(precision * unit**2, pull[None], np.zeros(1), 1.0)
 
     def latent(self, weights: np.ndarray) -> np.ndarray:
         """Return the K functions at the rows."""

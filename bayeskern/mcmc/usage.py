@@ -44,6 +44,6 @@ class Usage:
 
         Such a basis has no twin, and it comes and goes only as often as it is looked at.
         """
-        shares = np.mean([own.shares for own in pooled], axis=0)
+        shares = np.mean([usage.shares for usage in pooled], axis=0)
         excess = np.maximum(shares - _PROMINENT * shares.mean(), 0.0)
         return np.minimum(self.least_chances + _CHANCE_PER_SHARE * excess, 1.0)

@@ -70,8 +70,8 @@ class KernelBasis(_Plain):
         if self.terms is None:
             return self.kernel.matrix(X, self.centres)
         result = np.empty((len(X), len(self.centres)))
-        for kernel, own in self._parts():
-            result[:, own] = kernel.matrix(X, self.centres[own])
+        for kernel, in_term in self._parts():
+            result[:, in_term] = kernel.matrix(X, self.centres[in_term])
         return result
 
     def by_basis(self, X: np.ndarray) -> np.ndarray:
@@ -84,7 +84,7 @@ class KernelBasis(_Plain):
         """Return `values` as a PyTensor graph."""
         import pytensor.tensor as pt
 
-        blocks = [kernel.symbolic(X, self.centres[own]) for kernel, own in self._parts()]
+        blocks = [kernel.symbolic(X, self.centres[in_term]) for kernel, in_term in self._parts()]
         if self.terms is None:
             return blocks[0]
         return pt.concatenate(blocks, axis=1)[:, np.argsort(np.argsort(self.terms, kind="stable"))]

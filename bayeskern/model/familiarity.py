@@ -117,7 +117,7 @@ def with_near_copies(X: np.ndarray, columns: np.ndarray) -> np.ndarray:
     rows = rows - rows.mean(axis=0)
     rows /= np.linalg.norm(rows, axis=0) + 1e-300
     closest = by_blocks(
-        lambda own: np.abs(own @ rows[:, columns]).max(axis=1, initial=0), rows.T, len(columns)
+        lambda block: np.abs(block @ rows[:, columns]).max(axis=1, initial=0), rows.T, len(columns)
     )
     return np.union1d(columns, np.flatnonzero(closest > _NEAR_COPY))
 

@@ -10,7 +10,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.ties import tied_guess, width_inputs
-from bayeskern.likelihoods.parameters import LogNormal
+from bayeskern.likelihoods.parameters import LogNormalPrior
 from bayeskern.model.latent import Point, flattened, unflattened
 
 WIDTH = "width_factor"
@@ -33,7 +33,7 @@ class KernelPrior:
     Methods take the variables' logarithms end to end, along the last axis.
     """
 
-    hyperpriors: dict[str, LogNormal] = field(default_factory=dict)  # each variable's alone
+    hyperpriors: dict[str, LogNormalPrior] = field(default_factory=dict)  # each variable's alone
     paths: dict[str, str] = field(default_factory=dict)  # the parameter that a variable sets
     inputs: dict[str, np.ndarray] = field(default_factory=dict)  # that a width's entries read
 
@@ -43,7 +43,7 @@ class KernelPrior:
     @classmethod
     def on_factor(cls, sd: float | None) -> Self:
         """Return the prior of one factor on all the widths."""
-        return cls({WIDTH: LogNormal(float(sd))} if sd else {})
+        return cls({WIDTH: LogNormalPrior(float(sd))} if sd else {})
 
     @classmethod
     def on_parameters(
@@ -63,7 +63,10 @@ class KernelPrior:
                 median, sd = period_prior(median, len(np.unique(X, axis=0)))
             start = kernel.lookup(path) * np.ones(median.shape)
             name = "_".join(["kernel", *(step for step in path.split("__") if step != "kernel")])
-            prior.hyperpriors[name], prior.paths[name] = LogNormal(float(sd), median, start), path
+            prior.hyperpriors[name], prior.paths[name] = (
+                LogNormalPrior(float(sd), median, start),
+                path,
+            )
             if path in by_path:
                 prior.inputs[name] = by_path[path]
         return prior

@@ -23,12 +23,12 @@ def _checked_groups(groups: Any) -> tuple[tuple[int, ...], ...] | None:
     if groups is None:
         return None
     is_nested = np.iterable(groups) and all(map(np.iterable, groups))
-    members = [j for own in groups for j in own] if is_nested else [None]
+    members = [j for group in groups for j in group] if is_nested else [None]
     if not all(isinstance(j, Integral) and int(j) >= 0 for j in members):
         raise ValueError(f"ARD's groups must be lists of the bases' positions; got {groups!r}.")
     if len(set(members)) < len(members):
         raise ValueError("ARD's groups overlap: a basis can be in only one.")
-    return tuple(tuple(sorted(map(int, own))) for own in groups if len(own) > 1) or None
+    return tuple(tuple(sorted(map(int, group))) for group in groups if len(group) > 1) or None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -100,29 +100,32 @@ class ARD(StudentT):
     left_out: int | None = None
 
     def constants(self, n_bases: int) -> Shrinkage:
-        left_out, n_followers = self.left_out or 0, sum(len(own) - 1 for own in self.groups or ())
+        left_out, n_followers = (
+            self.left_out or 0,
+            sum(len(group) - 1 for group in self.groups or ()),
+        )
         exclusion = max((n_bases - n_followers + left_out) / self.expected_active, 1.0) + left_out
-        own = super().constants(n_bases)._replace(exclusion=float(exclusion))
+        plain = super().constants(n_bases)._replace(exclusion=float(exclusion))
         if not self.half_normal:
-            return own
-        return own._replace(scale=_HALF_NORMAL_SD * own.scale, half_normal=True)
+            return plain
+        return plain._replace(scale=_HALF_NORMAL_SD * plain.scale, half_normal=True)
 
     def penalized(self, settings: Settings) -> Settings:
         return replace(super().penalized(settings), groups=self.groups or ())
 
     def leaders(self, n_bases: int) -> np.ndarray:
         result = super().leaders(n_bases)
-        for own in self.groups or ():
-            if own[-1] >= n_bases:
-                raise ValueError(f"ARD's groups name basis {own[-1]}, of only {n_bases}.")
-            result[list(own)] = own[0]
+        for group in self.groups or ():
+            if group[-1] >= n_bases:
+                raise ValueError(f"ARD's groups name basis {group[-1]}, of only {n_bases}.")
+            result[list(group)] = group[0]
         return result
 
     def take(self, chosen: np.ndarray) -> Prior:
         if self.groups is None:
             return self
         places = {basis: place for place, basis in enumerate(chosen.tolist())}
-        kept = tuple(tuple(places[j] for j in own if j in places) for own in self.groups)
+        kept = tuple(tuple(places[j] for j in group if j in places) for group in self.groups)
         return replace(self, groups=kept)
 
     def for_separable(self) -> Prior:

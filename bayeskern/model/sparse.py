@@ -18,7 +18,7 @@ from bayeskern.model.priors import Prior
 from bayeskern.solvers.design import Design, Standardized
 from bayeskern.solvers.factor import LEAST_NOISE
 from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES
-from bayeskern.solvers.shrinkage import own_or_leader
+from bayeskern.solvers.shrinkage import group_heads
 from bayeskern.support.subsets import evenly_spaced
 
 MOST_STORED_ENTRIES = 2**25
@@ -157,7 +157,7 @@ class SparseModel(LatentModel):
                 design = Design.of(self.basis.by_basis(X), self.home_rows, center=center)
             if np.all((leaders := self.prior.leaders(self.n_bases)) < 0):
                 return design
-            units = own_or_leader(leaders)
+            units = group_heads(leaders)
             return replace(design, group_sizes=np.bincount(units)[units])
         may_store = self.n_bases * len(X) <= MOST_STORED_ENTRIES
         rescale = not self.prior.is_whitened

@@ -56,8 +56,8 @@ def plot_evidence_check(check: EvidenceCheck, *, output: Any = 0, ax: Any = None
     ax = np.ravel(ax)[: len(panels)]
     if len(ax) < len(panels):
         raise ValueError(f"This check has {len(panels)} panels, and ax has {len(ax)} Axes.")
-    for panel, own in zip(panels, ax, strict=True):
-        panel(check, k, own)
+    for panel, axes in zip(panels, ax, strict=True):
+        panel(check, k, axes)
     return ax
 
 
@@ -65,8 +65,12 @@ def _predictions(check: EvidenceCheck, k: int, ax: Axes) -> None:
     """For classes, the probability of the one observed."""
 
     def values(engine: str) -> np.ndarray:
-        own: Any = check.predictions[engine]
-        return own.predicted[:, k] if own.classes is None else np.exp(own.log_density[:, 0])
+        predicted: Any = check.predictions[engine]
+        return (
+            predicted.predicted[:, k]
+            if predicted.classes is None
+            else np.exp(predicted.log_density[:, 0])
+        )
 
     exact = values("MCMC")
     for engine in reversed([name for name in check.predictions if name != "MCMC"]):
@@ -81,7 +85,9 @@ def _predictions(check: EvidenceCheck, k: int, ax: Axes) -> None:
 
 def _calibration(check: EvidenceCheck, k: int, ax: Axes) -> None:
     ax.set_prop_cycle(color=[_COLORS.get(engine, "0.5") for engine in check.predictions])
-    plot_calibration({name: own.output(k) for name, own in check.predictions.items()}, ax=ax)
+    plot_calibration(
+        {name: predicted.output(k) for name, predicted in check.predictions.items()}, ax=ax
+    )
     ax.set_title("Calibration")
 
 
@@ -107,10 +113,10 @@ def _vectors(check: EvidenceCheck, k: int, ax: Axes) -> None:
     vectors = vectors.sort_values(["chosen", "group_inclusion"], ascending=False)
     places, chosen = np.arange(len(vectors)), vectors["chosen"].to_numpy()
     width = 0.8 if len(vectors) < 60 else 1.0
-    for own, color, text in ((chosen, "C0", "chosen by type-II"), (~chosen, "C3", "missed")):
-        if own.any():
-            heights = vectors["group_inclusion"][own]
-            ax.bar(places[own], heights, width, color=color, alpha=0.45, label=text)
+    for is_shown, color, text in ((chosen, "C0", "chosen by type-II"), (~chosen, "C3", "missed")):
+        if is_shown.any():
+            heights = vectors["group_inclusion"][is_shown]
+            ax.bar(places[is_shown], heights, width, color=color, alpha=0.45, label=text)
     # Narrower, or it would hide the colour of a basis that has no near-duplicates.
     ax.bar(places, vectors["inclusion"], 0.4 * width, color="0.2", label="that basis alone")
     ax.set(xticks=[], ylim=(0, 1.3), yticks=np.linspace(0, 1, 6), title="Inclusion under MCMC")

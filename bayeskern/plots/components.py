@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from bayeskern.comparison.structures import Input, Rows
-from bayeskern.comparison.structures.components import Component, Process
+from bayeskern.comparison.structures.components import AdditiveProcess, Component
 from bayeskern.comparison.structures.result import KernelSearch
 from bayeskern.plots.canvas import escaped, label, legend, point_size, position
 from bayeskern.support.conventions import checked_prob
@@ -28,8 +28,8 @@ def count_panels(search: KernelSearch) -> int:
 
 def output_names(search: KernelSearch) -> list[Any]:
     """Return those of the outputs, or the classes that have an indicator: of two, the second."""
-    own, count = search.held_out[search.best], search.posterior.rows.Y.shape[1]
-    return (own.outputs if own.classes is None else own.classes[-count:]).tolist()
+    predicted, count = search.held_out[search.best], search.posterior.rows.Y.shape[1]
+    return (predicted.outputs if predicted.classes is None else predicted.classes[-count:]).tolist()
 
 
 def plot_components(
@@ -92,33 +92,35 @@ def _title(ax: Axes, text: str) -> None:
     ax.set_title(escaped(textwrap.fill(text, _TITLE_WIDTH)), fontsize="medium", loc="left")
 
 
-def _shown(own: Input, values: np.ndarray) -> np.ndarray:
-    return (values * 86_400e3).astype("M8[ms]") if own.kind == "date" else values
+def _shown(column: Input, values: np.ndarray) -> np.ndarray:
+    return (values * 86_400e3).astype("M8[ms]") if column.kind == "date" else values
 
 
 def _grid(ax: Axes, rows: Rows, j: int) -> tuple[np.ndarray, np.ndarray]:
     """Label the axis. Return its values, and rows that are typical in all other inputs."""
-    own, axis = rows.inputs[j], rows.axes[j]
-    if own.kind == "category":
-        names, values = zip(*own.levels[:_MOST_LEVELS], strict=True) if own.levels else ((), ())
-        shown, cells = np.arange(len(names)), np.reshape(values, (-1, len(own.active)))
+    column, axis = rows.inputs[j], rows.axes[j]
+    if column.kind == "category":
+        names, values = (
+            zip(*column.levels[:_MOST_LEVELS], strict=True) if column.levels else ((), ())
+        )
+        shown, cells = np.arange(len(names)), np.reshape(values, (-1, len(column.active)))
         ax.set_xticks(shown, list(map(label, names)), rotation=30 * (len(names) > 6))
         ax.set_xlim(-0.5, len(names) - 0.5)
     else:
         cells = np.linspace(axis.low, axis.low + axis.span, _N_POINTS)[:, None]
-        shown = _shown(own, cells[:, 0])
+        shown = _shown(column, cells[:, 0])
     X = np.tile(np.median(rows.X, axis=0), (len(shown), 1))
-    X[:, own.active] = cells
-    plain = "x" if len(rows.inputs) == 1 else f"column {own.name}"
-    ax.set_xlabel(label(own.name if isinstance(own.name, str) else plain))
+    X[:, column.active] = cells
+    plain = "x" if len(rows.inputs) == 1 else f"column {column.name}"
+    ax.set_xlabel(label(column.name if isinstance(column.name, str) else plain))
     return shown, X
 
 
 def _band(
-    ax: Axes, own: Input, x: np.ndarray, curves: Any, shift: float = 0.0, **style: Any
+    ax: Axes, column: Input, x: np.ndarray, curves: Any, shift: float = 0.0, **style: Any
 ) -> None:
     mean, lower, upper = curves
-    if own.kind == "category":
+    if column.kind == "category":
         ax.errorbar(x + shift, mean, [mean - lower, upper - mean], fmt="o", **style)
     else:
         ax.fill_between(x, lower, upper, color=style["color"], alpha=0.25, lw=0)
@@ -127,36 +129,36 @@ def _band(
 
 def _draw_data(ax: Axes, search: KernelSearch, place: int, prob: float) -> None:
     rows = search.posterior.rows
-    own, (x, X) = rows.inputs[0], _grid(ax, rows, 0)
+    column, (x, X) = rows.inputs[0], _grid(ax, rows, 0)
     predictive = search.posterior.predictive(X)
     curves = [values[place] for values in (predictive.mean, *predictive.interval(prob))]
-    _band(ax, own, x, curves, color="C0")
-    if own.kind != "category":
+    _band(ax, column, x, curves, color="C0")
+    if column.kind != "category":
         y = rows.Y[:, place]
-        ax.scatter(_shown(own, rows.axes[0].x), y, point_size(4 * len(y)), "0.2", lw=0, zorder=3)
+        ax.scatter(_shown(column, rows.axes[0].x), y, point_size(4 * len(y)), "0.2", lw=0, zorder=3)
     _title(ax, f"The data, and {prob:.0%} of new observations, averaged over structures.")
 
 
 def _slices(rows: Rows, j: int) -> list[tuple[str, np.ndarray]]:
-    own = rows.inputs[j]
-    name = own.name if isinstance(own.name, str) else f"column {own.name}"
-    if own.kind == "category":
-        return [(f"{name} = {level}", values) for level, values in own.levels[: 2 * _N_SLICES]]
+    column = rows.inputs[j]
+    name = column.name if isinstance(column.name, str) else f"column {column.name}"
+    if column.kind == "category":
+        return [(f"{name} = {level}", values) for level, values in column.levels[: 2 * _N_SLICES]]
     values = np.unique(
         np.quantile(rows.axes[j].x, np.linspace(0.1, 0.9, _N_SLICES), method="lower")
     )
     texts = [f"{value:.3g}" for value in values]
-    if own.kind == "date":
-        texts = _shown(own, values).astype("M8[D]").astype(str).tolist()
+    if column.kind == "date":
+        texts = _shown(column, values).astype("M8[D]").astype(str).tolist()
     return [(f"{name} = {text}", value) for text, value in zip(texts, values, strict=True)]
 
 
 def _draw_component(
-    ax: Axes, process: Process, component: Component, place: int, reach: float
+    ax: Axes, process: AdditiveProcess, component: Component, place: int, reach: float
 ) -> None:
     rows, term = process.rows, component.terms[0]
     leading = [rows.ordered or 0] * bool(term.side) + [
-        own.input for own in term.of_kind("periodic")
+        factor.input for factor in term.of_kind("periodic")
     ]
     others = sorted(component.inputs, key=lambda j: -rows.axes[j].n_values)
     first, *rest = dict.fromkeys(leading + others)
@@ -165,7 +167,7 @@ def _draw_component(
     for number, (text, values) in enumerate(slices):
         if rest:
             X[:, rows.inputs[rest[0]].active] = values
-        mean, variance = (own[place] for own in process.moments(component.pieces, X))
+        mean, variance = (moment[place] for moment in process.moments(component.pieces, X))
         curves = mean, mean - reach * np.sqrt(variance), mean + reach * np.sqrt(variance)
         shift, style = 0.1 * (number - (len(slices) - 1) / 2), {"color": f"C{number}"}
         _band(ax, rows.inputs[first], x, curves, shift, label=text and label(text), **style)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from sklearn.base import is_classifier
 
-from bayeskern.comparison.engines import own_step
+from bayeskern.comparison.engines import sparse_step
 from bayeskern.comparison.predictions import final_step
 from bayeskern.estimators.effects import Effect, effect, spectrum_of
 from bayeskern.plots.canvas import axes, label, legend, position
@@ -65,7 +65,7 @@ def plot_effects(
     >>> panels[0].get_xlabel()
     'column 0'
     """
-    model, rows = own_step(estimator), final_step(estimator, X)[1]
+    model, rows = sparse_step(estimator), final_step(estimator, X)[1]
     k, names = _output(model, output), model._input_names
     panels: list[int | None]
     if features is None:
@@ -83,17 +83,17 @@ def plot_effects(
         figure = plt.figure(figsize=size, layout="constrained")
         ax = [figure.add_subplot(down, across, i + 1) for i in range(len(panels))]
     result = np.ravel(ax)[: len(panels)]
-    for own, j, curve in zip(result, panels, found, strict=True):
+    for panel, j, curve in zip(result, panels, found, strict=True):
         if j is None or curve is None:
-            draw_spectrum(own, model, k, prob)
+            draw_spectrum(panel, model, k, prob)
         else:
-            _draw_effect(own, model, curve, k)
-            own.set_xlabel(_name(model, j))
+            _draw_effect(panel, model, curve, k)
+            panel.set_xlabel(_name(model, j))
     # One scale shows which effects are large.
-    curves = [own for own, j in zip(result, panels, strict=True) if j is not None]
-    limits = np.array([own.get_ylim() for own in curves])
-    for own in curves:
-        own.set_ylim(limits.min(), limits.max())
+    curves = [panel for panel, j in zip(result, panels, strict=True) if j is not None]
+    limits = np.array([panel.get_ylim() for panel in curves])
+    for panel in curves:
+        panel.set_ylim(limits.min(), limits.max())
     return result
 
 
@@ -139,7 +139,7 @@ def _draw_effect(ax: Axes, model: Any, curve: Effect, output: int) -> None:
         ax.set_ylabel("probability")
     is_category = curve.values.dtype.kind == "U"
     for place, k in enumerate(shown):
-        mean, lower, upper = (own[k] for own in curve[1:])
+        mean, lower, upper = (values[k] for values in curve[1:])
         style: dict[str, Any] = {"color": f"C{k % 10 if len(shown) > 1 else 0}"}
         if is_category or len(mean) < 3:
             x = np.arange(len(mean)) + 0.1 * (place - (len(shown) - 1) / 2)
@@ -208,7 +208,7 @@ def plot_relevance(
     >>> bk.plots.plot_relevance(bk.ARDRegressor().fit(X, y)).get_xlabel()
     'change in y, in its own sd, for one sd of the feature'
     """
-    model = own_step(estimator)
+    model = sparse_step(estimator)
     k = _output(model, output)
     scale, unit = 1.0, "the logit" if is_classifier(model) else "y, on the link's scale,"
     if model.fits_[min(k, len(model.fits_) - 1)].model.likelihood.is_additive:

@@ -61,10 +61,10 @@ def plot_predictions(
         ax.vlines(observed[::few], ends[0][::few], ends[1][::few], color="0.85", lw=0.7, zorder=1)
         text = f"inside its {100 * prob:g}% interval ({inside.mean():.1%})"
         groups = [(inside, "C0", text), (~inside, "C3", "outside")]
-    for own, color, text in groups:
-        if own.any():
+    for is_shown, color, text in groups:
+        if is_shown.any():
             size = point_size(len(mean))
-            ax.scatter(observed[own], mean[own], s=size, color=color, lw=0, label=text)
+            ax.scatter(observed[is_shown], mean[is_shown], s=size, color=color, lw=0, label=text)
     ax.axline((observed[0], observed[0]), slope=1, color="0.2", lw=0.8)
     ax.set(xlabel=f"observed {name}", ylabel=f"predicted {name}")
     return legend(ax, loc="upper left")
@@ -104,7 +104,9 @@ def plot_calibration(source: Any, X: Any = None, y: Any = None, *, ax: Axes | No
     'probability of the central interval'
     """
     given = source if isinstance(source, dict) else {"": _predictions(source, X, y)}
-    given = {name: own for name, own in given.items() if own.log_density is not None}
+    given = {
+        name: predicted for name, predicted in given.items() if predicted.log_density is not None
+    }
     if not given:
         raise ValueError("Calibration needs a predictive sd or class probabilities.")
     first, ax, levels = next(iter(given.values())), axes(ax), np.linspace(0, 1, 101)
@@ -119,13 +121,13 @@ def plot_calibration(source: Any, X: Any = None, y: Any = None, *, ax: Axes | No
             f"class {label(first.classes[1])}" if len(first.classes) == 2 else "the predicted class"
         )
         ax.set(xlabel=f"stated probability of {subject}", ylabel="share that proved so")
-    for name, own in given.items():
-        if own.classes is not None:
-            _reliability(ax, own, label(name) or "with 90% intervals")
+    for name, predicted in given.items():
+        if predicted.classes is not None:
+            _reliability(ax, predicted, label(name) or "with 90% intervals")
             continue
-        needed = np.sort(own.covering_prob(), axis=0)
-        for output, values in zip(own.outputs, needed.T, strict=True):
-            parts = [str(name), str(output) if len(own.outputs) > 1 else ""]
+        needed = np.sort(predicted.covering_prob(), axis=0)
+        for output, values in zip(predicted.outputs, needed.T, strict=True):
+            parts = [str(name), str(output) if len(predicted.outputs) > 1 else ""]
             text = label(": ".join(filter(None, parts))) or "observed"
             ax.plot(levels, np.searchsorted(values, levels) / len(values), label=text)
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.comparison.engines import own_step
+from bayeskern.comparison.engines import sparse_step
 from bayeskern.estimators.effects import column_positions
 from bayeskern.plots.canvas import axes, label, legend, position
 from bayeskern.support.docstrings import documented
@@ -42,7 +42,7 @@ def plot_credible_sets(
     >>> bk.plots.plot_credible_sets(bk.ARDRegressor().fit(X, y)).get_ylabel()
     'inclusion probability'
     """
-    check_is_fitted(model := own_step(estimator))
+    check_is_fitted(model := sparse_step(estimator))
     if not hasattr(model, "credible_sets"):
         raise ValueError(f"Credible sets need an ARD estimator; got {type(model).__name__}.")
     k = position(output, model.output_names_, "output") if len(model.fits_) > 1 else 0
@@ -58,9 +58,11 @@ def plot_credible_sets(
     ax.vlines(x[chances > 0], 0, chances[chances > 0], color="0.6", lw=1)
     ax.update_datalim([(x.min(), 0), (x.max(), 1)])
     ax.autoscale_view(scaley=False)
-    for index, (own, probability, _) in enumerate(sets):
-        text = names[own[0]] + (f" to {names[own[-1]]}, {len(own)} columns" if len(own) > 1 else "")
+    for index, (members, probability, _) in enumerate(sets):
+        text = names[members[0]] + (
+            f" to {names[members[-1]]}, {len(members)} columns" if len(members) > 1 else ""
+        )
         text = f"{text}: {probability:.2f}" if index < _MOST_IN_LEGEND else ""
-        ax.scatter(x[own], chances[own], 22, f"C{index % 10}", zorder=3, label=text)
+        ax.scatter(x[members], chances[members], 22, f"C{index % 10}", zorder=3, label=text)
     ax.set_title(f"{prob:.0%} credible sets" if sets else f"No {prob:.0%} credible set")
     return legend(ax, loc="upper left", bbox_to_anchor=(1, 1)) if sets else ax

@@ -36,10 +36,10 @@ def plot_ranks(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     (n_quantities, count), levels = ranks.shape, np.linspace(0, 1, n_ranks + 1)
     ax, reach = axes(ax, figsize=(8.0, 4.2)), kstwo.isf(0.05 / n_quantities, count)
     ax.axhspan(-reach, reach, color="0.92", lw=0, label="95% range for all lines")
-    for name, own, p_value in zip(
+    for name, column, p_value in zip(
         ranks["quantity"].values, ranks.values, result["p_value"].values, strict=True
     ):
-        shares = np.cumsum(np.bincount(own + 1, minlength=n_ranks + 1)) / count
+        shares = np.cumsum(np.bincount(column + 1, minlength=n_ranks + 1)) / count
         ax.plot(levels, shares - levels, lw=1.1, label=f"{label(name)}, p = {p_value:.2g}")
     outcome = "passed" if result["passed"] else "failed"
     ax.set(xlabel="rank of the truth, as a fraction", ylabel="cumulative share less the uniform's")
@@ -50,8 +50,8 @@ def plot_ranks(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 def _mean_lines(ax: Axes, x: np.ndarray, values: xr.DataArray) -> None:
     """Draw each model's mean over the repeats, in a band of two standard errors."""
     for k, name in enumerate(values["model"].values):
-        own = values.isel(model=k).transpose("repeat", ...).to_pandas()
-        mean, reach = own.mean(), 2 * own.sem()
+        table = values.isel(model=k).transpose("repeat", ...).to_pandas()
+        mean, reach = table.mean(), 2 * table.sem()
         if mean.notna().any():
             ax.plot(x, mean, marker="o", ms=4, color=f"C{k}", label=label(name))
             ax.fill_between(x, mean - reach, mean + reach, color=f"C{k}", alpha=0.15, lw=0)
@@ -100,7 +100,7 @@ def plot_size_curve(curve: xr.Dataset, score: Any = None, *, ax: Axes | None = N
     'training rows'
     """
     score = score or ("rmse" if "rmse" in curve else "accuracy")
-    present = [name for name, own in curve.items() if name != "error" and own.notnull().any()]
+    present = [name for name, column in curve.items() if name != "error" and column.notnull().any()]
     if score not in present:
         raise ValueError(f"score must be one of {present}; got {score!r}.")
     ax, sizes = axes(ax), curve["n_train"].values

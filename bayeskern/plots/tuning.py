@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.comparison.engines import own_step
+from bayeskern.comparison.engines import sparse_step
 from bayeskern.plots.canvas import axes, legend, log_axis, point_size, position
 from bayeskern.support.docstrings import documented
 
@@ -25,7 +25,7 @@ _DEEPEST_SCORE = 3.0
 
 
 def _of_output(estimator: Any, attribute: str, output: Any) -> Any:
-    model = own_step(estimator)
+    model = sparse_step(estimator)
     check_is_fitted(model)
     values = getattr(model, attribute)
     if len(model.fits_) == 1:
@@ -75,11 +75,11 @@ def plot_history(estimator: Any, *, output: Any = 0, ax: Axes | None = None) -> 
         ax.set_title("No basis was worth adding")
         return ax
     ax.plot(steps.index + 1, steps["log_evidence"], color="0.6", lw=0.8, zorder=1)
-    for action, own in steps.groupby("action"):
+    for action, taken in steps.groupby("action"):
         color, marker = _ACTIONS.get(action, ("C4", "o"))
         size = 2.5 * point_size(len(steps))
         ax.scatter(
-            own.index + 1, own["log_evidence"], size, color, marker=marker, label=action, lw=0
+            taken.index + 1, taken["log_evidence"], size, color, marker=marker, label=action, lw=0
         )
     _second_axis(ax, steps.index + 1, steps["n_vectors"], "vectors", drawstyle="steps-post")
     return legend(ax, loc="lower right")

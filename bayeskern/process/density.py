@@ -8,7 +8,7 @@ import numpy as np
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods.parameters import HalfCauchy
 from bayeskern.model.kernel_prior import KernelPrior
-from bayeskern.process.likelihood import ProcessLikelihood, Solution
+from bayeskern.process.likelihood import ProcessLikelihood, SolvedProcess
 from bayeskern.solvers.factor import LEAST_PRECISION
 
 
@@ -21,7 +21,7 @@ class Batch:
     groups: np.ndarray | None = None
     share: float = 1.0  # of the functions, where it solves only some
 
-    def solve(self, K: np.ndarray) -> list[Solution | None]:
+    def solve(self, K: np.ndarray) -> list[SolvedProcess | None]:
         """Return the process of each function, or one that the functions share."""
         return [self.likelihood.solve(K)]
 
@@ -29,7 +29,7 @@ class Batch:
 class Evaluation(NamedTuple):
     value: float
     gradient: np.ndarray
-    solutions: list[Solution]
+    solutions: list[SolvedProcess]
 
 
 @dataclass(frozen=True)

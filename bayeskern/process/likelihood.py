@@ -14,7 +14,7 @@ _ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
-class Solution:
+class SolvedProcess:
     """The process at one K. P is the inverse of K + diag(1/weights), once the level is free."""
 
     value: float  # log p(y | K)
@@ -102,7 +102,7 @@ class ProcessLikelihood:
         totals = shares.sum(axis=0)
         return float(np.sum(top + np.log(totals))), totals / np.sum(shares * np.exp(-2 * log_sd), 0)
 
-    def solve(self, K: np.ndarray) -> Solution | None:
+    def solve(self, K: np.ndarray) -> SolvedProcess | None:
         """Return the process at a covariance, or None if that cannot be factorised."""
         total_covariance = K.copy()
         total_covariance.flat[:: len(K) + 1] += 1 / self.weights
@@ -117,4 +117,4 @@ class ProcessLikelihood:
         value, variances = self._over_noise(misfit + np.sum(coefficients * self.residuals, axis=0))
         half_log_det = np.log(factor.diagonal()).sum() + self.has_level * np.log(total) / 2
         value += constant - len(variances) * half_log_det
-        return Solution(float(value), factor, coefficients, level, variances)
+        return SolvedProcess(float(value), factor, coefficients, level, variances)

@@ -12,7 +12,7 @@ from bayeskern.likelihoods.sites import Sites
 from bayeskern.model.data import TrainingData
 from bayeskern.process.density import Batch
 from bayeskern.process.inducing import Inducing
-from bayeskern.process.likelihood import ProcessLikelihood, Solution
+from bayeskern.process.likelihood import ProcessLikelihood, SolvedProcess
 
 _ALL = np.s_[:]
 _LEVEL_SD = 10.0  # times the targets' own, and so as good as flat
@@ -88,7 +88,7 @@ class Observations:
         return Batch(self.data.X[rows], likelihood, self.groups(rows))
 
     def summary(
-        self, solutions: list[Solution], rows: np.ndarray
+        self, solutions: list[SolvedProcess], rows: np.ndarray
     ) -> tuple[Latent, np.ndarray, np.ndarray]:
         """Return a solved batch's cavities, and the `Process`'s noise and error by that batch."""
         scale, noise = self._scale[:, None], solutions[0].variances * self._scale**2

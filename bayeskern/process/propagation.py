@@ -15,7 +15,7 @@ from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.process.density import Batch
 from bayeskern.process.inducing import Inducing
-from bayeskern.process.likelihood import ProcessLikelihood, Solution
+from bayeskern.process.likelihood import ProcessLikelihood, SolvedProcess
 from bayeskern.process.observations import Observations, Process
 
 _DAMPING = 0.5  # of a sweep, which moves all the sites at once
@@ -24,7 +24,7 @@ _FUNCTIONS_PER_STEP = 3
 _LEVEL_SD = 2.0  # times f's scale. A flat prior would reward a large amplitude for its own sake
 
 type LeftOut = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""`Solution.left_out`, for one function."""
+"""`SolvedProcess.left_out`, for one function."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +73,7 @@ class Propagated(Observations):
 
     def _solve(
         self, rows: np.ndarray, functions: np.ndarray, n_sweeps: int, K: np.ndarray
-    ) -> list[Solution | None]:
+    ) -> list[SolvedProcess | None]:
         K = K + self._level[1] / self.unit
         for _ in range(n_sweeps):
             found = [self._likelihood(function, rows).solve(K) for function in functions]
@@ -82,7 +82,9 @@ class Propagated(Observations):
                 break
         return found
 
-    def _left_out(self, solution: Solution, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _left_out(
+        self, solution: SolvedProcess, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         return solution.left_out(noise / self.unit)
 
     def _sweep(self, solvers: list[LeftOut], rows: np.ndarray, functions: np.ndarray) -> float:
@@ -102,7 +104,7 @@ class Propagated(Observations):
         return float(np.sqrt(moves.mean()))
 
     def summary(
-        self, solutions: list[Solution], rows: np.ndarray
+        self, solutions: list[SolvedProcess], rows: np.ndarray
     ) -> tuple[Latent, np.ndarray, np.ndarray]:
         return self.cavities.take(rows), np.full(1, self.unit), np.full(1, np.inf)
 
@@ -119,7 +121,7 @@ class Propagated(Observations):
 
 @dataclass(frozen=True, kw_only=True)
 class _SweptBatch(Batch):
-    solver: Callable[[np.ndarray], list[Solution | None]]
+    solver: Callable[[np.ndarray], list[SolvedProcess | None]]
 
-    def solve(self, K: np.ndarray) -> list[Solution | None]:
+    def solve(self, K: np.ndarray) -> list[SolvedProcess | None]:
         return self.solver(K)

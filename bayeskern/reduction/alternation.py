@@ -12,7 +12,7 @@ type Limit = Literal["l1", "n_nonzero", "l1_bound", "share"]
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class Eigensystem:
     """A covariance matrix S, held as its positive eigenvalues and their vectors."""
 
     variances: np.ndarray
@@ -48,7 +48,7 @@ def soft_threshold(values: np.ndarray, level: np.ndarray | float, positive: bool
 
 
 def alternate(
-    spectrum: Spectrum,
+    spectrum: Eigensystem,
     weights: np.ndarray,
     sparsity: np.ndarray,
     kind: Limit,

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.reduction.alternation import Spectrum
+from bayeskern.reduction.alternation import Eigensystem
 from bayeskern.reduction.projection import (
     LinearProjection,
     adjusted_variance,
@@ -155,7 +155,7 @@ class BayesianSparsePCA(LinearProjection):
         squares, axes = principal_axes(centred / self._unit)
         # One dimension must be left over to measure the noise in.
         most = min(self.n_components or len(rows), len(rows) - 2, len(self._varying) - 1)
-        spectrum = Spectrum(squares / len(rows), axes)
+        spectrum = Eigensystem(squares / len(rows), axes)
         factors = fit_factors(spectrum, len(rows), most, self.max_iter, self.tol)
         if not factors.converged:
             warn_unconverged("The evidence was still rising", self.max_iter, "sweeps")

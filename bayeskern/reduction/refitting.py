@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg.blas import dger
 
-from bayeskern.reduction.alternation import Loadings, Search, Spectrum
+from bayeskern.reduction.alternation import Eigensystem, Loadings, Search
 from bayeskern.reduction.projection import leading_signs
 from bayeskern.runtime.progress import counted
 
@@ -49,7 +49,7 @@ class _Covariance(_Root):
         return _leading_vector(self.rows[np.ix_(kept, kept)])
 
 
-def refit(spectrum: Spectrum, start: Loadings, search: Search) -> Loadings:
+def refit(spectrum: Eigensystem, start: Loadings, search: Search) -> Loadings:
     """Raise each component's adjusted variance in turn, keeping its number of non-zeros.
 
     A penalty that removes small loadings also shrinks the rest, which costs variance. This is a

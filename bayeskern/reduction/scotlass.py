@@ -7,7 +7,7 @@ maximiser is Sa, soft-thresholded within the complement of the earlier loadings.
 import numpy as np
 from scipy import optimize
 
-from bayeskern.reduction.alternation import Limit, Loadings, Search, Spectrum, soft_threshold
+from bayeskern.reduction.alternation import Eigensystem, Limit, Loadings, Search, soft_threshold
 from bayeskern.reduction.elastic_net import tie_breakers
 from bayeskern.reduction.projection import column_norms, principal_axes
 from bayeskern.runtime.progress import counted
@@ -15,7 +15,7 @@ from bayeskern.runtime.progress import counted
 _FEATURE_STARTS = 3
 
 
-def scotlass(spectrum: Spectrum, kind: Limit, limits: np.ndarray, search: Search) -> Loadings:
+def scotlass(spectrum: Eigensystem, kind: Limit, limits: np.ndarray, search: Search) -> Loadings:
     """Find one loading after another, each the best of a few starts.
 
     `limits` holds each component's bound on ‖a‖₁, penalty on it, or number of non-zeros. A

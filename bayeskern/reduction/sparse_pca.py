@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from bayeskern.reduction.alternation import Limit, Loadings, Search, Spectrum, alternate
+from bayeskern.reduction.alternation import Eigensystem, Limit, Loadings, Search, alternate
 from bayeskern.reduction.projection import (
     LinearProjection,
     adjusted_variance,
@@ -164,7 +164,7 @@ class SparsePCA(LinearProjection):
         rows, _ = usable_rows(self, validated(self, X, reset=True, ensure_min_samples=2))
         centred, self.mean_ = centre(rows)
         squares, axes = principal_axes(centred)
-        return self._fit(Spectrum(squares / (len(centred) - 1), axes))
+        return self._fit(Eigensystem(squares / (len(centred) - 1), axes))
 
     @guarded_fit
     def fit_covariance(self, S: ArrayLike) -> Self:
@@ -190,7 +190,7 @@ class SparsePCA(LinearProjection):
         matrix = validated(self, S, reset=True)
         check_semidefinite(matrix, "The covariance matrix")
         self.mean_ = np.zeros(len(matrix))
-        return self._fit(Spectrum(*eigen_axes(matrix)))
+        return self._fit(Eigensystem(*eigen_axes(matrix)))
 
     def inverse_transform(self, scores: ArrayLike) -> np.ndarray:
         """Return the best linear prediction of the rows that gave these scores.
@@ -218,7 +218,7 @@ class SparsePCA(LinearProjection):
         check_is_fitted(self)
         return check_array(scores, dtype=np.float64) @ self._reconstruction + self.mean_
 
-    def _fit(self, spectrum: Spectrum) -> Self:
+    def _fit(self, spectrum: Eigensystem) -> Self:
         kind, limits = self._limits(spectrum)
         loadings = self._search(spectrum, kind, limits)
         if not loadings.converged:
@@ -240,7 +240,7 @@ class SparsePCA(LinearProjection):
         self._reconstruction = inverse @ root
         return self
 
-    def _limits(self, spectrum: Spectrum) -> tuple[Limit, np.ndarray]:
+    def _limits(self, spectrum: Eigensystem) -> tuple[Limit, np.ndarray]:
         """Return the parameter that sets the sparsity, and its value for each component."""
         given = [name for name in _LIMITS if getattr(self, name) is not None]
         if len(given) > 1:
@@ -274,7 +274,7 @@ class SparsePCA(LinearProjection):
             values = np.minimum(values, len(spectrum.axes)).astype(int)
         return kind, np.broadcast_to(values, count)
 
-    def _search(self, spectrum: Spectrum, kind: Limit, limits: np.ndarray) -> Loadings:
+    def _search(self, spectrum: Eigensystem, kind: Limit, limits: np.ndarray) -> Loadings:
         search = Search(self.positive, self.max_iter, self.tol)
         automatic = kind != "l1" and self.method == "elastic_net"
         refitting = automatic if self.refit == "auto" else self.refit

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, special
 
-from bayeskern.reduction.alternation import Spectrum
+from bayeskern.reduction.alternation import Eigensystem
 
 _LEAST_NOISE = 1e-8
 
@@ -40,7 +40,9 @@ class Factors:
         return self.squares / np.count_nonzero(self.variances, axis=1)
 
 
-def fit_factors(spectrum: Spectrum, n_rows: int, most: int, max_iter: int, tol: float) -> Factors:
+def fit_factors(
+    spectrum: Eigensystem, n_rows: int, most: int, max_iter: int, tol: float
+) -> Factors:
     """Fit at most `most` components to a covariance matrix (divisor n) of mean variance 1."""
     root = spectrum.root()
     n_features = root.shape[1]

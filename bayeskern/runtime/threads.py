@@ -110,7 +110,7 @@ def run_all[T](
         with Crew() as crew:
             # Dask would park a large argument on one worker, and lose it if that worker died.
             work = (partial(_as_worker, task, config, *job) for job in enumerate(items))
-            return collect(parallel(delayed(partial(crew.run, own))() for own in work))
+            return collect(parallel(delayed(partial(crew.run, job))() for job in work))
 
 
 def _is_serial(n_jobs: int | None) -> bool:

@@ -7,7 +7,7 @@ import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
 from bayeskern.forecasting.regressors import Regressors
-from bayeskern.forecasting.series.kalman import System
+from bayeskern.forecasting.series.kalman import StateSpace
 from bayeskern.forecasting.series.kernel import Season, SeriesKernel
 from bayeskern.forecasting.series.posterior import Member
 from bayeskern.forecasting.series.timeline import Timeline
@@ -53,7 +53,7 @@ def read_forecaster(fitted: Record) -> Record:
 def _read(record: Record) -> Member:
     seasons = tuple(Season(**season) for season in record["kernel"]["seasons"])
     kernel = SeriesKernel(**record["kernel"] | {"seasons": seasons})
-    built: Record = {"kernel": kernel, "system": System(**record["system"])}
+    built: Record = {"kernel": kernel, "system": StateSpace(**record["system"])}
     return Member(**record | built)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from bayeskern.fitting.fitted import Fit, Tuning
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.squared import Squared
-from bayeskern.likelihoods.parameters import LogNormal
+from bayeskern.likelihoods.parameters import LogNormalPrior
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.remainder import Remainder
 from bayeskern.model.whitened import WhitenedBasis
@@ -85,7 +85,7 @@ def write_kernel_prior(prior: KernelPrior) -> Record:
 def read_kernel_prior(record: Record) -> KernelPrior:
     prior = KernelPrior()
     for name, (sd, median, start, path, inputs) in record.items():
-        prior.hyperpriors[name] = LogNormal(sd, median, start)
+        prior.hyperpriors[name] = LogNormalPrior(sd, median, start)
         if path is not None:
             prior.paths[name] = path
         if inputs is not None:

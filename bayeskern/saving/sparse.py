@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.estimators.conditions import for_training, with_own_groups
+from bayeskern.estimators.conditions import for_training, with_lone_groups
 from bayeskern.evidence.ascent import Optimum
 from bayeskern.evidence.groups import Effects
 from bayeskern.fitting.engines import ENGINES
@@ -101,7 +101,7 @@ def read_sparse(fitted: Record) -> Record:
             data = withheld_data(record["derived"], n_classes, shape)
         else:
             used = weights if gaps is None or len(records) == 1 else weights * ~gaps[:, part.start]
-            labels = with_own_groups(groups) if record["optimum"].get("group_effects") else None
+            labels = with_lone_groups(groups) if record["optimum"].get("group_effects") else None
             known = for_training(facts or {}, labels, y[:, part], used, part.start)
             data = TrainingData.of(X, y[:, part], used, n_classes, None, *known)
             if "tuning" in record and len(set_aside := record["tuning"]["set_aside"]):

@@ -103,27 +103,31 @@ class Spectrum:
         spread = np.sqrt(y.var() + amplitude * unexplained)
         return float(total + norm.logpdf(shift, scale=spread) - np.log(len(y)) / 2)
 
-    def variances(self, K_new: np.ndarray, own: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+    def variances(
+        self, K_new: np.ndarray, self_products: np.ndarray, ridges: np.ndarray
+    ) -> np.ndarray:
         """Return a new observation's variance over τ², for each new row and each ridge."""
         noise = ridges
         if self.has_intercept:
-            own = own - 2 * K_new.mean(axis=1) + self.row_means.mean()
+            self_products = self_products - 2 * K_new.mean(axis=1) + self.row_means.mean()
             K_new = K_new - K_new.mean(axis=1, keepdims=True) - self.row_means
             noise = ridges * (1 + 1 / len(self.row_means))
         explained = (K_new @ self.vectors) ** 2 @ (1 / (self.values[:, None] + ridges))
-        return np.maximum(own[:, None] - explained, 0) + noise
+        return np.maximum(self_products[:, None] - explained, 0) + noise
 
-    def covariances(self, K_new: np.ndarray, own: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+    def covariances(
+        self, K_new: np.ndarray, among_new: np.ndarray, ridges: np.ndarray
+    ) -> np.ndarray:
         """Return the function's covariance over τ², as ridges × new rows × new rows."""
         level = 0 * ridges
         if self.has_intercept:
             means, level = K_new.mean(axis=1, keepdims=True), ridges / len(self.row_means)
-            own, K_new = (
-                own - means - means.T + self.row_means.mean(),
+            among_new, K_new = (
+                among_new - means - means.T + self.row_means.mean(),
                 K_new - means - self.row_means,
             )
         roots = K_new @ self.vectors / np.sqrt(self.values + ridges[:, None, None])
-        return own + level[:, None, None] - roots @ roots.swapaxes(1, 2)
+        return among_new + level[:, None, None] - roots @ roots.swapaxes(1, 2)
 
 
 class Profile(NamedTuple):

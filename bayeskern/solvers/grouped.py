@@ -6,7 +6,7 @@ import numpy as np
 
 from bayeskern.solvers.factor import LEAST_PRECISION, Products
 from bayeskern.solvers.settings import Settings
-from bayeskern.solvers.shrinkage import Scales, Shrinkage, draw_locals, own_or_leader, set_log_odds
+from bayeskern.solvers.shrinkage import Scales, Shrinkage, draw_locals, group_heads, set_log_odds
 
 MOST_TRIED = 1_000
 """Past this many bases in groups, type-II ML tries only groups of which one basis got in alone."""
@@ -21,8 +21,8 @@ def together(included: np.ndarray, leaders: np.ndarray) -> np.ndarray:
     """Return indicators, along the last axis, in which a group is in if any of its bases was."""
     result = included.copy()
     for leader in np.unique(leaders[leaders >= 0]):
-        own = leaders == leader
-        result[..., own] = included[..., own].any(axis=-1, keepdims=True)
+        in_group = leaders == leader
+        result[..., in_group] = included[..., in_group].any(axis=-1, keepdims=True)
     return result
 
 
@@ -35,29 +35,29 @@ def group_precisions(
 ) -> np.ndarray:
     """Give each group in turn the one precision that maximises the evidence, or 0 to drop it."""
     precisions, norms = precisions.copy(), data.gram.diagonal() + 1e-300
-    groups = [own for own in groups if len(own)]
-    for own in groups:  # all start in, so that one inverse serves for every change
-        precisions[own] = np.where(precisions[own] > 0, precisions[own], norms[own].mean())
+    groups = [group for group in groups if len(group)]
+    for group in groups:  # all start in, so that one inverse serves for every change
+        precisions[group] = np.where(precisions[group] > 0, precisions[group], norms[group].mean())
     covariance = np.linalg.inv(data.gram + np.diag(precisions))
     means = data.projections @ covariance
     for _ in range(_PASSES):
-        for own in (own for own in groups if precisions[own[0]]):
-            inverse = np.linalg.inv(covariance[np.ix_(own, own)])
-            given_others = inverse - np.diag(precisions[own])
+        for group in (group for group in groups if precisions[group[0]]):
+            inverse = np.linalg.inv(covariance[np.ix_(group, group)])
+            given_others = inverse - np.diag(precisions[group])
             sparsity, axes = np.linalg.eigh(given_others)
-            quality = (means[:, own] @ inverse @ axes).T ** 2 @ (1 / noise)
-            variances = np.minimum(_RATIOS / norms[own].max(), settings.max_variance)
+            quality = (means[:, group] @ inverse @ axes).T ** 2 @ (1 / noise)
+            variances = np.minimum(_RATIOS / norms[group].max(), settings.max_variance)
             spreads = 1 + np.outer(variances, np.maximum(sparsity, 0.0))
             gains = variances * (quality / spreads).sum(axis=1)
             gains = (gains - len(noise) * np.log(spreads).sum(axis=1)) / 2
             is_in = gains.max() > settings.penalty
-            precisions[own] = is_in / variances[gains.argmax()]
+            precisions[group] = is_in / variances[gains.argmax()]
             # The others' distribution given this group's weights stays as it was.
-            slopes, change = covariance[:, own] @ inverse, -covariance[np.ix_(own, own)]
-            moved = -means[:, own]
+            slopes, change = covariance[:, group] @ inverse, -covariance[np.ix_(group, group)]
+            moved = -means[:, group]
             if is_in:
-                block = np.linalg.inv(given_others + np.diag(precisions[own]))
-                change, moved = change + block, moved + means[:, own] @ inverse @ block
+                block = np.linalg.inv(given_others + np.diag(precisions[group]))
+                change, moved = change + block, moved + means[:, group] @ inverse @ block
             covariance += slopes @ change @ slopes.T
             means += moved @ slopes.T
     return precisions
@@ -67,15 +67,18 @@ class GroupMoves:
     """A group's birth or death, and its exchange with the columns or groups most like it."""
 
     def __init__(self, leaders: np.ndarray, columns: np.ndarray) -> None:
-        units, sizes = own_or_leader(leaders), np.einsum("ij,ij->i", columns, columns) + 1e-300
+        units, sizes = group_heads(leaders), np.einsum("ij,ij->i", columns, columns) + 1e-300
         self.moves: list[list[np.ndarray]] = []
         for leader in np.unique(leaders[leaders >= 0]):
-            own = np.flatnonzero(leaders == leader)
-            likeness = (1 / sizes[own]) @ (columns[own] @ columns.T) ** 2 / sizes
-            likeness[own] = 0.0
+            members = np.flatnonzero(leaders == leader)
+            likeness = (1 / sizes[members]) @ (columns[members] @ columns.T) ** 2 / sizes
+            likeness[members] = 0.0
             order = np.argsort(-likeness, kind="stable")
             rivals = list(dict.fromkeys(units[order[likeness[order] > _LEAST_LIKENESS]]))
-            self.moves += [[own], *([own, np.flatnonzero(units == u)] for u in rivals[:_RIVALS])]
+            self.moves += [
+                [members],
+                *([members, np.flatnonzero(units == u)] for u in rivals[:_RIVALS]),
+            ]
 
     def propose(
         self, prior: Shrinkage, present: Callable[[], Scales], rng: np.random.Generator
@@ -86,7 +89,7 @@ class GroupMoves:
             if len(parts) == 2 and scales.included[parts[0][0]] == scales.included[parts[1][0]]:
                 continue
             trial = scales._replace(local=scales.local.copy(), included=scales.included.copy())
-            for own in parts:
-                trial.local[own] = draw_locals(prior, len(own), rng)
-                trial.included[own] = ~scales.included[own]
+            for part in parts:
+                trial.local[part] = draw_locals(prior, len(part), rng)
+                trial.included[part] = ~scales.included[part]
             yield trial, set_log_odds(prior, scales, trial)

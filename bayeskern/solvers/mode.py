@@ -59,7 +59,7 @@ def _sums_by_function(
 
 
 @compiled
-def _own_products(values: np.ndarray, columns: np.ndarray, latents: np.ndarray) -> np.ndarray:
+def _self_products(values: np.ndarray, columns: np.ndarray, latents: np.ndarray) -> np.ndarray:
     result = np.zeros(len(columns))
     for j in range(len(columns)):
         for i in range(columns.shape[1]):
@@ -82,7 +82,7 @@ def evaluate(
 def project(values: np.ndarray, columns: np.ndarray, latents: np.ndarray) -> np.ndarray:
     """The transpose of `evaluate`."""
     if values.ndim == 2 and len(values) > 1:
-        return _own_products(values, columns, latents)
+        return _self_products(values, columns, latents)
     products = values.reshape(-1, values.shape[-1]) @ columns.T
     return products.reshape(*values.shape[:-1], len(columns))[..., latents, np.arange(len(columns))]
 

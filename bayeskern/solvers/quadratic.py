@@ -51,9 +51,13 @@ class Quadratic(NamedTuple):
         if self.shares is not None:
             result -= weighted_gram(columns * self.shares[latents], self.curvature.sum(axis=0))
         order = np.argsort(latents, kind="stable")
-        for own in np.split(order, np.flatnonzero(np.diff(latents[order])) + 1)[: len(order)]:
-            block = columns[own]
-            result[own[:, None], own] += (block * self.curvature[latents[own[0]]]) @ block.T
+        for of_function in np.split(order, np.flatnonzero(np.diff(latents[order])) + 1)[
+            : len(order)
+        ]:
+            block = columns[of_function]
+            result[of_function[:, None], of_function] += (
+                block * self.curvature[latents[of_function[0]]]
+            ) @ block.T
         return result
 
 

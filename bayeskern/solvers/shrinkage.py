@@ -164,7 +164,7 @@ def draw_scales(
     included = rng.random(n_bases) < share
     included[: int(prior.intercept_precision > 0)] = True
     leaders = np.full(n_bases, -1) if leaders is None else leaders
-    included = included[own_or_leader(leaders)]
+    included = included[group_heads(leaders)]
     relative = rng.standard_normal() if prior.half_normal else rng.standard_cauchy()
     if prior.global_shape:
         relative = (rng.standard_gamma(prior.global_shape) + 1e-100) ** -0.5
@@ -177,14 +177,14 @@ def draw_scales(
     return Scales(local, included, shared, noise, np.ones(2), chances, np.zeros(1), leaders)
 
 
-def own_or_leader(leaders: np.ndarray) -> np.ndarray:
+def group_heads(leaders: np.ndarray) -> np.ndarray:
     """Return the basis whose indicator each basis shares."""
     return np.where(leaders < 0, np.arange(len(leaders)), leaders)
 
 
 def has_indicator(leaders: np.ndarray) -> np.ndarray:
     """Return which bases count in the prior on the number that are active: one of each group."""
-    return own_or_leader(leaders) == np.arange(len(leaders))
+    return group_heads(leaders) == np.arange(len(leaders))
 
 
 @compiled

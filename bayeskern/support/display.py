@@ -38,7 +38,9 @@ def format_value(value: Any, *, exact: bool = False) -> str:
             return f"<{' × '.join(map(str, value.shape))} array>"
         value = (value.astype(str) if value.dtype.kind == "M" else value).tolist()
     if isinstance(value, Mapping):
-        return ", ".join(f"{key} {format_value(own, exact=exact)}" for key, own in value.items())
+        return ", ".join(
+            f"{key} {format_value(entry, exact=exact)}" for key, entry in value.items()
+        )
     if isinstance(value, list | tuple):
         items = [format_value(item, exact=exact) for item in value[:_MOST_LISTED]]
         return f"[{', '.join(items + ['...'] * (len(value) > _MOST_LISTED))}]"
@@ -106,11 +108,11 @@ class DisplayedAsCall:
         super().__init_subclass__(**settings)
 
     def _call(self: Any, exact: bool) -> str:
-        shown = sorted((own for own in fields(self) if own.repr), key=lambda f: bool(f.kw_only))
+        shown = sorted((each for each in fields(self) if each.repr), key=lambda f: bool(f.kw_only))
         given = [
-            f"{own.name}={format_value(getattr(self, own.name), exact=exact)}"
-            for own in shown
-            if repr(getattr(self, own.name)) != repr(own.default)
+            f"{each.name}={format_value(getattr(self, each.name), exact=exact)}"
+            for each in shown
+            if repr(getattr(self, each.name)) != repr(each.default)
         ]
         return f"{type(self).__name__}({', '.join(given)})"
 

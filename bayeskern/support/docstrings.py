@@ -57,7 +57,7 @@ def _entries(section: str) -> Entries:
 def _known(texts: list[str], heading: str) -> Entries:
     """The entries that any of these docstrings describes. A later one prevails."""
     each = (_entries(_sections(text).get(heading, "")) for text in texts)
-    return {name: entry for own in each for name, entry in own.items() if entry[1]}
+    return {name: entry for section in each for name, entry in section.items() if entry[1]}
 
 
 def _parameters(thing: Any, known: Entries) -> str:

@@ -26,7 +26,7 @@ _PADDING = " \t\r\n\x00\u00a0\u3000\u200b\ufeff"
 
 
 @dataclass(frozen=True)
-class Cells:
+class ColumnCells:
     """One column: each cell's text, and its number where the file stores one (else NaN)."""
 
     text: pa.Array
@@ -54,9 +54,11 @@ class Grid:
         width = self.stored.shape[1]
         return self.text.slice(index * width, width).to_pylist()
 
-    def column(self, index: int, rows: np.ndarray) -> Cells:
+    def column(self, index: int, rows: np.ndarray) -> ColumnCells:
         """Some rows of one column."""
-        return Cells(self.text.take(rows * self.stored.shape[1] + index), self.stored[rows, index])
+        return ColumnCells(
+            self.text.take(rows * self.stored.shape[1] + index), self.stored[rows, index]
+        )
 
     def filled(self) -> np.ndarray:
         """Which cells hold anything."""

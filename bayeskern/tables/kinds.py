@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pyarrow.compute as pc
 
-from bayeskern.tables.cells import MISSING_TEXT, Cells, matches, narrowed
+from bayeskern.tables.cells import MISSING_TEXT, ColumnCells, matches, narrowed
 from bayeskern.tables.numbers import CURRENCY
 from bayeskern.tables.times import COMPACT_DATE, TIME
 
@@ -22,7 +22,7 @@ _REGIONS = {"EU", "APAC", "EMEA", "LATAM", "APJ", "ANZ", "MEA", "MENA"}
 _SENTINEL = re.compile(r"-?99+\.(?:0|9+|25)|-9\.(?:0|9+)|-(?:777+|888+|32768)\.0")
 
 
-def likely_kind(cells: Cells, is_number: np.ndarray, present: np.ndarray) -> Kind:
+def likely_kind(cells: ColumnCells, is_number: np.ndarray, present: np.ndarray) -> Kind:
     """The kind that most of a column's cells have."""
     if 2 * is_number.sum() >= present.sum():
         return _kind_of_digits(cells, present)
@@ -42,7 +42,7 @@ def likely_kind(cells: Cells, is_number: np.ndarray, present: np.ndarray) -> Kin
     return "category"
 
 
-def _kind_of_digits(cells: Cells, present: np.ndarray) -> Kind:
+def _kind_of_digits(cells: ColumnCells, present: np.ndarray) -> Kind:
     """20231231 is a date, and 02134 a code."""
     first = cells.text[int(present.argmax())].as_py()
     if not (present.any() and first.isdigit() and len(first) > 2):
@@ -74,7 +74,7 @@ def sentinels(values: np.ndarray, least: int) -> tuple[float, ...]:
     )
 
 
-def labels_of(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+def labels_of(cells: ColumnCells) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's label, and whether it is missing."""
     coded = cells.text.dictionary_encode()
     typed = [_label(text) for text in coded.dictionary.to_pylist()]

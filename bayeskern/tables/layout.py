@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from bayeskern.tables.cells import DASHES, MISSING_VALUE, Cells, Grid, matches, narrowed
+from bayeskern.tables.cells import DASHES, MISSING_VALUE, ColumnCells, Grid, matches, narrowed
 from bayeskern.tables.errors import TableError, at_rows, counted, listed, quoted
 from bayeskern.tables.numbers import CURRENCY, AmbiguousCell, NumberStyle, parse_numbers
 from bayeskern.tables.times import TIME
@@ -38,7 +38,7 @@ _COLUMNS_CHECKED = 12
 class Layout:
     """The named columns of a grid, the row numbers of its data, and what was skipped."""
 
-    columns: list[tuple[str, Cells]]
+    columns: list[tuple[str, ColumnCells]]
     rows: np.ndarray
     notes: list[str]
 
@@ -52,7 +52,7 @@ class _Head:
         self.filled = filled[self.rows]
         text = narrowed(grid.text.take((self.rows[:, None] * width + np.arange(width)).ravel()))
         self.value = matches(text, _VALUE).reshape(-1, width)
-        self.word = ~self.value & ~Cells(text, np.empty(0)).missing.reshape(-1, width)
+        self.word = ~self.value & ~ColumnCells(text, np.empty(0)).missing.reshape(-1, width)
         self.counts = self.filled.sum(axis=1)
         values, words = self.value[1:].sum(axis=0), self.word[1:].sum(axis=0)
         self.numeric = (values > 0) & (values >= words)
@@ -178,13 +178,13 @@ def _end_of_data(grid: Grid, rows: np.ndarray, filled: np.ndarray, numeric: np.n
 
 def _names(grid: Grid, header: int, has_data: np.ndarray) -> dict[int, str]:
     """The name of each column that has a name or data."""
-    own = [" ".join(name.split()) for name in grid.row(header)]
-    own[0] = own[0].removeprefix("# ")  # as numpy.savetxt writes headers
-    above = grid.row(header - 1) if header else [""] * len(own)
+    names_above = [" ".join(name.split()) for name in grid.row(header)]
+    names_above[0] = names_above[0].removeprefix("# ")  # as numpy.savetxt writes headers
+    above = grid.row(header - 1) if header else [""] * len(names_above)
     group = ""
-    repeats = Counter(own)
+    repeats = Counter(names_above)
     names = {}
-    for j, name in enumerate(own):
+    for j, name in enumerate(names_above):
         group = above[j] or group  # A merged heading has its text in its first cell.
         if name and repeats[name] > 1:
             names[j] = f"{group} {name}".strip()

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayeskern.tables.cells import Cells, matches, narrowed
+from bayeskern.tables.cells import ColumnCells, matches, narrowed
 
 # Any three capitals could start a part number, so the codes are listed.
 _CODES = (
@@ -65,7 +65,7 @@ def find_style(text: pa.Array, delimiter: str | None, decimal: str | None) -> Nu
     return NumberStyle(None if commas or delimiter == ";" else ".", None)
 
 
-def parse_numbers(cells: Cells, style: NumberStyle) -> np.ndarray:
+def parse_numbers(cells: ColumnCells, style: NumberStyle) -> np.ndarray:
     """Each cell's value, or NaN where it is not a finite number."""
     values = cells.stored.copy()
     typed = np.flatnonzero(np.isnan(values) & ~cells.missing)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from bayeskern.runtime.progress import reported
-from bayeskern.tables.cells import Cells, check_size, trimmed
+from bayeskern.tables.cells import ColumnCells, check_size, trimmed
 from bayeskern.tables.delimited import read_delimited
 from bayeskern.tables.errors import TableError, quoted
 from bayeskern.tables.layout import Layout, find_layout
@@ -143,7 +143,7 @@ def table_of(frame: pd.DataFrame) -> Table:
     return Table.of("X", np.arange(len(frame)), [], columns, NumberStyle(), None)
 
 
-def _cells_of(column: pa.Array) -> Cells:
+def _cells_of(column: pa.Array) -> ColumnCells:
     """The cells of a column that has a type."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
@@ -156,6 +156,8 @@ def _cells_of(column: pa.Array) -> Cells:
     if any(is_kind(column.type) for is_kind in kinds):
         stored = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     try:
-        return Cells(trimmed(column.cast(pa.string())), stored)
+        return ColumnCells(trimmed(column.cast(pa.string())), stored)
     except pa.ArrowException:  # lists, records and raw bytes
-        return Cells(trimmed([None if v is None else str(v) for v in column.to_pylist()]), stored)
+        return ColumnCells(
+            trimmed([None if v is None else str(v) for v in column.to_pylist()]), stored
+        )

@@ -370,6 +370,6 @@ def _mark_problems(
 def _field(name: str, kind: Kind, categories: list[str], habits: Any = None) -> Field:
     if kind not in get_args(Kind) or (kind == "category") != bool(categories):
         raise ValueError(f"column {quoted(name)} has kind {quoted(kind)}")
-    own = Habits(**habits or {})
-    own = replace(own, sentinels=tuple(map(float, own.sentinels)))
-    return Field(str(name), kind, tuple(map(str, categories)), own)
+    habit = Habits(**habits or {})
+    habit = replace(habit, sentinels=tuple(map(float, habit.sentinels)))
+    return Field(str(name), kind, tuple(map(str, categories)), habit)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bayeskern.tables.cells import Cells, matches
+from bayeskern.tables.cells import ColumnCells, matches
 from bayeskern.tables.errors import TableError, at_rows, counted, listed, quoted
 from bayeskern.tables.kinds import ABBREVIATED, LIMIT, Kind, labels_of, likely_kind, sentinels
 from bayeskern.tables.numbers import AmbiguousCell, NumberStyle, find_style, parse_numbers
@@ -88,7 +88,7 @@ class Table:
     source: str
     rows: np.ndarray = field(repr=False)
     notes: list[str]
-    _cells: dict[str, Cells] = field(repr=False)
+    _cells: dict[str, ColumnCells] = field(repr=False)
     _style: NumberStyle = field(repr=False)
     _dayfirst: bool | None = field(repr=False)
     _twins: dict[str, list[str]] = field(repr=False)  # the columns that shared each one's name
@@ -99,7 +99,7 @@ class Table:
         source: str,
         rows: np.ndarray,
         notes: list[str],
-        columns: list[tuple[str, Cells]],
+        columns: list[tuple[str, ColumnCells]],
         style: NumberStyle,
         dayfirst: bool | None,
     ) -> Self:
@@ -273,7 +273,7 @@ class Table:
     def require_alone(self, name: str) -> None:
         """Refuse a column that is in use and shares its name."""
         if len(twins := self.twins(name)) > 1:
-            places = [self.names.index(own) + 1 for own in twins]
+            places = [self.names.index(twin) + 1 for twin in twins]
             raise TableError(
                 f"{self.source}: columns {listed(places)} are all named {quoted(twins[0])}. "
                 "Rename them."

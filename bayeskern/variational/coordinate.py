@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from bayeskern.mcmc.sweeps.collapsed import Collapsed, System, collapse, draw_weights
-from bayeskern.mcmc.sweeps.spaces import DenseSpace, Rows
+from bayeskern.mcmc.sweeps.spaces import DenseSpace, GaussianRows
 from bayeskern.runtime import compiled
 from bayeskern.solvers.active_set import Start
 from bayeskern.solvers.factor import LEAST_NOISE
@@ -29,7 +29,7 @@ _GRID_POINTS = 160
 _HALF_CAUCHY = Shrinkage(HORSESHOE, 1.0)
 
 
-class Problem(NamedTuple):
+class VariationalProblem(NamedTuple):
     """A posterior to approximate: of Gaussian ``rows``, or else of class ``labels``."""
 
     space: DenseSpace
@@ -37,7 +37,7 @@ class Problem(NamedTuple):
     weights: np.ndarray
     n_latent: int
     learns_noise: bool
-    rows: Rows | None
+    rows: GaussianRows | None
     labels: np.ndarray
 
 
@@ -85,7 +85,7 @@ class Approximation(NamedTuple):
 
 
 class _Ascent:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: VariationalProblem) -> None:
         self.problem, self.space, self.prior = problem, problem.space, problem.prior
         self.first = int(self.prior.intercept_precision > 0)
 
@@ -154,7 +154,9 @@ class _Ascent:
         return constant + log_totals.sum()
 
 
-def _margins(problem: Problem, point: _Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _margins(
+    problem: VariationalProblem, point: _Point
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the mean and root mean square of (true logit − each logit), and each pair's weight."""
     means = with_reference_class(point.latent_means)
     variances = with_reference_class(np.exp(point.log_latent_variances))
@@ -164,7 +166,7 @@ def _margins(problem: Problem, point: _Point) -> tuple[np.ndarray, np.ndarray, n
     return margins, np.sqrt(margins**2 + variances[true] + variances + 1e-12), pairs
 
 
-def _bounding_rows(problem: Problem, point: _Point, index: int) -> Rows:
+def _bounding_rows(problem: VariationalProblem, point: _Point, index: int) -> GaussianRows:
     """Return the Gaussian observations of one class's function that the bound implies."""
     _, sizes, pairs = _margins(problem, point)
     means, label = with_reference_class(point.latent_means), index + (problem.n_latent == 1)
@@ -172,13 +174,13 @@ def _bounding_rows(problem: Problem, point: _Point, index: int) -> Rows:
     true_means = means[problem.labels, np.arange(len(is_true))]
     as_true = np.sum(pairs / 2 + curvature * means, axis=0)
     pull = np.where(is_true, as_true, curvature[label] * true_means - pairs[label] / 2)
-    return Rows(
+    return GaussianRows(
         np.where(is_true, curvature.sum(axis=0), curvature[label]), pull[None], np.zeros(1), 1.0
     )
 
 
 def _start(
-    problem: Problem, bases: np.ndarray, latents: np.ndarray, precisions: np.ndarray
+    problem: VariationalProblem, bases: np.ndarray, latents: np.ndarray, precisions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     n_bases, n_rows = problem.space.columns.shape
     typical = np.median(np.log(precisions)) if len(bases) else 0.0
@@ -192,7 +194,7 @@ def _start(
 
 
 def ascend(
-    problem: Problem, start: Start, noise: np.ndarray, max_iter: int, tol: float
+    problem: VariationalProblem, start: Start, noise: np.ndarray, max_iter: int, tol: float
 ) -> Approximation:
     """Climb the ELBO. Steps are lengthened while that helps, since plain ascent crawls."""
     means = start.latent if problem.rows is None else np.zeros((problem.n_latent, 0))
@@ -216,7 +218,7 @@ def ascend(
 
 
 def draw(
-    problem: Problem, approximation: Approximation, count: int, rng: np.random.Generator
+    problem: VariationalProblem, approximation: Approximation, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw the weights and the noise variances from q."""
     noise = np.exp(-approximation.point.noise)

@@ -10,7 +10,7 @@ from bayeskern.inference.diagnostics import SamplingWarning
 from bayeskern.inference.engine import Engine
 from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.inference.variables import graph_variables, with_constant_scales
-from bayeskern.mcmc.engine import Collapsed, monitored, watched_rows
+from bayeskern.mcmc.engine import CollapsedSampler, monitored, watched_rows
 from bayeskern.mcmc.nuts import arrays_of
 from bayeskern.mcmc.sweeps.spaces import DenseSpace
 from bayeskern.mcmc.target import Target
@@ -19,7 +19,7 @@ from bayeskern.runtime.progress import Progress
 from bayeskern.solvers.active_set import Start
 from bayeskern.solvers.settings import Settings
 from bayeskern.support.conventions import warn
-from bayeskern.variational.coordinate import Problem, ascend, draw
+from bayeskern.variational.coordinate import VariationalProblem, ascend, draw
 
 HIGHEST_SHIFT, SD_RATIO_RANGE = 1.0, (0.5, 2.0)
 
@@ -38,7 +38,7 @@ class Variational(Engine):
     is_checked: bool = True  # by a short exact run, which costs ten times coordinate ascent
 
     def refusal(self, model: SparseModel) -> str | None:
-        if self.is_checked and (refusal := Collapsed().refusal(model)):
+        if self.is_checked and (refusal := CollapsedSampler().refusal(model)):
             return f"VI is checked by the collapsed sampler. {refusal}"
         if self.vi_method != "coordinate" or has_updates(model):
             return None
@@ -53,7 +53,7 @@ class Variational(Engine):
         is_coordinate = self.vi_method in ("auto", "coordinate") and has_updates(model)
         posterior = (self._ascend if is_coordinate else self._advi)(model, start, rng)
         if self.is_checked:
-            short = Collapsed(
+            short = CollapsedSampler(
                 draws=100, chains=2, tune=100, thin=1, n_jobs=self.n_jobs, progressbar=False
             )
             posterior.diagnostics.update(_quality(posterior, short.sample(model, start, rng)))
@@ -66,7 +66,7 @@ class Variational(Engine):
         terms, space, units = target.terms, target.space(0, 0), target.terms.units
         assert isinstance(space, DenseSpace)
         rows = target.rows[0] if target.rows else None
-        problem = Problem(
+        problem = VariationalProblem(
             space,
             target.priors[0][0],
             terms.weights,

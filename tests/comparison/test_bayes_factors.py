@@ -16,7 +16,7 @@ import bayeskern as bk
 from bayeskern.comparison.bayes_factors import weigh
 from bayeskern.fitting.options import default_kernel
 from bayeskern.kernels import RBF, Linear, Periodic
-from bayeskern.mcmc.bridging import Proposal
+from bayeskern.mcmc.bridging import BridgeProposal
 from bayeskern.validation import MarginalLikelihood
 
 RNG = np.random.default_rng(0)
@@ -149,7 +149,7 @@ def test_the_proposal_has_the_density_that_it_draws_from(size, seed):
         {"a": own[0], "b": own[1:]}
         for own in rng.normal(size=(30, size)) @ rng.normal(size=(size, size))
     ]
-    proposal = Proposal(points, 30)
+    proposal = BridgeProposal(points, 30)
     centre, root, degrees = proposal.student
     exact = stats.multivariate_t(centre, root @ root.T, degrees)
     point = proposal.draw(rng)

@@ -109,7 +109,7 @@ def test_a_screen_takes_in_columns_that_its_start_lacked(wide):
         **{name: getattr(optimum, name)[:0] for name in ("bases", "latents", "precisions")},
         weights=optimum.weights[:, :1],
     )
-    small = screening.Screen(least=4, per_active=4, most=100)
+    small = screening.ScreenSize(least=4, per_active=4, most=100)
     model, *_ = screening.screened(fit.model, empty, np.random.default_rng(0), small)
     assert {100, 500, 900} <= set(model.basis.indices)
     assert model.n_bases < 200

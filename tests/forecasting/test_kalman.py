@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal, norm
 
-from bayeskern.forecasting.series.kalman import Observations, System, run_filter, run_smoother
+from bayeskern.forecasting.series.kalman import StateSpace, Steps, run_filter, run_smoother
 
 COUNT, SIZE, DIFFUSE = 25, 6, 1e7
 
@@ -13,11 +13,13 @@ def problem(seed, lanes):
     rng = np.random.default_rng(seed)
     decay = rng.uniform(0.5, 1.1, (SIZE, lanes))
     decay[[0, 2, 5]] = 1.0
-    system = System(*rng.uniform(0.1, 1, (2, SIZE, lanes)), decay, rng.uniform(0.1, 1, lanes), 2)
+    system = StateSpace(
+        *rng.uniform(0.1, 1, (2, SIZE, lanes)), decay, rng.uniform(0.1, 1, lanes), 2
+    )
     design, y = rng.normal(size=(COUNT, SIZE)), rng.normal(size=COUNT)
     design[:, :3], y[[5, 6, 20]] = [1, 0, 0], np.nan
     is_break = np.isin(np.arange(COUNT), [0, 12])
-    return system, Observations(design, y, rng.uniform(0, 1, COUNT), is_break)
+    return system, Steps(design, y, rng.uniform(0, 1, COUNT), is_break)
 
 
 def dense(system, data, lane):

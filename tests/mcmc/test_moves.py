@@ -130,7 +130,7 @@ def walk(chain, latent):
 
 
 def without_judging(patch):
-    patch.setattr(moves.Moves, "accepts", lambda self, log_ratio, move=None: log_ratio > -np.inf)
+    patch.setattr(moves.Edits, "accepts", lambda self, log_ratio, move=None: log_ratio > -np.inf)
 
 
 def with_the_surrogate_as_judge(patch):
@@ -144,7 +144,7 @@ def with_the_surrogate_as_judge(patch):
 
         return CalledBack(start.shape, lambda f: expand(f)[0], expand)
 
-    patch.setattr(moves.Moves, "_exact", flawed)
+    patch.setattr(moves.Edits, "_exact", flawed)
 
 
 def with_a_fixed_lot(patch):

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 import bayeskern as bk
 from bayeskern.kernels import RBF, Linear, Periodic
-from bayeskern.mcmc.engine import Collapsed
+from bayeskern.mcmc.engine import CollapsedSampler
 from bayeskern.process.marginal import JointDensity, log_marginal_likelihood
 
 rng = np.random.default_rng(0)
@@ -20,7 +20,7 @@ y = 5 + 2 * np.sin(x[:, 0]) + 0.4 * rng.standard_normal(14)
 
 def sampled_model(estimator, weights=None):
     fit = estimator.fit(x, y, sample_weight=weights).fits_[0]
-    return replace(fit.options, engine=Collapsed()).model(fit.model.data, fit.tuning.kernel)
+    return replace(fit.options, engine=CollapsedSampler()).model(fit.model.data, fit.tuning.kernel)
 
 
 @pytest.mark.parametrize("settings", [{}, {"noise_std": 0.5}, {"fit_intercept": False}])

@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from bayeskern.comparison.engines import as_type_ii, own_step, restated, sampled_prior
+from bayeskern.comparison.engines import as_type_ii, restated, sampled_prior, sparse_step
 from bayeskern.comparison.jobs import repeatable
 from bayeskern.comparison.marginal.process import by_importance, is_exact_process
 from bayeskern.comparison.marginal.result import FACTORS, MarginalLikelihood
@@ -26,7 +26,7 @@ from bayeskern.inference.importance import log_mean_exp
 from bayeskern.kernels import Kernel
 from bayeskern.mcmc.annealing import anneal
 from bayeskern.mcmc.bridging import Estimate
-from bayeskern.mcmc.engine import Collapsed
+from bayeskern.mcmc.engine import CollapsedSampler
 from bayeskern.mcmc.exploring import ChainExplorer
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.priors import Prior, as_prior
@@ -59,24 +59,24 @@ def of_estimator(
     width_prior: float | None = None,
 ) -> MarginalLikelihood:
     """Integrate the model that an estimator names. Its type-II fits only give chains a start."""
-    step, rows = own_step(estimator), np.arange(len(problem.y))
+    step, rows = sparse_step(estimator), np.arange(len(problem.y))
     template = repeatable(as_type_ii(estimator), rng)
     if as_prior(step.prior).is_whitened:  # or copies of a row would count once, unlike a rival's
         if step._chooses_likelihood:  # the textbook fit would choose no likelihood
             found = {
                 fit.options.likelihood.name
-                for fit in own_step(fit_rows(template, problem, rows)).fits_
+                for fit in sparse_step(fit_rows(template, problem, rows)).fits_
             }
             if len(found) == 1:
-                own_step(template).set_params(likelihood=found.pop())
-        own_step(template).set_params(calibrate=False)
+                sparse_step(template).set_params(likelihood=found.pop())
+        sparse_step(template).set_params(calibrate=False)
     if getattr(step, "kernel", "") is None and (step.calibrate or as_prior(step.prior).is_whitened):
         # The default's ridge column is fitted to y, and has no prior to integrate over.
-        own_step(template).set_params(kernel=default_kernel(is_augmented=False))
+        sparse_step(template).set_params(kernel=default_kernel(is_augmented=False))
     fitted = fit_rows(template, problem, rows)
     settings = ENGINES[step.inference].of(vars(step)), as_prior(step.prior)
     factor = width_prior or getattr(step, "width_prior", None)
-    fits = own_step(fitted).fits_
+    fits = sparse_step(fitted).fits_
     effort = replace(effort, tolerance=effort.tolerance / len(fits) ** 0.5)
     result = MarginalLikelihood.product(
         [of_fit(fit, *settings, factor, rng, effort) for fit in fits]
@@ -94,15 +94,15 @@ def tuned_columns(
     template: Any, fitted: Any, problem: Problem, rng: np.random.Generator
 ) -> list[str]:
     """Name what made the model's columns, or its noise, with the help of y."""
-    conditions, encoder = [], own_step(fitted)._encoder
+    conditions, encoder = [], sparse_step(fitted)._encoder
     if _front_reads_y(template, fitted, problem, rng):
         conditions.append("the pipeline's earlier steps, which were fitted to y")
     if encoder is not None and any(
-        not np.isin(own.values[: len(own.labels)], (0, 1)).all()
-        for own in encoder.categories.values()
+        not np.isin(category.values[: len(category.labels)], (0, 1)).all()
+        for category in encoder.categories.values()
     ):
         conditions.append("the encoding of a category with many levels by their effects on y")
-    if any(fit.model.data.noise_shape is not None for fit in own_step(fitted).fits_):
+    if any(fit.model.data.noise_shape is not None for fit in sparse_step(fitted).fits_):
         conditions.append("the way in which the noise varies, which was learnt from y")
     return conditions
 
@@ -114,8 +114,11 @@ def _front_reads_y(template: Any, fitted: Any, problem: Problem, rng: np.random.
     if not isinstance(template, Pipeline):
         return False
     y = np.asarray(problem.y)
-    found = (clone(template[:-1]).fit_transform(problem.X, own) for own in (y, rng.permutation(y)))
-    first, second = (own.toarray() if issparse(own) else np.asarray(own) for own in found)
+    found = (
+        clone(template[:-1]).fit_transform(problem.X, targets)
+        for targets in (y, rng.permutation(y))
+    )
+    first, second = (table.toarray() if issparse(table) else np.asarray(table) for table in found)
     if not np.array_equal(first, second):
         return True
     inner = replace(problem, X=fitted[:-1].transform(problem.X))
@@ -140,7 +143,7 @@ def of_fit(
     if not is_exact_process(model, engine.max_centres):
         with one_blas_thread():
             if prior.is_whitened:
-                sampler = Collapsed(max_centres=engine.max_centres)
+                sampler = CollapsedSampler(max_centres=engine.max_centres)
                 varied = {
                     "sample_kernel": not (is_supervised or width_prior),
                     "width_prior": width_prior,
@@ -169,9 +172,12 @@ def _kernel_prior(
     prior = KernelPrior.on_parameters(form.free_parameters(), learnt, model.data.X)
     hyperpriors = {
         name: replace(
-            own, start=np.minimum(own.start, own.median * np.exp(_FURTHEST_START * own.sd))
+            hyperprior,
+            start=np.minimum(
+                hyperprior.start, hyperprior.median * np.exp(_FURTHEST_START * hyperprior.sd)
+            ),
         )
-        for name, own in prior.hyperpriors.items()
+        for name, hyperprior in prior.hyperpriors.items()
     }
     return replace(prior, hyperpriors=hyperpriors | factor.hyperpriors)
 

@@ -2,6 +2,6 @@
 
 from bayeskern.comparison.structures.posterior import StructurePosterior, weigh
 from bayeskern.comparison.structures.rows import Input, Rows
-from bayeskern.comparison.structures.search import Effort, explore, shortlist
+from bayeskern.comparison.structures.search import Budget, explore, shortlist
 
-__all__ = ["Effort", "Input", "Rows", "StructurePosterior", "explore", "shortlist", "weigh"]
+__all__ = ["Budget", "Input", "Rows", "StructurePosterior", "explore", "shortlist", "weigh"]

@@ -14,7 +14,7 @@ from bayeskern.comparison.structures.expressions import Structure, Term
 from bayeskern.comparison.structures.rows import Rows
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods.distributions.predictive import Normal
-from bayeskern.process.likelihood import Solution
+from bayeskern.process.likelihood import SolvedProcess
 
 _LEAST_SHARE = 0.01  # of y's variance, for the mean of a cycle to be a component of its own
 
@@ -37,14 +37,14 @@ class Component(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Process:
+class AdditiveProcess:
     """Every function here has its mean over the rows removed, which the level takes up."""
 
     structure: Structure
     rows: Rows
 
     @cached_property
-    def _solution(self) -> Solution:
+    def _solution(self) -> SolvedProcess:
         return StructureDensity(self.structure, self.rows).solved()[0]
 
     @property
@@ -56,10 +56,10 @@ class Process:
         rows, shares = self.rows.X, self.rows.likelihood.weights / self.rows.likelihood.count
         cross, variances = np.zeros((len(X), len(rows))), np.zeros(len(X))
         for kernel, size in pieces:
-            own = kernel.matrix(X, rows)
-            means = shares @ (own if X is rows else kernel.matrix(rows, rows))
-            cross += size * (own - means)
-            variances += size * (kernel.diag(X) - 2 * own @ shares + means @ shares)
+            across = kernel.matrix(X, rows)
+            means = shares @ (across if X is rows else kernel.matrix(rows, rows))
+            cross += size * (across - means)
+            variances += size * (kernel.diag(X) - 2 * across @ shares + means @ shares)
         return cross, variances
 
     def _mean(self, cross: np.ndarray) -> np.ndarray:
@@ -101,33 +101,43 @@ class Process:
         """
         terms, found, carried = self.structure.terms, [], []
         for k in range(1, len(self.structure.changes) + 1):
-            own = [term for term in terms if abs(term.side) == k]
-            found.append(self._component(own, terms.index(own[0]), [self._piece(own)]))
+            on_side = [term for term in terms if abs(term.side) == k]
+            found.append(self._component(on_side, terms.index(on_side[0]), [self._piece(on_side)]))
         for place, term in enumerate(self.structure.side(0)):
             pieces, cycles = [self._piece([term])], term.of_kind("periodic")
             if 0 < len(cycles) < len(term.factors):
-                rest = Term(tuple(own for own in term.factors if own not in cycles), term.log_sd)
+                rest = Term(
+                    tuple(factor for factor in term.factors if factor not in cycles), term.log_sd
+                )
                 kernel, size = self._piece([rest])
                 size *= np.prod([ive(0, np.exp(-2 * cycle.values[1])) for cycle in cycles])
                 carried.append((len(found), self._component([rest], None, [(kernel, size)])))
                 pieces.append((kernel, -size))
             found.append(self._component([term], place, pieces))
         for source, part in carried:
-            hosts = [i for i, own in enumerate(found) if _absorbs(own.terms[0], part.terms[0])]
+            hosts = [
+                i
+                for i, component in enumerate(found)
+                if _absorbs(component.terms[0], part.terms[0])
+            ]
             if not hosts and self._variance(part.values).mean() > _LEAST_SHARE:
                 found.append(part)
             else:
                 host = found[at := (hosts or [source])[0]]
                 pieces, values = [*host.pieces, *part.pieces], host.values + part.values
                 found[at] = host._replace(pieces=pieces, values=values)
-        variances = [self._variance(own.values) for own in found]
+        variances = [self._variance(component.values) for component in found]
         total = sum(variances) + self._solution.variances
-        shares = [float(np.mean(own / total)) for own in variances]
-        found = [own._replace(share=share) for own, share in zip(found, shares, strict=True)]
-        return sorted(found, key=lambda own: -own.share)
+        shares = [float(np.mean(variance / total)) for variance in variances]
+        found = [
+            component._replace(share=share) for component, share in zip(found, shares, strict=True)
+        ]
+        return sorted(found, key=lambda component: -component.share)
 
 
 def _absorbs(host: Term, part: Term) -> bool:
     """Whether both are smooth or straight, and on the same inputs."""
-    is_smooth = not any(own.of_kind("matern12") or own.of_kind("periodic") for own in (host, part))
+    is_smooth = not any(
+        term.of_kind("matern12") or term.of_kind("periodic") for term in (host, part)
+    )
     return is_smooth and not host.side and host.inputs == part.inputs

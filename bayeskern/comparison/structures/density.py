@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayeskern.comparison.structures.expressions import Factor, Structure, Term
+from bayeskern.comparison.structures.expressions import InputKernel, Structure, Term
 from bayeskern.comparison.structures.rows import Axis, Rows
 from bayeskern.kernels.changepoint import share_after
 from bayeskern.kernels.families.periodogram import FEWEST_CYCLES
@@ -18,7 +18,7 @@ from bayeskern.kernels.families.radial import decay, squared_distances
 from bayeskern.likelihoods.distributions.predictive import normal_log_density
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.priors import GaussianProcess
-from bayeskern.process.likelihood import Solution
+from bayeskern.process.likelihood import SolvedProcess
 from bayeskern.runtime import compiled
 from bayeskern.runtime.memory import keep_freed_memory
 
@@ -44,7 +44,7 @@ def _entries(prior: KernelPrior) -> list[ParameterPrior]:
     return list(map(ParameterPrior, prior.means, prior.sds))
 
 
-def factor_priors(factor: Factor, axis: Axis) -> list[ParameterPrior]:
+def factor_priors(factor: InputKernel, axis: Axis) -> list[ParameterPrior]:
     if factor.kind == "linear":
         # Uniform over any half turn, so the place where the line is zero has a Cauchy prior.
         return [ParameterPrior(factor.values[0], np.sqrt(np.pi / 2), reach=0.5, shape=_ANGLE)]
@@ -80,9 +80,9 @@ class Part(NamedTuple):
         return self.vector[:, None] * (self.core @ (self.vector[:, None] * values))
 
 
-class Evaluation(NamedTuple):
+class StructureEvaluation(NamedTuple):
     value: float
-    solution: Solution | None
+    solution: SolvedProcess | None
     parts: list[Part]
 
 
@@ -92,7 +92,7 @@ class StructureDensity:
     def __init__(self, structure: Structure, rows: Rows) -> None:
         keep_freed_memory()
         self.structure, self.rows = structure, rows
-        priors = [own for _ in structure.changes for own in change_priors(self._ordered)]
+        priors = [prior for _ in structure.changes for prior in change_priors(self._ordered)]
         for term in structure.terms:
             priors.append(ParameterPrior(LOG_SIZE, _SIZE_SD, shape=_SIZE))
             for factor in () if term.is_plain_line else term.factors:
@@ -109,7 +109,7 @@ class StructureDensity:
     def _ordered(self) -> Axis:
         return self.rows.axes[self.rows.ordered or 0]
 
-    def _distance(self, factor: Factor) -> np.ndarray:
+    def _distance(self, factor: InputKernel) -> np.ndarray:
         if factor.key not in self._distances:
             values = self.rows.axes[factor.input].values
             squares = squared_distances(values - values[0], values - values[0], np)
@@ -122,8 +122,8 @@ class StructureDensity:
         by_vector: list[tuple[int, np.ndarray]] = []
 
         def multiply(values: np.ndarray, *slopes: tuple[int, np.ndarray]) -> np.ndarray:
-            by_vector[:] = [(at, own * values) for at, own in by_vector]
-            by_vector.extend((at, own * vector) for at, own in slopes)
+            by_vector[:] = [(at, slope * values) for at, slope in by_vector]
+            by_vector.extend((at, slope * vector) for at, slope in slopes)
             return vector * values
 
         for factor in term.factors:
@@ -165,7 +165,7 @@ class StructureDensity:
         logs = np.where(self.is_size, -np.log(np.pi * np.cosh(offsets)), normal)
         return float(logs.sum()) + self._log_modes
 
-    def evaluate(self, point: np.ndarray, with_derivatives: bool = True) -> Evaluation:
+    def evaluate(self, point: np.ndarray, with_derivatives: bool = True) -> StructureEvaluation:
         if np.any((point < self.low) | (point > self.high)):
             return _NOWHERE
         firsts, K = np.flatnonzero(self.is_size).tolist(), np.zeros_like(self._ones)
@@ -178,9 +178,9 @@ class StructureDensity:
                 add_scaled(K, part.core, part.vector)
             solution = self.rows.likelihood.solve(K)
             value = -np.inf if solution is None else solution.value + self._log_prior(point)
-        return Evaluation(value, solution, parts) if np.isfinite(value) else _NOWHERE
+        return StructureEvaluation(value, solution, parts) if np.isfinite(value) else _NOWHERE
 
-    def solved(self) -> tuple[Solution, list[Part]]:
+    def solved(self) -> tuple[SolvedProcess, list[Part]]:
         """Return the process of a structure that has been scored."""
         _, solution, parts = self.evaluate(self.structure.point, with_derivatives=False)
         assert solution is not None
@@ -225,20 +225,20 @@ class StructureDensity:
         fits, offsets = np.einsum("pio,io->po", products, scores), self._offsets(point)
         gradient = (fits.sum(axis=1) - scores.shape[1] * traces) / 2
         gradient -= np.where(self.is_size, np.tanh(offsets), offsets / self.sd**2)
-        information = sum(own.T @ P @ own for own in products.T) / 2
+        information = sum(product.T @ P @ product for product in products.T) / 2
         information -= fits @ fits.T / (2 * self.rows.likelihood.count)  # as the noise adapts
         return at.value, gradient * (point == asked), information + np.diag(self.sd**-2.0)
 
 
-_NOWHERE = Evaluation(-np.inf, None, [])
+_NOWHERE = StructureEvaluation(-np.inf, None, [])
 
 
 @compiled
 def add_scaled(K: np.ndarray, core: np.ndarray, vector: np.ndarray) -> None:
     for i in range(len(K)):
-        row, own, size = K[i], core[i], vector[i]
+        row, core_row, size = K[i], core[i], vector[i]
         for j in range(len(row)):
-            row[j] += size * vector[j] * own[j]
+            row[j] += size * vector[j] * core_row[j]
 
 
 @compiled

@@ -33,14 +33,14 @@ class Feature(NamedTuple):
         return self[:2] == other[:2] and not is_apart
 
 
-def named(own: Input, rows: Rows) -> str:
-    if isinstance(own.name, str):
-        return repr(own.name)
-    return "x" if len(rows.inputs) == 1 else f"column {own.name}"
+def named(column: Input, rows: Rows) -> str:
+    if isinstance(column.name, str):
+        return repr(column.name)
+    return "x" if len(rows.inputs) == 1 else f"column {column.name}"
 
 
-def _unit(own: Input) -> str:
-    return " days" * (own.kind in ("date", "duration"))
+def _unit(column: Input) -> str:
+    return " days" * (column.kind in ("date", "duration"))
 
 
 def _measured(value: float, sd: float) -> str:
@@ -104,8 +104,8 @@ class Reading:
 
     def _of_cycle(self, component: Component, place: int) -> tuple[str, list[Feature]]:
         term, features = self.structure.terms[place], list(self._cycles(place))
-        (j,), text = features[0].inputs, " times ".join(own.text for own in features)
-        along = term._replace(factors=tuple(own for own in term.factors if own.input == j))
+        (j,), text = features[0].inputs, " times ".join(feature.text for feature in features)
+        along = term._replace(factors=tuple(factor for factor in term.factors if factor.input == j))
         is_steady = len(along.factors) == 1 or term.side
         if growth := "" if is_steady else self._growth(component, j):
             first, text = features[0], text.replace("a ", f"a {growth}", 1)
@@ -115,7 +115,7 @@ class Reading:
             text += " whose size changes"
         if along.of_kind("rbf") or along.of_kind("matern12"):
             text += f" that changes shape {self._range(along)}"
-        cyclic = {own.inputs[0] for own in features}
+        cyclic = {feature.inputs[0] for feature in features}
         if others := [self._name(i) for i in term.inputs if i not in cyclic]:
             text += f" that depends on {in_series(others)}"
         return text, features
@@ -166,7 +166,7 @@ class Reading:
             places = [i for i, term in enumerate(self.structure.terms) if term.side == side]
             texts, found = zip(*(self._of_term(component, i) for i in places), strict=True)
             sides.append(in_series(texts))
-            features += [feature for own in found for feature in own]
+            features += [feature for group in found for feature in group]
         after = "another" if sides[0] == sides[1] else sides[1]
         return f"{features[0].text}, from {sides[0]} to {after},", features
 
@@ -197,17 +197,17 @@ def features(posterior: StructurePosterior) -> list[tuple[Feature, float]]:
     parts = zip(posterior.scored, posterior.processes, posterior.probabilities, strict=True)
     for scored, process, probability in parts:
         reading, places = Reading(scored, posterior.rows), set()
-        own = [each for part in process.components for each in reading.describe(part)[1]]
+        described = [each for part in process.components for each in reading.describe(part)[1]]
         if len(posterior.rows.inputs) > 1:
-            own += reading.roles()
+            described += reading.roles()
         if not scored.structure.terms:
-            own.insert(0, Feature("noise", (), "nothing but noise"))
-        for feature in own:
+            described.insert(0, Feature("noise", (), "nothing but noise"))
+        for feature in described:
             place = next((i for i, known in enumerate(found) if known.matches(feature)), len(found))
             if place == len(found):
                 found.append(feature)
                 totals.append(0.0)
             totals[place] += float(probability) * (place not in places)
             places.add(place)
-    ranked = sorted(zip(found, totals, strict=True), key=lambda own: -round(own[1], 2))
+    ranked = sorted(zip(found, totals, strict=True), key=lambda pair: -round(pair[1], 2))
     return [(feature, min(total, 1.0)) for feature, total in ranked]

@@ -20,7 +20,7 @@ _TERM_ODDS, _FACTOR_ODDS = 0.5, 0.4
 _IDLE = 1e12  # a width by which a column has no effect
 
 
-class Factor(NamedTuple):
+class InputKernel(NamedTuple):
     """A kernel on one input. Its values are a log width or, if periodic, a log period and that.
 
     A line has an angle instead: it is cos(angle) · z + sin(angle), for the standardised input z.
@@ -38,7 +38,7 @@ class Factor(NamedTuple):
 class Term(NamedTuple):
     """A product of factors. Side −k lies before the kth change point, and side k after it."""
 
-    factors: tuple[Factor, ...]
+    factors: tuple[InputKernel, ...]
     log_sd: float  # over the noise's
     side: int = 0
 
@@ -62,12 +62,12 @@ class Term(NamedTuple):
             len(self.inputs) == 1 and self.of_kind("linear") == [*self.factors]
         )
 
-    def of_kind(self, kind: str) -> list[Factor]:
+    def of_kind(self, kind: str) -> list[InputKernel]:
         return [factor for factor in self.factors if factor.kind == kind]
 
     def simplified(self) -> Self:
         """Sort the factors. Two RBFs on an input make one, as do two rough factors."""
-        factors: list[Factor] = []
+        factors: list[InputKernel] = []
         for _, group in groupby(sorted(self.factors, key=_in_order), lambda factor: factor.key):
             same = list(group)
             factors += same[:1] if same[0].kind in ("rbf", "matern12") else same
@@ -76,7 +76,7 @@ class Term(NamedTuple):
         return self._replace(factors=tuple(factors))
 
 
-def _in_order(factor: Factor) -> tuple[Any, ...]:
+def _in_order(factor: InputKernel) -> tuple[Any, ...]:
     return factor.key, factor.values
 
 
@@ -97,17 +97,19 @@ class Structure(NamedTuple):
         terms = [term.simplified() for term in terms]
 
         def side(number: int) -> list[Term]:
-            own = [term for term in terms if term.side == number]
-            kept = sorted((term for term in own if term.factors), key=lambda term: term.key)
+            on_side = [term for term in terms if term.side == number]
+            kept = sorted((term for term in on_side if term.factors), key=lambda term: term.key)
             # Lines and parabolas on an input add up to the one of highest degree.
             highest = {term.inputs[0]: term for term in kept if term.degree}
             kept = [term for term in kept if not term.degree or highest[term.inputs[0]] is term]
             kept = list(dict.fromkeys(kept))
-            return kept or (own[:1] or [Term((), 0.0)]) * bool(number)
+            return kept or (on_side[:1] or [Term((), 0.0)]) * bool(number)
 
         used = sorted({abs(term.side) for term in terms} - {0})
         groups = [(side(-k), side(k), changes[k - 1]) for k in used]
-        groups.sort(key=lambda own: ([t.key for t in own[0]], [t.key for t in own[1]], own[2]))
+        groups.sort(
+            key=lambda group: ([t.key for t in group[0]], [t.key for t in group[1]], group[2])
+        )
         result = side(0)
         for k, (before, after, _) in enumerate(groups, 1):
             result += [term._replace(side=-k) for term in before]
@@ -139,8 +141,10 @@ class Structure(NamedTuple):
             log_sd, factors = next(values), term.factors
             if not term.is_plain_line:
                 factors = tuple(
-                    Factor(own.kind, own.input, tuple(next(values) for _ in own.values))
-                    for own in factors
+                    InputKernel(
+                        factor.kind, factor.input, tuple(next(values) for _ in factor.values)
+                    )
+                    for factor in factors
                 )
             return Term(factors, log_sd, term.side)
 
@@ -161,9 +165,9 @@ class Structure(NamedTuple):
         likely to bend as to be straight. A change counts as one factor and two terms.
         """
         terms, n_inputs = [term for term in self.terms if term.factors], max(len(rows.usable), 1)
-        n_choices = sum(1 if own.degree and not own.side else len(own.factors) for own in terms)
+        n_choices = sum(1 if term.degree and not term.side else len(term.factors) for term in terms)
         # A product of cycles holds their sum, and would pass for it at less cost.
-        n_choices += 2 * sum(len(own.of_kind("periodic")[1:]) for own in terms)
+        n_choices += 2 * sum(len(term.of_kind("periodic")[1:]) for term in terms)
         return -float(
             (n_choices + len(self.changes)) * np.log(len(KINDS) * n_inputs / _FACTOR_ODDS)
             - (len(terms) + 2 * len(self.changes)) * np.log(_TERM_ODDS)
@@ -204,8 +208,8 @@ def _product_formula(term: Term, inputs: Sequence[Input]) -> str:
     parts = []
     for kind, group in groupby(term.factors, lambda factor: factor.kind):
         names = [inputs[factor.input].name for factor in group]
-        for own in [names] if kind == "rbf" else [[name] for name in names]:
-            parts.append(kind if len(inputs) == 1 else f"{kind}(columns={own!r})")
+        for joint_names in [names] if kind == "rbf" else [[name] for name in names]:
+            parts.append(kind if len(inputs) == 1 else f"{kind}(columns={joint_names!r})")
     return "*".join(parts) or "constant"
 
 
@@ -216,15 +220,17 @@ def _total(parts: list[tuple[Kernel, float]]) -> tuple[Kernel, float]:
     return kernel, size
 
 
-def _product(factors: Sequence[Factor], rows: Rows) -> Kernel:
+def _product(factors: Sequence[InputKernel], rows: Rows) -> Kernel:
     parts: list[Kernel] = []
     for kind, group in groupby(factors, lambda factor: factor.kind):
         same = list(group)
-        parts += [_leaf(own, rows) for own in ([same] if kind == "rbf" else [[f] for f in same])]
+        parts += [
+            _leaf(factors, rows) for factors in ([same] if kind == "rbf" else [[f] for f in same])
+        ]
     return reduce(operator.mul, parts) if parts else Constant()
 
 
-def _leaf(factors: list[Factor], rows: Rows) -> Kernel:
+def _leaf(factors: list[InputKernel], rows: Rows) -> Kernel:
     kind, first, values = factors[0]
     axis, sizes = rows.axes[first], np.exp(values).tolist()
     if kind == "periodic":
@@ -232,10 +238,10 @@ def _leaf(factors: list[Factor], rows: Rows) -> Kernel:
         return Periodic(*sizes, columns=columns if rows.X.shape[1] > 1 else None)
     columns, widths = [], []
     for factor in factors:
-        own, (value,) = rows.inputs[factor.input], factor.values
+        source, (value,) = rows.inputs[factor.input], factor.values
         width = float(axis.sd / abs(np.cos(value)) if kind == "linear" else np.exp(value))
-        columns += own.columns
-        widths += [width if column in own.active else _IDLE for column in own.columns]
+        columns += source.columns
+        widths += [width if column in source.active else _IDLE for column in source.columns]
     settings: dict[str, Any] = {"lengthscale": widths if len(widths) > 1 else widths[0]}
     settings["columns"] = columns if rows.X.shape[1] > 1 else None
     if kind == "linear":

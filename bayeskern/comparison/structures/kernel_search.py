@@ -13,7 +13,7 @@ from bayeskern.comparison.comparing import assemble, compare
 from bayeskern.comparison.problem import Problem, Split
 from bayeskern.comparison.refitting import Outcome
 from bayeskern.comparison.structures import (
-    Effort,
+    Budget,
     Input,
     Rows,
     StructurePosterior,
@@ -111,15 +111,15 @@ def search_kernels(
     require_memory(size, f"A search on {max_rows:,} rows", "Lower max_rows.")
     split, seed = problem.splits(cv, rng)[-1], int(rng.integers(2**31))
     rows = _rows(problem, np.arange(len(problem.y)), 2 * max_rows)
-    effort = Effort(n_jobs, deadlines[0])
-    ranked, seen = explore(_rows(problem, split.train, max_rows), effort)
-    chosen = shortlist(ranked)[: _KEPT_IN_HASTE if effort.stopped_by == "Ctrl-C" else None]
-    effort.deadline = deadlines[1]
-    posterior = weigh(chosen, rows, effort, seed)
-    effort.deadline = deadlines[2]
+    budget = Budget(n_jobs, deadlines[0])
+    ranked, seen = explore(_rows(problem, split.train, max_rows), budget)
+    chosen = shortlist(ranked)[: _KEPT_IN_HASTE if budget.stopped_by == "Ctrl-C" else None]
+    budget.deadline = deadlines[1]
+    posterior = weigh(chosen, rows, budget, seed)
+    budget.deadline = deadlines[2]
     with one_blas_thread(), holding_out():
-        result = _result(problem, split, posterior, (chosen, seen), effort, seed)
-    result.notes[:0] = _notes(problem, len(ranked), (seen, posterior.rows), effort)
+        result = _result(problem, split, posterior, (chosen, seen), budget, seed)
+    result.notes[:0] = _notes(problem, len(ranked), (seen, posterior.rows), budget)
     return result
 
 
@@ -147,11 +147,11 @@ def _rows(problem: Problem, chosen: np.ndarray, most: int) -> Rows:
     inputs = []
     for j, (name, kind) in enumerate(zip(names, kinds, strict=True)):
         is_ordered = count == 1 or (kind == "date" and kinds.count(kind) == 1)
-        own = Input(name, tuple(encoder.groups[j].tolist()), kind, is_ordered)
+        column = Input(name, tuple(encoder.groups[j].tolist()), kind, is_ordered)
         if (category := encoder.categories.get(j)) is not None:
             levels = tuple(zip(category.labels, category.values, strict=False))
-            own = own._replace(kind="category", levels=levels)
-        inputs.append(own)
+            column = column._replace(kind="category", levels=levels)
+        inputs.append(column)
     return Rows.of(pilot.fits_[0].model.data, inputs, most)
 
 
@@ -165,7 +165,9 @@ def _weighted(problem: Problem, outliers: Any) -> Problem:
 def _fit(stages: list[tuple[Problem, Any]], job: tuple[int, Any]) -> tuple[int, list[Outcome]]:
     place, estimators = job
     pairs = zip(stages, estimators, strict=True)
-    return place, [refitting.attempt(problem, (own, split)) for (problem, split), own in pairs]
+    return place, [
+        refitting.attempt(problem, (candidate, split)) for (problem, split), candidate in pairs
+    ]
 
 
 def _result(
@@ -173,16 +175,16 @@ def _result(
     split: Split,
     posterior: StructurePosterior,
     searched: tuple[list[Scored], Rows],
-    effort: Effort,
+    budget: Budget,
     seed: int,
 ) -> KernelSearch:
     """Fit each structure to all rows, and as the search left it to the rows that the search saw."""
     remark("fitting the best")
     rows, (chosen, seen) = posterior.rows, searched
-    earlier = {own.structure.key: own.structure.scaled_kernel(seen)[0] for own in chosen}
+    earlier = {scored.structure.key: scored.structure.scaled_kernel(seen)[0] for scored in chosen}
     kernels = [
-        (own.structure.scaled_kernel(rows)[0], earlier[own.structure.key])
-        for own in posterior.scored
+        (scored.structure.scaled_kernel(rows)[0], earlier[scored.structure.key])
+        for scored in posterior.scored
     ]
     jobs = [
         (place, tuple(_estimator(problem, kernel, random_state=seed) for kernel in pair))
@@ -193,11 +195,13 @@ def _result(
     task = partial(_fit, [(whole, None), (part, split)])
     outcomes = dict([task(jobs[0])])
     try:
-        outcomes.update(effort.run(task, jobs[1:], prefer="threads"))
+        outcomes.update(budget.run(task, jobs[1:], prefer="threads"))
     except KeyboardInterrupt:
-        effort.stopped_by = "Ctrl-C"
+        budget.stopped_by = "Ctrl-C"
     names = {place: posterior.scored[place].structure.formula(rows) for place in outcomes}
-    errors = {names[i]: own.error for i, pair in outcomes.items() for own in pair if own.error}
+    errors = {
+        names[i]: outcome.error for i, pair in outcomes.items() for outcome in pair if outcome.error
+    }
     sound = {place: name for place, name in names.items() if name not in errors}
     if not sound:
         raise next(iter(errors.values()))
@@ -216,8 +220,8 @@ def _result(
     return KernelSearch.of(comparison, posterior)
 
 
-def _notes(problem: Problem, n_tried: int, stages: tuple[Rows, Rows], effort: Effort) -> list[str]:
-    seen, rows = (len(own.X) for own in stages)
+def _notes(problem: Problem, n_tried: int, stages: tuple[Rows, Rows], budget: Budget) -> list[str]:
+    seen, rows = (len(stage.X) for stage in stages)
     notes = [
         f"The search scored {n_tried:,} structures on {seen:,} distinct rows, and weighed the "
         f"best on {rows:,}. Probabilities are among those listed."
@@ -232,6 +236,6 @@ def _notes(problem: Problem, n_tried: int, stages: tuple[Rows, Rows], effort: Ef
             "Structures are scored by a process on the classes' indicators, so log_z is not that "
             "of the labels, and the probabilities are rough."
         )
-    if effort.stopped_by:
-        notes.append(f"{effort.stopped_by} cut the search short, so a better structure may exist.")
+    if budget.stopped_by:
+        notes.append(f"{budget.stopped_by} cut the search short, so a better structure may exist.")
     return notes

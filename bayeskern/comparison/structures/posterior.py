@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import softmax
 
 from bayeskern.comparison.structures.climbing import Scored, climb
-from bayeskern.comparison.structures.components import Process
+from bayeskern.comparison.structures.components import AdditiveProcess
 from bayeskern.comparison.structures.density import StructureDensity
 from bayeskern.comparison.structures.outliers import without_outliers
 from bayeskern.comparison.structures.rows import Rows
-from bayeskern.comparison.structures.search import Effort
+from bayeskern.comparison.structures.search import Budget
 from bayeskern.inference.importance import Laplace, importance_sample
 from bayeskern.likelihoods.distributions.predictive import Mixture
 from bayeskern.runtime import one_blas_thread
@@ -31,31 +31,31 @@ class StructurePosterior:
 
     @cached_property
     def probabilities(self) -> np.ndarray:
-        return softmax([own.score for own in self.scored])
+        return softmax([scored.score for scored in self.scored])
 
     @cached_property
-    def processes(self) -> list[Process]:
-        return [Process(own.structure, self.rows) for own in self.scored]
+    def processes(self) -> list[AdditiveProcess]:
+        return [AdditiveProcess(scored.structure, self.rows) for scored in self.scored]
 
     def predictive(self, X: np.ndarray) -> Mixture:
         """Return new observations' distribution, outputs × rows, averaged over the structures."""
-        return Mixture([own.predictive(X) for own in self.processes], self.probabilities)
+        return Mixture([process.predictive(X) for process in self.processes], self.probabilities)
 
 
-def _refit(rows: Rows, own: Scored) -> Scored:
-    return climb([own.structure], rows)
+def _refit(rows: Rows, scored: Scored) -> Scored:
+    return climb([scored.structure], rows)
 
 
-def _sampled(rows: Rows, seed: int, own: Scored) -> Scored:
-    density, point = StructureDensity(own.structure, rows), own.structure.point
+def _sampled(rows: Rows, seed: int, scored: Scored) -> Scored:
+    density, point = StructureDensity(scored.structure, rows), scored.structure.point
     if not len(point):
-        return own._replace(se=0.0)
-    modes, rng = [Laplace(point, own.covariance, own.log_z)], np.random.default_rng(seed)
+        return scored._replace(se=0.0)
+    modes, rng = [Laplace(point, scored.covariance, scored.log_z)], np.random.default_rng(seed)
     found = importance_sample(density, modes, rng, _TOLERANCE, _BATCH, _MOST_BATCHES)
-    return own._replace(log_z=found.log_z, se=found.se)
+    return scored._replace(log_z=found.log_z, se=found.se)
 
 
-def weigh(shortlist: Sequence[Scored], rows: Rows, effort: Effort, seed: int) -> StructurePosterior:
+def weigh(shortlist: Sequence[Scored], rows: Rows, budget: Budget, seed: int) -> StructurePosterior:
     """Score structures on these rows, which may be more than they were found on.
 
     Importance sampling corrects Laplace's method for those that matter, if there is time for all.
@@ -65,14 +65,14 @@ def weigh(shortlist: Sequence[Scored], rows: Rows, effort: Effort, seed: int) ->
         scored = [_refit(rows, shortlist[0])]
         try:
             remark("weighing the best")
-            for own in effort.run(partial(_refit, rows), shortlist[1:]):
-                scored += [own] * bool(np.isfinite(own.score))
-            shares = softmax([own.score for own in scored])
+            for entry in budget.run(partial(_refit, rows), shortlist[1:]):
+                scored += [entry] * bool(np.isfinite(entry.score))
+            shares = softmax([entry.score for entry in scored])
             places = np.flatnonzero(shares > _LEAST_SAMPLED).tolist()
-            better = list(effort.run(partial(_sampled, rows, seed), [scored[i] for i in places]))
+            better = list(budget.run(partial(_sampled, rows, seed), [scored[i] for i in places]))
             if len(better) == len(places):
                 changes = dict(zip(places, better, strict=True))
-                scored = [changes.get(place, own) for place, own in enumerate(scored)]
+                scored = [changes.get(place, entry) for place, entry in enumerate(scored)]
         except KeyboardInterrupt:
-            effort.stopped_by = "Ctrl-C"
-    return StructurePosterior(rows, sorted(scored, key=lambda own: -own.score))
+            budget.stopped_by = "Ctrl-C"
+    return StructurePosterior(rows, sorted(scored, key=lambda entry: -entry.score))

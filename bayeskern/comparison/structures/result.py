@@ -51,14 +51,14 @@ class KernelSearch(Comparison):
 
     @classmethod
     def of(cls, comparison: Comparison, posterior: StructurePosterior) -> Self:
-        names = [own.structure.formula(posterior.rows) for own in posterior.scored]
-        log_z = np.array([own.log_z for own in posterior.scored])
+        names = [scored.structure.formula(posterior.rows) for scored in posterior.scored]
+        log_z = np.array([scored.log_z for scored in posterior.scored])
         columns = {
             "probability": posterior.probabilities,
             "log_z": log_z,
-            "log_z_se": [own.se for own in posterior.scored],
+            "log_z_se": [scored.se for scored in posterior.scored],
             "log_bayes_factor": log_z - log_z.max(),
-            "log_prior": [own.log_prior for own in posterior.scored],
+            "log_prior": [scored.log_prior for scored in posterior.scored],
         }
         table = comparison.table
         order = pd.Index([*names, *table.index.difference(names)], name=table.index.name)
@@ -82,16 +82,22 @@ class KernelSearch(Comparison):
         """
         found, inputs = features(self.posterior), self.posterior.rows.inputs
         records = [
-            (probability, own.kind, [inputs[j].name for j in own.inputs], own.value, own.sd)
-            for own, probability in found
+            (
+                probability,
+                feature.kind,
+                [inputs[j].name for j in feature.inputs],
+                feature.value,
+                feature.sd,
+            )
+            for feature, probability in found
         ]
-        index = pd.Index([own.text for own, _ in found], name="feature")
+        index = pd.Index([feature.text for feature, _ in found], name="feature")
         return pd.DataFrame(records, index, ["probability", "kind", "columns", "value", "sd"])
 
     @property
     def inputs(self) -> pd.DataFrame:
         """Each column's probability of three roles: ``alone``, ``interacts`` and ``no_effect``."""
-        posterior, names = self.posterior, [own.name for own in self.posterior.rows.inputs]
+        posterior, names = self.posterior, [column.name for column in self.posterior.rows.inputs]
         table = pd.DataFrame(0.0, pd.Index(names, name="column"), ["alone", "no effect"])
         for scored, probability in zip(posterior.scored, posterior.probabilities, strict=True):
             for role in Reading(scored, posterior.rows).roles():
@@ -108,8 +114,8 @@ class KernelSearch(Comparison):
         """
         reading = Reading(self.posterior.scored[0], self.posterior.rows)
         parts = self.posterior.processes[0].components
-        records = [(reading.sentence(own), own.share) for own in parts]
-        rest = 1 - sum(own.share for own in parts)
+        records = [(reading.sentence(part), part.share) for part in parts]
+        rest = 1 - sum(part.share for part in parts)
         noise = f"Noise makes up {share_in_words(rest)}."
         records.append((noise if parts else "No structure stands out from the noise.", rest))
         return pd.DataFrame(records, columns=["sentence", "share"])
@@ -174,7 +180,7 @@ class KernelSearch(Comparison):
     def _explanation(self) -> list[Section]:
         likely = self.features[self.features["probability"] >= _LEAST_SHOWN]
         is_idle = (likely["kind"] == "no effect") & (likely["probability"] > 1 - _LEAST_SHOWN)
-        idle = ", ".join(repr(own[0]) for own in likely.loc[is_idle, "columns"])
+        idle = ", ".join(repr(names[0]) for names in likely.loc[is_idle, "columns"])
         return [
             f"The best structure is {self.best}.",
             " ".join(self.components["sentence"]),

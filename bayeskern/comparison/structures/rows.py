@@ -121,7 +121,9 @@ class Rows:
 
     @cached_property
     def axes(self) -> list[Axis]:
-        return [Axis.of(self.X[:, own.active], own.kind == "category") for own in self.inputs]
+        return [
+            Axis.of(self.X[:, column.active], column.kind == "category") for column in self.inputs
+        ]
 
     @cached_property
     def usable(self) -> list[int]:

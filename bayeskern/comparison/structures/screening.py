@@ -31,7 +31,7 @@ def _features(axis: Axis) -> np.ndarray:
     return np.column_stack([axis.z, np.cos(np.pi * ranks[:, None] * (orders + 1)) / orders])
 
 
-class Screen:
+class ResidualScreen:
     def __init__(self, structure: Structure, rows: Rows) -> None:
         self.structure, self.rows = structure, rows
         solution, parts = StructureDensity(structure, rows).solved()
@@ -98,7 +98,7 @@ class Screen:
         """Inputs with a period that the structure lacks, the most promising first."""
         able = [j for j in self._leading(_MOST_CYCLIC) if "periodic" in self.rows.axes[j].kinds]
         result: list[tuple[int, float]] = []
-        found = [own for j in able for own in self._cycle(j)]
+        found = [cycle for j in able for cycle in self._cycle(j)]
         for _, j, period in sorted(found, reverse=True):
             span = self.rows.axes[j].span
             if not any(j == i and abs(span / period - span / p) < 0.5 for i, p in result):

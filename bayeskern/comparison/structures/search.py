@@ -12,7 +12,7 @@ from joblib import effective_n_jobs
 
 from bayeskern.comparison.structures.climbing import MOST_EVALUATIONS, Scored, climb
 from bayeskern.comparison.structures.expressions import Structure
-from bayeskern.comparison.structures.moves import Moves, Starts
+from bayeskern.comparison.structures.moves import Edits, Starts
 from bayeskern.comparison.structures.outliers import without_outliers
 from bayeskern.comparison.structures.rows import Rows
 from bayeskern.runtime import leaves_process, one_blas_thread, run_all
@@ -26,7 +26,7 @@ _JOBS_PER_WORKER, _START_SECONDS = 16, 3.0
 
 
 @dataclass
-class Effort:
+class Budget:
     """The workers, and when to stop. ``stopped_by`` records what cut the work short."""
 
     n_jobs: int | None = None
@@ -61,8 +61,8 @@ def _climb(rows: Rows, most_evaluations: int, starts: Starts) -> Scored:
 
 
 class _Search:
-    def __init__(self, rows: Rows, effort: Effort) -> None:
-        self.effort = effort
+    def __init__(self, rows: Rows, budget: Budget) -> None:
+        self.budget = budget
         self._begin(rows)
 
     def _begin(self, rows: Rows) -> None:
@@ -71,15 +71,15 @@ class _Search:
 
     @property
     def ranked(self) -> list[Scored]:
-        return sorted(self.found.values(), key=lambda own: -own.score)
+        return sorted(self.found.values(), key=lambda scored: -scored.score)
 
     def _try(self, candidates: list[Starts], most_evaluations: int) -> list[Scored]:
         results = []
-        for own in self.effort.run(partial(_climb, self.rows, most_evaluations), candidates):
-            known = self.found.get(key := own.structure.key)
-            if np.isfinite(own.score):
-                results.append(own)
-                self.found[key] = own if known is None or own.score > known.score else known
+        for scored in self.budget.run(partial(_climb, self.rows, most_evaluations), candidates):
+            known = self.found.get(key := scored.structure.key)
+            if np.isfinite(scored.score):
+                results.append(scored)
+                self.found[key] = scored if known is None or scored.score > known.score else known
         return results
 
     def _is_new(self, starts: Starts, best: float) -> bool:
@@ -94,26 +94,27 @@ class _Search:
     def expand(self, parent: Scored) -> None:
         best = self.ranked[0].score
         self.expanded[parent.structure.key] = parent.score
-        moves = {tuple(own): own for own in Moves(parent.structure, self.rows)}
+        moves = {tuple(move): move for move in Edits(parent.structure, self.rows)}
         candidates = [starts for starts in moves.values() if self._is_new(starts, best)]
         tried = self._try(candidates, _FIRST_EVALUATIONS)
         bar = self.ranked[0].score - _WINDOW
         self._try(
-            [[own.structure] for own in tried if own.gain and own.best_case > bar], MOST_EVALUATIONS
+            [[scored.structure] for scored in tried if scored.gain and scored.best_case > bar],
+            MOST_EVALUATIONS,
         )
 
     def run(self) -> None:
         # The best single term judges outliers, before a longer structure is bent to fit them.
         self.expand(self.ranked[0])
         tamer, idle = without_outliers(self.ranked[0].structure, self.rows), 0
-        if tamer is not self.rows and not self.effort.stopped_by:
+        if tamer is not self.rows and not self.budget.stopped_by:
             self._begin(tamer)
         for _ in range(_MOST_ROUNDS):
             best = (ranked := self.ranked)[0]
             remark(f"{len(ranked):,} tried; best {best.structure.formula(self.rows)[:60]}")
             open_ = (s for s in ranked if s.score > self.expanded.get(s.structure.key, -np.inf) + 1)
             parent = next(open_, None)
-            if parent is None or parent.score < best.score - _WINDOW or self.effort.stopped_by:
+            if parent is None or parent.score < best.score - _WINDOW or self.budget.stopped_by:
                 return
             if parent is not best and idle >= _PATIENCE:
                 return
@@ -123,20 +124,20 @@ class _Search:
 
 def shortlist(ranked: list[Scored]) -> list[Scored]:
     """Return those that could matter, and a few of the nearest rivals in any case."""
-    count = sum(own.score > ranked[0].score - _WINDOW for own in ranked)
+    count = sum(scored.score > ranked[0].score - _WINDOW for scored in ranked)
     return ranked[: int(np.clip(count, *_SHORTLIST))]
 
 
-def explore(rows: Rows, effort: Effort) -> tuple[list[Scored], Rows]:
+def explore(rows: Rows, budget: Budget) -> tuple[list[Scored], Rows]:
     """Return every structure that was scored, the best first, and the rows less any outliers.
 
     Ctrl-C ends the search early.
     """
     with one_blas_thread():
-        search = _Search(rows, effort)
+        search = _Search(rows, budget)
         try:
             if rows.usable:
                 search.run()
         except KeyboardInterrupt:
-            effort.stopped_by = "Ctrl-C"
+            budget.stopped_by = "Ctrl-C"
     return search.ranked, search.rows

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from bayeskern.forecasting.series.density import SeriesDensity
-from bayeskern.forecasting.series.kalman import Observations, run_smoother
+from bayeskern.forecasting.series.kalman import Steps, run_smoother
 from bayeskern.forecasting.series.kernel import SeriesKernel, Times
 from bayeskern.forecasting.series.shocks import find_episode, with_shocks
 from bayeskern.inference.importance import Laplace
@@ -65,7 +65,7 @@ def _exact(
     centre, changes = float(np.median(known)), np.abs(np.diff(known))
     unit = float(np.median(changes) or changes.mean() or 1e-6 * abs(centre) or 1e-300)
     scaled, count = (values - centre) / unit, len(values)
-    whole = Observations(design, scaled, np.zeros(count), np.arange(count) == 0)
+    whole = Steps(design, scaled, np.zeros(count), np.arange(count) == 0)
     jacobians = np.where(whole.is_scored, jacobians - np.log(unit), 0.0)
     density = SeriesDensity(kernel, whole, jacobians.sum())
     fit = _fit_with_shocks(density, start)
@@ -115,7 +115,7 @@ def _fit_with_shocks(
 class _PseudoObservations:
     """Stands Gaussian pseudo-observations in for a likelihood, at the mode of its function."""
 
-    def __init__(self, kernel: SeriesKernel, data: Observations, offset: float) -> None:
+    def __init__(self, kernel: SeriesKernel, data: Steps, offset: float) -> None:
         self.kernel, self.data, self.offset = kernel, data, offset
         self.is_known = ~np.isnan(data.y)
         self.y, self.point = data.y[self.is_known], kernel.prior[0]
@@ -132,8 +132,8 @@ class _PseudoObservations:
         for _ in range(_ROUNDS):
             self.point = self._expanded(likelihood).mode(self.point).point
             for name in free:
-                own = partial(loss, name)
-                best = minimize_scalar(own, bounds=_LOG_PARAMETERS, options={"xatol": 0.1})
+                single_loss = partial(loss, name)
+                best = minimize_scalar(single_loss, bounds=_LOG_PARAMETERS, options={"xatol": 0.1})
                 found: dict[str, Any] = {name: float(np.exp(best.x))}
                 likelihood = replace(likelihood, **found)
         density = self._expanded(likelihood)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from bayeskern.forecasting.series.kalman import Filtered, Observations, System, run_filter
+from bayeskern.forecasting.series.kalman import Filtered, StateSpace, Steps, run_filter
 from bayeskern.forecasting.series.kernel import SeriesKernel
 from bayeskern.inference.importance import Laplace
 from bayeskern.likelihoods.distributions.predictive import normal_log_density
@@ -18,7 +18,7 @@ _LEAST_VARIANCE = 1e-14  # of a series that is scaled to about 1, so that an exa
 _LINK_VARIANCE = 0.15**2  # what a size of 1 stands for where the noise is known
 
 
-class Evaluation(NamedTuple):
+class SeriesEvaluation(NamedTuple):
     """The last axis holds the points."""
 
     log_density: np.ndarray
@@ -33,14 +33,14 @@ class SeriesDensity:
     """Without known noise, only ratios of sizes count: their common scale is integrated out."""
 
     kernel: SeriesKernel
-    data: Observations
+    data: Steps
     offset: float = 0.0  # what turns the density of ``data`` into that of the user's values
 
     @property
     def is_scale_free(self) -> bool:
         return not self.data.known_noise.any()
 
-    def system(self, points: np.ndarray) -> System:
+    def system(self, points: np.ndarray) -> StateSpace:
         system = self.kernel.system(points)
         if self.is_scale_free:
             return system
@@ -50,7 +50,7 @@ class SeriesDensity:
             noise=0 * system.noise,
         )
 
-    def evaluate(self, points: np.ndarray) -> Evaluation:
+    def evaluate(self, points: np.ndarray) -> SeriesEvaluation:
         filtered, is_scored = run_filter(self.system(points), self.data), self.data.is_scored
         errors = self.data.y[is_scored, None] - filtered.predicted[is_scored]
         variances, half = filtered.variance[is_scored], len(errors) / 2
@@ -65,7 +65,7 @@ class SeriesDensity:
                 value, scale = value - squares / 2, np.ones(len(points))
         value += normal_log_density(points, mean, sd).sum(axis=1)
         value[~np.isfinite(value)] = -np.inf
-        return Evaluation(value, errors, variances * scale, scale, filtered)
+        return SeriesEvaluation(value, errors, variances * scale, scale, filtered)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return self.evaluate(points).log_density

@@ -10,7 +10,7 @@ from bayeskern.forecasting.series.candidates import Candidate, fit_candidate
 from bayeskern.forecasting.series.kalman import run_smoother
 from bayeskern.forecasting.series.kernel import SeriesKernel, Times
 from bayeskern.forecasting.series.posterior import Member
-from bayeskern.forecasting.series.seasons import USUAL_PERIODS, Spectrum
+from bayeskern.forecasting.series.seasons import USUAL_PERIODS, PowerSpectrum
 from bayeskern.inference.importance import importance_sample
 from bayeskern.likelihoods import Gaussian, Likelihood, LogNormal, NegativeBinomial, as_likelihood
 from bayeskern.runtime.progress import counted
@@ -45,36 +45,45 @@ def fit_series(
     """Return the members of the posterior, the likeliest first. X is standardised."""
     likelihoods = _likelihoods(y[~np.isnan(y)], likelihood)
     recent = np.arange(_latest(y, _MOST_STEPS), len(y))
-    spectrum = Spectrum(likelihoods[0].link(y[recent]), times_at(recent))
+    spectrum = PowerSpectrum(likelihoods[0].link(y[recent]), times_at(recent))
     further = spectrum.proposals(periods) if seeks_seasons else spectrum.weeks(periods)
     choices = [spectrum.seasons(periods), *further]
-    size = 4 + X.shape[1] + max(sum(len(own.orders) for own in choice) for choice in choices)
-    longest = max((own.period for choice in choices for own in choice), default=0)
+    size = 4 + X.shape[1] + max(sum(len(season.orders) for season in choice) for choice in choices)
+    longest = max((season.period for choice in choices for season in choice), default=0)
     first = _latest(y, int(max(min(_MOST_WORK / size**2, _MOST_STEPS), 2.5 * longest)))
     rows = y[first:], X[first:], times_at(np.arange(first, len(y)))
 
     def evidence(candidate: Candidate) -> float:
         seasons = candidate.density.kernel.seasons
-        found = [own for own in seasons if own.period not in periods]
-        unusual = [own for own in found if own.is_cycle or own.period not in USUAL_PERIODS]
-        penalties = [_SEASON_NATS * (1 + own.is_cycle) + np.log(own.period) for own in unusual]
+        found = [season for season in seasons if season.period not in periods]
+        unusual = [
+            season for season in found if season.is_cycle or season.period not in USUAL_PERIODS
+        ]
+        penalties = [
+            _SEASON_NATS * (1 + season.is_cycle) + np.log(season.period) for season in unusual
+        ]
         return candidate.mode.log_z - len(found) - sum(penalties)
 
     shape = "damped" if trend else "none"
     kernels = [SeriesKernel(len(y) - first, choice, X.shape[1], shape) for choice in choices]
-    tried = [fit_candidate(likelihoods[0], own, *rows) for own in counted(kernels, "Seasons")]
+    tried = [
+        fit_candidate(likelihoods[0], each_kernel, *rows)
+        for each_kernel in counted(kernels, "Seasons")
+    ]
     candidates = [max(tried, key=evidence)]
     kernel = candidates[0].density.kernel
     start = candidates[0].mode.point
-    candidates += [fit_candidate(own, kernel, *rows, start) for own in likelihoods[1:]]
-    logs = np.array([own.mode.log_z for own in candidates])
+    candidates += [
+        fit_candidate(likelihood, kernel, *rows, start) for likelihood in likelihoods[1:]
+    ]
+    logs = np.array([candidate.mode.log_z for candidate in candidates])
     power = np.interp(kernel.n_steps, *_TEMPERING)
     best, logs = logs.max(), power * (logs - logs.max())
-    plain = next((own for own in likelihoods if own.is_additive), None)
+    plain = next((likelihood for likelihood in likelihoods if likelihood.is_additive), None)
     if plain and trend and not kernel.seasons and _rank_correlation(rows[0]) > _MONOTONE:
         shapes = ["steady"] + ["knee"] * (kernel.n_steps >= _EVEN_ODDS)
-        steady = [fit_candidate(plain, replace(kernel, trend=own), *rows) for own in shapes]
-        gains = np.array([own.mode.log_z for own in steady]) - best
+        steady = [fit_candidate(plain, replace(kernel, trend=shape), *rows) for shape in shapes]
+        gains = np.array([candidate.mode.log_z for candidate in steady]) - best
         # Whether it is steady is judged in full, and the rival shapes of steadiness are tempered.
         odds = gains.max() + power * (gains - gains.max())
         odds += min(_STEADY_NATS * np.log(kernel.n_steps / _EVEN_ODDS), _STEADY_NATS)
@@ -104,16 +113,18 @@ def _latest(y: np.ndarray, count: int) -> int:
 def _likelihoods(y: np.ndarray, name: str) -> list[Likelihood]:
     """Return those that could have given these values. The first judges the seasons."""
     if name != "auto":
-        if not (admitted := (own := as_likelihood(name)).admits(y)).all():
+        if not (admitted := (asked := as_likelihood(name)).admits(y)).all():
             raise ValueError(f"likelihood={name!r} cannot give {y[~admitted][0]:g}, which y holds.")
-        return [own]
+        return [asked]
     if np.ptp(y) == 0:
         return [Gaussian()]
     counts = NegativeBinomial()
     are_counts = counts.admits(y).all()
     if are_counts and np.mean(y == 0) > _MANY_ZEROS:
         return [counts]
-    found: list[Likelihood] = [own for own in (LogNormal(), Gaussian()) if own.admits(y).all()]
+    found: list[Likelihood] = [
+        likelihood for likelihood in (LogNormal(), Gaussian()) if likelihood.admits(y).all()
+    ]
     return found + [counts] * bool(are_counts and np.median(y) <= _LARGE_COUNT)
 
 
@@ -137,7 +148,7 @@ def _member(
         scale = scale * (weights @ (errors**2 / variances))
     values, axes = np.linalg.eigh(filtered.covariance.transpose(2, 0, 1), "U")
     states = run_smoother(density.system(mode.point[None]), data).states
-    parts = [np.sum((states * data.design)[:, own], axis=1) for own in kernel.parts.values()]
+    parts = [np.sum((states * data.design)[:, span], axis=1) for span in kernel.parts.values()]
     is_outlier, is_break = np.isnan(data.y) & ~np.isnan(y), data.is_break.copy()
     second = np.flatnonzero(~np.isnan(data.y))[1]  # a break there leaves the first value alone
     is_outlier[0], is_break[[0, second]] = is_break[second], False

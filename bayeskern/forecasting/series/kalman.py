@@ -17,7 +17,7 @@ _LANES = 16  # the compiled loops take so many at once, and any remainder one by
 _CACHED = 2**15  # floats
 
 
-class System(NamedTuple):
+class StateSpace(NamedTuple):
     """The first three are states × lanes."""
 
     variance: np.ndarray  # at the first step
@@ -26,12 +26,12 @@ class System(NamedTuple):
     noise: np.ndarray  # a variance for each lane
     n_slopes: int
 
-    def take(self, lanes: np.ndarray) -> "System":
-        variance, innovation, decay, noise = (np.take(own, lanes, -1) for own in self[:4])
-        return System(variance, innovation, decay, noise, self.n_slopes)
+    def take(self, lanes: np.ndarray) -> "StateSpace":
+        variance, innovation, decay, noise = (np.take(field, lanes, -1) for field in self[:4])
+        return StateSpace(variance, innovation, decay, noise, self.n_slopes)
 
 
-class Observations(NamedTuple):
+class Steps(NamedTuple):
     """One row a step. The first value must be known, and be a break."""
 
     design: np.ndarray
@@ -61,7 +61,7 @@ class Smoothed(NamedTuple):
     break_scores: np.ndarray
 
 
-def run_filter(system: System, data: Observations) -> Filtered:
+def run_filter(system: StateSpace, data: Steps) -> Filtered:
     size, count = system.decay.shape
     width = _LANES * int(np.clip(_CACHED // (_LANES * size**2), 1, 8))
     parts = []
@@ -70,11 +70,11 @@ def run_filter(system: System, data: Observations) -> Filtered:
         lanes = first + np.arange(used + -used % _LANES) % used
         work = 2.0 * len(data.y) * size**2 * len(lanes)
         found = interruptible(work, _filter, system.take(lanes), data, np.empty((0, size)))
-        parts.append([own[..., :used] for own in found])
-    return Filtered(*(np.concatenate(own, axis=-1) for own in zip(*parts, strict=True)))
+        parts.append([field[..., :used] for field in found])
+    return Filtered(*(np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)))
 
 
-def run_smoother(system: System, data: Observations) -> Smoothed:
+def run_smoother(system: StateSpace, data: Steps) -> Smoothed:
     """Smooth under the first lane's hyperparameters."""
     first_lane, gains = system.take(np.zeros(1, int)), np.zeros(data.design.shape)
     predicted, variance, _, _ = _filter(first_lane, data, gains)
@@ -83,7 +83,7 @@ def run_smoother(system: System, data: Observations) -> Smoothed:
 
 @compiled
 def _filter(
-    system: System, data: Observations, gains: np.ndarray
+    system: StateSpace, data: Steps, gains: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The first lane's gains are written to ``gains``, if it has rows."""
     start, innovation, decay, noise, n_slopes = system
@@ -123,17 +123,17 @@ def _filter(
                 gains[t, 0] = 1.0
         elif not np.isnan(value):
             for i in range(size):
-                own, state = gain[i], mean[i]
+                gain_row, state = gain[i], mean[i]
                 for b in range(lanes):
-                    own[b] = Pz[i, b] / F[b]
+                    gain_row[b] = Pz[i, b] / F[b]
                 for b in range(lanes):
-                    state[b] += own[b] * (value - guess[b])
+                    state[b] += gain_row[b] * (value - guess[b])
                 for j in range(i, size):
                     row, other = P[i, j], Pz[j]
                     for b in range(lanes):
-                        row[b] -= own[b] * other[b]
+                        row[b] -= gain_row[b] * other[b]
                 if len(gains):
-                    gains[t, i] = own[0]
+                    gains[t, i] = gain_row[0]
         _advance(mean, P, innovation, decay, n_slopes)
     return predicted, variance, mean, P
 
@@ -152,22 +152,22 @@ def _advance(
             for b in range(lanes):
                 row[b] += other[b]
     for i in range(size):
-        own = decay[i]
-        if own[0] != 1:  # a state decays in every lane or in none
+        decays = decay[i]
+        if decays[0] != 1:  # a state decays in every lane or in none
             for b in range(lanes):
-                mean[i, b] *= own[b]
-                P[i, i, b] *= own[b]
+                mean[i, b] *= decays[b]
+                P[i, i, b] *= decays[b]
             for j in range(size):
                 row = P[min(i, j), max(i, j)]
                 for b in range(lanes):
-                    row[b] *= own[b]
+                    row[b] *= decays[b]
         for b in range(lanes):
             P[i, i, b] += innovation[i, b]
 
 
 @compiled
 def _smooth(
-    system: System, data: Observations, errors: np.ndarray, spreads: np.ndarray, gains: np.ndarray
+    system: StateSpace, data: Steps, errors: np.ndarray, spreads: np.ndarray, gains: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The disturbance smoother, with the shock statistics of de Jong and Penzer (1998)."""
     start, innovation = system.variance.ravel(), system.innovation.ravel()

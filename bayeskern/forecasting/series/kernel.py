@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayeskern.forecasting.series.kalman import System
+from bayeskern.forecasting.series.kalman import StateSpace
 
 # The mean of each normal prior for 50 steps, its change with log(steps / 50), and its sd. Sizes
 # are logarithms of sds, and spans are logarithms of steps.
@@ -149,7 +149,7 @@ class SeriesKernel:
         first = np.tile([1.0, *[0.0] * self.n_slopes, 1.0], (len(X), 1))
         return np.hstack([first, *(season.waves(times) for season in self.seasons), X])
 
-    def system(self, points: np.ndarray) -> System:
+    def system(self, points: np.ndarray) -> StateSpace:
         """Return the system at each of points × names."""
         mean = self.prior[0]
         logs = np.clip(points, mean - _FARTHEST, mean + _FARTHEST).T
@@ -178,4 +178,4 @@ class SeriesKernel:
             variance = np.array(list(values)) ** 2 + np.zeros((self.n_regressors, 1))
             blocks.append(np.array([variance, 0 * variance, 0 * variance + 1]))
         variance, innovation, decay = np.concatenate(blocks, axis=1)
-        return System(variance, innovation, decay, noise**2, self.n_slopes)
+        return StateSpace(variance, innovation, decay, noise**2, self.n_slopes)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.forecasting.series.kalman import System
+from bayeskern.forecasting.series.kalman import StateSpace
 from bayeskern.forecasting.series.kernel import SeriesKernel, Times
 from bayeskern.forecasting.series.shocks import wild_score
 from bayeskern.likelihoods import Likelihood
@@ -68,7 +68,7 @@ class Member:
     share: float
     centre: float
     unit: float
-    system: System
+    system: StateSpace
     means: np.ndarray  # states × lanes, one step after the series
     roots: np.ndarray  # lanes × states × states, of their covariance
     scales: np.ndarray  # each lane's factor on every sd
@@ -92,15 +92,15 @@ class Member:
         for lane, root in enumerate(self.roots):
             deviation[:, lanes == lane] = root @ rng.normal(size=(len(root), np.sum(lanes == lane)))
         deviation *= scale
-        own, count = self.system.take(lanes), self.kernel.n_steps
-        sd, noise_sd = scale * np.sqrt(own.innovation), scale * np.sqrt(own.noise)
+        system, count = self.system.take(lanes), self.kernel.n_steps
+        sd, noise_sd = scale * np.sqrt(system.innovation), scale * np.sqrt(system.noise)
         # Shocks come again as often as they came, at the least size that makes one.
-        shock = wild_score(count) * np.sqrt(noise_sd**2 + sd[0] ** 2 + sd[own.n_slopes + 1] ** 2)
+        shock = wild_score(count) * np.sqrt(noise_sd**2 + sd[0] ** 2 + sd[system.n_slopes + 1] ** 2)
         rates = np.array([[len(self.outliers)], [len(self.breaks)]]) / count
-        slopes, moving = slice(1, own.n_slopes + 1), np.flatnonzero(sd.any(axis=1))
+        slopes, moving = slice(1, system.n_slopes + 1), np.flatnonzero(sd.any(axis=1))
         turns = _Turns(self.kernel, mean[slopes], deviation[slopes], rng)
         f, noise = np.empty((2, len(design), 2 * half))
-        decay, sd = own.decay, sd[moving]
+        decay, sd = system.decay, sd[moving]
         for step in counted(range(len(design)), "Steps"):
             errors = noise_sd * rng.standard_normal(half)
             if rates.any():
@@ -131,10 +131,12 @@ class Member:
         return self.likelihood.distribution(f).rvs(size=f.shape, random_state=rng).astype(float)
 
     def _unlinked(self, f: np.ndarray) -> np.ndarray:
-        own: Any = self.likelihood
-        if own.is_additive:
+        likelihood: Any = self.likelihood
+        if likelihood.is_additive:
             return f
-        return (replace(own, sigma=0.0) if own.is_conjugate else own).mean(Latent(f, 0 * f))
+        return (replace(likelihood, sigma=0.0) if likelihood.is_conjugate else likelihood).mean(
+            Latent(f, 0 * f)
+        )
 
     def components(self, design: np.ndarray) -> dict[str, np.ndarray]:
         """Return each part's mean over the steps fitted and these further ones.
@@ -146,7 +148,7 @@ class Member:
             states[step] = mean[:, self.draws].mean(axis=1)
             mean[0] += mean[1 : self.system.n_slopes + 1].sum(axis=0)
             mean *= self.system.decay
-        coming = [np.sum((states * design)[:, own], axis=1) for own in self.kernel.parts.values()]
+        coming = [np.sum((states * design)[:, span], axis=1) for span in self.kernel.parts.values()]
         values = self.unit * np.hstack([self.parts, coming])
         values[0] += self.centre
         return dict(zip(self.kernel.parts, self._unlinked(values), strict=True))
@@ -156,11 +158,11 @@ def simulate(
     members: list[Member], times: Times, X: np.ndarray, n_paths: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Return paths × steps, of which each member draws its share."""
-    ends = 2 * np.rint(np.cumsum([own.share for own in members]) * (n_paths // 2)).astype(int)
+    ends = 2 * np.rint(np.cumsum([member.share for member in members]) * (n_paths // 2)).astype(int)
     counts = np.diff([0, *ends[:-1], n_paths])
     parts = [
-        member.simulate(member.kernel.design(times, X), count, own)
-        for member, count, own in zip(members, counts, rng.spawn(len(members)), strict=True)
+        member.simulate(member.kernel.design(times, X), count, stream)
+        for member, count, stream in zip(members, counts, rng.spawn(len(members)), strict=True)
         if count
     ]
     return np.hstack(parts).T[rng.permutation(n_paths)]

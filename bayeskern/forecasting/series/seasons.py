@@ -27,7 +27,7 @@ _DAY_HOURS = 24
 _WILD = 8.0  # times the upper decile of the changes
 
 
-class Spectrum:
+class PowerSpectrum:
     """The power of a series' changes, over that at neighbouring frequencies."""
 
     def __init__(self, values: np.ndarray, times: Times) -> None:
@@ -70,7 +70,9 @@ class Spectrum:
                 ranks = 1e300 / orders
             found.append((period, orders, ranks))
             taken = np.append(taken, orders / period)
-        ranked = np.sort(np.hstack([np.zeros(_MOST_HARMONICS), *(own[2] for own in found)]))
+        ranked = np.sort(
+            np.hstack([np.zeros(_MOST_HARMONICS), *(harmonics[2] for harmonics in found)])
+        )
         least = max(ranked[-_MOST_HARMONICS], _NOTABLE)
         return tuple(
             Season(float(period), orders[ranks >= least], period in cycles, period == self.month)
@@ -94,22 +96,24 @@ class Spectrum:
         result, top = [], max(support, key=support.__getitem__, default=0)
         if support.get(top, 0.0) > _NOTABLE:
             # A multiple of a period has all of its harmonics, and gains a little more by chance.
-            parts = [own for own in support if top % own == 0 and support[own] > _NOTABLE]
-            best = next(own for own in parts if support[own] >= _MOST * support[top])
-            parts = [own for own in parts if best % own == 0 and own < best]
+            parts = [part for part in support if top % part == 0 and support[part] > _NOTABLE]
+            best = next(part for part in parts if support[part] >= _MOST * support[top])
+            parts = [part for part in parts if best % part == 0 and part < best]
             sets = [[best]] * (not parts or best < _DAY_HOURS * 2)
             if parts:
-                part = max(parts, key=lambda own: support[own] / own**0.75)
+                part = max(parts, key=lambda part: support[part] / part**0.75)
                 sets += [[part], [part, best]]
-            result = [self.seasons([*known, *own]) for own in sets]
+            result = [self.seasons([*known, *extra]) for extra in sets]
         usual = max(
-            (own for own in USUAL_PERIODS if own in support), key=support.__getitem__, default=0
+            (usual for usual in USUAL_PERIODS if usual in support),
+            key=support.__getitem__,
+            default=0,
         )
         if usual and not known and support[usual] + np.log(usual) > 0 and [usual] not in sets:
             sets.append([usual])
             result.append(self.seasons([usual]))
         times = self.times.astype(float)
-        peaks = [own for own in peak_periods(times, self.values[:, None]) if 2 < own <= longest]
+        peaks = [peak for peak in peak_periods(times, self.values[:, None]) if 2 < peak <= longest]
         if peaks and self._support(peaks[0], taken, 1) > 0:
             sharp = likeliest_period(times, self.values)
             is_same = abs(1 / sharp - 1 / peaks[0]) * self.count < 1 and sharp > 2
@@ -119,7 +123,7 @@ class Spectrum:
             # A rhythm that has kept time for so long is a season.
             if period % 1 or self.count < _CLEAR_CYCLES * period:
                 result.append(self.seasons(known, [period]))
-            if not period % 1 and not any(period in own for own in sets):
+            if not period % 1 and not any(period in periods for periods in sets):
                 result.append(self.seasons([*known, period]))
         # The month's harmonics are among the year's, so none counts as taken.
         if 0 < self.month <= longest and self._support(self.month, taken[:0], MONTH_DAYS // 2) > 0:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.ndimage import maximum_filter1d, median_filter
 
-from bayeskern.forecasting.series.kalman import Observations, System, run_filter, run_smoother
+from bayeskern.forecasting.series.kalman import StateSpace, Steps, run_filter, run_smoother
 
 _MARGIN = 1.7  # sds beyond the largest that so many normal scores would show
 _MOST_SHOCKS = 0.1  # of the values; more are the nature of the series
@@ -20,7 +20,7 @@ def wild_score(count: int) -> float:
     return float(np.sqrt(2 * np.log(count)) + _MARGIN)
 
 
-def with_shocks(system: System, data: Observations) -> Observations:
+def with_shocks(system: StateSpace, data: Steps) -> Steps:
     """Return the data with outliers as gaps and with breaks marked, or else ``data`` itself."""
     count, found = int(np.sum(~np.isnan(data.y))), data
     if count < _FEWEST_VALUES:
@@ -48,7 +48,7 @@ def with_shocks(system: System, data: Observations) -> Observations:
     return data
 
 
-def find_episode(system: System, data: Observations) -> np.ndarray:
+def find_episode(system: StateSpace, data: Steps) -> np.ndarray:
     """Return the steps of a run of values that follow neither from earlier ones nor from later.
 
     A fit bends to such a run, which hides it from `with_shocks`. The run is the likeliest to have
@@ -56,10 +56,8 @@ def find_episode(system: System, data: Observations) -> np.ndarray:
     """
     if len(known := np.flatnonzero(~np.isnan(data.y))) < _FEWEST_VALUES:
         return known[:0]
-    onward = Observations(*(field[: known[-1] + 1] for field in data))
-    back = Observations(*(field[::-1].copy() for field in onward))._replace(
-        is_break=onward.is_break
-    )
+    onward = Steps(*(field[: known[-1] + 1] for field in data))
+    back = Steps(*(field[::-1].copy() for field in onward))._replace(is_break=onward.is_break)
     squares = np.minimum(_squared_errors(system, onward), _squared_errors(system, back)[::-1])
     usual = max(np.median(squares[known]) / _MEDIAN_SQUARE, _LEAST_SD**2)
     squares = squares[known] * _beyond_usual_events(data.y)[known] / usual
@@ -72,7 +70,7 @@ def find_episode(system: System, data: Observations) -> np.ndarray:
     return known[start:stop] if is_episode else known[:0]
 
 
-def _squared_errors(system: System, data: Observations) -> np.ndarray:
+def _squared_errors(system: StateSpace, data: Steps) -> np.ndarray:
     """Return those of predicting each value from the ones before it, in units of their variance."""
     predicted, variance, *_ = run_filter(system, data)
     return np.where(data.is_break, 0.0, (data.y - predicted[:, 0]) ** 2 / variance[:, 0])

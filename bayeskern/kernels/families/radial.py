@@ -40,10 +40,10 @@ def direct_distances(X: np.ndarray, Y_columns: np.ndarray, is_absolute: bool) ->
 def _expanded_distances(products: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Overwrite inner products with squared distances, given the squared norms of each side."""
     for i in range(len(left)):
-        row, own = products[i], left[i]
+        row, square = products[i], left[i]
         for j in range(len(right)):
-            distance = own + right[j] - 2 * row[j]
-            row[j] = distance * (distance > _ROUNDING * (own + right[j]))
+            distance = square + right[j] - 2 * row[j]
+            row[j] = distance * (distance > _ROUNDING * (square + right[j]))
     return products
 
 

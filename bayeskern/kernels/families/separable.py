@@ -173,7 +173,7 @@ class Periodic(Separable):
         """Return the first guess of the columns' periods, and then its rivals."""
         each = [list(plausible_periods(x, y)) for x in self._select(X).T]
         ranks = range(max(map(len, each)))
-        return [np.array([own[rank % len(own)] for own in each]) for rank in ranks]
+        return [np.array([periods[rank % len(periods)] for periods in each]) for rank in ranks]
 
 
 @documented()

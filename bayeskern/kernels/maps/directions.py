@@ -55,8 +55,8 @@ def _by_slopes(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     weights = Cholesky(K, Y, _RIDGES[ridge]).coefficients
     slopes = X[:0]
     for column in weights.T:  # the triangle holds the inner products of all slopes so far
-        own = K @ (column[:, None] * X) - (K @ column)[:, None] * X
-        slopes = np.linalg.qr(np.vstack([slopes, own]), mode="r")
+        weighted = K @ (column[:, None] * X) - (K @ column)[:, None] * X
+        slopes = np.linalg.qr(np.vstack([slopes, weighted]), mode="r")
     sizes, directions = _principal(slopes)
     return directions * np.sqrt(sizes)
 

@@ -30,7 +30,9 @@ class Floored(Predictive):
             return np.array([sd * first, sd**2 * second]) @ shares
 
         mean = whole.mean
-        rows = np.column_stack([own.ravel() for own in np.broadcast_arrays(mean, shared, noise)])
+        rows = np.column_stack(
+            [values.ravel() for values in np.broadcast_arrays(mean, shared, noise)]
+        )
         first, second = by_blocks(moments, rows, len(shares), -1).reshape(2, *mean.shape)
         self.whole, self.mean = whole, np.maximum(mean, 0) + first
         variance = np.where(mean > 0, whole.variance - second - 2 * mean * first, second)

@@ -241,7 +241,9 @@ class Predictive(Displayed):
         columns = {"mean": self.mean, "std": self.std, "2.5%": lower, "97.5%": upper}
         shape = self.mean[:count].shape
         index = pd.MultiIndex.from_product(list(map(range, shape))) if len(shape) > 1 else None
-        return pd.DataFrame({name: own[:count].ravel() for name, own in columns.items()}, index)
+        return pd.DataFrame(
+            {name: column[:count].ravel() for name, column in columns.items()}, index
+        )
 
     def _sections(self) -> list[Section]:
         table, count = self._table(_MOST_SHOWN), len(self.mean)
@@ -342,19 +344,19 @@ class Outputs(Predictive):
         return np.broadcast_to(values, shape)
 
     def cdf(self, y: ArrayLike) -> np.ndarray:
-        return self._each(lambda part, own: part.cdf(own), self._observed(y))
+        return self._each(lambda part, values: part.cdf(values), self._observed(y))
 
     def log_density(self, y: ArrayLike) -> np.ndarray:
-        return self._each(lambda part, own: part.log_density(own), self._observed(y))
+        return self._each(lambda part, values: part.log_density(values), self._observed(y))
 
     def log_mass(self, y: ArrayLike) -> np.ndarray:
-        return self._each(lambda part, own: part.log_mass(own), self._observed(y))
+        return self._each(lambda part, values: part.log_mass(values), self._observed(y))
 
     def log_tail(self, y: ArrayLike) -> np.ndarray:
-        return self._each(lambda part, own: part.log_tail(own), self._observed(y))
+        return self._each(lambda part, values: part.log_tail(values), self._observed(y))
 
     def draw(self, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self._each(lambda part, own: part.draw(own, rng), scores)
+        return self._each(lambda part, normals: part.draw(normals, rng), scores)
 
     def quantile(self, level: float) -> np.ndarray:
         return self.joined([part.quantile(level) for part in self.parts])

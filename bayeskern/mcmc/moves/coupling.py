@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeskern.mcmc.sweeps.collapsed import Collapsed, System, collapse, draw_weights
-from bayeskern.mcmc.sweeps.spaces import Columns, Rows, Space, combination, primal_system
+from bayeskern.mcmc.sweeps.spaces import Columns, GaussianRows, Space, combination, primal_system
 
 
 class Conditional(NamedTuple):
     """The weights' Gaussian posterior given rows. An excluded basis has variance 0."""
 
     columns: Columns
-    rows: Rows
+    rows: GaussianRows
     variances: np.ndarray
     noise: np.ndarray  # K
     space: Space | None = None  # of the same columns, where it is at hand
@@ -31,7 +31,7 @@ class Conditional(NamedTuple):
         misfit = totals + np.sum(function * (weights * function - 2 * pull), axis=1)
         return -0.5 * float(np.sum(misfit / self.noise))
 
-    def factorize(self, rows: Rows | None = None) -> tuple[System, Collapsed]:
+    def factorize(self, rows: GaussianRows | None = None) -> tuple[System, Collapsed]:
         used, rows = np.flatnonzero(self.variances), rows or self.rows
         if self.space is None:
             system = primal_system(self.columns[used], rows)
@@ -66,7 +66,7 @@ class Coupling:
         (weights, pull, totals, n_rows), sd = to.rows, np.sqrt(to.noise)[:, None]
         shift = sd * np.sqrt(to.variances) * self.on_prior
         perturbed = pull + sd * np.sqrt(weights) * self.on_rows - weights * to.function(shift)
-        both = Rows(
+        both = GaussianRows(
             weights, np.concatenate([pull, perturbed]), np.concatenate([totals, totals]), n_rows
         )
         factors, count = to.factorize(both), len(pull)

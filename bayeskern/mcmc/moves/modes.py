@@ -5,7 +5,7 @@ A sweep changes one column at a time, and between two such sets lie only far wor
 
 import numpy as np
 
-from bayeskern.mcmc.sweeps.spaces import Rows, SparseSpace, combination
+from bayeskern.mcmc.sweeps.spaces import GaussianRows, SparseSpace, combination
 from bayeskern.mcmc.sweeps.sparse import sparse_sweep
 from bayeskern.solvers.factor import Products
 from bayeskern.solvers.shrinkage import (
@@ -31,7 +31,11 @@ type Core = dict[int, float]
 
 
 def scout(
-    columns: np.ndarray, rows: Rows, prior: Shrinkage, noise: np.ndarray, rng: np.random.Generator
+    columns: np.ndarray,
+    rows: GaussianRows,
+    prior: Shrinkage,
+    noise: np.ndarray,
+    rng: np.random.Generator,
 ) -> list[Core]:
     """Return the cores of short sparse runs, each of which begins without an earlier core.
 
@@ -67,7 +71,11 @@ def scout(
 
 
 def _promising(
-    space: SparseSpace, rows: Rows, weights: np.ndarray, scales: Scales, rng: np.random.Generator
+    space: SparseSpace,
+    rows: GaussianRows,
+    weights: np.ndarray,
+    scales: Scales,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Return the active columns, those most like the residuals, and some at random."""
     if len(space.columns) <= _MOST_SEEN_WHOLE:

@@ -13,7 +13,7 @@ from bayeskern.mcmc.moves.proposals import FIRST_STEP, TARGET_ACCEPTANCE
 from bayeskern.mcmc.moves.weights import Entries, move_weights
 from bayeskern.mcmc.state import State
 from bayeskern.mcmc.sweeps.carried import N_STEPS, carried_sweep
-from bayeskern.mcmc.sweeps.spaces import DenseSpace, Rows, combination
+from bayeskern.mcmc.sweeps.spaces import DenseSpace, GaussianRows, combination
 from bayeskern.mcmc.sweeps.team import Function, team_sweep
 from bayeskern.mcmc.target import Target
 from bayeskern.solvers.exact import Exact
@@ -24,7 +24,7 @@ _HAMILTONIAN_ACCEPTANCE = 0.75
 _DENSE_IN_HAMILTONIAN, _MOST_IN_HAMILTONIAN = 48, 400
 
 
-class Moves(State):
+class ScaleMoves(State):
     """Each move keeps ``latent``, the functions at the rows, in step with the weights."""
 
     def __init__(self, target: Target, rng: np.random.Generator) -> None:
@@ -38,7 +38,7 @@ class Moves(State):
             self.steps[move] *= np.exp(self.adaptation * (accepted - TARGET_ACCEPTANCE))
         return accepted
 
-    def beside(self, group: int, block: int, rows: Rows) -> Rows:
+    def beside(self, group: int, block: int, rows: GaussianRows) -> GaussianRows:
         """Return what rows say of one block, given the weights outside it."""
         if self.target.is_simple:
             return rows
@@ -77,8 +77,8 @@ class Moves(State):
             ("team", block), team_sweep(functions, values, near, groups, exact, step, self.rng)
         )
         latent[groups] = values
-        for k, own in zip(groups, functions, strict=True):
-            self.weights[k, places] = own.weights
+        for k, function in zip(groups, functions, strict=True):
+            self.weights[k, places] = function.weights
 
     def carrier(self, group: int, block: int, latent: np.ndarray) -> Callable[..., None]:
         """Return a function that tries other scales for a block, carrying its weights along."""
@@ -121,10 +121,10 @@ class Moves(State):
         assert isinstance(space, DenseSpace)
         rows = self.surrogate_rows(group, self.power, latent=latent, surrogate=surrogate)
         weights, owners = self.weights[group, places], np.zeros(len(places), int)
-        own = target.terms.units[[group]], weights, latent[group, None], np.zeros(1)
+        arguments = target.terms.units[[group]], weights, latent[group, None], np.zeros(1)
         self._exact(group, latent).run(
             carried_sweep,
-            Entries(space.columns, owners, *own),
+            Entries(space.columns, owners, *arguments),
             *space.both_forms(self.beside(group, block, rows)),
             target.priors[group][block],
             self.scales[group][block],
@@ -190,7 +190,7 @@ class Moves(State):
         is_free = self._most_free(variance)
         free = functions, _ = is_free.nonzero()
         if len(functions):
-            columns = np.concatenate([target.columns(k)[own] for k, own in enumerate(is_free)])
+            columns = np.concatenate([target.columns(k)[mask] for k, mask in enumerate(is_free)])
             precisions, sizes = 1 / variance[free], terms.units[functions]
             mass = self.surrogate.near(None, self.power, {})[0].gram(columns, functions)
             mass *= sizes * sizes[:, None]

@@ -108,13 +108,13 @@ def flip(
             - 0.5 * ((weight - mean) ** 2 / variance + np.log(precision * variance)),
         )
         size = factor.size[0] + 1 - is_active
-        chosen, own = factor.active[:size], change[:size]
-        _direction(factor, j, own)
-        own *= sign * weight
+        chosen, moved = factor.active[:size], change[:size]
+        _direction(factor, j, moved)
+        moved *= sign * weight
         precisions[j] = precision
-        log_odds = prior_gain(entries.weights, chosen, own, precisions) - sign * (proposal + gain)
+        log_odds = prior_gain(entries.weights, chosen, moved, precisions) - sign * (proposal + gain)
         precisions[j] *= is_active
-        if tries(form, entries, chosen, own, log_odds, rng):
+        if tries(form, entries, chosen, moved, log_odds, rng):
             team.counts[owner] += sign
             if is_active:
                 delete(factor, j)

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayeskern.mcmc.moves.coupling import Conditional, Coupling
 from bayeskern.mcmc.moves.proposals import Proposal
-from bayeskern.mcmc.moves.scales import Moves
+from bayeskern.mcmc.moves.scales import ScaleMoves
 from bayeskern.mcmc.sweeps.collapsed import (
     Collapsed,
     System,
@@ -43,7 +43,7 @@ class Walk:
     That τ is the function's amplitude, which trades closely against a kernel's widths.
     """
 
-    def __init__(self, chain: Moves, names: Sequence[str]) -> None:
+    def __init__(self, chain: ScaleMoves, names: Sequence[str]) -> None:
         self.chain, self.names, self.n_steps = chain, names, 0
         self.ridges = [
             (group, block)
@@ -77,22 +77,27 @@ class Walk:
         return point, log_prior
 
     def _posteriors(self, target: Target) -> list[Conditional]:
-        chain, own, groups = self.chain, self._surrogate, range(len(target.groups))
-        rows = (chain.surrogate_rows(group, chain.power, target, surrogate=own) for group in groups)
-        return [chain.conditional(*pair, target, own) for pair in enumerate(rows)]
+        chain, shared_surrogate, groups = self.chain, self._surrogate, range(len(target.groups))
+        rows = (
+            chain.surrogate_rows(group, chain.power, target, surrogate=shared_surrogate)
+            for group in groups
+        )
+        return [chain.conditional(*pair, target, shared_surrogate) for pair in enumerate(rows)]
 
     def _integrated(self, target: Target, rates: list[np.ndarray]) -> _Outcome:
-        factors = [(own, own.factorize()) for own in self._posteriors(target)]
+        factors = [(posterior, posterior.factorize()) for posterior in self._posteriors(target)]
         level = self.chain.power * target.log_likelihood(target.terms.y)
-        for (own, (system, collapsed)), rate in zip(factors, rates, strict=True):
-            level += log_marginal(collapsed, system.n_rows, own.noise, rate)
+        for (posterior, (system, collapsed)), rate in zip(factors, rates, strict=True):
+            level += log_marginal(collapsed, system.n_rows, posterior.noise, rate)
         return _Outcome(target, level, self.chain.weights, factors)
 
     def _excess(self, target: Target, at: list[Conditional], weights: np.ndarray) -> float:
         """Return the exact log likelihood less the surrogate's."""
         latent = target.latent(weights)
         parts = (latent - target.terms.offset) / target.terms.units[:, None]
-        surrogate = sum(own.log_likelihood(part[None]) for own, part in zip(at, parts, strict=True))
+        surrogate = sum(
+            function.log_likelihood(part[None]) for function, part in zip(at, parts, strict=True)
+        )
         return self.chain.power * target.log_likelihood(latent) - surrogate
 
     def _carried(self, target: Target, couplings: list[Coupling]) -> _Outcome:
@@ -107,13 +112,19 @@ class Walk:
         self._surrogate = chain.surrogate if target.rows else chain.loosened()
         learns_noise, values = target.terms.learns_noise, self._values()
         if target.rows:
-            rates = [draw_noise_rates(own, rng) if learns_noise else 0 * own for own in noises]
+            rates = [
+                draw_noise_rates(noise, rng) if learns_noise else 0 * noise for noise in noises
+            ]
             present = self._integrated(target, rates)
         else:
             at = self._posteriors(target)
             pairs = zip(at, target.groups, strict=True)
-            couplings = [Coupling(own, chain.weights[group], rng) for own, group in pairs]
-            level = self._excess(target, at, chain.weights) + sum(own.log_z for own in couplings)
+            couplings = [
+                Coupling(posterior, chain.weights[group], rng) for posterior, group in pairs
+            ]
+            level = self._excess(target, at, chain.weights) + sum(
+                coupling.log_z for coupling in couplings
+            )
             present = _Outcome(target, level, chain.weights, [])
         # Warm-up is too short to learn a shape in many dimensions, so learning only dies away.
         self.n_steps += 1
@@ -140,7 +151,7 @@ class Walk:
         self._place(values)
         self.history.append(values)
         chain.target, chain.weights = present.target, present.weights
-        for group, (own, factors) in enumerate(present.factors):
+        for group, (posterior, factors) in enumerate(present.factors):
             if learns_noise:
-                draw_noise(own.noise, rates[group], factors[1].misfit, factors[0].n_rows, rng)
-            chain.weights[target.groups[group]] = own.draw(factors, own.noise, rng)
+                draw_noise(posterior.noise, rates[group], factors[1].misfit, factors[0].n_rows, rng)
+            chain.weights[target.groups[group]] = posterior.draw(factors, posterior.noise, rng)

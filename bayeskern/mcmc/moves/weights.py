@@ -43,21 +43,25 @@ def _copy(to: np.ndarray, values: np.ndarray) -> None:
 def _move_functions(
     values: np.ndarray, entries: Entries, chosen: np.ndarray, change: np.ndarray
 ) -> None:
-    columns, own, amounts = entries.columns, np.empty(len(chosen), np.int64), np.empty(len(chosen))
+    columns, places, amounts = (
+        entries.columns,
+        np.empty(len(chosen), np.int64),
+        np.empty(len(chosen)),
+    )
     for k in range(len(values)):
         count, out = 0, values[k]
         for place, j in enumerate(chosen):
             if entries.owners[j] == k and change[place]:
-                own[count], amounts[count] = j, entries.units[k] * change[place]
+                places[count], amounts[count] = j, entries.units[k] * change[place]
                 count += 1
         for r in range(0, count - 3, 4):  # four columns a pass, to store less often
             a, b, c, d = amounts[r], amounts[r + 1], amounts[r + 2], amounts[r + 3]
-            p, q, s, t = own[r], own[r + 1], own[r + 2], own[r + 3]
+            p, q, s, t = places[r], places[r + 1], places[r + 2], places[r + 3]
             for i in range(len(out)):
                 pair = a * columns[p, i] + b * columns[q, i]
                 out[i] += pair + c * columns[s, i] + d * columns[t, i]
         for r in range(count - count % 4, count):
-            a, p = amounts[r], own[r]
+            a, p = amounts[r], places[r]
             for i in range(len(out)):
                 out[i] += a * columns[p, i]
 

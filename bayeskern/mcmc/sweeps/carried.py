@@ -165,9 +165,11 @@ def carried_sweep(
         else:
             shared[move] += steps[move] * rng.standard_normal()
             trial = collapse(cheapest, variances(prior, local, shared))
-            for at, own, sign in ((trial, shared, 1.0), (present, scales.shared, -1.0)):
+            for at, global_variance, sign in ((trial, shared, 1.0), (present, scales.shared, -1.0)):
                 log_odds += sign * log_marginal(at, 0.0, noise, 0 * noise)
-                log_odds += sign * shared_log_density(prior, own[GLOBAL], own[SLAB])
+                log_odds += sign * shared_log_density(
+                    prior, global_variance[GLOBAL], global_variance[SLAB]
+                )
         carried = _carried(dual, cheapest, trial, turned, rng)
         log_odds += 0.5 * np.sum(_residuals(dual, carried) ** 2)
         accepted = tries(form, entries, np.arange(size), carried - weights, log_odds, rng)

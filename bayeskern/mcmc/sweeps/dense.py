@@ -129,8 +129,8 @@ def sweep_locals(
         whiten_in_place(cholesky_with_diagonal(total, np.ones(rank)), whitened)
         products = self_product(whitened, True)
         first = int(prior.intercept_precision > 0 and block == 0)
-        own = variance[start:stop], local[start:stop]
-        _sweep_block(products, own[0], own[1], first, count - start, prior, shared, noise, rng)
+        span = variance[start:stop], local[start:stop]
+        _sweep_block(products, span[0], span[1], first, count - start, prior, shared, noise, rng)
         if stop >= count:
             break
         _sum_into(earlier, earlier, scatter(coordinates[start:stop], variance[start:stop]))

@@ -22,7 +22,7 @@ _ROWS_PER_SWEEP, _MOST_SWEEPS = 400, 5  # a Gram matrix of so many rows costs as
 _LEAST_SPAN = 1e-14
 
 
-class Rows(NamedTuple):
+class GaussianRows(NamedTuple):
     """Gaussian observations of a latent function, each with precision ``weights``/σ²."""
 
     weights: np.ndarray
@@ -31,19 +31,19 @@ class Rows(NamedTuple):
     n_rows: float
 
     @classmethod
-    def of(cls, targets: np.ndarray, weights: np.ndarray) -> "Rows":
+    def of(cls, targets: np.ndarray, weights: np.ndarray) -> "GaussianRows":
         pull = targets * weights
         return cls(weights, pull, np.sum(pull * targets, axis=1), float(weights.sum()))
 
-    def tempered(self, power: float) -> "Rows":
+    def tempered(self, power: float) -> "GaussianRows":
         """Return the rows whose likelihood is this one's to a power."""
-        return Rows(*(power * field for field in self))  # type: ignore[arg-type]
+        return GaussianRows(*(power * field for field in self))  # type: ignore[arg-type]
 
-    def less(self, function: np.ndarray) -> "Rows":
+    def less(self, function: np.ndarray) -> "GaussianRows":
         """Return the observations of what is left once this function is taken away."""
         pull = self.pull - self.weights * function
         totals = self.totals - np.sum((self.pull + pull) * function, axis=1)
-        return Rows(self.weights, pull, totals, self.n_rows)
+        return GaussianRows(self.weights, pull, totals, self.n_rows)
 
 
 class OnDemand:
@@ -74,7 +74,7 @@ def combination(weights: np.ndarray, columns: Columns) -> np.ndarray:
     return weights[:, kept] @ columns[kept]
 
 
-def primal_system(columns: np.ndarray, rows: Rows, power: float = 1.0) -> System:
+def primal_system(columns: np.ndarray, rows: GaussianRows, power: float = 1.0) -> System:
     """Return the system of all these bases, with the likelihood raised to a power."""
     gram, projections = weighted_gram(columns, rows.weights), rows.pull @ columns.T
     return System(
@@ -92,7 +92,7 @@ def _proportion(weights: np.ndarray, usual: np.ndarray) -> float:
     return factor
 
 
-def _factor(rows: Rows, usual: Rows | None) -> float:
+def _factor(rows: GaussianRows, usual: GaussianRows | None) -> float:
     if usual is None:
         return 0.0
     return 1.0 if rows is usual else _proportion(rows.weights, usual.weights)
@@ -101,7 +101,7 @@ def _factor(rows: Rows, usual: Rows | None) -> float:
 class SparseSpace:
     """For priors with an atom. The Gram matrix of the ``usual`` rows is formed only once."""
 
-    def __init__(self, columns: Columns, usual: Rows | None = None) -> None:
+    def __init__(self, columns: Columns, usual: GaussianRows | None = None) -> None:
         self.columns = columns
         is_stored = isinstance(columns, np.ndarray) and len(columns) <= _LARGEST_STORED_GRAM
         self.usual = usual if is_stored else None
@@ -111,7 +111,7 @@ class SparseSpace:
         assert self.usual is not None
         return primal_system(self.columns[:], self.usual)
 
-    def system(self, bases: np.ndarray, rows: Rows, power: float = 1.0) -> System:
+    def system(self, bases: np.ndarray, rows: GaussianRows, power: float = 1.0) -> System:
         factor = _factor(rows, self.usual)
         is_all = len(bases) == len(self.columns)
         chosen = slice(None) if is_all else bases
@@ -128,7 +128,7 @@ class SparseSpace:
 
     def sweep(
         self,
-        rows: Rows,
+        rows: GaussianRows,
         power: float,
         prior: Shrinkage,
         scales: Scales,
@@ -156,13 +156,13 @@ class DenseSpace:
     """
 
     def __init__(
-        self, columns: np.ndarray, usual: Rows | None = None, is_brief: bool = False
+        self, columns: np.ndarray, usual: GaussianRows | None = None, is_brief: bool = False
     ) -> None:
         self.columns, self.usual, self.is_brief = columns, usual, is_brief
         self._primal = SparseSpace(columns, usual)
         self._last: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
-    def under(self, usual: Rows) -> Self:
+    def under(self, usual: GaussianRows) -> Self:
         """Return the same bases with other usual rows."""
         result = type(self)(self.columns, usual, self.is_brief)
         if not self.is_brief:
@@ -180,7 +180,7 @@ class DenseSpace:
         assert self.usual is not None
         return self._reduce(self.usual)
 
-    def _metric(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def _metric(self, rows: GaussianRows) -> tuple[np.ndarray, np.ndarray]:
         """The Cholesky factor of the axes' weighted products, and the bases' coordinates in it."""
         last = self._last
         if last is not None and last[0] is rows.weights:
@@ -203,17 +203,17 @@ class DenseSpace:
         assert self.usual is not None
         return self._measure(self.usual.weights)
 
-    def whitened_axes(self, rows: Rows) -> np.ndarray:
+    def whitened_axes(self, rows: GaussianRows) -> np.ndarray:
         """Return the r × N matrix that takes a system's coordinates to values at the rows."""
         return solve_triangular(self._metric(rows)[0], self._span[1], lower=True)
 
-    def _reduce(self, rows: Rows) -> System:
+    def _reduce(self, rows: GaussianRows) -> System:
         cholesky, coordinates = self._metric(rows)
         targets = solve_lower(cholesky, rows.pull @ self._span[1].T)
         outside = np.maximum(rows.totals - np.sum(targets**2, axis=1), 0.0)
         return System(True, coordinates, targets, outside, rows.n_rows)
 
-    def dual(self, rows: Rows, power: float = 1.0) -> System:
+    def dual(self, rows: GaussianRows, power: float = 1.0) -> System:
         """Return the system in the bases' range."""
         system = self._stored if rows is self.usual else self._reduce(rows)
         if power == 1:
@@ -228,7 +228,7 @@ class DenseSpace:
         rank = self.columns.shape[1] if self.is_brief else len(self._span[1])
         return len(self.columns) <= _PRIMAL_BASES_PER_RANK * rank
 
-    def system(self, bases: np.ndarray | None, rows: Rows, power: float = 1.0) -> System:
+    def system(self, bases: np.ndarray | None, rows: GaussianRows, power: float = 1.0) -> System:
         """Return the system of all bases in the form that is cheaper to factorise."""
         if not self._is_primal:
             return self.dual(rows, power)
@@ -236,14 +236,14 @@ class DenseSpace:
             return self._primal._stored
         return self._primal.system(np.arange(len(self.columns)), rows, power)
 
-    def both_forms(self, rows: Rows) -> tuple[System, System]:
+    def both_forms(self, rows: GaussianRows) -> tuple[System, System]:
         """Return the dual system, and the one that is cheaper to factorise."""
         dual = self.dual(rows)
         return dual, self.system(None, rows) if self._is_primal else dual
 
     def sweep(
         self,
-        rows: Rows,
+        rows: GaussianRows,
         power: float,
         prior: Shrinkage,
         scales: Scales,
@@ -259,7 +259,9 @@ class DenseSpace:
 type Space = SparseSpace | DenseSpace
 
 
-def space_for(prior: Shrinkage, columns: Columns, usual: Rows | None, is_brief: bool) -> Space:
+def space_for(
+    prior: Shrinkage, columns: Columns, usual: GaussianRows | None, is_brief: bool
+) -> Space:
     """Prepare bases, an intercept's first if the prior has one, for that prior's sweep."""
     if prior.exclusion:
         return SparseSpace(columns, usual)

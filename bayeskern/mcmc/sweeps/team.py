@@ -106,10 +106,10 @@ def _move_given_weights(
 ) -> None:
     bases, logs = active[team.n_intercepts :], team.log_variances
     for k, shared in enumerate(team.shared):
-        own = bases[team.entries.owners[bases] == k]
-        local = logs[own] - shared[GLOBAL]
-        update_active(prior, local, shared, team.entries.weights[own] ** 2, 1, rng)
-        for place, j in enumerate(own):
+        of_function = bases[team.entries.owners[bases] == k]
+        local = logs[of_function] - shared[GLOBAL]
+        update_active(prior, local, shared, team.entries.weights[of_function] ** 2, 1, rng)
+        for place, j in enumerate(of_function):
             logs[j] = local[place] + shared[GLOBAL]
 
 
@@ -120,7 +120,7 @@ class _Lots(NamedTuple):
     look like that lot's outcome. So the chance is random, and is redrawn during the sweep.
     """
 
-    own: np.ndarray  # each entry's chance
+    separate: np.ndarray  # each entry's chance
     common: np.ndarray  # each function's
     shapes: np.ndarray  # of that one's beta prior, functions × 2
     n_grouped: np.ndarray  # the groups that each function leaves out, which draw no lot
@@ -140,7 +140,7 @@ def _redraw_lots(team: Team, lots: _Lots, factor: Factor, rng: np.random.Generat
         )
         lots.common[k] = ins / (ins + outs)
     for j in range(len(owners)):
-        team.rarity[j] = -log(lots.own[j] + (1 - lots.own[j]) * lots.common[owners[j]])
+        team.rarity[j] = -log(lots.separate[j] + (1 - lots.separate[j]) * lots.common[owners[j]])
 
 
 @compiled
@@ -187,20 +187,22 @@ def _working_sets(
 ) -> tuple[np.ndarray, np.ndarray, _Lots]:
     """Return the entries' bases and functions, with those that are held first, and their lots."""
     first, leaders = int(functions[0].prior.intercept_precision > 0), functions[0].scales.leaders
-    chances = np.array([own.scales.chances for own in functions])
+    chances = np.array([function.scales.chances for function in functions])
     least = np.minimum(chances.min(axis=1, keepdims=True), 0.99)
-    own_lots, mean = (chances - least) / (1 - least), _COMMON_SHARE * least
+    separate, mean = (chances - least) / (1 - least), _COMMON_SHARE * least
     shapes = _LOT_SHAPE * np.hstack([mean, 1 - mean]) / mean
     common = rng.beta(*shapes.T)
-    chances = own_lots + (1 - own_lots) * common[:, None]
+    chances = separate + (1 - separate) * common[:, None]
     pairs = zip(functions, chances, strict=True)
-    workings = [working_set(own.scales._replace(chances=row), rng) for own, row in pairs]
+    workings = [working_set(function.scales._replace(chances=row), rng) for function, row in pairs]
     bases = np.concatenate(workings)
     order = np.argsort((bases >= first) * (1 + (leaders[bases] < 0)), kind="stable")
     bases, owners = bases[order], np.repeat(range(len(workings)), [*map(len, workings)])[order]
     is_leader = leaders == np.arange(len(leaders))
-    n_grouped = np.array([np.count_nonzero(is_leader & ~own.scales.included) for own in functions])
-    return bases, owners, _Lots(own_lots[owners, bases], common, shapes, n_grouped)
+    n_grouped = np.array(
+        [np.count_nonzero(is_leader & ~function.scales.included) for function in functions]
+    )
+    return bases, owners, _Lots(separate[owners, bases], common, shapes, n_grouped)
 
 
 def _gram(surrogate: Quadratic, columns: np.ndarray, functions: np.ndarray) -> np.ndarray:
@@ -229,23 +231,28 @@ def team_sweep(
     prior, leaders = functions[0].prior, functions[0].scales.leaders
     first, is_counted = int(prior.intercept_precision > 0), has_indicator(leaders)
     bases, owners, lots = _working_sets(functions, rng)
-    size, units = len(bases), np.array([own.unit for own in functions])
+    size, units = len(bases), np.array([function.unit for function in functions])
     columns, (logs, weights) = np.empty((size, latent.shape[1])), np.empty((2, size))
     included, parts = np.empty(size, bool), [np.flatnonzero(owners == k) for k in range(len(units))]
-    for function, own in zip(functions, parts, strict=True):
-        at, scales = bases[own], function.scales
-        columns[own], weights[own] = function.columns[at], function.weights[at]
-        included[own], logs[own] = scales.included[at], scales.local[at] + scales.shared[GLOBAL]
-        logs[own[:first]] = -np.log(function.prior.intercept_precision or 1.0)
+    for function, part in zip(functions, parts, strict=True):
+        at, scales = bases[part], function.scales
+        columns[part], weights[part] = function.columns[at], function.weights[at]
+        included[part], logs[part] = scales.included[at], scales.local[at] + scales.shared[GLOBAL]
+        logs[part[:first]] = -np.log(function.prior.intercept_precision or 1.0)
     gram = _gram(surrogate, columns, places[owners]) * np.outer(*[units[owners]] * 2)
     pulls = (columns @ surrogate.gradient[places].T)[np.arange(size), owners] * units[owners]
     team = Team(
         Entries(columns, owners, units, weights, latent, np.zeros(1)),
         Products(gram, (pulls + gram @ weights)[None], np.zeros(1), 1.0),
         logs,
-        -np.log(lots.own + (1 - lots.own) * lots.common[owners]),
-        np.array([own.scales.shared for own in functions]),
-        np.array([np.count_nonzero(own.scales.included & is_counted) - first for own in functions]),
+        -np.log(lots.separate + (1 - lots.separate) * lots.common[owners]),
+        np.array([function.scales.shared for function in functions]),
+        np.array(
+            [
+                np.count_nonzero(function.scales.included & is_counted) - first
+                for function in functions
+            ]
+        ),
         int(is_counted.sum()) - first,
         first * len(functions),
         int(np.count_nonzero((bases < first) | (leaders[bases] >= 0))),
@@ -254,9 +261,9 @@ def team_sweep(
     active, acceptance = exact.run(_sweep, *given, rng)
     included[:] = False
     included[active] = True
-    for function, own, shared in zip(functions, parts, team.shared, strict=True):
-        at, scales = bases[own], function.scales
-        scales.shared[:], scales.included[at] = shared, included[own]
-        scales.local[at[first:]] = logs[own[first:]] - shared[GLOBAL]
-        function.weights[at] = weights[own]
+    for function, part, shared in zip(functions, parts, team.shared, strict=True):
+        at, scales = bases[part], function.scales
+        scales.shared[:], scales.included[at] = shared, included[part]
+        scales.local[at[first:]] = logs[part[first:]] - shared[GLOBAL]
+        function.weights[at] = weights[part]
     return acceptance

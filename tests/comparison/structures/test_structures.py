@@ -9,9 +9,9 @@ from scipy.special import logsumexp
 import bayeskern as bk
 from bayeskern.comparison.structures import Effort, Input, Rows, weigh
 from bayeskern.comparison.structures.climbing import climb
-from bayeskern.comparison.structures.components import Process
+from bayeskern.comparison.structures.components import AdditiveProcess
 from bayeskern.comparison.structures.density import StructureDensity
-from bayeskern.comparison.structures.expressions import KINDS, Change, Factor, Structure, Term
+from bayeskern.comparison.structures.expressions import KINDS, Change, InputKernel, Structure, Term
 from bayeskern.kernels import as_kernel
 from bayeskern.model.data import TrainingData
 
@@ -27,7 +27,7 @@ def random_structure(seed):
 
     def factor():
         kind = "rbf" if (j := int(rng.integers(3))) == 2 else KINDS[rng.integers(4)]
-        return Factor(kind, j, tuple(rng.uniform(-0.5, 0.8, 1 + (kind == "periodic"))))
+        return InputKernel(kind, j, tuple(rng.uniform(-0.5, 0.8, 1 + (kind == "periodic"))))
 
     terms = [
         Term(tuple(factor() for _ in range(rng.integers(1, 4))), rng.normal(), side)
@@ -62,7 +62,7 @@ def test_the_order_of_terms_and_factors_makes_no_new_structure(seed):
 def test_equivalent_expressions_count_once():
     def formula(*products):
         terms = [
-            Term(tuple(Factor(kind, 0, (0.1 * i,)) for kind in own.split("*")), 0.0)
+            Term(tuple(InputKernel(kind, 0, (0.1 * i,)) for kind in own.split("*")), 0.0)
             for i, own in enumerate(products)
         ]
         return Structure.of(terms).formula(Rows.of(TrainingData.of(X[:, :1], Y), INPUTS[:1], 30))
@@ -88,7 +88,7 @@ def test_the_marginal_likelihood_matches_quadrature():
         logs.append(log + shared + stats.norm.logpdf(log_width, np.log(x.std()), 2))
     exact = logsumexp(logs + np.log(tau * sigma)) + np.log([own[1] - own[0] for own in axes]).sum()
     rows = Rows.of(TrainingData.of(x, y), INPUTS[:1], 14)
-    laplace = climb([Structure.of([Term((Factor("rbf", 0),), 0.0)])], rows)
+    laplace = climb([Structure.of([Term((InputKernel("rbf", 0),), 0.0)])], rows)
     (found,) = weigh([laplace], rows, Effort(), seed=0).scored
     assert laplace.log_z == pytest.approx(exact, abs=0.7)
     assert found.log_z == pytest.approx(exact, abs=4 * found.se)
@@ -97,7 +97,7 @@ def test_the_marginal_likelihood_matches_quadrature():
 def test_a_smooth_structure_has_the_marginal_likelihood_of_its_estimator():
     x, y = X[:, :1], np.sin(np.pi * X[:, 0]) + np.random.default_rng(1).normal(0, 0.2, 30)
     rows = Rows.of(TrainingData.of(x, y), INPUTS[:1], 30)
-    laplace = climb([Structure.of([Term((Factor("rbf", 0, (0.0,)),), 0.0)])], rows)
+    laplace = climb([Structure.of([Term((InputKernel("rbf", 0, (0.0,)),), 0.0)])], rows)
     (found,) = weigh([laplace], rows, Effort(), seed=0).scored
     expected = bk.marginal_likelihood(bk.GPR("rbf", likelihood="gaussian"), x, y, tolerance=0.1)
     assert found.log_z == pytest.approx(expected.log_z, abs=3 * np.hypot(found.se, expected.se))
@@ -106,7 +106,7 @@ def test_a_smooth_structure_has_the_marginal_likelihood_of_its_estimator():
 @pytest.mark.parametrize("seed", range(6))
 def test_predictions_match_dense_algebra_and_components_add_up_to_them(seed):
     structure, new = random_structure(seed), X[:5] + np.array([0.3, -0.2, 0, 0, 0])
-    (kernel, size), process = structure.scaled_kernel(ROWS), Process(structure, ROWS)
+    (kernel, size), process = structure.scaled_kernel(ROWS), AdditiveProcess(structure, ROWS)
     level = 1e7  # all but flat
     covariance = size * kernel(ROWS.X) + level + np.diag(1 / ROWS.weights)
     cross = size * kernel(new, ROWS.X) + level
