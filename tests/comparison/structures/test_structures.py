@@ -7,7 +7,7 @@ from scipy.optimize import approx_fprime
 from scipy.special import logsumexp
 
 import bayeskern as bk
-from bayeskern.comparison.structures import Effort, Input, Rows, weigh
+from bayeskern.comparison.structures import Budget, Input, Rows, weigh
 from bayeskern.comparison.structures.climbing import climb
 from bayeskern.comparison.structures.components import AdditiveProcess
 from bayeskern.comparison.structures.density import StructureDensity
@@ -89,7 +89,7 @@ def test_the_marginal_likelihood_matches_quadrature():
     exact = logsumexp(logs + np.log(tau * sigma)) + np.log([own[1] - own[0] for own in axes]).sum()
     rows = Rows.of(TrainingData.of(x, y), INPUTS[:1], 14)
     laplace = climb([Structure.of([Term((InputKernel("rbf", 0),), 0.0)])], rows)
-    (found,) = weigh([laplace], rows, Effort(), seed=0).scored
+    (found,) = weigh([laplace], rows, Budget(), seed=0).scored
     assert laplace.log_z == pytest.approx(exact, abs=0.7)
     assert found.log_z == pytest.approx(exact, abs=4 * found.se)
 
@@ -98,7 +98,7 @@ def test_a_smooth_structure_has_the_marginal_likelihood_of_its_estimator():
     x, y = X[:, :1], np.sin(np.pi * X[:, 0]) + np.random.default_rng(1).normal(0, 0.2, 30)
     rows = Rows.of(TrainingData.of(x, y), INPUTS[:1], 30)
     laplace = climb([Structure.of([Term((InputKernel("rbf", 0, (0.0,)),), 0.0)])], rows)
-    (found,) = weigh([laplace], rows, Effort(), seed=0).scored
+    (found,) = weigh([laplace], rows, Budget(), seed=0).scored
     expected = bk.marginal_likelihood(bk.GPR("rbf", likelihood="gaussian"), x, y, tolerance=0.1)
     assert found.log_z == pytest.approx(expected.log_z, abs=3 * np.hypot(found.se, expected.se))
 
