@@ -81,7 +81,8 @@ def _split(load: Callable[[], problems.Pair]) -> tables.Split:
 
 def on_table(estimator: str, data: tables.Split) -> Row:
     X, y, X_test, y_test = data
-    X_test, y_test = X_test[:MOST_TEST_ROWS], y_test[:MOST_TEST_ROWS]
+    tested = np.random.default_rng(0).permutation(len(X_test))[:MOST_TEST_ROWS]
+    X_test, y_test = X_test[tested], y_test[tested]
     model = _estimator(estimator)
     row = {"rows": len(X), "seconds": on_processor(partial(model.fit, X, y))[1]}
     row["vectors"] = max(getattr(model, "n_vectors_", 1), 1)

@@ -170,7 +170,8 @@ class Tabular:
         is_unknown = self.encoder_.unknown(cells)
         result = np.zeros((len(fit.posterior.mean), len(is_unknown)))
         if is_unknown.any():
-            values = self._completed(cells, is_unknown, lambda X, _: fit.posterior.latent_mean(X).T)
+            mean = fit.posterior.without_neighbours.latent_mean
+            values = self._completed(cells, is_unknown, lambda X, _: mean(X).T)
             result[:, is_unknown.any(axis=1)] = values.var(axis=0).T
         return result
 

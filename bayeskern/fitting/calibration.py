@@ -35,7 +35,7 @@ def calibrated(fit: Fit, stage: Stage, solved: Solved) -> Fit:
         fit = replace(fit, reference=reference(solved, process, site_noise(stage), known))
     hidden = 0.0 if dense is None or not options.is_exact(data) else _hidden_gap(fit, dense)
     optimism = 0.0  # how many numbers were fitted to rows that are then scored as left out
-    if options.is_exact(data):
+    if options.is_exact(data) or options.is_process:
         optimism = stage.n_parameters
     elif not (stage.likelihood.is_separable or stage.held_out):
         stage = _on_fitted_errors(fit, stage, solved)

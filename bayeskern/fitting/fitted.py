@@ -20,6 +20,7 @@ from bayeskern.model.familiarity import Cover, Extent, cover_by_distance, with_n
 from bayeskern.model.gradient import steps_for
 from bayeskern.model.remainder import N_WAVES, Ignorance, Remainder
 from bayeskern.model.sparse import SparseModel
+from bayeskern.process.neighbours import KrigedPosterior
 from bayeskern.support.batching import by_blocks
 
 _MOST_JOINT_ROWS = 4_000
@@ -100,7 +101,8 @@ class Fit:
         model, tuning, data = self.model, self.tuning, self.model.data
         if model.prior.is_whitened:
             bases: list[Any] = self.posterior.typical_bases()
-            return Remainder.of(data, bases, self.posterior.shared_variances())
+            plain = Remainder.of(data, bases, self.posterior.shared_variances())
+            return self.posterior.narrowed(plain)
         if not self.options.calibrate:
             return None
         bases, amplitudes = [], np.zeros((1, model.n_functions))
@@ -214,7 +216,10 @@ class Fit:
         if self.model.likelihood.is_conjugate or not self.model.likelihood.has_noise:
             return self.tuning.set_aside
         data, likelihood = self.model.data, self.corrected.likelihood.typical()
-        f = LatentAt(self.posterior, data.X, conditions=data.conditions).mean
+        if isinstance(self.posterior, KrigedPosterior):
+            f = self.posterior.seen.fitted
+        else:
+            f = LatentAt(self.posterior, data.X, conditions=data.conditions).mean
         rows = data.sample(256)
         latent = self.latent(data.X[rows], data.conditions.take(rows))
         factor = 1.0 if data.noise_shape is None else latent.conditions.noise_factor

@@ -1,5 +1,6 @@
 """What a fit says of several rows together: their covariance, and so its gradient's."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -46,5 +47,7 @@ def _difference_variances(fit: Fit, pairs: np.ndarray) -> np.ndarray:
 def latent_gradient(fit: Fit, X: np.ndarray, with_std: bool, varies: np.ndarray) -> np.ndarray:
     """Return ∂f/∂x along the columns that can vary, and if asked its sd: K × rows × columns."""
     steps = fit.gradient_steps * varies
+    if (posterior := fit.posterior.for_differences()) is not fit.posterior:
+        fit = replace(fit, posterior=posterior)
     variances = partial(_difference_variances, fit) if with_std else None
     return gradient(fit.posterior.latent_mean, variances, X, steps)

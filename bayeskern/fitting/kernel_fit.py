@@ -7,16 +7,15 @@ import numpy as np
 from bayeskern.evidence.ascent import Selection
 from bayeskern.fitting.choice.stages import CHANCE_LEAD, Stage
 from bayeskern.fitting.probes import Probes
+from bayeskern.fitting.process_fit import at_all_rows, process_fit, with_dense_judge
 from bayeskern.fitting.reference import inducing_basis, process_on
-from bayeskern.fitting.type_ii import Noise, Solved, conditioned, latent_at_rows, maximized
+from bayeskern.fitting.type_ii import Noise, Solved, latent_at_rows, maximized
 from bayeskern.inference.latent_at import LatentAt
 from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.model.data import TrainingData
-from bayeskern.model.remainder import unexplained
 from bayeskern.model.sparse import SparseModel
-from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.process.effort import FEWEST_ROWS, exact_rows
 
 _ROWS_TO_LEARN_NOISE = 2_000  # several for each vector, so that a fit cannot take it all for signal
@@ -91,12 +90,13 @@ def solved(stage: Stage, start: Selection | None = None, **changes: float) -> So
     options, data, process = stage.options, stage.data, stage.process
     assert process is not None
     model = options.model(data, stage.kernel)
-    if options.prior.is_whitened and options.engine.is_calibrated:
+    if options.is_process:
         noise = site_noise(stage)
-        if options.learns_noise and not options.is_exact(data):
-            noise = _with_process_noise(stage, model)
-        posterior = conditioned(model, _emphasized(noise, data), process.amplitude)
-        return Solved(posterior, noise, latent_at_rows(posterior, np.arange(len(data.X))).mean)
+        if options.learns_noise and not options.is_exact(data):  # the likelihood's has any misfit
+            precisions = noise.sites.precisions
+            relative = np.median(precisions, axis=1, keepdims=True) / precisions
+            noise = noise.with_variances(model, process.noise[:, None] * relative)
+        return process_fit(stage, model, _emphasized(noise, data))
     dense = _process_posterior(stage, model)
     if stage.likelihood.has_noise:
         noise = _held_noise(stage, model)
@@ -118,23 +118,14 @@ def solved(stage: Stage, start: Selection | None = None, **changes: float) -> So
     return fit._replace(process=dense)
 
 
-def _with_process_noise(stage: Stage, model: SparseModel) -> Noise:
-    """Return the process's own noise, plus the variance that the model's inducing rows miss."""
-    noise, process, data = site_noise(stage), stage.process, stage.data
-    assert process is not None
-    basis = model.basis
-    assert isinstance(basis, WhitenedBasis)
-    left = basis.size * unexplained(basis, data.X[data.sample(len(data.X) // 16)])[1]
-    relative = np.median(noise.sites.precisions, axis=1, keepdims=True) / noise.sites.precisions
-    missed = process.amplitude[:, None] * max(left.mean(), 0.0)
-    return noise.with_variances(model, process.noise[:, None] * relative + missed)
-
-
 def extended(
     stage: Stage, fit: Solved, data: TrainingData, rows: np.ndarray
 ) -> tuple[Stage, Solved]:
     """Go on from a fit to some of the data's rows to all of them. It gives their cavities."""
     sample, data = stage.data, data.with_noise(stage.data.noise_shape)
+    if stage.options.is_process:
+        fit = solved(at_all_rows(stage, fit.posterior, data))
+        return with_dense_judge(stage, fit), fit
     mean = LatentAt(fit.posterior, data.X, conditions=data.conditions).mean
     variance = np.mean(stage.cavities.variance, axis=1, keepdims=True) * np.ones(mean.shape)
     stage, optimum = (

@@ -102,11 +102,22 @@ class Options:
         odds = ARD().constants(data.X.shape[1]).exclusion if self.is_wide(data) else 1.0
         return float(np.log(odds))
 
+    @property
+    def is_process(self) -> bool:
+        """Whether the fit is the reference process itself."""
+        return self.prior.is_whitened and self.engine.is_calibrated and self.calibrate
+
     def is_exact(self, data: TrainingData) -> bool:
         """Whether the reference process predicts each row from all the others."""
         is_kept = self.prior.is_whitened and self.engine.is_calibrated
         most = effort.kept_rows if is_kept else effort.exact_rows
         return len(data.X) <= most(self.likelihood.n_functions)
+
+    def sizes(self, data: TrainingData) -> tuple[int, int]:
+        """Return its inducing rows beyond that, and the neighbours in each block."""
+        has_blocks = self.is_process and not data.n_groups  # groups would tie the blocks together
+        n_inducing = effort.inducing_rows(self.likelihood.n_functions)
+        return n_inducing, effort.NEIGHBOURS if has_blocks else 1
 
     def has_slow_tails(self, optimum: Optimum) -> bool:
         """Whether heavy-tailed noise, which nobody asked for, would take minutes to sample."""
@@ -185,12 +196,14 @@ class Options:
             else model.take(model.spread_centres(self.engine.max_centres))
         )
 
-    def _most_inducing_rows(self, data: TrainingData) -> int:
+    def most_inducing_rows(self, data: TrainingData) -> int:
         engine, n_functions = self.engine, self.likelihood.n_functions
+        if self.is_process:
+            most = effort.kept_rows(n_functions)
+            is_exact = len(data.centre_rows) <= most
+            return engine.max_centres or (most if is_exact else self.sizes(data)[0])
         if engine.is_calibrated and self.likelihood.is_conjugate and not data.known:
             most = _MOST_EXACT_ROWS
-        elif engine.is_calibrated and self.calibrate:
-            most = effort.kept_rows(n_functions)
         else:  # where the functions' weights are solved for together
             most = effort.kept_rows(1) if engine.is_calibrated else DENSE_CENTRES
             most = min(most, max(_MOST_LAPLACE_WEIGHTS // n_functions, 20))
@@ -198,7 +211,7 @@ class Options:
 
     def _whitened(self, data: TrainingData, kernel: Kernel) -> WhitenedBasis:
         """Return a process's bases, on all the rows that it needs if they can be afforded."""
-        rows, limit = data.centre_rows, self._most_inducing_rows(data)
+        rows, limit = data.centre_rows, self.most_inducing_rows(data)
         rows = rows[evenly_spaced(len(rows), min(limit, len(rows)))]
         if not kernel.is_unfinished:
             require_memory(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayeskern.inference.posterior import NormalPosterior
+from bayeskern.inference.posterior import NormalPosterior, Posterior
 from bayeskern.likelihoods import Gaussian
 from bayeskern.model.latent import Terms
 from bayeskern.model.remainder import unexplained
@@ -27,7 +27,7 @@ def like_rows(X: np.ndarray, count: int) -> np.ndarray:
     return centre + np.sum(pairs - centre, axis=0) / np.sqrt(2)
 
 
-def whole_variance(process: NormalPosterior, amplitude: Any, X: np.ndarray) -> np.ndarray:
+def whole_variance(process: Posterior, amplitude: Any, X: np.ndarray) -> np.ndarray:
     """Return a process's posterior variance, with what its inducing rows leave."""
     basis = process.model.basis
     assert isinstance(basis, WhitenedBasis)

@@ -100,6 +100,7 @@ class _Job:
         result = run_engine(stage.options, tuning, model, posterior.optimum, self.seed)
         if not options.engine.is_calibrated:
             return result
+        result = replace(result, posterior=replace(posterior, model=model))  # with any neighbours
         if stage.process is None:
             return calibrated_on_columns(result, stage)
         return calibrated(result, stage, solved)

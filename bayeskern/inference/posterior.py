@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.special import expit, ndtri
@@ -16,6 +17,7 @@ from bayeskern.inference.variables import (
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis, MeanFunction
 from bayeskern.model.priors import ARD
+from bayeskern.model.remainder import Remainder
 from bayeskern.model.sparse import SparseModel
 from bayeskern.support.batching import by_blocks
 
@@ -94,6 +96,19 @@ class Posterior:
 
     def paired_root(self, X: np.ndarray) -> np.ndarray:
         return self.latent_root(X)
+
+    @property
+    def without_neighbours(self) -> "Posterior":
+        """What the bases alone say of f, which is quick to ask at many rows."""
+        return self
+
+    def narrowed(self, remainder: Remainder) -> Remainder:
+        """Return what it leaves of all that its bases leave."""
+        return remainder
+
+    def for_differences(self) -> Self:
+        """Return the posterior to use on rows that come in close pairs."""
+        return self
 
     def precisions(self) -> np.ndarray:
         """Return each weight's prior precision, or what stands for it: K × M."""

@@ -66,6 +66,9 @@ class Mapped(Transformed):
     def diag(self, X: ArrayLike) -> np.ndarray:
         return self.kernel.diag(self._mapped(as_rows(X)))
 
+    def coordinates(self, X: np.ndarray) -> np.ndarray:
+        return self.kernel.coordinates(self._mapped(X))
+
     def differentiated(self, X: np.ndarray) -> Differentiated:
         matrix, gradient = self.kernel.differentiated(self._mapped(X))
         return matrix, lambda weights: of_operand("kernel", gradient(weights))

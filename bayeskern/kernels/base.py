@@ -211,6 +211,10 @@ class Kernel(Parameterized):
         parts = {name: child.stationary_part for name, child in self._children().items()}
         return self.replace(**parts) if parts and None not in parts.values() else None
 
+    def coordinates(self, X: np.ndarray) -> np.ndarray:
+        """Return the columns that its stationary terms read, each in units of its width."""
+        return np.hstack([X[:, :0], *(each.coordinates(X) for each in self._children().values())])
+
     @property
     def awaits_data(self) -> bool:
         """Whether `initialized` has more to fill in than the parameters of `free_parameters`."""

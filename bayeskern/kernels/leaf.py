@@ -109,6 +109,9 @@ class Leaf(Kernel):
     def widths(self) -> list[str]:
         return ["lengthscale"]
 
+    def coordinates(self, X: np.ndarray) -> np.ndarray:
+        return self._select(X) / self._value("lengthscale") if self.is_stationary else X[:, :0]
+
     def with_column_names(self, names: Sequence[str] | None) -> Self:
         chosen = [] if self.columns is None else np.atleast_1d(self.columns).tolist()
         if names is None or not any(isinstance(name, str) for name in chosen):

@@ -138,15 +138,20 @@ class Remainder:
             )
         return np.minimum(self.variance(X) / np.where(most > 0, most, 1.0), 1.0)
 
+    def covariance(self, X: np.ndarray) -> np.ndarray:
+        """Return a process's g's between rows, up to a factor."""
+        total = np.zeros((len(X), len(X)))
+        for basis in self.bases:
+            values = basis.by_basis(X)
+            total += basis.kernel.matrix(X, X) / basis.size - values.T @ values
+        return total
+
     def correlation(self, X: np.ndarray) -> np.ndarray:
         """Return that of g between rows: the waves', for a sparse model or where g is nothing."""
         waves = self.waves(X)
         if self.ignorance is not None:
             return waves @ waves.T
-        total = JITTER * waves @ waves.T
-        for basis in self.bases:
-            values = basis.by_basis(X)
-            total += basis.kernel.matrix(X, X) / basis.size - values.T @ values
+        total = JITTER * waves @ waves.T + self.covariance(X)
         sds = np.sqrt(np.maximum(total.diagonal(), JITTER))
         np.fill_diagonal(total, sds**2)
         return total / sds / sds[:, None]

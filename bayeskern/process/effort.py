@@ -12,6 +12,10 @@ SCORED_ROWS = 2_000
 """On which likelihoods compete. They give the noise's sd to 2%."""
 PROCESS_ROWS = 8_000
 """The most that the reference process sees. The estimator's own fit goes on to all."""
+JUDGED_ROWS = 1_000
+"""That are left out in turn to set the error bars of a fit to more rows than that."""
+NEIGHBOURS = 64
+"""From which `GPR` and `GPC` predict what their inducing rows leave."""
 
 
 def _for_classes(count: int, n_functions: int) -> int:
@@ -30,7 +34,7 @@ def inducing_rows(n_functions: int) -> int:
 
 
 def kept_rows(n_functions: int) -> int:
-    """Return the most that `GPR` and `GPC` keep, under a likelihood that needs sites."""
+    """Return the rows up to which `GPR` and `GPC` are exact."""
     return _for_classes(1_000, n_functions)
 
 

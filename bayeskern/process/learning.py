@@ -110,9 +110,34 @@ class Learner:
             for width in (_WIDTH_SCAN if is_width.any() else [0.0])
             for signal, balance in _SIGNAL_SCAN[: 2 + is_balance.any()]
         ]
-        batch = self.observed.batch(self.order[: effort.PATCH_ROWS])
+        best = self._best_of(starts, self.order[: effort.PATCH_ROWS])
+        return self._with_detail(best) if self.prior.inputs else best
+
+    def _best_of(self, starts: list[np.ndarray], rows: np.ndarray) -> np.ndarray:
+        batch = self.observed.batch(rows)
         values = [self.density(self._point(s), batch).value + self._log_prior(s) for s in starts]
         return starts[np.argmax(np.round(values, 6))]
+
+    def _with_detail(self, start: np.ndarray) -> np.ndarray:
+        """Try the narrowest width on the column along which residuals are most alike.
+
+        No ascent leads there from widths that all move together, as to a number that names a place.
+        """
+        rows, prior = self.order[: effort.WHOLE_ROWS], self.prior
+        batch = self.observed.batch(rows)
+        if not (solutions := self.density(self._point(start), batch).solutions):
+            return start
+        ordered = solutions[0].scores[np.argsort(batch.X, axis=0, kind="stable")]
+        column = np.argmax(np.sum(ordered[1:] * ordered[:-1], axis=(0, 2)))
+        is_local = self._where(lambda path: _owners(self.kernel, path)[-1].is_stationary)
+        is_width = self._where(self.kernel.widths().__contains__)
+        is_chosen = prior.joined(
+            {name: prior.inputs.get(name, -1) == column for name in prior.paths}
+        )
+        logs, log_taus = np.split(self._point(start), [-self.n_taus])
+        logs = np.where(is_local * is_width, prior.start + _WIDTH_SCAN[0] * is_chosen, logs)
+        rivals = [self._coordinates(logs, log_taus + step) for step in np.log([1, 5])]
+        return self._best_of([start, *rivals], rows)
 
     def _units(self, start: np.ndarray) -> np.ndarray:
         """Return a step in each coordinate. A period is the sharper the more cycles there are."""
@@ -177,10 +202,12 @@ class Learner:
         nearest = np.argsort(-likeness.astype(np.float32), axis=1, kind="stable")
         return list(nearest[:, : effort.PATCH_ROWS])
 
-    def finished(self, coordinates: np.ndarray, n_inducing: int | None) -> tuple[Process, Latent]:
-        """Return the process and each row's cavity, exactly or through so many inducing rows."""
+    def finished(
+        self, coordinates: np.ndarray, sizes: tuple[int, int] | None
+    ) -> tuple[Process, Latent]:
+        """Return the process and each row's cavity, exactly or by `cavities_through`."""
         observed, point = self.observed, self._point(coordinates)
-        batches = self._patches(coordinates) if n_inducing else [np.arange(len(self.order))]
+        batches = self._patches(coordinates) if sizes else [np.arange(len(self.order))]
         summaries = []
         for rows in batches[:1] if observed.is_propagated else batches:
             batch = observed.batch(rows)
@@ -198,9 +225,9 @@ class Learner:
             (noise[0] * sum(between)) ** 0.5,
         )
         process = Process(kernel, amplitude, group_std, noise, np.mean(errors, axis=0))
-        if n_inducing is None:
+        if sizes is None:
             return process, cavities[0]
-        return process, observed.cavities_through(process, n_inducing)
+        return process, observed.cavities_through(process, sizes)
 
 
 def learn_kernel(kernel: Kernel, X: np.ndarray, Y: np.ndarray) -> Kernel:
@@ -214,7 +241,7 @@ def learn_kernel(kernel: Kernel, X: np.ndarray, Y: np.ndarray) -> Kernel:
         return guess
     data = TrainingData.of(X, Y.reshape(len(X), -1)).without_copies()
     learner, mode = _plain_mode(data, kernel)
-    misses = data.y - learner.finished(mode, effort.inducing_rows(1))[1].mean
+    misses = data.y - learner.finished(mode, (effort.inducing_rows(1), 1))[1].mean
     squares = np.sum(misses**2 / (data.y.var(axis=1, keepdims=True) + 1e-300), axis=0)
     if len(squares) >= effort.FEWEST_ROWS and squares.max() > squares.sum() / 2:  # a mistyped value
         learner, mode = _plain_mode(data.without(data.rows[[squares.argmax()]]), kernel)
@@ -226,11 +253,16 @@ def _plain_mode(data: TrainingData, kernel: Kernel) -> tuple[Learner, np.ndarray
     return learner, learner.mode(start)
 
 
+def _owners(kernel: Kernel, path: str) -> list[Any]:
+    """Return the kernels on the way to a parameter, from the whole to the one that holds it."""
+    return list(accumulate(path.split("__")[:-1], getattr, initial=kernel))
+
+
 def _rival_periods(guess: Kernel, paths: list[str], X: np.ndarray, Y: np.ndarray) -> list[Kernel]:
     """Return further starts, since no ascent leads from one period to another."""
     rivals = []
     for path in (path for path in paths if path.endswith("period")):
-        parts: list[Any] = list(accumulate(path.split("__")[:-1], getattr, initial=guess))
+        parts = _owners(guess, path)
         if not any(isinstance(part, Projected) for part in parts):  # which has other columns
             periods = parts[-1].plausible_periods(X, Y)[1:]
             rivals += [guess.replace(**{path: period}) for period in periods]

@@ -11,7 +11,7 @@ from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.model.data import TrainingData
 from bayeskern.process.density import Batch
-from bayeskern.process.inducing import Inducing
+from bayeskern.process.inducing import ScaledProcess
 from bayeskern.process.likelihood import ProcessLikelihood, SolvedProcess
 
 _ALL = np.s_[:]
@@ -97,10 +97,10 @@ class Observations:
         squares = (self.sites.targets[:, rows] - cavities.mean) ** 2
         return cavities, noise, squares @ self._weights[rows] / self.data.weights[rows].sum()
 
-    def cavities_through(self, process: Process, n_inducing: int) -> Latent:
-        """Return every row's cavity, under so many inducing rows."""
+    def cavities_through(self, process: Process, sizes: tuple[int, int]) -> Latent:
+        """Return every row's cavity, under so many inducing rows and rows in a block."""
         level = self.has_level * (_LEVEL_SD * self._scale[0]) ** 2
-        inducing = Inducing(self.data, n_inducing, *process[:3], level)
+        inducing = ScaledProcess(self.data, sizes, *process[:3], level)
         noise = process.noise
         residuals, variances = inducing.left_out(self._centred(_ALL), noise[0] / self._weights)
         return self._cavities(residuals, variances * noise[:, None] / noise[0], noise, _ALL)

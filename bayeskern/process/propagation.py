@@ -14,7 +14,7 @@ from bayeskern.likelihoods import Likelihood
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.process.density import Batch
-from bayeskern.process.inducing import Inducing
+from bayeskern.process.inducing import ScaledProcess
 from bayeskern.process.likelihood import ProcessLikelihood, SolvedProcess
 from bayeskern.process.observations import Observations, Process
 
@@ -108,8 +108,8 @@ class Propagated(Observations):
     ) -> tuple[Latent, np.ndarray, np.ndarray]:
         return self.cavities.take(rows), np.full(1, self.unit), np.full(1, np.inf)
 
-    def cavities_through(self, process: Process, n_inducing: int) -> Latent:
-        inducing = Inducing(self.data, n_inducing, *process[:3], self._level[1])
+    def cavities_through(self, process: Process, sizes: tuple[int, int]) -> Latent:
+        inducing = ScaledProcess(self.data, sizes, *process[:3], self._level[1])
         rows = np.arange(len(self.data.X))
         for _ in range(_MOST_SWEEPS):
             residuals = self.sites.targets - self._level[0]

@@ -70,7 +70,7 @@ def read_remainder(record: Record | None, fit: Fit) -> Remainder | None:
     parts = {key: record[key] for key in _REMAINDER}
     if fit.model.prior.is_whitened:
         bases: list[Any] = fit.posterior.typical_bases()
-        return Remainder(bases, **parts)
+        return fit.posterior.narrowed(Remainder(bases, **parts))
     bases = [] if record["basis"] is None else [read_basis(record["basis"])]
     return Remainder(bases, **parts, ignorance=fit.ignorance(record["moments"], fit.extent))
 

@@ -19,6 +19,7 @@ from bayeskern.model.data import TrainingData
 from bayeskern.model.priors import GaussianProcess, Prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.model.whitened import WhitenedBasis
+from bayeskern.process.neighbours import KrigedPosterior, Seen
 from bayeskern.saving import format3, process
 from bayeskern.saving.conventions import ConvertedFit, Format3Fit
 from bayeskern.saving.encoding import read_encoding, write_encoding
@@ -146,6 +147,7 @@ def _write_fit(fit: Fit) -> Record:
         },
         "remainder": process.write_remainder(fit),
         "draws": posterior.variables if isinstance(posterior, SampledPosterior) else None,
+        "sites": posterior.seen._asdict() if isinstance(posterior, KrigedPosterior) else None,
         "sample_stats": posterior.statistics,
         "diagnostics": posterior.diagnostics,
         "elbo": posterior.elbo,
@@ -181,11 +183,13 @@ def _read_fit(
         "diagnostics": record["diagnostics"],
         "elbo": record["elbo"],
     }
-    posterior: Posterior = (
-        NormalPosterior(model, optimum, **notes)
-        if record["draws"] is None
-        else SampledPosterior(model, optimum, record["draws"], **notes)
-    )
+    posterior: Posterior = NormalPosterior(model, optimum, **notes)
+    if record["draws"] is not None:
+        posterior = SampledPosterior(model, optimum, record["draws"], **notes)
+    elif sites := record.get("sites"):
+        posterior = KrigedPosterior(
+            model, optimum, seen=Seen(**sites), n_jobs=options.engine.n_jobs
+        )
     correction = record["correction"]
     corrected = Corrected(
         correction["likelihood"] or posterior.likelihood,

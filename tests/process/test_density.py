@@ -13,7 +13,7 @@ from bayeskern.likelihoods.conditions import Conditions
 from bayeskern.model.data import TrainingData
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.process.density import Batch, ProcessDensity
-from bayeskern.process.inducing import Inducing
+from bayeskern.process.inducing import ScaledProcess
 from bayeskern.process.likelihood import ProcessLikelihood
 from bayeskern.process.optimizers import adam, climb, climb_informed
 from bayeskern.support.subsets import fixed_sample
@@ -132,7 +132,7 @@ def test_a_row_left_out_through_inducing_rows_matches_a_refit(count, groups, lev
     names = None if groups is None else np.unique(groups)
     data = TrainingData.of(X, Y, conditions=Conditions(groups=groups), group_names=names)
     kernel, noise = Matern(1.5) + Linear(2.0), 0.1 / WEIGHTS
-    inducing = Inducing(data, count, kernel, np.array([2.0]), 0.7, level_variance)
+    inducing = ScaledProcess(data, (count, 1), kernel, np.array([2.0]), 0.7, level_variance)
     exact, chosen = 2 * kernel(data.X), data.centre_rows[fixed_sample(N_ROWS, count)]
     K = exact[:, chosen] @ np.linalg.solve(exact[np.ix_(chosen, chosen)], exact[chosen])
     np.fill_diagonal(K, exact.diagonal())

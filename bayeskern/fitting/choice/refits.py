@@ -9,7 +9,7 @@ from bayeskern.fitting.choice.folds import Fold, Folds
 from bayeskern.fitting.choice.rounds import observations, settled
 from bayeskern.fitting.choice.stages import Stage
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.process.effort import FEWEST_ROWS, inducing_rows
+from bayeskern.process.effort import FEWEST_ROWS
 from bayeskern.runtime import run_all
 
 _UNSEEN_WEIGHT = 1e-6  # at which a row's cavity is its prediction by the other folds
@@ -39,8 +39,10 @@ def _predicted(stage: Stage, fold: Fold) -> Latent:
     start = replace(stage, data=training, cavities=stage.cavities.take(rows), process=None)
     refit = settled(start, Folds())
     assert refit.process is not None
-    data = replace(data, weights=np.maximum(fold.train, _UNSEEN_WEIGHT * data.weights))
+    # Its noise must dwarf the signal too.
+    unseen = _UNSEEN_WEIGHT / max(1e-4 * stage.cavities.mean[0].var() / refit.process.noise[0], 1)
+    data = replace(data, weights=np.maximum(fold.train, unseen * data.weights))
     whole = replace(stage, data=data, likelihood=refit.likelihood)
-    count = len(data.X) if stage.options.is_exact(data) else inducing_rows(len(stage.cavities.mean))
-    cavities = observations(whole).cavities_through(refit.process, count)
+    sizes = (len(data.X), 1) if stage.options.is_exact(data) else stage.options.sizes(data)
+    cavities = observations(whole).cavities_through(refit.process, sizes)
     return cavities.take(np.flatnonzero(fold.test))

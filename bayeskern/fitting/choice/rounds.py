@@ -24,7 +24,7 @@ def settled(stage: Stage, folds: Folds) -> Stage:
     if stage.options.kernel is None:
         return on_columns(stage, folds)
     # One round will do if the sites are fixed, or if it moves all that they depend on.
-    is_brief = _has_fixed_sites(stage) or (family.is_separable and not family.priors(np.ones(1)))
+    is_brief = has_fixed_sites(stage) or (family.is_separable and not family.priors(np.ones(1)))
     # Batches cost too many steps to learn a kernel again for other noise on the same scale.
     holds_kernel = stage.process is not None and len(stage.data.X) > effort.WHOLE_ROWS
     if _has_moving_sites(stage) and not family.is_separable and stage.process is None:
@@ -41,7 +41,7 @@ def _has_moving_sites(stage: Stage) -> bool:
     return "censored" in stage.data.known or not stage.likelihood.has_noise
 
 
-def _has_fixed_sites(stage: Stage) -> bool:
+def has_fixed_sites(stage: Stage) -> bool:
     return stage.likelihood.is_conjugate and not stage.data.known - {"groups"}
 
 
@@ -76,12 +76,10 @@ def _round(
         learner = Learner(observed, stage.process.kernel, form.free_parameters())
         start = learner.start_at(stage.process)
         mode = start if holds_kernel else learner.mode(start, is_first)
-    is_exact, n_functions = options.is_exact(data), stage.likelihood.n_functions
-    process, cavities = learner.finished(
-        mode, None if is_exact else effort.inducing_rows(n_functions)
-    )
+    is_exact = options.is_exact(data)
+    process, cavities = learner.finished(mode, None if is_exact else options.sizes(data))
     stage = replace(stage, cavities=cavities, kernel=kernel or process.kernel, process=process)
-    if is_exact and options.learns_noise and _has_fixed_sites(stage):  # the process's own σ
+    if is_exact and options.learns_noise and has_fixed_sites(stage):  # the process's own σ
         factors = stage.data.conditions.noise_factor
         usual = 1.0 if factors is None else np.median(factors**-2.0)
         sigma = np.sqrt(usual * process.noise)[:, None]
