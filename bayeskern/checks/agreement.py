@@ -9,6 +9,13 @@ from bayeskern.comparison.verdicts import Findings
 
 # Between probabilities of 0.999 and 0.9999 the ratio of widths is large, and means little.
 _LEAST_CLASS_VARIANCE = 0.02
+_LABELS = {
+    "rmse": "held-out RMSE",
+    "coverage": "held-out 95% coverage",
+    "interval_width": "95% interval width",
+    "accuracy": "held-out accuracy",
+    "concordance": "held-out concordance",
+}
 
 
 def distances(first: Predictions, second: Predictions) -> np.ndarray:
@@ -37,9 +44,12 @@ def width_ratio(first: Predictions, second: Predictions) -> np.ndarray:
     return np.exp(np.mean(np.log(widths(first) / widths(second)), axis=0))
 
 
-def _covered(predictions: Predictions) -> np.ndarray:
-    lower, upper = predictions.interval()
-    return ((lower <= predictions.observed) & (predictions.observed <= upper)).astype(float)
+def band_mass(draws: np.ndarray, exact: np.ndarray, are_classes: bool = False) -> float:
+    """Return the share of the exact draws × functions × rows within the others' 95% band."""
+    if are_classes:  # what moves them all alike means nothing
+        draws, exact = (each - each.mean(axis=1, keepdims=True) for each in (draws, exact))
+    lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
+    return float(np.mean((lower <= exact) & (exact <= upper)))
 
 
 def findings(
@@ -49,7 +59,7 @@ def findings(
     assert type_ii.log_density is not None
     losses = [mcmc.log_density - type_ii.log_density]
     if type_ii.classes is None:
-        losses.append(_covered(mcmc) - _covered(type_ii))
+        losses.append(1.0 * mcmc.covered() - type_ii.covered())
     ratios, gaps, results = width_ratio(type_ii, mcmc), distances(type_ii, mcmc).mean(axis=0), []
     for k, name in enumerate(type_ii.outputs):
         paired = [(loss[:, k].mean(), standard_error(loss[:, k], units)) for loss in losses]
@@ -71,12 +81,7 @@ def side_by_side(predictions: dict[str, Predictions], units: np.ndarray) -> dict
                 standard_error(values, units) for values in predicted.log_density.T
             ],
         }
-        if predicted.classes is None:
-            figures["held-out RMSE"] = scores["rmse"]
-            figures["held-out 95% coverage"] = scores["coverage"]
-            figures["95% interval width"] = scores["interval_width"]
-        else:
-            figures["held-out accuracy"] = scores["accuracy"]
+        figures |= {label: scores[name] for name, label in _LABELS.items() if name in scores}
         is_exact = predicted is exact
         figures["width / MCMC's"] = np.nan if is_exact else width_ratio(predicted, exact)
         figures["distance from MCMC"] = (

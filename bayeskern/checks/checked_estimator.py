@@ -6,23 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeskern.checks.result import NOISE, Rows, Summary
+from bayeskern.checks.agreement import band_mass
+from bayeskern.checks.result import BAND_MASS, NOISE, Rows, Summary
 from bayeskern.checks.support import Support, places, tallies
 from bayeskern.comparison.engines import as_textbook, as_type_ii, prepared, sparse_step, with_engine
-from bayeskern.comparison.jobs import repeatable
 from bayeskern.comparison.marginal import integration
 from bayeskern.comparison.marginal.result import MarginalLikelihood
 from bayeskern.comparison.predictions import Predictions, output_names
 from bayeskern.comparison.problem import Split
-from bayeskern.comparison.refitting import fit_rows, predictions_of
+from bayeskern.comparison.refitting import fit_rows, predictions_of, repeatable
 from bayeskern.comparison.verdicts import ChosenBases, allows_verdict
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
+from bayeskern.fitting.means import function_draws
 from bayeskern.likelihoods import Likelihood
 from bayeskern.mcmc.engine import CollapsedSampler
 from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.priors import as_prior
 from bayeskern.process.effort import SAMPLE_ROWS
+from bayeskern.support.phrases import in_series
 from bayeskern.variational.engine import Variational
 
 # A fold needs only predictive means and widths, which a short run gives.
@@ -152,6 +154,9 @@ class CheckedEstimator:
                 engine: _draws(step.fits_, GROUP_STD) for engine, step in steps.items()
             }
         sizes: Rows = {"vectors": {name: np.sum(step.n_vectors_) for name, step in steps.items()}}
+        sizes[BAND_MASS] = {
+            name: min(map(_band_mass, step.fits_, sampled)) for name, step in maximized.items()
+        }
         selections: dict[str, list[ChosenBases]] = {name: [] for name in maximized}
         vectors = {
             name: self._vectors(step.fits_, sampled, selections[name])
@@ -160,6 +165,8 @@ class CheckedEstimator:
         if not vectors["type-II"].empty:
             sizes |= tallies(vectors)
         notes = _notes({name: step.prior_.name for name, step in steps.items()})
+        if held := steps["MCMC"]._held_fixed:
+            notes.append(f"Every engine holds {in_series(held)}, as learnt from the same rows.")
         return Summary(evidence, parameters, sizes, selections, vectors["type-II"], notes)
 
     def _vectors(
@@ -181,6 +188,15 @@ class CheckedEstimator:
         return pd.concat(tables, ignore_index=True)
 
 
+def _band_mass(fit: Fit, sampled: Fit) -> float:
+    """Return the share of the posterior's draws of f within a fit's band, over the rows."""
+    data = fit.model.data
+    X = data.X[data.sample(SAMPLE_ROWS)]
+    return band_mass(
+        *(function_draws(each, X) for each in (fit, sampled)), fit.model.likelihood.n_functions > 1
+    )
+
+
 def _graph_likelihood(fit: Fit) -> Likelihood:
     """A sparse graph counts as noise the detail that only the reference process holds."""
     likelihood = fit.corrected.likelihood
@@ -199,7 +215,8 @@ def _draws(fits: list[Fit], name: str) -> np.ndarray:
             getattr(fit.posterior, "variables", {}).get(name, fit.posterior.group_std)
             for fit in fits
         )
-        draws = [np.reshape(value, (-1, 1)) for value in each]
+        pairs = zip(each, fits, strict=True)
+        draws = [np.reshape(value, (-1, fit.model.n_components))[:, :1] for value, fit in pairs]
     else:
         values = [np.asarray(getattr(_graph_likelihood(fit), name)) for fit in fits]
         draws = [array[..., 0] if array.ndim == 3 else array.reshape(1, -1) for array in values]

@@ -1,18 +1,20 @@
 """A PyMC model as `check_evidence` sees it: `maximize_evidence` beside the graph's sampler."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayeskern.checks.result import NOISE, Rows, Summary
+from bayeskern.checks.agreement import band_mass
+from bayeskern.checks.result import BAND_MASS, NOISE, Rows, Summary
 from bayeskern.checks.support import Support, tallies
 from bayeskern.comparison.graph_folds import FULL_RUN, FoldedGraph
-from bayeskern.comparison.jobs import refuse_data
 from bayeskern.comparison.marginal.integration import Effort
 from bayeskern.comparison.marginal.result import MarginalLikelihood
 from bayeskern.comparison.predictions import Predictions
 from bayeskern.comparison.problem import Split
+from bayeskern.comparison.refitting import refuse_data
 from bayeskern.comparison.verdicts import ChosenBases, allows_verdict
 from bayeskern.graphs.structure import find_blocks, ordinary_names
 from bayeskern.mcmc.nuts import arrays_of
@@ -43,7 +45,7 @@ class CheckedGraph:
     def fit(self) -> dict[str, Any]:
         type_ii = self.graph.maximize(self.rng)
         for factor in _LENGTHENINGS:
-            sampled = self.graph.sample(self.rng, draws=factor * FULL_RUN["draws"])
+            sampled = self.graph.fit(self.problem, self.rng, draws=factor * FULL_RUN["draws"])
             self.diagnostics = [dict(sampled.attrs)]
             if allows_verdict(sampled.attrs["r_hat"], sampled.attrs["ess"]):
                 break
@@ -58,7 +60,7 @@ class CheckedGraph:
     def integrate(
         self, fits: dict[str, Any], rng: np.random.Generator, effort: Effort
     ) -> MarginalLikelihood:
-        return self.graph.integrate(rng, effort)
+        return self.graph.integrate(self.problem, rng, effort)
 
     def summarize(self, fits: dict[str, Any]) -> Summary:
         groups = {"type-II": fits["type-II"]["optimum"], "MCMC": fits["MCMC"]["posterior"]}
@@ -72,6 +74,7 @@ class CheckedGraph:
         selections, vectors = self._selections(*groups.values())
         if not vectors.empty:
             sizes |= tallies({"type-II": vectors})
+        sizes[BAND_MASS] = {"type-II": self._band_mass(fits)}
         evidence = {"maximised log evidence": {"type-II": fits["type-II"].attrs["log_evidence"]}}
         note = (
             "This is the graph's own type-II optimum, the textbook fit, and its predictions are "
@@ -79,6 +82,24 @@ class CheckedGraph:
         )
         parameters = self._parameters(groups)
         return Summary(evidence, parameters, sizes, {"type-II": selections}, vectors, [note])
+
+    def _band_mass(self, fits: dict[str, Any]) -> float:
+        """Compare each block's part of the function, on its bases at the chain's last point."""
+        masses = []
+        for block, columns in self._bases():
+            draws = (fits[engine]["posterior"][block.name].values for engine in ("type-II", "MCMC"))
+            parts = [each.reshape(each[..., :1].size, -1, len(columns)) @ columns for each in draws]
+            masses.append(band_mass(*parts))
+        return min(masses)
+
+    def _bases(self) -> Iterator[tuple[Any, np.ndarray]]:
+        """Yield each block with its bases, less their means unless one is a constant."""
+        for update in self.graph.sampler.updates:
+            predictor = update.predictor
+            bases = predictor.bases(update.chain.target.point)[0]
+            for block, span in zip(predictor.blocks, predictor.spans, strict=True):
+                is_centred = np.ptp(bases[span], axis=1).all()
+                yield block, bases[span] - is_centred * bases[span].mean(axis=1, keepdims=True)
 
     def _parameters(self, groups: dict[str, Any]) -> Rows:
         """Return each entry of the small variables outside the sparse weights, draws × 1."""
@@ -101,22 +122,17 @@ class CheckedGraph:
         return result
 
     def _selections(self, optimum: Any, posterior: Any) -> tuple[list[ChosenBases], pd.DataFrame]:
-        """Judge each block whose prior has an atom, on its bases at the chain's last point."""
+        """Judge each block whose prior has an atom."""
         selections, tables, n_blocks = [], [], len(find_blocks(self.graph.model))
-        for update in self.graph.sampler.updates:
-            predictor = update.predictor
-            bases = predictor.bases(update.chain.target.point)[0]
-            for block, span in zip(predictor.blocks, predictor.spans, strict=True):
-                if "included" not in block.variables:
-                    continue
-                weights, columns = posterior[block.name], bases[span]
-                shape = weights.sizes["chain"] * weights.sizes["draw"], -1, len(columns)
-                included = (weights.values != 0).reshape(shape).any(axis=1)
-                if np.ptp(columns, axis=1).all():
-                    columns = columns - columns.mean(axis=1, keepdims=True)
-                support = Support(weights[weights.dims[-1]].values, columns, included)
-                chosen = optimum[block.name].values.reshape(shape[1:]).any(axis=0)
-                table = support.table(np.flatnonzero(chosen).tolist())
-                selections.append(support.selection(block.name * (n_blocks > 1), table))
-                tables.append(table.assign(output="all", block=block.name))
+        for block, columns in self._bases():
+            if "included" not in block.variables:
+                continue
+            weights = posterior[block.name]
+            shape = weights.sizes["chain"] * weights.sizes["draw"], -1, len(columns)
+            included = (weights.values != 0).reshape(shape).any(axis=1)
+            support = Support(weights[weights.dims[-1]].values, columns, included)
+            chosen = optimum[block.name].values.reshape(shape[1:]).any(axis=0)
+            table = support.table(np.flatnonzero(chosen).tolist())
+            selections.append(support.selection(block.name * (n_blocks > 1), table))
+            tables.append(table.assign(output="all", block=block.name))
         return selections, pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()

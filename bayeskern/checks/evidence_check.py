@@ -10,15 +10,16 @@ import pandas as pd
 
 from bayeskern.checks import agreement
 from bayeskern.checks.checked_estimator import CheckedEstimator
-from bayeskern.checks.result import NOISE, EvidenceCheck, Rows, Summary
+from bayeskern.checks.result import BAND_MASS, NOISE, EvidenceCheck, Rows, Summary
 from bayeskern.comparison import verdicts
 from bayeskern.comparison.comparing import compare
-from bayeskern.comparison.jobs import is_graph, refuse_data
 from bayeskern.comparison.marginal.integration import Effort
 from bayeskern.comparison.marginal.result import MarginalLikelihood
 from bayeskern.comparison.predictions import Predictions
 from bayeskern.comparison.problem import Problem, Split
+from bayeskern.comparison.refitting import is_graph, refuse_data
 from bayeskern.comparison.verdicts import Findings, Judgement, Parameter
+from bayeskern.estimators.conditions import among
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.inference.diagnostics import SamplingWarning
 from bayeskern.runtime import one_blas_thread
@@ -69,6 +70,7 @@ def check_evidence(
     y_std: Any = None,
     censored: Any = None,
     exposure: Any = None,
+    trials: Any = None,
     marginal_likelihood: bool = True,
     random_state: Any = 0,
     n_jobs: int | None = None,
@@ -117,7 +119,7 @@ def check_evidence(
     'agrees'
     """
     rng = np.random.default_rng(random_state)
-    facts = {"y_std": y_std, "censored": censored, "exposure": exposure}
+    facts = among(locals())
     kind: Any = partial(CheckedEstimator, **facts)
     if is_graph(estimator):
         from bayeskern.checks.checked_graph import CheckedGraph as kind
@@ -142,6 +144,7 @@ def check_evidence(
         parameters = _parameters(summary, engine, predictions["MCMC"].outputs)
         return {
             "predictions": verdicts.judge(found),
+            "function": verdicts.judge_function(found, summary.sizes[BAND_MASS][engine]),
             "parameters": verdicts.judge_parameters(found, parameters, summary.selections[engine]),
             "evidence": verdicts.judge_evidence(summary.evidence[_EVIDENCE][engine], marginal),
         }

@@ -13,7 +13,7 @@ from bayeskern.support.display import Displayed, Section
 from bayeskern.support.docstrings import documented
 from bayeskern.support.phrases import in_series
 
-NOISE = "noise sd"
+NOISE, BAND_MASS = "noise sd", "posterior in its 95% band of f"
 
 _ADVICE: dict[str, dict[Verdict, str]] = {
     "predictions": {
@@ -21,6 +21,11 @@ _ADVICE: dict[str, dict[Verdict, str]] = {
         "overconfident": "Do not rely on type-II ML's error bars here: sample, with {sampler}.",
         "disagrees": "Type-II ML predicts unlike the full posterior: sample, with {sampler}.",
         "inconclusive": "The sampler did not converge: {more_draws}.",
+    },
+    "function": {
+        "agrees": "Its bands and contrasts can stand in for the posterior's.",
+        "overconfident": "Do not report its bands or contrasts: sample, with {sampler}.",
+        "inconclusive": "Nothing is known of its bands.",
     },
     "parameters": {
         "agrees": "Its noise, size and choice of bases are among the posterior's.",
@@ -56,15 +61,15 @@ class EvidenceCheck(Displayed):
     Attributes
     ----------
     verdicts : dict
-        One each for ``"predictions"``, ``"parameters"`` and ``"evidence"``.
+        One each for ``"predictions"``, ``"function"``, ``"parameters"`` and ``"evidence"``.
     verdict : {"agrees", "overconfident", "disagrees", "inconclusive"}
-        The first of those. Only it can be ``"overconfident"``.
+        The first of those. Only the first two can be ``"overconfident"``.
     reasons : list of str
         The rules that fired on the predictions.
     judgements : dict
-        The ``verdict`` and the ``reasons`` for each of the three questions.
+        The ``verdict`` and the ``reasons`` for each question.
     advice : str
-        On all three.
+        On them all.
     table : DataFrame
         A row for each quantity, and the columns ``"type-II"``, ``"VI"`` and ``"MCMC"``. Beside a
         calibrated type-II fit is the ``"textbook"`` one.
@@ -93,8 +98,8 @@ class EvidenceCheck(Displayed):
     >>> X = rng.normal(size=(60, 3))
     >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> check = bk.check_evidence(bk.ARDRegressor(), X, y, cv=2, marginal_likelihood=False)
-    >>> list(check.verdicts), check.table.columns.tolist()
-    (['predictions', 'parameters', 'evidence'], ['type-II', 'textbook', 'VI', 'MCMC'])
+    >>> check.verdicts["function"], check.table.columns.tolist()
+    ('agrees', ['type-II', 'textbook', 'VI', 'MCMC'])
     """
 
     table: pd.DataFrame
@@ -127,7 +132,7 @@ class EvidenceCheck(Displayed):
 
     @property
     def headline(self) -> str:
-        """All three verdicts in a line."""
+        """All the verdicts in a line."""
         return _in_words(self.verdicts)
 
     def _advice(self, question: str) -> str:

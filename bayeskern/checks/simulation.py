@@ -16,7 +16,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
 from bayeskern.checks.truths import Ranks, prior_draws, ranks_of
-from bayeskern.comparison.jobs import is_graph, refuse_data
+from bayeskern.comparison.refitting import is_graph, refuse_data
 from bayeskern.estimators.base import SparseEstimator
 from bayeskern.fitting.options import Options
 from bayeskern.fitting.steps import fit

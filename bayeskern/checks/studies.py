@@ -13,9 +13,9 @@ from bayeskern import metrics
 from bayeskern.comparison import refitting
 from bayeskern.comparison.comparing import compare
 from bayeskern.comparison.engines import as_type_ii, prepared, sparse_step
-from bayeskern.comparison.jobs import repeatable
 from bayeskern.comparison.predictions import Predictions
 from bayeskern.comparison.problem import Problem, Split
+from bayeskern.comparison.refitting import repeatable
 from bayeskern.kernels import RationalQuadratic, as_kernel
 from bayeskern.runtime.checkpoints import Checkpoints, Folder
 from bayeskern.runtime.jobs import run_jobs

@@ -12,7 +12,7 @@ import pandas as pd
 from bayeskern.cli.cluster import on_cluster
 from bayeskern.cli.conditions import likelihoods_of
 from bayeskern.cli.console import tell
-from bayeskern.cli.findings import inputs_of
+from bayeskern.cli.findings import NOTHING_PREDICTS, inputs_of, scale_of
 from bayeskern.cli.forecasting import forecast
 from bayeskern.cli.predicting import predict
 from bayeskern.cli.printing import Section, print_json, print_sections
@@ -39,6 +39,10 @@ def run(args: Namespace) -> None:
         _WRITING_CSV[args.command](args)
         return
     study = (SearchStudy if args.search else Study)(args, training_data(args))
+    if unused := set(study.contrasted) - set(study.data.schema.feature_names):
+        raise ValueError(
+            f"--contrast needs an input of the model, and {quoted(min(unused))} is none."
+        )
     if args.out and not args.with_data:
         _check_disclosure(study)
     # The table's own wild cells have been named, and a fold would count rows in its own way.
@@ -91,6 +95,8 @@ def _findings(study: Study) -> Iterator[Finding]:
     if args.command == "fit":
         yield _scores(study)
         yield _inputs(study)
+    if study.contrasts:
+        yield {"contrasts": study.contrasts[1]}, study.contrasts
     if args.command in ("fit", "compare") and not args.search:
         chosen, sentences = likelihoods_of(
             study.model, study.data.schema.target_names, study.data.rows
@@ -121,9 +127,11 @@ def _inputs(study: Study) -> Finding:
     targets = study.data.schema.target_names
     tables = {name: inputs_of(study.model, place) for place, name in enumerate(targets)}
     sections: list[Section] = []
-    for name, table in tables.items():
+    for place, (name, table) in enumerate(tables.items()):
+        scale = scale_of(study.model, place)
         heading = f"The inputs that matter most to {quoted(name)}, with 95% intervals."
-        sections += [heading, table] if len(table) else [f"No input matters to {quoted(name)}."]
+        heading += f" Each importance is an sd {scale}."
+        sections += [heading, table] if len(table) else [NOTHING_PREDICTS.format(quoted(name))]
     return {"inputs": pd.concat(tables, names=["target"])}, sections
 
 

@@ -9,12 +9,13 @@ from bayeskern.cli.console import flag_of, tell
 from bayeskern.estimators.attributes import fitted_likelihood
 from bayeskern.estimators.conditions import RULES
 from bayeskern.io import Schema, Table, TableError
-from bayeskern.tables.errors import at_rows, counted, quoted
+from bayeskern.tables.errors import at_rows, counted, listed, quoted
 
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _WITHOUT = {
     "y_std": "the intervals hold no error bars",
     "exposure": "each count is for an exposure of 1",
+    "trials": "each count is for one trial",
     "groups": "each row is taken for one of a new group",
 }
 
@@ -70,7 +71,11 @@ def likelihoods_of(
         if fit.model.is_nonnegative:
             text += " No value was negative, so no prediction is."
         if fit.model.data.n_groups:
-            fields[target]["group_std"] = sd = fit.posterior.group_std
+            fields[target]["group_std"] = sd = fit.posterior.group_std[0]
             text += f" Each group has an intercept of its own, and their sd is {sd:.3g}."
+        if columns := sorted({slope.column for slope in fit.model.data.slopes}):
+            text += (
+                f" Groups also differ in the effect of {listed(fit.model.feature_names[columns])}."
+            )
         sentences.append(text)
     return fields, sentences

@@ -11,7 +11,11 @@ from bayeskern.cli.tables import Dataset
 from bayeskern.estimators.effects import effect, spectrum_of
 from bayeskern.tables.errors import quoted
 
-_MOST_INPUTS = 10
+NOTHING_PREDICTS = (
+    "No input helps to predict single rows of {}. An input may still have an effect on average: "
+    "--contrast COLUMN estimates it."
+)
+_MOST_INPUTS, _MOST_LEVELS = 10, 30
 _ONE_WAY = 0.7  # the least size of `direction` that reads as a plain rise or fall
 _NEGLIGIBLE = 0.02  # of the greatest importance
 
@@ -32,9 +36,9 @@ def inputs_of(model: Any, place: int) -> pd.DataFrame:
 
 def _in_words(model: Any, column: int, place: int, direction: float, is_channel: bool) -> str:
     subject = f"the chance of {quoted(model.classes_[-1])}" if is_classifier(model) else "it"
-    if abs(direction) >= _ONE_WAY:
+    if abs(direction) >= _ONE_WAY and column not in model.encoder_.categories:
         return f"more {'raises' if direction > 0 else 'lowers'} {subject}"
-    if is_channel or not np.isnan(direction):
+    if is_channel or not (np.isnan(direction) or column in model.encoder_.categories):
         return "not one way"
     values, means = effect(model, column, place)[:2]
     if values.dtype.kind != "U":
@@ -44,6 +48,27 @@ def _in_words(model: Any, column: int, place: int, direction: float, is_channel:
         return f"{quoted(values[level])} favours {quoted(model.classes_[k])}"
     highest, lowest = (quoted(values[choose(means[-1])]) for choose in (np.argmax, np.argmin))
     return f"{highest} raises {subject}; {lowest} lowers it"
+
+
+def scale_of(model: Any, place: int) -> str:
+    """Name the scale of one target's latent function, and so of its importances."""
+    likelihood = model.fits_[min(place, len(model.fits_) - 1)].model.likelihood
+    if likelihood.is_additive:
+        return "in the target's units"
+    return "in the target's natural logarithm" if likelihood.has_log_link else "in log odds"
+
+
+def contrasts_of(model: Any, X: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Return each level against the first, or a column's upper quartile against its lower."""
+    column, tables = X[name].dropna(), {}
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        baseline, *values = model.encoder_.labels[X.columns.get_loc(name)][:_MOST_LEVELS]
+    else:
+        ends = column.quantile([0.25, 0.75], interpolation="nearest")
+        baseline, *values = ends if ends.nunique() == 2 else (column.min(), column.max())
+    for value in values:
+        tables[f"{name}: {value} less {baseline}"] = model.contrast(X, name, baseline, value)
+    return pd.concat(tables, names=["contrast"])
 
 
 def odd_rows_of(scored: ScoredTarget, data: Dataset, with_data: bool) -> pd.DataFrame:

@@ -71,7 +71,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         refuse("give either FILE, before the options, or --example NAME")
     if args.command == "compare":
         fixed = "kernel", "prior", "likelihood", "engine", "baselines", "no_calibrate"
-        more = "noise", "order", "y_std", "censored", "exposure"
+        more = "noise", "order", "y_std", "censored", "exposure", "trials"
         if args.search and (given := [name for name in fixed + more if getattr(args, name)]):
             refuse(f"--search chooses its own models: leave out {flag_of(given[0])}")
         if args.max_time and not args.search:
@@ -184,7 +184,7 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
     add(
         "--group",
         metavar="COLUMN",
-        help="rows that share its value share an intercept, and are held out together",
+        help="rows that share its value share their effects, and are held out together",
     )
     add(
         "--no-group",
@@ -198,6 +198,8 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
         help="1 or true where the real value is higher than the target; -1 where it is lower",
     )
     add("--exposure", metavar="COLUMN", help="the time or population behind each count")
+    add("--trials", metavar="COLUMN", help="the trials of which the target counts the successes")
+    add("--contrast", help="print the effect of each level, or of a rise, in these", **columns)
     add("--task", choices=("regression", "classification"), help="default: told from the target")
 
     add = command.add_argument_group("model").add_argument
@@ -225,7 +227,8 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
         "--likelihood",
         type=_likelihood,
         help="auto, which is told from the data (default); gaussian; student_t for outliers; "
-        "lognormal; poisson or negative_binomial for counts; or ordinal for classes in an order",
+        "lognormal; poisson, negative_binomial or binomial for counts; beta for shares; or ordinal "
+        "for classes in an order",
     )
     add(
         "--noise",

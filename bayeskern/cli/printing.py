@@ -23,6 +23,7 @@ _FORMATS = {
     "probability": "{:.2f}",
     "r2": "{:.3f}",
     "auc": "{:.3f}",
+    "concordance": "{:.3f}",
     "seconds": "{:.2f}",
 }
 _FORMATS |= dict.fromkeys(("log_score", "se", "difference", "difference_se"), "{:.3f}")

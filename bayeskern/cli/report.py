@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeskern import __version__, plots
+from bayeskern import plots
 from bayeskern.cli import page
 from bayeskern.cli.conditions import likelihoods_of
-from bayeskern.cli.findings import inputs_of, odd_rows_of
+from bayeskern.cli.findings import NOTHING_PREDICTS, inputs_of, odd_rows_of, scale_of
 from bayeskern.cli.searching import SearchStudy
 from bayeskern.cli.study import Study, per_target
 from bayeskern.estimators.effects import spectrum_of
@@ -40,7 +40,7 @@ def write_report(study: Study, path: Path) -> None:
 
     chapters = {
         "How good": _scores(study) + by_target(_predictions),
-        "What matters": by_target(_inputs),
+        "What matters": page.prose(*study.contrasts) + by_target(_inputs),
         "Rows that look wrong": page.prose(_ODD_ROWS) + by_target(_odd_rows),
         "Method": _method(study) + by_target(_model),
         "Comparison": _comparison(study),
@@ -82,6 +82,8 @@ def _scores(study: Study) -> list[str]:
             "The baseline always guesses the mean. RMSE, MAE and the interval's width are in the "
             "target's units. Coverage is the share of rows inside their 95% intervals."
         )
+    if "censored" in study.data.facts:
+        guide = "Concordance is the share of pairs of known order that are predicted in that order."
     together = "" if study.data.groups is None else ", nor any other row of its group"
     how = f"Each row was predicted by a model that had not seen it{together}. {guide}"
     table = study.beside_baseline.drop(
@@ -101,7 +103,7 @@ def _predictions(study: Study, place: int) -> list[str]:
         page.chart(
             "Calibration",
             "Below the diagonal, the model is too sure of itself."
-            if scored.held_out.classes is None
+            if scored.held_out.classes is None and scored.held_out.censored is None
             else "On the diagonal, stated probabilities come true as often as they should.",
             partial(plots.plot_calibration, scored.held_out),
         ),
@@ -109,7 +111,7 @@ def _predictions(study: Study, place: int) -> list[str]:
     if scored.held_out.classes is None:
         return [page.grid(charts)]
     return [
-        page.grid(charts),
+        page.grid(charts[::-1]),
         page.folded("The confusion table, with each class's recall", page.prose(scored.confusion)),
     ]
 
@@ -117,9 +119,8 @@ def _predictions(study: Study, place: int) -> list[str]:
 def _inputs(study: Study, place: int) -> list[str]:
     model, table = study.model, inputs_of(study.model, place)
     if not len(table):
-        return page.prose("No input improved on a constant prediction.")
-    is_plain = model.fits_[0].model.likelihood.is_additive
-    unit = "in the target's units" if is_plain else "on a log scale"
+        return page.prose(NOTHING_PREDICTS.format(quoted(study.data.schema.target_names[place])))
+    unit = scale_of(model, place)
     guide = (
         f"Importance is how much the prediction varies with an input, as an sd {unit}, with its "
         "95% interval. Inputs that move together can cancel, and then each looks large. These are "
@@ -155,8 +156,8 @@ def _method(study: Study) -> list[str]:
     return page.prose(
         f"{data.schema.task.capitalize()} on {counted(len(data.X), 'row')} and "
         f"{counted(len(data.schema.features), 'input')}: {listed(data.schema.feature_names)}. The "
-        f"model is {study.name} ({type(model).__name__}, prior {model.prior}, engine "
-        f"{model.inference}), fitted by bayeskern {__version__} with seed {study.args.seed}.",
+        f"model is {study.name}, and the seed {study.args.seed}.",
+        *model.describe().split("\n\n"),
         *likelihoods_of(model, data.schema.target_names, data.rows)[1],
     )
 

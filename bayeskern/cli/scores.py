@@ -36,7 +36,9 @@ class ScoredTarget:
             others = np.delete(values, fold, axis=0)
             means[fold], sds[fold] = others.mean(axis=0), others.std(axis=0)
         if classes is None:
-            return Predictions(y, means, self.held_out.outputs, sds)
+            return Predictions(
+                y, means, self.held_out.outputs, sds, censored=self.held_out.censored
+            )
         best = classes[means.argmax(axis=1)]
         return Predictions(y, best, self.held_out.outputs, probabilities=means, classes=classes)
 
@@ -45,8 +47,8 @@ class ScoredTarget:
         """A row for the model, and one for the baseline."""
         rows = {"model": self._metrics(self.held_out), "baseline": self._metrics(self.baseline)}
         table = pd.DataFrame(rows).T
-        if "auc" in table:  # the folds' shares differ, but they rank no row above another
-            table.loc["baseline", "auc"] = 0.5
+        # The folds' baselines differ, but they rank no row above another.
+        table.loc["baseline", table.columns.intersection(["auc", "concordance"])] = 0.5
         return table
 
     @property
@@ -56,6 +58,8 @@ class ScoredTarget:
 
     def _metrics(self, predictions: Predictions) -> dict[str, float]:
         scores, y = predictions.scores().iloc[0].to_dict(), predictions.observed
+        if predictions.censored is not None:
+            return scores
         if predictions.classes is None:
             return {"rmse": scores["rmse"], "r2": r2_score(y, predictions.predicted)} | scores
         assert predictions.probabilities is not None
@@ -81,6 +85,12 @@ class ScoredTarget:
     def verdict(self) -> str:
         """How good the model is, and against what, in words."""
         ours, naive, name = self.table.loc["model"], self.table.loc["baseline"], quoted(self.target)
+        if self.held_out.censored is not None:
+            return (
+                f"{name} is censored in {np.mean(self.held_out.censored != 0):.0%} of rows. Of the "
+                f"pairs whose order is known, {ours['concordance']:.0%} are predicted in that order "
+                "(concordance), where 50% is chance."
+            )
         if self.held_out.classes is None:
             errors = [format_number(scores["rmse"]) for scores in (ours, naive)]
             text = (
@@ -93,15 +103,38 @@ class ScoredTarget:
             if len(self.held_out.classes) == 2:
                 recall = f"it finds {ours['recall']:.0%} of the {quoted(self.rare_class)} rows"
             text = (
-                f"{name} is predicted rightly in {ours['accuracy']:.1%} of rows, against "
+                f"{name} has a Brier score of {ours['brier']:.3f}, against {naive['brier']:.3f} for "
+                f"the classes' shares alone. {self._calibration} It is predicted rightly in "
+                f"{ours['accuracy']:.1%} of rows, against "
                 f"{naive['accuracy']:.1%} for always guessing the commonest class; {recall}. "
                 f"AUC is {ours['auc']:.2f}, where 0.5 is chance."
             )
         return text if self.beats_baseline else f"{text} That is no clear gain on guessing."
 
     @property
+    def _calibration(self) -> str:
+        """How often the rarer class, or else the predicted one, comes where it is likeliest."""
+        seen: Any = self.held_out
+        claimed = self.rare_class if len(seen.classes) == 2 else seen.predicted[:, None]
+        is_claimed = np.broadcast_to(seen.classes == claimed, seen.probabilities.shape)
+        stated, is_so = (
+            seen.probabilities[is_claimed],
+            is_claimed[seen.observed[:, None] == seen.classes],
+        )
+        low, high = np.array_split(np.argsort(stated), 2)
+        subject = quoted(claimed) if len(seen.classes) == 2 else "the predicted class"
+        return (
+            f"In the two halves of the rows, {subject} is given {stated[low].mean():.0%} and "
+            f"{stated[high].mean():.0%}, and comes in {is_so[low].mean():.0%} and {is_so[high].mean():.0%}."
+        )
+
+    @property
     def beats_baseline(self) -> bool:
         """Whether its squared error, or its Brier score, is lower by two standard errors."""
+
+        if self.held_out.censored is not None:
+            n_known = np.sum(self.held_out.censored == 0)  # C's variance by chance is 1/(12 n)
+            return bool(self.table.loc["model", "concordance"] > 0.5 + (3 * n_known) ** -0.5)
 
         def losses(predictions: Predictions) -> np.ndarray:
             if predictions.probabilities is None:

@@ -23,10 +23,11 @@ from sklearn.svm import SVC, SVR
 
 import bayeskern as bk
 from bayeskern.cli.console import tell
+from bayeskern.cli.findings import contrasts_of
 from bayeskern.cli.parser import COMPARED_KERNELS, DEFAULT_KERNEL
 from bayeskern.cli.printing import Section
 from bayeskern.cli.scores import ScoredTarget
-from bayeskern.cli.tables import Dataset
+from bayeskern.cli.tables import Dataset, column_names
 from bayeskern.comparison.engines import with_engine
 from bayeskern.estimators import GPC, GPR, RVC, RVR, ARDClassifier, ARDRegressor
 from bayeskern.fitting.engines import ENGINES
@@ -155,9 +156,27 @@ class Study:
         """The ranking, for reading. Targets may differ in units, so their RMSE is not averaged."""
         hidden = ["rmse"] if self.common.y.ndim > 1 else []
         return [
-            part if isinstance(part, str | dict) else part.drop(columns=hidden)
+            part if isinstance(part, str | dict) else part.drop(columns=hidden, errors="ignore")
             for part in self.comparison._sections()
         ]
+
+    @property
+    def contrasted(self) -> list[str]:
+        table = self.data.table
+        return [table.find(name) for name in column_names(table, self.args.contrast)]
+
+    @cached_property
+    def contrasts(self) -> list[Section]:
+        """Those that are asked for, under their heading."""
+        if not self.contrasted:
+            return []
+        subject = "target's mean" if self.data.schema.task == "regression" else "probability"
+        heading = (
+            f"The change in the {subject} if every row had one value in place of the other, with "
+            "its 95% interval and the probability of a rise."
+        )
+        tables = [contrasts_of(self.model, self.data.X, name) for name in self.contrasted]
+        return [heading, pd.concat(tables)]
 
     @property
     def by_target(self) -> pd.DataFrame:

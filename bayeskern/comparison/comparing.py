@@ -13,8 +13,11 @@ from bayeskern.comparison.problem import Problem, Split
 from bayeskern.comparison.ranking import rank
 from bayeskern.comparison.refitting import message_of
 from bayeskern.comparison.table import Comparison
+from bayeskern.comparison.verdicts import allows_verdict
+from bayeskern.estimators.conditions import among
 from bayeskern.runtime.progress import reported
 from bayeskern.support.docstrings import documented
+from bayeskern.support.phrases import in_series
 
 
 @reported
@@ -29,6 +32,7 @@ def compare(
     y_std: Any = None,
     censored: Any = None,
     exposure: Any = None,
+    trials: Any = None,
     method: str = "auto",
     task: str | None = None,
     marginal_likelihood: bool = False,
@@ -59,6 +63,8 @@ def compare(
         by the probability of a value beyond its limit.
     exposure : float or array of shape (n_samples,), optional
         That of each count, for the estimators that take it.
+    trials : int or array of shape (n_samples,), optional
+        Those of which y counts the successes, for the estimators that take them.
     method : {"auto", "kfold", "loo"}, default='auto'
         ``"auto"`` is PSIS-LOO if every model is sampled, with a given kernel, on distinct rows,
         and the Pareto k values allow; otherwise K-fold. ``"loo"`` raises where that would not do.
@@ -96,12 +102,13 @@ def compare(
         raise ValueError(f"method must be 'auto', 'kfold' or 'loo'; got {method!r}.")
     models, rng = refitting.named(models), np.random.default_rng(random_state)
     bayes_factors.check_prior_odds(prior_odds or {}, models)
-    facts = {"y_std": y_std, "censored": censored, "exposure": exposure}
-    field = Contenders(models, (X, y, groups), task, n_jobs, progressbar, **facts)
-    problem = field.problem
+    facts = among(locals())
+    field = Contenders(models, n_jobs, progressbar)
+    problem = field.read(X, y, groups, task, **facts)
     splits = problem.splits(cv, rng)
-    field.prepare(int(rng.integers(2**63)))
-    obstacle = loo.obstacle(field.candidates, problem)
+    field.prepare(problem, int(rng.integers(2**63)))
+    estimators = {name: getattr(each, "estimator", None) for name, each in field.candidates.items()}
+    obstacle = loo.obstacle(estimators, problem)
     if cv is not None or groups is not None:
         obstacle = "cv or groups asks for folds"
     whole = {}
@@ -113,7 +120,13 @@ def compare(
     if method == "loo" and obstacle:
         raise ValueError(f"PSIS-LOO cannot be used: {obstacle}. Use method='kfold'.")
     held_out: dict[Any, Predictions] = {}
-    notes = field.doubts(whole)
+    measures = {name: whole[name].value.attrs for name in field.graphs if name in whole}
+    notes = [
+        f"The chains of {name} disagree (R-hat {found['r_hat']:.2f}, ESS {found['ess']:.0f}), so "
+        "its scores are rough."
+        for name, found in measures.items()
+        if not allows_verdict(found["r_hat"], found["ess"])
+    ]
     if method != "kfold" and not obstacle:
         results = {name: loo.leave_one_out(fit.value, problem) for name, fit in whole.items()}
         worst = max(results, key=lambda name: results[name][1])
@@ -165,7 +178,17 @@ def assemble(
         held_out = {
             name: predicted.by_probabilities(is_counted) for name, predicted in held_out.items()
         }
-    table = _tabulate(held_out, fits, seconds or {}, errors or {}, rows, units)
+    densities = {
+        name: predicted.log_density.sum(axis=1)
+        for name, predicted in held_out.items()
+        if predicted.log_density is not None
+    }
+    ranked, ties = rank(densities, units[rows], splits)
+    table = _tabulate(held_out, ranked, fits, seconds or {}, errors or {})
+    notes = [
+        *notes,
+        *(f"{in_series([*map(str, tie)])} are tied, and share their weight." for tie in ties),
+    ]
     if marginals is not None:
         columns, remarks = bayes_factors.weigh(marginals, prior_odds or {})
         table = table.drop(columns="error").join([columns, table["error"]])
@@ -180,33 +203,25 @@ def assemble(
 
 def _tabulate(
     held_out: dict[Any, Predictions],
+    ranked: pd.DataFrame,
     fits: dict[Any, Any],
     seconds: dict[Any, float],
     errors: dict[Any, Exception],
-    rows: np.ndarray,
-    units: np.ndarray,
 ) -> pd.DataFrame:
     """Models with a log score come first, then the others by their error, then the failures."""
-    densities = {
-        name: predicted.log_density.sum(axis=1)
-        for name, predicted in held_out.items()
-        if predicted.log_density is not None
-    }
-    ranked = rank(densities, rows, units)
     records: dict[Any, dict[str, Any]] = {}
     for name, predicted in held_out.items():
         records[name] = dict(predicted.scores().mean()) | refitting.describe(fits[name])
         records[name]["seconds"] = seconds.get(name, np.nan)
     for name, record in ranked.iterrows():
         records[name] |= dict(record)
-    is_regression = next(iter(held_out.values())).classes is None
-    unscored = sorted(
-        (name for name in held_out if name not in densities),
-        key=lambda name: records[name]["rmse"] if is_regression else -records[name]["accuracy"],
-    )
+    first = next(iter(held_out.values()))
+    scores = ["accuracy"] if first.classes is not None else ["rmse", "coverage"]
+    scores = scores if first.censored is None else ["concordance"]
+    unscored = [name for name in held_out if name not in ranked.index]
+    unscored.sort(key=lambda name: records[name][scores[0]], reverse=scores[0] != "rmse")
     names = [*ranked.index, *unscored, *errors]
-    columns = ["log_score", "se", "difference", "difference_se", "log_evidence"]
-    columns += ["rmse", "coverage"] if is_regression else ["accuracy"]
+    columns = ["log_score", "se", "difference", "difference_se", "log_evidence", *scores]
     columns += ["vectors", "seconds", "weight"]
     index = pd.Index(names, name="model", tupleize_cols=False)
     table = pd.DataFrame([records.get(name, {}) for name in names], index, columns, dtype=float)

@@ -92,10 +92,12 @@ def _observed_rows(model: Any) -> dict[str, np.ndarray]:
 
 
 class FoldedGraph:
-    """A held-out row stays in the graph with a weight of 0, so that no shape changes.
+    """A `Candidate`. A held-out row stays in the graph with a weight of 0, so no shape changes.
 
     Its compiled functions serve one thread.
     """
+
+    is_parallel = False
 
     def __init__(self, model: Any) -> None:
         self.model, self.observed = model, _observed_rows(model)
@@ -160,7 +162,7 @@ class FoldedGraph:
         for k, counts in enumerate(self.counts.values()):
             self.held[f"{_KEPT}_{k}"].set_value(1.0 - counts.ravel() * is_out)
 
-    def sample(self, rng: np.random.Generator, **run: int) -> Any:
+    def fit(self, problem: Problem, rng: np.random.Generator, **run: int) -> Any:
         """Return the posterior given all rows, with ``r_hat`` and ``ess`` in its ``attrs``."""
         self.keep()
         draws = self.sampler.variables(self.sampler.points(rng, **FULL_RUN | run))
@@ -179,7 +181,9 @@ class FoldedGraph:
         tree["constant_data"] = constant_data(self.model)  # the copy has frozen its own
         return tree
 
-    def integrate(self, rng: np.random.Generator, effort: Effort) -> MarginalLikelihood:
+    def integrate(
+        self, problem: Problem, rng: np.random.Generator, effort: Effort
+    ) -> MarginalLikelihood:
         """Return the marginal likelihood of all rows."""
         self.keep()
         return of_graph(self.model, rng, effort, self.sampler)

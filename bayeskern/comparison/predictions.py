@@ -14,6 +14,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_consistent_length
 
 from bayeskern import metrics
+from bayeskern.likelihoods.censored import concordance
 from bayeskern.likelihoods.distributions.predictive import Normal, Outputs, Predictive
 from bayeskern.support.conventions import central_levels
 from bayeskern.support.display import Displayed, Section
@@ -22,7 +23,7 @@ from bayeskern.support.inputs import column_labels, in_days
 
 # A model that rules the truth out scores very badly, but not −∞, which would have no error bar.
 _LEAST_PROBABILITY, _LEAST_RELATIVE_SD = 1e-15, 1e-12
-_PER_ROW = ("observed", "predicted", "sd", "probabilities", "log_density")
+_PER_ROW = ("observed", "predicted", "sd", "probabilities", "log_density", "censored")
 
 
 def final_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
@@ -104,6 +105,8 @@ class Predictions(Displayed):
         The predictive standard deviation.
     probabilities : array, rows × classes
         Those of the classes.
+    censored : array, rows × outputs
+        If any row is, 1 where the real value is higher than ``observed``, and −1 where it is lower.
 
     Examples
     --------
@@ -122,16 +125,16 @@ class Predictions(Displayed):
     log_density: np.ndarray | None = None
     classes: np.ndarray | None = None
     distributions: Sequence[Predictive] = ()
+    censored: np.ndarray | None = None
     _columns: Any = Ellipsis  # the outputs of the distributions that are meant
 
     @classmethod
     def of(
         cls, estimator: Any, X: Any, y: Any, classes: np.ndarray | None = None, **conditions: Any
     ) -> Self:
-        """Ask a fitted estimator. ``classes`` may name more labels than it has seen.
+        """Ask a fitted estimator, under the ``conditions`` of its ``fit``.
 
-        ``conditions`` are those of its ``fit``. At a censored row, the value that is taken as
-        observed is the nearest to the prediction that its limit allows.
+        ``classes`` may name more labels than it has seen.
         """
         check_consistent_length(X, y)
         outputs = output_names(y)
@@ -143,17 +146,17 @@ class Predictions(Displayed):
         y = np.asarray(in_days(y)[0], dtype=np.float64).reshape(len(mean), -1)
         if y.shape != mean.shape:
             raise ValueError(f"y has {y.shape[1]} outputs; the model predicts {mean.shape[1]}.")
-        limits, sides = y, conditions.get("censored")
-        if sides is not None:
-            y = np.where(np.reshape(sides, y.shape) * (mean - y) > 0, mean, y)
+        if (sides := conditions.get("censored")) is not None:
+            sides = np.reshape(sides, y.shape).astype(float)
+        result = cls(y, mean, outputs, censored=sides)
         if distribution is None:
-            return cls(y, mean, outputs)
+            return result
         sd = np.maximum(_as_columns(distribution.std), _LEAST_RELATIVE_SD * abs(y - mean) + 1e-300)
         shape = distribution.mean.shape
-        sides = None if sides is None else np.reshape(sides, shape).astype(float)
-        log_density = distribution.log_score(limits.reshape(shape), sides).reshape(y.shape)
+        sides = None if sides is None else sides.reshape(shape)
+        log_density = distribution.log_score(y.reshape(shape), sides).reshape(y.shape)
         log_density = np.maximum(log_density, -0.5 / _LEAST_RELATIVE_SD**2)
-        return cls(y, mean, outputs, sd, log_density=log_density, distributions=[distribution])
+        return replace(result, sd=sd, log_density=log_density, distributions=[distribution])
 
     @classmethod
     def _of_classifier(
@@ -284,7 +287,19 @@ class Predictions(Displayed):
 
     def covering_prob(self) -> np.ndarray:
         """Return the probability of the narrowest central interval that holds each observation."""
-        return -np.expm1(self._ask(lambda run, y: run.log_tail(y)))
+        needed = -np.expm1(self._ask(lambda run, y: run.log_tail(y)))
+        if self.censored is None:
+            return needed
+        return needed * (self.censored * (self.levels() - 0.5) >= 0)  # else the median is allowed
+
+    def levels(self) -> np.ndarray:
+        """Return the probability of a value of at most each observation or limit."""
+        return self._ask(lambda run, y: run.cdf(y))
+
+    def covered(self, prob: float = 0.95) -> np.ndarray:
+        """Return whether each interval holds its observation, or any value that a limit allows."""
+        (lower, upper), sides = self.interval(prob), 0 if self.censored is None else self.censored
+        return ((lower <= self.observed) | (sides > 0)) & ((self.observed <= upper) | (sides < 0))
 
     @documented()
     def scores(self, prob: float = 0.95) -> pd.DataFrame:
@@ -307,10 +322,14 @@ class Predictions(Displayed):
         """
         y, predicted = self.observed, self.predicted
         if self.classes is not None:
-            columns = {"accuracy": np.mean(y == predicted), "brier": np.nan}
+            columns: dict[str, Any] = {"accuracy": np.mean(y == predicted), "brier": np.nan}
             if self.probabilities is not None:
                 errors = self.probabilities - (y[:, None] == self.classes)
-                columns["brier"] = np.mean(np.sum(errors**2, axis=1))
+                halving = 2 if len(self.classes) == 2 else 1  # as scikit-learn's has
+                columns["brier"] = np.mean(np.sum(errors**2, axis=1)) / halving
+        elif self.censored is not None:
+            each = zip(y.T, self.censored.T, predicted.T, strict=True)
+            columns = {"concordance": [concordance(*output, np.ones(len(y))) for output in each]}
         else:
             columns = {
                 "rmse": metrics.rmse(y, predicted),

@@ -56,11 +56,13 @@ class Problem:
             raise ValueError(f"y has {n_missing:,} missing values (NaN).")
         given = checked((len(y), np.size(y) // len(y)), **facts)
         given = {name: values.reshape(y.shape) for name, values in given.items()}
+        if not np.any(given.get("censored", True)):
+            del given["censored"]
         if groups is not None:
             labels = group_labels(groups, len(y))
             assert labels is not None
-            is_plain = np.ndim(groups) == 1 and np.all(labels != "")
-            given["groups"] = np.asarray(groups) if is_plain else pd.factorize(labels)[0]
+            is_whole = np.all(labels != "")
+            given["groups"] = np.asarray(groups) if is_whole else pd.factorize(labels)[0]
             groups = pd.factorize(labels)[0]
         if not is_classification:
             y = in_days(y)[0]

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +17,6 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from bayeskern.comparison.jobs import is_graph
 from bayeskern.comparison.predictions import Predictions, final_step
 from bayeskern.comparison.problem import Problem, Split
 from bayeskern.encoding.encoder import holding_out
@@ -27,6 +25,31 @@ from bayeskern.estimators import RVC, RVR
 from bayeskern.support.inputs import in_days
 
 _MOST_INTEGER_CLASSES, _LEAST_ROWS_PER_CLASS = 10, 5
+
+
+def repeatable(estimator: Any, rng: np.random.Generator) -> Any:
+    """Return an unfitted copy with a seed wherever it had none, and no bars of its own."""
+    estimator, seed = clone(estimator), int(rng.integers(2**31))
+    unset = {"random_state": seed, "progressbar": False}
+    changes = {
+        path: unset[name]
+        for path, value in estimator.get_params().items()
+        if value is None and (name := path.rpartition("__")[2]) in unset
+    }
+    return estimator.set_params(**changes)
+
+
+def is_graph(model: Any) -> bool:
+    """Whether this is a ``pm.Model``. Asking PyMC would import it."""
+    return hasattr(model, "free_RVs")
+
+
+def refuse_data(**arguments: Any) -> None:
+    """Raise ``TypeError`` if any of these was given beside a ``pm.Model``."""
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise TypeError(
+            f"A pm.Model holds its own data and priors: give it no {' or '.join(given)}."
+        )
 
 
 def named(models: Any) -> dict[Any, Any]:
@@ -163,15 +186,6 @@ class Outcome(NamedTuple):
     value: Any
     seconds: float
     error: Exception | None = None
-
-
-def attempt(problem: Problem, job: tuple[Any, Split | None]) -> Outcome:
-    """Fit to all rows or, given a split, predict its held-out rows."""
-    estimator, split = job
-    if split is None:
-        return outcome_of(fit_rows, estimator, problem, np.arange(len(problem.y)))
-    fit = partial(fit_rows, estimator, problem, split.train)
-    return outcome_of(lambda: predictions_of(fit(), problem, split))
 
 
 def outcome_of(task: Callable[..., Any], *arguments: Any) -> Outcome:

@@ -29,15 +29,18 @@ class Comparison(Displayed):
         ``log_score``, ``se``
             The mean held-out log density of a row, in nats, and its standard error.
         ``difference``, ``difference_se``
-            The same for its paired difference from the best model's.
+            The same for its paired difference from the best model's, with the variation between
+            refits.
         ``log_evidence``
             What type-II ML maximised on all rows. It is no guide to the ranking.
         ``rmse``, ``coverage`` or ``accuracy``
             Held out, with 95% intervals; for several outputs, the mean over them.
+        ``concordance``
+            In their place, for censored targets: Harrell's C.
         ``vectors``, ``seconds``
             Of the fit to all rows.
         ``weight``
-            The stacking weight.
+            The stacking weight. Models that are tied, as ``notes`` says, share theirs equally.
         ``log_z``, ``log_z_se``, ``log_bayes_factor``, ``probability``
             On request: the log marginal likelihood with its Monte Carlo error, its difference
             from the highest, and the posterior probability of the model.

@@ -1,4 +1,4 @@
-"""The rules that judge type-II ML against sampling: its predictions, parameters and evidence.
+"""The rules that judge type-II ML against sampling: its predictions, function, parameters, evidence.
 
 Nothing here knows how the fits were obtained.
 """
@@ -20,6 +20,8 @@ LEAST_COVERAGE_LOSS = 0.05
 FARTHEST_DISTANCE = 0.2
 LEAST_SCORE_LOSS = 0.1
 STANDARD_ERRORS = 2.0
+
+LEAST_BAND_MASS = 0.85  # of the posterior of f, within a 95% band
 
 PARAMETER_TAIL = 0.005
 LEAST_PARAMETER_ERROR = 0.05  # relative. Among very many rows, a posterior excludes less than that
@@ -136,6 +138,15 @@ def is_clear(outputs: Sequence[Findings]) -> bool:
 
     is_narrow = any(findings.width_ratio < LEAST_WIDTH_RATIO**2 for findings in outputs)
     return is_narrow or all(map(is_sound, outputs))
+
+
+def judge_function(outputs: Sequence[Findings], mass: float) -> Judgement:
+    """Say whether the 95% band of f, which holds this much of the posterior, can stand for it."""
+    if (judgement := judge(outputs)).verdict == "inconclusive":
+        return judgement
+    if mass >= LEAST_BAND_MASS:
+        return Judgement("agrees", [])
+    return Judgement("overconfident", [f"Its 95% band of f holds {mass:.0%} of the posterior."])
 
 
 def judge_parameters(

@@ -1,17 +1,15 @@
 """Automatic relevance determination: the columns of X are the basis."""
 
-from typing import Any
-
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.linear import LinearModel
 from bayeskern.estimators.regression import SparseRegressor
 from bayeskern.estimators.rvm import RVC, RVR
-from bayeskern.likelihoods import Likelihood
-from bayeskern.model.priors import Prior
 from bayeskern.support.docstrings import documented
+from bayeskern.support.parameters import with_parameters
 
 
 @documented(RVR)
+@with_parameters
 class ARDRegressor(LinearModel, SparseRegressor):
     """Sparse Bayesian linear regression. There may be more columns than rows.
 
@@ -65,35 +63,9 @@ class ARDRegressor(LinearModel, SparseRegressor):
     array([1.9, 0. , 0.2])
     """
 
-    def __init__(
-        self,
-        *,
-        likelihood: str | Likelihood = "auto",
-        noise: str = "auto",
-        prior: str | Prior = "ard",
-        feature_groups: Any = None,
-        inference: str = "evidence",
-        calibrate: bool = True,
-        fit_intercept: bool = True,
-        noise_std: Any = None,
-        multi_output: str = "independent",
-        cv: Any = None,
-        solver: str = "sequential",
-        max_iter: int = 100_000,
-        tol: float = 1e-3,
-        draws: int = 500,
-        chains: int = 4,
-        tune: int | None = None,
-        thin: int | None = None,
-        vi_method: str = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        progressbar: bool | None = None,
-    ) -> None:
-        self._store(locals())
-
 
 @documented(RVC, ARDRegressor)
+@with_parameters
 class ARDClassifier(LinearModel, SparseClassifier):
     """Sparse Bayesian logistic or multinomial regression.
 
@@ -124,27 +96,3 @@ class ARDClassifier(LinearModel, SparseClassifier):
     >>> model.predict([[2, 0, 0], [-2, 0, 0]])
     array([ True, False])
     """
-
-    def __init__(
-        self,
-        *,
-        likelihood: str | Likelihood = "auto",
-        prior: str | Prior = "ard",
-        feature_groups: Any = None,
-        inference: str = "evidence",
-        calibrate: bool = True,
-        fit_intercept: bool = True,
-        cv: Any = None,
-        solver: str = "sequential",
-        max_iter: int = 100_000,
-        tol: float = 1e-3,
-        draws: int = 500,
-        chains: int = 4,
-        tune: int | None = None,
-        thin: int | None = None,
-        vi_method: str = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        progressbar: bool | None = None,
-    ) -> None:
-        self._store(locals())

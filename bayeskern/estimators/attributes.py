@@ -54,23 +54,27 @@ def fitted_likelihood(fit: Fit) -> Likelihood:
     return likelihood.described(fit.model.data.noise_shape is not None, fit.outliers)
 
 
-def _group_std(fit: Fit) -> float:
-    """The sd of the groups' intercepts, on the scale of the latent function; 0 without them."""
-    return fit.posterior.group_std if fit.model.data.n_groups else 0.0
+def _group_std(fit: Fit) -> Any:
+    """The sd of the groups' intercepts under each column of labels; 0 without them."""
+    data = fit.model.data
+    return one_or_all(fit.posterior.group_std[:: 1 + len(data.slopes)]) if data.n_groups else 0.0
 
 
 def _group_effects(fit: Fit) -> Any:
-    """A DataFrame of each group's ``effect`` and its ``sd``, by the group's label as text."""
+    """A DataFrame of each group's ``effect``, its ``sd`` and any slopes, by its label as text."""
     import pandas as pd
 
-    if not fit.model.data.n_groups:
+    model, data = fit.model, fit.model.data
+    if not data.n_groups:
         raise AttributeError("group_effects_ needs a fit with groups, within which y varies.")
-    (mean, root, variance), model = fit.posterior.effects, fit.model
-    index = pd.Index(model.data.group_names, name="group")
+    effects, index = fit.posterior.effects, pd.Index(data.group_names, name="group")
     if model.lead_dims:
         index = pd.MultiIndex.from_product([model.target_names, index], names=["class", "group"])
-    sd = np.sqrt(variance + np.sum(root**2, axis=-1))
-    return pd.DataFrame({"effect": mean.ravel(), "sd": sd.ravel()}, index)
+    means, sds = (values.reshape(len(index), -1).T for values in (effects.mean, effects.sds))
+    columns = {"effect": means[0], "sd": sds[0]}
+    for slope, mean in zip(data.slopes, means[1:], strict=True):
+        columns[slope.label(model.feature_names)] = mean / slope.scale
+    return pd.DataFrame(columns, index)
 
 
 def _history(fit: Fit) -> Any:

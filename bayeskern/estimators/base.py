@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
+from bayeskern.estimators.answers import Answers
 from bayeskern.estimators.importance import SummaryMethods
+from bayeskern.estimators.parameters import CommonParameters
 from bayeskern.estimators.suggestion import Suggestion
 from bayeskern.estimators.tabular import Tabular
+from bayeskern.fitting.description import description, held_fixed
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.optimism import loo_refusal
@@ -21,28 +24,27 @@ from bayeskern.fitting.options import Options
 from bayeskern.graphs.declaration import to_pymc
 from bayeskern.inference.datatree import to_datatree
 from bayeskern.likelihoods import Likelihood
-from bayeskern.model.priors import Prior, as_prior
+from bayeskern.model.priors import as_prior
 from bayeskern.runtime import require_memory
 from bayeskern.runtime.progress import reported_method
 from bayeskern.support.conventions import drafting
 from bayeskern.support.display import DisplayedEstimator
 from bayeskern.support.docstrings import documented
 from bayeskern.support.parameters import (
-    BOOLEAN,
-    COUNT,
-    CV,
-    INTEGER,
-    POSITIVE,
-    Rules,
     check_parameters,
     checked_weights,
-    integer,
-    number,
-    one_of,
 )
 
 
-class SparseEstimator(Tabular, SummaryMethods, Suggestion, DisplayedEstimator, BaseEstimator):
+class SparseEstimator(
+    CommonParameters,
+    Tabular,
+    SummaryMethods,
+    Answers,
+    Suggestion,
+    DisplayedEstimator,
+    BaseEstimator,
+):
     """Holds ``fits_``: one `Fit`, or one for each of several independent outputs."""
 
     _shown = (
@@ -55,44 +57,11 @@ class SparseEstimator(Tabular, SummaryMethods, Suggestion, DisplayedEstimator, B
         "log_evidence_",
         "diagnostics_",
     )
-    _rules: ClassVar[Rules] = {
-        "inference": one_of(*ENGINES),
-        "calibrate": BOOLEAN,
-        "fit_intercept": BOOLEAN,
-        "multi_output": one_of("independent", "shared"),
-        "noise": one_of("auto", "constant", "varying"),
-        "union": BOOLEAN,
-        "sample_kernel": BOOLEAN,
-        "width_prior": number(above=0, at_most=5) | None,
-        "max_centres": COUNT | None,
-        "max_vectors": COUNT | None,
-        "cv": CV,
-        "solver": one_of("sequential", "reestimate"),
-        "max_iter": COUNT,
-        "tol": POSITIVE,
-        "draws": COUNT,
-        "chains": COUNT,
-        "tune": integer(0) | None,
-        "thin": COUNT | None,
-        "vi_method": one_of("auto", "coordinate", "advi", "fullrank_advi"),
-        "n_jobs": INTEGER | None,
-        "progressbar": BOOLEAN | None,
-    }
-
     fits_: list[Fit]
     _sample_weight: np.ndarray  # as given, before any scaling
     _groups: np.ndarray | None  # as text; empty for a row that was given none
     _given: conditions.Given
     _y_gaps: np.ndarray | None = None  # rows × outputs, if any target was missing
-    calibrate: bool
-    prior: str | Prior
-    inference: str
-    cv: Any
-    random_state: Any
-
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keep a constructor's arguments unchanged, as scikit-learn requires."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _commit(self, change: Callable[[Self], None]) -> Self:
         check_parameters(self)
@@ -214,6 +183,29 @@ class SparseEstimator(Tabular, SummaryMethods, Suggestion, DisplayedEstimator, B
     def _function_names(self) -> np.ndarray:
         raise NotImplementedError
 
+    @property
+    def _held_fixed(self) -> list[str]:
+        return list(dict.fromkeys(part for fit in self.fits_ for part in held_fixed(fit)))
+
+    def describe(self) -> str:
+        """Return a paragraph for a methods section.
+
+        Returns
+        -------
+        str
+            The model, its priors, what was learnt and then held, how it was fitted, and references.
+            Independent outputs have a paragraph each.
+
+        Examples
+        --------
+        >>> import bayeskern as bk
+        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+        >>> model.describe()[:59]
+        'We fitted a relevance vector machine (Tipping, 2001) to 60 '
+        """
+        fits = self._named_fits().items()
+        return "\n\n".join(f"{name}: " * bool(name) + description(fit) for name, fit in fits)
+
     def to_pymc(self) -> Any:
         """Return the PyMC model that was fitted.
 
@@ -239,7 +231,8 @@ class SparseEstimator(Tabular, SummaryMethods, Suggestion, DisplayedEstimator, B
         if "idata" not in self._derived:
             parts = {name: fit.graph_draws() for name, fit in fits.items()}
             refusal = next(filter(None, map(loo_refusal, fits.values())), None)
-            self._derived["idata"] = to_datatree(parts, refusal)
+            self._derived["idata"] = tree = to_datatree(parts, refusal)
+            tree.attrs["held_fixed"] = "; ".join(self._held_fixed)
         return self._derived["idata"]
 
     @documented()

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -17,21 +18,21 @@ from bayeskern.estimators.base import SparseEstimator, can_resume
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.options import Options
 from bayeskern.fitting.steps import fit
-from bayeskern.likelihoods import Categorical, Likelihood, Ordinal
+from bayeskern.likelihoods import Categorical, Ordinal
 from bayeskern.likelihoods.categorical import Classes
 from bayeskern.likelihoods.ordinal import MOST_LEVELS
 from bayeskern.model.data import TrainingData
 from bayeskern.runtime.progress import reported_method
 from bayeskern.support.conventions import check_several_classes
 from bayeskern.support.docstrings import documented
-from bayeskern.support.parameters import check_values, number
+from bayeskern.support.parameters import check_values, checked_weights, number, with_parameters
 
 MOST_CLASSES = 200
 
 
+@with_parameters
 class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
-    likelihood: str | Likelihood
-    _order: tuple[int, ...] | None = None  # of an ordinal y's classes, as places in ``classes_``
+    class_weight: Any = None
 
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
@@ -46,8 +47,9 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
             The labels. For ``likelihood="ordinal"``, numbers or an ordered ``pandas.Categorical``.
         sample_weight : array of shape (n_samples,), optional
             How many times each row counts. Weights that average below 1 are scaled to average 1.
-        groups : array of shape (n_samples,), optional
-            Each group has a random intercept, and its rows stay together in any inner folds.
+        groups : array of shape (n_samples,) or (n_samples, n_groupings), optional
+            Each group has a random intercept, and a slope or a curve where the data call for it.
+            Several columns may be nested or crossed.
 
         Returns
         -------
@@ -145,6 +147,14 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         groups: Any,
         earlier: list[Fit] | None,
     ) -> list[Fit]:
+        if self.class_weight is not None:
+            labels, present = self.classes_[y[:, 0]], np.unique(y)
+            factors = compute_class_weight(
+                self.class_weight, classes=self.classes_[present], y=labels, sample_weight=weights
+            )
+            weights = (
+                weights * checked_weights(factors, len(present))[np.searchsorted(present, y[:, 0])]
+            )
         known = conditions.for_training({}, groups, y, weights, 0)
         result = fit(
             options,
@@ -183,7 +193,7 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         gaps = None if given.gaps is None else np.array(given.gaps, dtype=np.float64, ndmin=1)
         if gaps is not None and gaps.shape != (count - 2,):
             raise ValueError(f"{count} classes have {count - 2} gaps; got {given.gaps!r}.")
-        return replace(Ordinal(count), gaps=gaps, order=self._order)
+        return replace(Ordinal(count), gaps=gaps, order=vars(self).get("_order"))
 
     @documented()
     def predict_distribution(self, X: ArrayLike, *, groups: Any = None) -> Classes:

@@ -1,4 +1,4 @@
-"""Reading what users say of each row beyond X: its error bar, limit, exposure and group."""
+"""Reading what users say of each row beyond X: its error bar, limit, exposure, trials and group."""
 
 import re
 from typing import Any
@@ -7,19 +7,26 @@ import numpy as np
 
 from bayeskern.fitting.fitted import Fit
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
-from bayeskern.model.groups import group_keys
+from bayeskern.model.groups import MOST_COLUMNS, group_keys
 
 type Given = dict[str, np.ndarray]
-"""Some of ``y_std``, ``censored`` and ``exposure``, each as rows × outputs."""
+"""Some of ``y_std``, ``censored``, ``exposure`` and ``trials``, each as rows × outputs."""
 
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:(\.\d*[1-9])0*|\.0+)?")
 _MIDNIGHT = re.compile(r"T00:00:00(?![.\d])")
-_USUAL = {"y_std": 0.0, "censored": 0.0, "exposure": 1.0}
+_USUAL = {"y_std": 0.0, "censored": 0.0, "exposure": 1.0, "trials": 1.0}
+_BETWEEN = "\x1f"  # the labels of a row's columns of groups
 RULES = {
     "y_std": (lambda values: values >= 0, "0 or more"),
     "censored": (lambda values: np.isin(values, (-1, 0, 1)), "True, False or, below a limit, -1"),
     "exposure": (lambda values: values > 0, "above 0"),
+    "trials": (lambda values: (values >= 0) & (values % 1 == 0), "a whole number, 0 or more"),
 }
+
+
+def among(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return those of a call's arguments that are conditions, other than its groups."""
+    return {name: arguments[name] for name in RULES if name in arguments}
 
 
 def checked(shape: tuple[int, int], is_needed: Any = True, **arguments: Any) -> Given:
@@ -28,6 +35,8 @@ def checked(shape: tuple[int, int], is_needed: Any = True, **arguments: Any) -> 
     for name, argument in arguments.items():
         if argument is None:
             continue
+        if name not in RULES:
+            raise TypeError(f"Unknown keyword {name!r}: rows have groups, {', '.join(RULES)}.")
         is_valid, rule = RULES[name]
         try:
             values = np.asarray(argument, dtype=np.float64)
@@ -58,8 +67,7 @@ def joined(batches: list[tuple[Given, tuple[int, ...]]]) -> Given:
 def group_labels(groups: Any, n_rows: int) -> np.ndarray | None:
     """Return groups as text, so that those of several batches compare whatever their type.
 
-    Several columns give a group for each combination. Each label starts with "=", except that a
-    missing one is empty.
+    A row's label joins those of its columns. It starts with "=", or is empty if one is missing.
     """
     if groups is None:
         return None
@@ -69,7 +77,9 @@ def group_labels(groups: Any, n_rows: int) -> np.ndarray | None:
     cells = values.astype(str)
     is_missing = np.isin(cells, ["nan", "None", "<NA>", "NaT"])
     is_missing[is_missing] = [not isinstance(value, str) for value in values[is_missing]]
-    labels = ["=" + " / ".join(cell.removesuffix(".0") for cell in row) for row in cells.tolist()]
+    labels = [
+        "=" + _BETWEEN.join(cell.removesuffix(".0") for cell in row) for row in cells.tolist()
+    ]
     return np.where(is_missing.any(axis=1), "", labels)
 
 
@@ -78,11 +88,25 @@ def _in_any_unit(label: str) -> str:
     return _MIDNIGHT.sub("", _TIME.sub(lambda time: f"{time[1]}T{time[2]}{time[3] or ''}", label))
 
 
-def with_lone_groups(labels: np.ndarray | None) -> np.ndarray | None:
+def _by_column(labels: np.ndarray, n_columns: int) -> np.ndarray:
+    """Return a label for each row or, under several columns, for each row and column."""
+    if n_columns == 1:
+        return labels
+    rows = [label[1:].split(_BETWEEN) for label in labels.tolist()]  # a lone row has one label
+    return np.array(
+        [[f"={c}: {row[c % len(row)]}" for c in range(n_columns)] for row in rows], dtype=str
+    )
+
+
+def _n_columns(labels: np.ndarray) -> int:
+    return 1 + int(np.strings.count(labels, _BETWEEN).max())
+
+
+def with_lone_groups(labels: np.ndarray | None, form: str = "=(row %d)") -> np.ndarray | None:
     """Put each row that has no group in one of its own."""
     if labels is None or np.all(labels != ""):
         return labels
-    return np.where(labels == "", np.strings.mod("=(row %d)", np.arange(len(labels))), labels)
+    return np.where(labels == "", np.strings.mod(form, np.arange(len(labels))), labels)
 
 
 def for_training(
@@ -96,18 +120,26 @@ def for_training(
         by_name["censored"] = sides.astype(np.int8)
     names = None
     if labels is not None and y.shape[1] == 1:
-        names, by_name["groups"] = np.unique(
-            [*map(_in_any_unit, labels.tolist())], return_inverse=True
-        )
-        index, values = by_name["groups"][weights > 0], y[weights > 0, 0]
-        last = np.zeros(len(names))
-        last[index] = values
-        # Only a y that varies within groups can tell their effects from the noise.
-        if np.ptp(index) and np.any(values != last[index]):
-            names = np.array([name[1:] for name in names.tolist()])
+        labels = np.array([*map(_in_any_unit, labels.tolist())])
+        names, groups = np.unique(_by_column(labels, _n_columns(labels)), return_inverse=True)
+        if groups.ndim > 1 and len(names) > MOST_COLUMNS:
+            raise ValueError(
+                f"The columns of groups have {len(names):,} levels, and several columns may have "
+                f"{MOST_COLUMNS:,} in all. One column may have any number."
+            )
+        columns = groups.reshape(len(y), -1)[weights > 0].T
+        if any(_has_replicates(index, y[weights > 0, 0]) for index in columns):
+            names, by_name["groups"] = np.array([name[1:] for name in names.tolist()]), groups
         else:
-            names = by_name["groups"] = None
+            names = None
     return Conditions(**by_name), names
+
+
+def _has_replicates(index: np.ndarray, values: np.ndarray) -> bool:
+    """Only a y that varies within groups can tell their effects from the noise."""
+    last = np.zeros(index.max() + 1)
+    last[index] = values
+    return bool(np.ptp(index) and np.any(values != last[index]))
 
 
 def for_prediction(
@@ -117,11 +149,15 @@ def for_prediction(
     if groups is None and all(value is None for value in arguments.values()):
         return [NO_CONDITIONS] * len(fits)
     given = checked((n_rows, sum(len(fit.model.scale) for fit in fits)), **arguments)
-    labels, result = group_labels(groups, n_rows), []
+    labels, result = with_lone_groups(group_labels(groups, n_rows), "=(new row %d)"), []
     for output, fit in enumerate(fits):
-        by_name = {name: values[:, output] for name, values in given.items()}
-        if labels is not None and fit.model.data.n_groups:
-            by_name["groups"] = _numbered(labels, fit.model.data.group_keys)
+        by_name, data = {name: values[:, output] for name, values in given.items()}, fit.model.data
+        if labels is not None and (count := data.n_group_columns):
+            if _n_columns(labels) != count:
+                raise ValueError(
+                    f"The fit had {count} columns of groups; got {_n_columns(labels)}."
+                )
+            by_name["groups"] = _numbered(_by_column(labels, count), data.group_keys)
         fit.model.likelihood.check_conditions(conditions := Conditions(**by_name))
         result.append(conditions)
     return result
@@ -129,14 +165,11 @@ def for_prediction(
 
 def _numbered(labels: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Number the known groups as the fit does, and the others on from there."""
-    alone = np.strings.mod("?%d", np.arange(len(labels)))
-    names, index = np.unique(np.where(labels == "", alone, labels), return_inverse=True)
+    names, index = np.unique(labels, return_inverse=True)
     places = {key: place for place, key in enumerate(known.tolist())}
     spelt = [name[1:] for name in names.tolist()]  # as a model saved in format 3 knows them
-    keys = zip(
-        group_keys(map(_in_any_unit, spelt)).tolist(), group_keys(spelt).tolist(), strict=True
-    )
-    numbers = np.array([places.get(key, places.get(other, -1)) for key, other in keys])
-    is_new = (numbers < 0) | np.strings.startswith(names, "?")
-    numbers[is_new] = len(known) + np.arange(is_new.sum())
+    keys, old_keys = group_keys(map(_in_any_unit, spelt)).tolist(), group_keys(spelt).tolist()
+    pairs = zip(keys, old_keys, strict=True)
+    numbers = np.array([places.get(key, places.get(old, -1)) for key, old in pairs])
+    numbers[numbers < 0] = len(known) + np.arange(np.sum(numbers < 0))
     return numbers[index]

@@ -3,14 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
-from bayeskern.estimators.importance import omitted_variance, typical_rows
-from bayeskern.fitting.fitted import Fit
+from bayeskern.estimators.importance import typical_rows
+from bayeskern.fitting.means import mean_of_y, median_of_y
 from bayeskern.model.withheld import MissingDataError, WithheldData
-from bayeskern.support.conventions import central_levels, checked_prob
+from bayeskern.support.conventions import central_levels
 
-_N_ROWS, _MOST_DRAWS, _N_POINTS, _MOST_LEVELS = 100, 200, 25, 12
+_N_ROWS, _N_POINTS, _MOST_LEVELS = 100, 25, 12
 _TAIL = 0.01  # of a column's values at each end, where too few rows support a curve
 _LEAST_CHANNELS, _NEIGHBOURS = 20, 0.8  # a spectrum, and the correlation of adjacent channels
 
@@ -40,12 +39,14 @@ def effect(
     else:
         rows = typical_rows(fit, 20 * _N_ROWS)
     values, encoded = _grid(estimator, column, rows)
-    rows, columns, parts = rows[:_N_ROWS].copy(), estimator.encoder_.groups[column], []
-    omitted = omitted_variance(fit, rows, len(estimator.encoder_.groups))
-    for setting in encoded:
-        rows[:, columns] = setting
-        parts.append(_averages(fit, rows, omitted, checked_prob(prob)))
-    ends = np.stack(parts, axis=-1)
+    rows = np.tile(rows[:_N_ROWS], (len(values), 1, 1))
+    rows[..., estimator.encoder_.groups[column]] = encoded[:, None]
+    rows = rows.reshape(-1, rows.shape[-1])
+    f = estimator._effect_draws(output // n_outputs, rows)
+    # A censored target's mean can lie far beyond anything that was seen.
+    means = median_of_y(fit, f) if "censored" in fit.model.data.known else mean_of_y(fit, rows, f)
+    draws = means.reshape(*means.shape[:2], len(values), -1).mean(axis=-1)
+    ends = np.array([draws.mean(axis=0), *np.quantile(draws, central_levels(prob), axis=0)])
     return Effect(values, *(ends if fit.model.data.n_classes else ends[:, place : place + 1]))
 
 
@@ -64,24 +65,6 @@ def _grid(estimator: Any, column: int, rows: np.ndarray) -> tuple[np.ndarray, np
     if getattr(estimator, "time_kinds_", [None] * (column + 1))[column] == "date":
         values = np.rint(values * 86_400).astype("M8[s]")
     return values, encoded
-
-
-def _averages(fit: Fit, rows: np.ndarray, omitted: np.ndarray, prob: float) -> np.ndarray:
-    """Return the rows' mean prediction, and an interval from the weights and ``omitted``."""
-    posterior, likelihood = fit.posterior, fit.corrected.likelihood.typical()
-    step = (len(posterior.averaged) - 1) // _MOST_DRAWS + 1
-    f, mean = posterior.latent_draws(rows, posterior.averaged, step), fit.mean(rows)
-    scores = np.tile(ndtri((np.arange(len(f)) + 0.5) / len(f))[:, None], f.shape[1])
-    f = f + np.random.default_rng(0).permuted(scores, axis=0)[..., None] * np.sqrt(omitted)
-    if n_classes := fit.model.data.n_classes:
-        labels = np.arange(n_classes)[:, None] * np.ones(len(rows), dtype=int)
-        logs = [likelihood.log_density(label[None], f) for label in labels]
-        f, mean = np.exp(np.concatenate(logs, axis=1)), mean.T
-    elif not likelihood.is_additive:
-        f = likelihood.distribution(f).mean()
-    draws, middle = f.mean(axis=-1), mean.mean(axis=-1)
-    ends = middle + np.quantile(draws - np.median(draws, axis=0), central_levels(prob), axis=0)
-    return np.array([middle, *(np.clip(ends, 0, 1) if n_classes else ends)])
 
 
 def column_positions(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """Gaussian processes: the relevance vector machines' model, under a dense prior."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -8,13 +8,15 @@ from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor
 from bayeskern.estimators.rvm import RVC, RVR, KernelMachine
-from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import GaussianProcess, Prior, as_prior
 from bayeskern.support.docstrings import documented
+from bayeskern.support.parameters import with_parameters
 
 
+@with_parameters
 class _Process(KernelMachine):
-    union: ClassVar[bool] = False  # type: ignore[misc]
+    prior: str | Prior = "gp"
+    sample_kernel: bool = True
 
     signal_std_ = per_fit(
         lambda fit: one_or_all(np.sqrt(fit.posterior.shared_variances().mean(axis=0))), stack=True
@@ -30,11 +32,12 @@ class _Process(KernelMachine):
 
 
 @documented(RVR)
+@with_parameters
 class GPR(_Process, SparseRegressor):
     """Gaussian-process regression, with one output or several.
 
-    Type-II ML under Gaussian noise is exact up to 4,000 distinct rows, and uses inducing rows
-    beyond. Other likelihoods use at most 1,000 inducing rows, and the sampling engines 500.
+    It is exact up to 1,000 distinct rows. Beyond, inducing rows carry the whole function, and a
+    row's 64 nearest neighbours what they leave. The sampling engines use 500 inducing rows alone.
 
     Parameters
     ----------
@@ -76,41 +79,14 @@ class GPR(_Process, SparseRegressor):
     (array([1.]), array([[-1.]]))
     """
 
-    def __init__(
-        self,
-        kernel: Any = None,
-        *,
-        likelihood: str | Likelihood = "auto",
-        noise: str = "auto",
-        prior: str | Prior = "gp",
-        inference: str = "evidence",
-        calibrate: bool = True,
-        fit_intercept: bool = True,
-        noise_std: Any = None,
-        multi_output: str = "independent",
-        sample_kernel: bool = True,
-        max_centres: int | None = None,
-        cv: Any = None,
-        max_iter: int = 100_000,
-        tol: float = 1e-3,
-        draws: int = 500,
-        chains: int = 4,
-        tune: int | None = None,
-        thin: int | None = None,
-        vi_method: str = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        progressbar: bool | None = None,
-    ) -> None:
-        self._store(locals())
-
 
 @documented(RVC, GPR)
+@with_parameters
 class GPC(_Process, SparseClassifier):
     """Gaussian-process classification: logistic for two classes, multinomial for more.
 
-    Type-II ML uses expectation propagation, on at most 1,000 inducing rows, and on fewer past three
-    classes.
+    Type-II ML uses expectation propagation. As for `GPR`, many rows are seen through inducing rows
+    and neighbours.
 
     Parameters
     ----------
@@ -138,28 +114,3 @@ class GPC(_Process, SparseClassifier):
     >>> bk.GPC().fit(X, np.abs(X[:, 0]) < 1.5).predict([[0.0], [2.5]])
     array([ True, False])
     """
-
-    def __init__(
-        self,
-        kernel: Any = None,
-        *,
-        likelihood: str | Likelihood = "auto",
-        prior: str | Prior = "gp",
-        inference: str = "evidence",
-        calibrate: bool = True,
-        fit_intercept: bool = True,
-        sample_kernel: bool = True,
-        max_centres: int | None = None,
-        cv: Any = None,
-        max_iter: int = 100_000,
-        tol: float = 1e-3,
-        draws: int = 500,
-        chains: int = 4,
-        tune: int | None = None,
-        thin: int | None = None,
-        vi_method: str = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        progressbar: bool | None = None,
-    ) -> None:
-        self._store(locals())

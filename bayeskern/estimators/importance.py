@@ -100,7 +100,8 @@ class SummaryMethods(Reporting):
                 parts = self._importance_parts()
             count = min(len(part.draws) for part in parts)
             direction = np.vstack([part.direction for part in parts])
-            direction[:, list(self._encoder.categories if self._encoder else ())] = np.nan
+            categories = self._encoder.categories if self._encoder else {}
+            direction[:, [j for j, each in categories.items() if not each.is_binary]] = np.nan
             draws = parts[0].draws
             if len(parts) > 1:
                 draws = np.concatenate([part.draws[:count] for part in parts], axis=1)
@@ -141,7 +142,8 @@ class SummaryMethods(Reporting):
             the latent function that depends on the column, interactions included: in y's units, or
             in those of the logit or the log rate. It is a posterior median, between
             ``importance_lower`` and ``importance_upper``. ``direction`` is 1 if the function always
-            rises with the column, and −1 if it always falls.
+            rises with the column, and −1 if it always falls. Of two levels, the second is the
+            higher.
 
         Notes
         -----

@@ -20,11 +20,13 @@ from bayeskern.estimators.selection import (
 )
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.options import Options
+from bayeskern.inference.latent_at import LatentAt
 from bayeskern.model.priors import ARD
 from bayeskern.runtime.progress import Reporting, reported_method
 from bayeskern.solvers.shrinkage import group_heads
 from bayeskern.support.conventions import central_levels, checked_prob
-from bayeskern.support.parameters import check_values, number
+from bayeskern.support.parameters import check_values, number, with_parameters
+from bayeskern.support.subsets import evenly_spaced, fixed_sample
 
 _MIN_PURITY = 0.5
 _BY_COEFFICIENT = "coef", "sd", "lower", "upper", "sign_probability"
@@ -101,6 +103,21 @@ def _summarize(
     return columns | {"relevance": np.sqrt(totals) / fit.model.scale[:, None]}
 
 
+def _independent_share(fit: Fit, dates: np.ndarray) -> float:
+    """Return what a row is worth for a slope, if noise and column are AR(1) (Bartlett, 1935)."""
+    data, likelihood = fit.model.data, fit.model.bound
+    f = LatentAt(fit.posterior, data.X, conditions=data.conditions).mean
+    residuals = (likelihood.link(data.y) + data.conditions.offset - f)[0]
+    # Rows of one date must not come in the order of their targets.
+    order = np.lexsort([fixed_sample(len(f[0]), len(f[0])), data.X[:, dates[0]]])
+    values = np.column_stack([residuals, np.delete(data.X, dates, axis=1)])[order]
+    values -= values.mean(axis=0)
+    noise, *columns = np.sum(values[1:] * values[:-1], 0) / (np.sum(values**2, 0) + 1e-300)
+    product = noise * max(columns, default=1.0)
+    is_clear = likelihood.has_noise and noise > 3 / np.sqrt(len(values)) and product > 0
+    return (1 - product) / (1 + product) if is_clear else 1.0
+
+
 def _positions(groups: Any, names: np.ndarray) -> list[list[int]]:
     """Return the user's columns in each of ``feature_groups``."""
     groups = list(groups.values()) if isinstance(groups, Mapping) else groups
@@ -120,11 +137,12 @@ def _positions(groups: Any, names: np.ndarray) -> list[list[int]]:
     return [[places[name] for name in group] for group in groups]
 
 
+@with_parameters
 class LinearModel(Reporting):
     _most_indicators: ClassVar[int] = 1_000
 
-    fits_: list[Fit]
     feature_groups: Any = None
+    solver: str = "sequential"
 
     coef_ = per_fit(_coefficients, stack=True)
     intercept_ = per_fit(_intercept, stack=True)
@@ -152,6 +170,15 @@ class LinearModel(Reporting):
         groups: Any = [np.flatnonzero(labels == j) for j in np.flatnonzero(np.bincount(labels) > 1)]
         return replace(options, prior=replace(prior, groups=groups))
 
+    def _fit_with_gaps(self: Any, fit: Any, weights: np.ndarray) -> None:
+        """Rows whose noise is correlated from one date to the next count for less."""
+        super()._fit_with_gaps(fit, weights)  # type: ignore[misc]
+        dates = np.flatnonzero(np.equal(getattr(self, "time_kinds_", ["number"]), "date"))
+        if self.calibrate and len(dates):
+            share = min(_independent_share(each, dates) for each in self.fits_)
+            if share < 1:
+                super()._fit_with_gaps(fit, share * weights)  # type: ignore[misc]
+
     def _draws(self: Any) -> list[ColumnDraws]:
         check_is_fitted(self)
         if "draws" not in self._derived:
@@ -159,7 +186,7 @@ class LinearModel(Reporting):
             self._derived["draws"] = [saved or column_draws(fit) for saved, fit in pairs]
         return self._derived["draws"]
 
-    def _require_atom(self, what: str, error: type[Exception]) -> None:
+    def _require_atom(self: Any, what: str, error: type[Exception]) -> None:
         check_is_fitted(self)
         if not has_atom(prior := self.fits_[0].options.prior):
             raise error(
@@ -169,7 +196,7 @@ class LinearModel(Reporting):
 
     @property
     @reported_method
-    def inclusion_probability_(self) -> np.ndarray:
+    def inclusion_probability_(self: Any) -> np.ndarray:
         """The posterior probability that each coefficient is not zero."""
         self._require_atom("inclusion_probability_", AttributeError)
         each = np.arange(len(self._sources))
@@ -177,7 +204,17 @@ class LinearModel(Reporting):
             np.array([one_or_all(_inclusion(drawn, each)) for drawn in self._draws()])
         )
 
-    def _importance_parts(self) -> list[Importance]:
+    def _effect_draws(self: Any, output: int, X: np.ndarray) -> np.ndarray:
+        """The slopes allow for which columns are in, as those of `summary` do."""
+        if not needs_chain(self.fits_[output]):
+            return super()._effect_draws(output, X)  # type: ignore[misc]
+        (columns, weights, _), centre = self._draws()[output], X.mean(axis=0, keepdims=True)
+        levels = super()._effect_draws(output, centre)  # type: ignore[misc]
+        count = min(len(levels), len(weights))
+        slopes = weights[evenly_spaced(len(weights), count)]
+        return levels[:count] + slopes @ (X - centre)[:, columns].T
+
+    def _importance_parts(self: Any) -> list[Importance]:
         pairs = zip(self.fits_, self._draws(), strict=True)
         return [_importance(*pair, self._sources) for pair in pairs]
 
@@ -201,7 +238,7 @@ class LinearModel(Reporting):
         return _inclusion(draws._replace(weights=weights), self._sources)[0]
 
     def _credible_sets(
-        self, output: int, prob: float, min_purity: float = _MIN_PURITY
+        self: Any, output: int, prob: float, min_purity: float = _MIN_PURITY
     ) -> list[tuple[Any, ...]]:
         """Return each set's positions among the user's columns, its probability and its purity."""
         self._require_atom("A credible set", ValueError)

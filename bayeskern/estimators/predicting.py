@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayeskern.estimators import conditions
+from bayeskern.estimators.conditions import among, checked, for_prediction
 from bayeskern.fitting.fitted import Fit, VarianceParts
 from bayeskern.fitting.joint import covariance
 from bayeskern.likelihoods.censored import concordance
@@ -24,12 +24,18 @@ class RegressionMethods(Reporting):
         self: Any, X: Any, **given: Any
     ) -> tuple[np.ndarray, list[tuple[Fit, Conditions]]]:
         rows, fits = self._fits_at(X)
-        each = conditions.for_prediction(fits, len(rows), **given)
+        each = for_prediction(fits, len(rows), **given)
         return rows, list(zip(fits, each, strict=True))
 
     @documented()
     def predict_distribution(
-        self: Any, X: ArrayLike, *, groups: Any = None, exposure: Any = None, y_std: Any = None
+        self: Any,
+        X: ArrayLike,
+        *,
+        groups: Any = None,
+        exposure: Any = None,
+        y_std: Any = None,
+        trials: Any = None,
     ) -> Outputs:
         """Return the distribution of a new observation at each row.
 
@@ -41,6 +47,8 @@ class RegressionMethods(Reporting):
             That of each count. By default 1, which gives rates.
         y_std : float or array of shape (n_samples,), optional
             The error bar that each will be measured with. By default none.
+        trials : int or array of shape (n_samples,), optional
+            Those of each binomial count. By default 1, whose mean is the chance of a success.
 
         Returns
         -------
@@ -54,7 +62,7 @@ class RegressionMethods(Reporting):
         >>> model.predict_distribution([[0.0], [5.0]]).cdf(0.5).round(2)
         array([0., 1.])
         """
-        rows, fits = self._fits_given(X, groups=groups, exposure=exposure, y_std=y_std)
+        rows, fits = self._fits_given(X, groups=groups, **among(locals()))
         return Outputs([fit.predictive(rows, given) for fit, given in fits], self._y_is_vector)
 
     @documented(predict_distribution)
@@ -67,6 +75,7 @@ class RegressionMethods(Reporting):
         groups: Any = None,
         exposure: Any = None,
         y_std: Any = None,
+        trials: Any = None,
     ) -> Any:
         """Return the predictive mean and, if asked, the sd or the covariance of new observations.
 
@@ -91,12 +100,11 @@ class RegressionMethods(Reporting):
         >>> model.predict([[0.0], [5.0]]).round(1)
         array([ 1.1, -0.1])
         """
+        given = among(locals()) | {"groups": groups}
         if return_std and not return_cov:
-            distribution = self.predict_distribution(
-                X, groups=groups, exposure=exposure, y_std=y_std
-            )
+            distribution = self.predict_distribution(X, **given)
             return distribution.mean, distribution.std
-        rows, fits = self._fits_given(X, groups=groups, exposure=exposure, y_std=y_std)
+        rows, fits = self._fits_given(X, **given)
         if return_cov:
             check_spread_request(return_std, return_cov, len(rows), len(self.output_names_))
         mean = by_row([fit.mean(rows, given) for fit, given in fits], self._y_is_vector)
@@ -114,7 +122,7 @@ class RegressionMethods(Reporting):
         Parameters
         ----------
         **conditions : dict
-            ``groups``, ``exposure`` and ``y_std``, as for `predict_distribution`.
+            The keywords of `predict_distribution`.
 
         Returns
         -------
@@ -132,10 +140,8 @@ class RegressionMethods(Reporting):
         """
         return self.predict_distribution(X, **conditions).interval(prob)
 
-    @documented(predict_distribution)
-    def predict_variance(
-        self: Any, X: ArrayLike, *, groups: Any = None, exposure: Any = None, y_std: Any = None
-    ) -> VarianceParts:
+    @documented(predict_interval)
+    def predict_variance(self: Any, X: ArrayLike, **conditions: Any) -> VarianceParts:
         """Return the parts that add up to the variance of a new observation.
 
         Returns
@@ -154,9 +160,7 @@ class RegressionMethods(Reporting):
         array([False,  True])
         """
         rows, cells = self._read(X)
-        given = conditions.for_prediction(
-            self.fits_, len(rows), groups, exposure=exposure, y_std=y_std
-        )
+        given = for_prediction(self.fits_, len(rows), **conditions)
 
         def parts(fits: list[Fit]) -> VarianceParts:
             pairs = zip(fits, given, strict=True)
@@ -178,6 +182,7 @@ class RegressionMethods(Reporting):
         *,
         groups: Any = None,
         exposure: Any = None,
+        trials: Any = None,
         censored: Any = None,
     ) -> float:
         """Return the R² of `predict`, or for censored targets Harrell's concordance.
@@ -205,11 +210,11 @@ class RegressionMethods(Reporting):
         """
         from sklearn.metrics import r2_score  # slow to import
 
-        mean, y = self.predict(X, groups=groups, exposure=exposure), in_days(y)[0]
+        mean, y = self.predict(X, groups=groups, exposure=exposure, trials=trials), in_days(y)[0]
         if censored is None:
             return float(r2_score(y, mean, sample_weight=sample_weight))
         mean, y = (np.reshape(values, (len(mean), -1)) for values in (mean, np.asarray(y, float)))
-        sides = conditions.checked(y.shape, censored=censored)["censored"]
+        sides = checked(y.shape, censored=censored)["censored"]
         weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
         each = zip(y.T, sides.T, mean.T, strict=True)
         return float(np.mean([concordance(*output, weights) for output in each]))

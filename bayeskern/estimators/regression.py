@@ -19,13 +19,14 @@ from bayeskern.estimators.predicting import RegressionMethods
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.options import Options
 from bayeskern.fitting.steps import fit
-from bayeskern.likelihoods import Gaussian, Likelihood, Poisson, as_likelihood
+from bayeskern.likelihoods import Binomial, Gaussian, Likelihood, Poisson, as_likelihood
 from bayeskern.likelihoods.distributions.predictive import Outputs
 from bayeskern.model.data import TrainingData
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import reported_method
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import column_labels, in_days
+from bayeskern.support.parameters import with_parameters
 
 _NEGLIGIBLE = 1e-6
 
@@ -43,13 +44,13 @@ def _noise_std(fit: Fit) -> Any:
     return likelihood.sigma
 
 
+@with_parameters
 class SparseRegressor(
     FittedAttributes, RegressionMethods, MultiOutputMixin, RegressorMixin, SparseEstimator
 ):
-    likelihood: str | Likelihood
-    noise: str
-    multi_output: str
-    noise_std: Any
+    noise: str = "auto"
+    noise_std: Any = None
+    multi_output: str = "independent"
 
     noise_std_ = per_fit(_noise_std, stack=True)
     outliers_ = per_fit(lambda fit: fit.outliers)
@@ -74,6 +75,7 @@ class SparseRegressor(
         y_std: ArrayLike | None = None,
         censored: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
     ) -> Self:
         """Fit the model. If that fails, an earlier fit stays as it was.
 
@@ -85,14 +87,17 @@ class SparseRegressor(
             The targets. Among several, a missing value costs only its own output the row.
         sample_weight : array of shape (n_samples,), optional
             How many times each row counts. Weights that average below 1 are scaled to average 1.
-        groups : array of shape (n_samples,), optional
-            Each group has a random intercept, and its rows stay together in any inner folds.
+        groups : array of shape (n_samples,) or (n_samples, n_groupings), optional
+            Each group has a random intercept, and a slope or a curve where the data call for it.
+            Several columns may be nested or crossed.
         y_std : float or array shaped like y, optional
             The known sd of each y's measurement error. Any further noise is learnt.
         censored : array shaped like y, optional
             True where the real value is higher than y, and −1 where it is lower.
         exposure : float or array of shape (n_samples,), optional
             The time, area or population over which each count was taken.
+        trials : int or array of shape (n_samples,), optional
+            The trials of which y counts the successes. It implies ``likelihood="binomial"``.
 
         Returns
         -------
@@ -108,7 +113,7 @@ class SparseRegressor(
         >>> model.predict([[0.0]]) > 0.8
         array([ True])
         """
-        facts: dict[str, Any] = {"y_std": y_std, "censored": censored, "exposure": exposure}
+        facts = conditions.among(locals())
         return self._commit(lambda draft: draft._learn(X, y, sample_weight, groups=groups, **facts))
 
     @available_if(can_resume)
@@ -124,6 +129,7 @@ class SparseRegressor(
         y_std: ArrayLike | None = None,
         censored: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
     ) -> Self:
         """Add rows to those seen so far, and optimise on from the present solution.
 
@@ -142,7 +148,7 @@ class SparseRegressor(
         >>> model.predict([[0.0]]).round(1)
         array([1.1])
         """
-        facts: dict[str, Any] = {"y_std": y_std, "censored": censored, "exposure": exposure}
+        facts = conditions.among(locals())
         return self._commit(
             lambda draft: draft._learn(X, y, sample_weight, groups=groups, extend=True, **facts)
         )
@@ -155,11 +161,21 @@ class SparseRegressor(
     def _chooses_likelihood(self) -> bool:
         """A given noise level, or vectors that outputs share, presume Gaussian noise."""
         is_shared = self.multi_output == "shared" and len(getattr(self, "output_names_", ())) > 1
-        return self._is_auto and self.calibrate and self.noise_std is None and not is_shared
+        is_implied = (
+            is_shared or self.noise_std is not None or "trials" in getattr(self, "_given", ())
+        )
+        return self._is_auto and self.calibrate and not is_implied
 
     def _likelihood(self) -> Likelihood:
         if self._is_auto:
-            return Poisson() if "exposure" in getattr(self, "_given", ()) else Gaussian()
+            given = getattr(self, "_given", ())
+            return (
+                Binomial()
+                if "trials" in given
+                else Poisson()
+                if "exposure" in given
+                else Gaussian()
+            )
         return as_likelihood(self.likelihood)
 
     def _check_training(
@@ -193,6 +209,10 @@ class SparseRegressor(
         earlier: list[Fit] | None,
     ) -> list[Fit]:
         given, is_shared = (seed, groups), self.multi_output == "shared"
+        if "trials" in self._given:  # a row of none says nothing
+            weights = weights * np.any(self._given["trials"] > 0, axis=1)
+            if not weights.any():
+                raise ValueError("trials is 0 in every row, which leaves nothing to fit.")
         counts = np.sum(~np.isnan(y) & (weights > 0)[:, None], axis=0)
         if self._y_gaps is not None and counts.min() < 2:
             name = self.output_names_.tolist()[counts.argmin()]

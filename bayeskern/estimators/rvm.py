@@ -1,12 +1,12 @@
 """Relevance vector machines: kernel functions centred on the training rows are the basis."""
 
 import copy
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayeskern.encoding import Encoder
 from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor
@@ -23,10 +23,10 @@ from bayeskern.kernels import (
 )
 from bayeskern.kernels.adapters import is_precomputed
 from bayeskern.kernels.ties import on_encoded
-from bayeskern.likelihoods import Likelihood
-from bayeskern.model.priors import Prior, as_prior
+from bayeskern.model.priors import as_prior
 from bayeskern.runtime.progress import reported_method
 from bayeskern.support.docstrings import documented
+from bayeskern.support.parameters import with_parameters
 
 
 def _vectors(fit: Fit) -> np.ndarray:
@@ -49,14 +49,11 @@ def _relevance_terms(fit: Fit) -> np.ndarray:
     return np.zeros(len(basis.indices), dtype=int) if basis.terms is None else basis.terms
 
 
+@with_parameters
 class KernelMachine:
-    _encoder: Encoder | None
-    kernel: Any
-    calibrate: bool
-    union: bool
-    sample_kernel: bool
-    prior: str | Prior
-    inference: str
+    kernel: Any = field(default=None, kw_only=False)
+    sample_kernel: bool = False
+    max_centres: int | None = None
 
     kernel_ = per_fit(lambda fit: fit.tuning.kernel)
     relevance_vectors_ = per_fit(_vectors)
@@ -101,7 +98,7 @@ class KernelMachine:
         result = joined[:, 0] if is_single else np.moveaxis(joined, 1, -1)
         return tuple(result) if return_std else result[0]
 
-    def _kernels(self, X: np.ndarray) -> dict[str, Any]:
+    def _kernels(self: Any, X: np.ndarray) -> dict[str, Any]:
         if self.kernel is not None:
             return {"kernel": self._given_kernel(X)}
         if not (self.calibrate or as_prior(self.prior).is_whitened):
@@ -111,7 +108,7 @@ class KernelMachine:
         is_sampled = self.sample_kernel and not ENGINES[self.inference].is_calibrated
         return {"kernel": default_kernel(is_augmented=not is_sampled), "has_default_trend": True}
 
-    def _given_kernel(self, X: np.ndarray) -> Kernel:
+    def _given_kernel(self: Any, X: np.ndarray) -> Kernel:
         kernel = as_kernel(self.kernel)
         if kernel.is_symmetric:  # a later change to the user's object must not reach this fit
             kernel = copy.deepcopy(kernel)
@@ -130,8 +127,17 @@ class KernelMachine:
         return is_precomputed(self.kernel)
 
 
+@with_parameters
+class _RelevanceVectorMachine(KernelMachine):
+    union: bool = False
+    width_prior: float | None = None
+    max_vectors: int | None = None
+    solver: str = "sequential"
+
+
 @documented()
-class RVR(KernelMachine, SparseRegressor):
+@with_parameters
+class RVR(_RelevanceVectorMachine, SparseRegressor):
     """Relevance vector regression, with one output or several.
 
     Parameters
@@ -142,8 +148,9 @@ class RVR(KernelMachine, SparseRegressor):
         Names and formulas such as ``"rbf + linear"``, ``"precomputed"``, and scikit-learn's and
         PyMC's kernels work too.
     likelihood : str or Likelihood, default='auto'
-        ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"poisson"`` or ``"negative_binomial"``.
-        ``"auto"`` is the first, unless rows left out in turn clearly prefer another.
+        ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"poisson"``, ``"negative_binomial"``,
+        ``"beta"`` or ``"binomial"``. ``"auto"`` is the first, unless rows left out in turn clearly
+        prefer another.
     noise : {"auto", "constant", "varying"}, default='auto'
         Whether the noise's scale depends on the input. ``"auto"`` leaves it to the residuals.
     prior : str or Prior, default='ard'
@@ -235,10 +242,10 @@ class RVR(KernelMachine, SparseRegressor):
         The degrees of freedom of Student-t noise, if that was fitted.
     outliers_ : ndarray of int
         The training rows that Student-t noise sets aside, or ``"auto"`` as impossible counts.
-    group_std_ : float
-        The sd of the groups' random intercepts; 0 without groups.
+    group_std_ : float or ndarray
+        The sd of the groups' random intercepts, for each column of groups; 0 without any.
     group_effects_ : DataFrame
-        After a fit with groups, each one's ``effect`` and its ``sd``.
+        After a fit with groups, each one's ``effect``, its ``sd``, and any slopes.
     log_evidence_ : float
         The maximised log density of y, with every constant: approximate unless the noise is
         Gaussian. NaN for other engines than type-II ML.
@@ -281,41 +288,10 @@ class RVR(KernelMachine, SparseRegressor):
     True
     """
 
-    def __init__(
-        self,
-        kernel: Any = None,
-        *,
-        likelihood: str | Likelihood = "auto",
-        noise: str = "auto",
-        prior: str | Prior = "ard",
-        inference: str = "evidence",
-        calibrate: bool = True,
-        fit_intercept: bool = True,
-        noise_std: Any = None,
-        multi_output: str = "independent",
-        union: bool = False,
-        sample_kernel: bool = False,
-        width_prior: float | None = None,
-        max_vectors: int | None = None,
-        max_centres: int | None = None,
-        cv: Any = None,
-        solver: str = "sequential",
-        max_iter: int = 100_000,
-        tol: float = 1e-3,
-        draws: int = 500,
-        chains: int = 4,
-        tune: int | None = None,
-        thin: int | None = None,
-        vi_method: str = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        progressbar: bool | None = None,
-    ) -> None:
-        self._store(locals())
-
 
 @documented(RVR)
-class RVC(KernelMachine, SparseClassifier):
+@with_parameters
+class RVC(_RelevanceVectorMachine, SparseClassifier):
     """Relevance vector classification: logistic for two classes, multinomial for more.
 
     With three or more classes each has its own weights, and so a row in their attributes.
@@ -325,6 +301,9 @@ class RVC(KernelMachine, SparseClassifier):
     likelihood : {"auto", "categorical", "ordinal"} or Ordinal, default='auto'
         ``"auto"`` is categorical. ``"ordinal"`` is for classes in an order, which share one
         function.
+    class_weight : dict or "balanced", optional
+        A factor on the rows of each class, as in scikit-learn. Probabilities are then those of a
+        population with the weighted shares.
 
     Attributes
     ----------
@@ -351,32 +330,3 @@ class RVC(KernelMachine, SparseClassifier):
     >>> model.predict(X[[1, 201, 301]]), y[[1, 201, 301]]
     (array([0, 2, 1]), array([0, 2, 1]))
     """
-
-    def __init__(
-        self,
-        kernel: Any = None,
-        *,
-        likelihood: str | Likelihood = "auto",
-        prior: str | Prior = "ard",
-        inference: str = "evidence",
-        calibrate: bool = True,
-        fit_intercept: bool = True,
-        union: bool = False,
-        sample_kernel: bool = False,
-        width_prior: float | None = None,
-        max_vectors: int | None = None,
-        max_centres: int | None = None,
-        cv: Any = None,
-        solver: str = "sequential",
-        max_iter: int = 100_000,
-        tol: float = 1e-3,
-        draws: int = 500,
-        chains: int = 4,
-        tune: int | None = None,
-        thin: int | None = None,
-        vi_method: str = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        progressbar: bool | None = None,
-    ) -> None:
-        self._store(locals())

@@ -92,7 +92,7 @@ class _Pool:
         roots = np.sqrt(weights)[:, None]
         process, ridge = LowRank(known * roots), 1 / _LOGIT_VARIANCE
         if not data.n_classes:
-            targets = (fit.model.likelihood.link(data.y).T - fit.model.location) / fit.model.scale
+            targets = (fit.model.bound.link(data.y).T - fit.model.location) / fit.model.scale
             ridge = _RIDGES[np.argmin(process.profile(targets[rows] * roots).losses(_RIDGES))]
         # In these coordinates the weights' covariance starts as the identity.
         self.pool, self.covariance = unknown @ process.root(ridge), np.eye(known.shape[1])

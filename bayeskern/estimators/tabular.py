@@ -1,6 +1,5 @@
 """How an estimator takes a table: categories, times, missing cells and sparse matrices."""
 
-import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -128,6 +127,11 @@ class Tabular:
     def _as_in_file(self, X: Any) -> Any:
         return X if self._schema is None else self._schema.input_for(X)
 
+    def _cells_of(self, X: Any) -> Cells:
+        check_is_fitted(self)
+        known = {} if self._encoder is None else self._encoder.labels
+        return read_cells(self, self._as_in_file(X), known)[0]
+
     def _read(self, X: Any) -> tuple[np.ndarray, Cells | None]:
         """Return the encoded rows and, if any of their cells is unknown, the cells."""
         state = vars(self)
@@ -140,9 +144,7 @@ class Tabular:
             and X.shape[1] == self.n_features_in_
         ):
             return X, None
-        check_is_fitted(self)
-        known = {} if self._encoder is None else self._encoder.labels
-        cells = read_cells(self, self._as_in_file(X), known)[0]
+        cells = self._cells_of(X)
         if is_plain_fit and cells.is_plain:
             return cells.values, None
         self._refuse_gaps_in_kernel(cells)
@@ -159,11 +161,10 @@ class Tabular:
         return rows, self.fits_ if cells is None else self._widened(cells)
 
     def _widened(self, cells: Cells) -> list[Fit]:
-        fits = [copy.copy(fit) for fit in self.fits_]
-        for fit, original, added in zip(fits, self.fits_, self._gap_variances(cells), strict=True):
-            corrected = fit.corrected._replace(scatter=fit.corrected.scatter + added)
-            vars(fit).update(remainder=original.remainder, corrected=corrected)
-        return fits
+        return [
+            fit.with_fields(corrected=fit.corrected._replace(scatter=fit.corrected.scatter + added))
+            for fit, added in zip(self.fits_, self._gap_variances(cells), strict=True)
+        ]
 
     def _spread(self, fit: Fit, cells: Cells) -> np.ndarray:
         """Return functions × rows: how much f varies over what the unknown cells might hold."""
@@ -257,8 +258,7 @@ class Tabular:
         array([[False],
                [ True]])
         """
-        cells = read_cells(self, self._as_in_file(X), self.encoder_.labels)[0]
-        return self.encoder_.unknown(cells)
+        return self.encoder_.unknown(self._cells_of(X))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()  # type: ignore[misc]

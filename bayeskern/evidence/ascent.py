@@ -85,7 +85,7 @@ class Selection(NamedTuple):
     noise: float | None = None  # what they are relative to; None for whatever the noise then is
     latent: np.ndarray | None = None  # the functions at its mode
     unit: float | None = None  # the prior's unit at the time, if the precisions must follow it
-    effects: np.ndarray | None = None  # the groups' intercepts at its mode
+    effects: np.ndarray | None = None  # the groups' effects at its mode
 
 
 class EvidenceProblem:
@@ -111,7 +111,7 @@ class EvidenceProblem:
             self.likelihood = _Local(terms, float(self.units[0]))
             if terms.groups is not None:
                 variance = (terms.group_sd / self.units[0]) ** 2
-                modes = np.zeros((n_groups, terms.groups.count))
+                modes = np.zeros((n_groups, terms.groups.size))
                 self.likelihood = Marginal(
                     self.likelihood.expand, terms.weights, terms.groups, variance, modes
                 )
@@ -173,14 +173,14 @@ class EvidenceProblem:
         return self.likelihood.log_determinant(quadratic) / 2 - self.terms.log_jacobian
 
     def effects(self, solution: Solution) -> Effects | None:
-        """Return the posterior of any groups' intercepts, in the units of f."""
+        """Return the posterior of any groups' effects, in the units of f."""
         if not isinstance(self.likelihood, Marginal):
             return None
         bases = self.design.standardized(solution.bases, self.terms.weights).columns
         columns, mode = np.vstack([self.fixed.columns, bases]), solution.mode
         latents, unit = np.concatenate([self.fixed.latents, solution.latents]), self.units[0]
-        mean, root, variance = self.likelihood.effects(mode.latent, columns, latents, mode.root())
-        return Effects(unit * mean, unit * root, unit**2 * variance)
+        found = self.likelihood.effects(mode.latent, columns, latents, mode.root())
+        return Effects(*(unit * part for part in found))
 
     def optimum(
         self, solution: Solution, point: Point, log: np.ndarray, converged: bool

@@ -1,6 +1,6 @@
-"""Random intercepts for type-II ML, integrated out within the likelihood.
+"""Random effects for type-II ML, integrated out within the likelihood.
 
-Given the function, each group's effect is a small problem of its own. So the work grows with the
+Given the function, each block of effects is a small problem of its own. So the work grows with the
 rows, however many groups there are.
 """
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayeskern.model.groups import Membership
+from bayeskern.model.groups import Membership, covariance_roots
 from bayeskern.solvers.quadratic import Quadratic
 
 _NEWTON_STEPS, _HALVINGS, _TOL = 50, 30, 1e-11
@@ -17,40 +17,64 @@ _ROUNDING = 1e-12  # of a basis's curvature, nearly all of which the effects can
 
 
 class Effects(NamedTuple):
-    """The groups' intercepts: mean + root · z + √variance · ε, where z moves the weights too."""
+    """The groups' effects: mean + root · z + spread · ε, where z moves the weights too."""
 
-    mean: np.ndarray  # K × G
-    root: np.ndarray  # K × G × the length of z
-    variance: np.ndarray  # K × G
+    mean: np.ndarray  # K × effects
+    root: np.ndarray  # K × effects × the length of z
+    spread: np.ndarray  # K × blocks × a block's effects × the length of its ε
+
+    @property
+    def sds(self) -> np.ndarray:
+        conditional = np.sum(self.spread**2, axis=-1).reshape(self.mean.shape)
+        return np.sqrt(conditional + np.sum(self.root**2, axis=-1))
 
     def draws(self, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return ... × K × G, given z of ... × 1 or K × its length."""
-        shared = (self.root @ z[..., None])[..., 0]
-        return self.mean + shared + np.sqrt(self.variance) * rng.standard_normal(shared.shape)
+        """Return ... × K × effects, given z of ... × 1 or K × its length."""
+        shared, spread = (self.root @ z[..., None])[..., 0], self.spread
+        normals = rng.standard_normal((*shared.shape[:-1], spread.shape[1], 1, spread.shape[3]))
+        return self.mean + shared + np.vecdot(spread, normals).reshape(shared.shape)
+
+
+def _by_block(values: np.ndarray, n_blocks: int) -> np.ndarray:
+    """Turn ... × K × effects into ... × blocks × a block's effects in all functions."""
+    *leading, count, size = values.shape
+    split = values.reshape(*leading, count, n_blocks, size // n_blocks)
+    return split.swapaxes(-2, -3).reshape(*leading, n_blocks, count * size // n_blocks)
+
+
+def _by_function(values: np.ndarray, count: int) -> np.ndarray:
+    """Undo `_by_block`, which is the same exchange of axes."""
+    return _by_block(values, count)
 
 
 class ProfiledQuadratic(Quadratic):
     """A quadratic in the functions, with the effects following at their mode."""
 
     groups: Membership
-    covariances: np.ndarray  # G × K × K: the effects', given the functions
+    roots: np.ndarray  # of each block's covariance, given the functions
+
+    def solved(self, pulls: np.ndarray) -> np.ndarray:
+        """Return that covariance times ... × K × effects."""
+        pulls = _by_block(pulls, len(self.roots))[..., None]
+        moves = self.roots @ (self.roots.swapaxes(1, 2) @ pulls)
+        return _by_function(moves[..., 0], len(self.curvature))
 
     def couple(self, values: np.ndarray) -> np.ndarray:
         product = super().couple(values)
-        moves = np.einsum("gkl,...lg->...kg", self.covariances, self.groups.sums(product))
-        return product - super().couple(self.curvature * moves[..., self.groups.index])
+        moves = self.groups.at_rows(self.solved(self.groups.sums(product)))
+        return product - super().couple(self.curvature * moves)
 
     def cross(self, columns: np.ndarray, latents: np.ndarray) -> np.ndarray:
-        """Return the negative Hessian between the effects and the weights: G × K × M."""
+        """Return the negative Hessian between the weights and the effects: M × K × effects."""
         hessians = _row_hessians(self)
-        blocks = [self.groups.sums(columns * hessian[latents]).T for hessian in hessians]
-        return np.stack(blocks, axis=1)
+        return np.stack([self.groups.sums(columns * each[latents]) for each in hessians], axis=1)
 
     def gram(self, columns: np.ndarray, latents: np.ndarray) -> np.ndarray:
-        whole, roots = super().gram(columns, latents), np.linalg.cholesky(self.covariances)
+        whole = super().gram(columns, latents)
         if not len(columns):
             return whole
-        taken = (roots.swapaxes(1, 2) @ self.cross(columns, latents)).reshape(-1, len(columns))
+        cross = _by_block(self.cross(columns, latents), len(self.roots)).transpose(1, 2, 0)
+        taken = (self.roots.swapaxes(1, 2) @ cross).reshape(-1, len(columns))
         whole.flat[:: len(whole) + 1] *= 1 + _ROUNDING
         return whole - taken.T @ taken
 
@@ -78,47 +102,49 @@ class Marginal:
         modes: np.ndarray,
     ) -> None:
         self._expand, self.weights, self.groups, self.modes = expand, weights, groups, modes
-        self.n_latent, self.variances = len(modes), variances * np.ones(groups.count)
+        self.n_latent, self.variances = len(modes), variances * np.ones(modes.shape)
 
-    def _at(self, latent: np.ndarray, effects: np.ndarray) -> tuple[Quadratic, float]:
-        local = self._expand(latent + effects[:, self.groups.index])
-        return local, local.value - 0.5 * float(np.sum(effects**2 / self.variances))
+    def _at(self, latent: np.ndarray, effects: np.ndarray) -> ProfiledQuadratic:
+        local = self._expand(latent + self.groups.at_rows(effects))
+        value = local.value - 0.5 * float(np.sum(effects**2 / self.variances))
+        return ProfiledQuadratic(value, *local[1:])
+
+    def _roots(self, local: Quadratic) -> np.ndarray:
+        variances = _by_block(self.variances, self.groups.n_blocks)
+        count, width = variances.shape
+        grams = self.groups.grams(_row_hessians(local)).transpose(2, 0, 3, 1, 4)
+        prior = np.eye(width) / variances[:, None]
+        return covariance_roots(grams.reshape(count, width, width) + prior)
 
     def expand(self, latent: np.ndarray) -> ProfiledQuadratic:
-        effects, prior = self.modes, np.eye(self.n_latent) / self.variances[:, None, None]
-        local, value = self._at(latent, effects)
-        for _ in range(_NEWTON_STEPS):
-            precisions = np.moveaxis(self.groups.sums(_row_hessians(local)), -1, 0) + prior
-            covariances = 1 / precisions if self.n_latent == 1 else np.linalg.inv(precisions)
+        effects, local = self.modes, self._at(latent, self.modes)
+        for n_steps in range(_NEWTON_STEPS + 1):
+            local.groups, local.roots = self.groups, self._roots(local)
             gradient = self.groups.sums(local.gradient) - effects / self.variances
-            step = np.einsum("gkl,lg->kg", covariances, gradient)
-            if not np.vdot(step, gradient) > _TOL * (1 + 1e-3 * abs(value)):
+            step, least_gain = local.solved(gradient), _TOL * (1 + 1e-3 * abs(local.value))
+            if n_steps == _NEWTON_STEPS or not np.vdot(step, gradient) > least_gain:
                 break
             for _ in range(_HALVINGS):
-                if (trial := self._at(latent, effects + step))[1] > value:
+                if (trial := self._at(latent, effects + step)).value > local.value:
                     break
                 step = step / 2
             else:
                 break
-            effects, (local, value) = effects + step, trial
+            effects, local = effects + step, trial
         self.modes = effects
-        result = ProfiledQuadratic(value, *local[1:])
-        result.groups, result.covariances = self.groups, covariances
-        return result
+        return local
 
     def log_determinant(self, quadratic: ProfiledQuadratic) -> float:
         """Return that of the effects' prior covariance over their conditional one."""
-        return -float(
-            np.linalg.slogdet(quadratic.covariances / self.variances[:, None, None])[1].sum()
-        )
+        diagonals = quadratic.roots.diagonal(axis1=1, axis2=2)
+        return float(np.log(self.variances).sum() - 2 * np.log(diagonals).sum())
 
     def effects(
         self, latent: np.ndarray, columns: np.ndarray, latents: np.ndarray, root: np.ndarray
     ) -> Effects:
         """Return their posterior, given the functions' mode and the weights' covariance root."""
         quadratic = self.expand(latent)
-        moves = -quadratic.covariances @ quadratic.cross(columns, latents)
-        variance = quadratic.covariances.diagonal(axis1=1, axis2=2).T
-        return Effects(
-            self.modes, np.ascontiguousarray(moves.swapaxes(0, 1)) @ root, variance.copy()
-        )
+        moves = -quadratic.solved(quadratic.cross(columns, latents))
+        count, width, _ = quadratic.roots.shape
+        spread = quadratic.roots.reshape(count, self.n_latent, -1, width).swapaxes(0, 1)
+        return Effects(self.modes, np.tensordot(moves, root, (0, 0)), spread.copy())

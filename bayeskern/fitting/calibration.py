@@ -107,6 +107,6 @@ def _scaled[P: Posterior](posterior: P, factor: np.ndarray) -> P:
     """Return the posterior with each output's covariance times a factor."""
     optimum = posterior.optimum._replace(noise=posterior.optimum.noise * factor)
     if (effects := optimum.effects) is not None:
-        root, variance = effects.root * np.sqrt(factor[0]), effects.variance * factor[0]
-        optimum = optimum._replace(effects=effects._replace(root=root, variance=variance))
+        root, spread = (part * np.sqrt(factor[0]) for part in effects[1:])
+        optimum = optimum._replace(effects=effects._replace(root=root, spread=spread))
     return replace(posterior, optimum=optimum)

@@ -1,8 +1,9 @@
 """The result of a fit, and its predictions."""
 
+import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.model.data import TrainingData
 from bayeskern.model.familiarity import Cover, Extent, cover_by_distance, with_near_copies
 from bayeskern.model.gradient import steps_for
+from bayeskern.model.groups import along_last
 from bayeskern.model.remainder import N_WAVES, Ignorance, Remainder
 from bayeskern.model.sparse import SparseModel
 from bayeskern.process.neighbours import KrigedPosterior
@@ -73,6 +75,12 @@ class Fit:
     @property
     def model(self) -> SparseModel:
         return self.posterior.model
+
+    def with_fields(self, **changes: Any) -> Self:
+        """Return a changed copy that keeps what was computed from the rows, or read from a file."""
+        result = copy.copy(self)
+        vars(result).update(changes, remainder=self.remainder)
+        return result
 
     @property
     def local_kernel(self) -> Kernel | None:
@@ -260,12 +268,13 @@ class Fit:
             draws += (scores - 1) * self.gap(X)
         if self.remainder is not None:
             draws += np.sqrt(self.rough_variance(X)) * self._rough_scores(X, draws.shape[:-1])
-        if (groups := conditions.groups) is not None:
+        if conditions.groups is not None:
+            latent = LatentAt(self.posterior, X, conditions=conditions)
             known = varying.effect_draws(self._shape, np.random.default_rng(self.seed))
             known += self.posterior.effects.mean - varying.effects.mean
-            size = *known.shape[:-1], max(groups.max() + 1 - known.shape[-1], 0)
-            new = np.random.default_rng([self.seed, 4]).normal(0, self.posterior.group_std, size)
-            draws += np.concatenate([known, new], axis=-1)[..., groups]
+            size = *known.shape[:-1], latent.new.shape[1]
+            new = np.random.default_rng([self.seed, 4]).standard_normal(size)
+            draws += latent.of_groups(known) + along_last(latent.new, new)
         return draws + conditions.offset
 
     @property

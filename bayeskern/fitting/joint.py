@@ -25,10 +25,9 @@ def covariance(fit: Fit, X: np.ndarray, conditions: Conditions = NO_CONDITIONS) 
     if fit.remainder is not None:
         joint += _added_covariance(fit, X)
     if fit.model.data.n_groups:
-        groups = np.arange(len(X)) if conditions.groups is None else conditions.groups
-        joint += (latent.conditional_variance + latent.between)[:, None] * (
-            groups[:, None] == groups
-        )
+        joint += (latent.new @ latent.new.T).toarray()
+        for function, root in zip(joint, latent.conditional_roots(), strict=False):
+            function += (root @ root.T).toarray()
     return likelihood.covariance(latent, joint, fit.predictive(X, conditions).variance)
 
 

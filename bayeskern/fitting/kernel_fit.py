@@ -122,7 +122,8 @@ def extended(
     stage: Stage, fit: Solved, data: TrainingData, rows: np.ndarray
 ) -> tuple[Stage, Solved]:
     """Go on from a fit to some of the data's rows to all of them. It gives their cavities."""
-    sample, data = stage.data, data.with_noise(stage.data.noise_shape)
+    sample = stage.data
+    data = replace(data.with_noise(sample.noise_shape), slopes=sample.slopes)
     if stage.options.is_process:
         fit = solved(at_all_rows(stage, fit.posterior, data))
         return with_dense_judge(stage, fit), fit

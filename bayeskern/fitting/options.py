@@ -52,7 +52,6 @@ class Options:
     max_vectors: int | None = None
     chooses_likelihood: bool = False  # whether rows left out may put another in its place
     noise: str = "constant"
-    group_std: float | None = None  # if it is held
     has_default_trend: bool = False  # whether the kernel's last term is there by default
 
     def __post_init__(self) -> None:
@@ -73,8 +72,11 @@ class Options:
 
     def under(self, family: Likelihood) -> "Options":
         """Return them with another likelihood. A log link would make a trend exponential."""
-        is_log_link = not (family.is_additive or family.is_separable)
-        if self.kernel is None or self.union or not (self.has_default_trend and is_log_link):
+        if (
+            self.kernel is None
+            or self.union
+            or not (self.has_default_trend and family.has_log_link)
+        ):
             return replace(self, likelihood=family)
         local = self.kernel.terms()[0]
         return replace(self, likelihood=family, kernel=local, has_default_trend=False)
@@ -188,7 +190,6 @@ class Options:
             ),
             self.fit_intercept,
             self.kernel_prior(data, kernel),
-            group_std=self.group_std,
         )
         return (
             model

@@ -8,7 +8,7 @@ import numpy as np
 from bayeskern.fitting.choice.rounds import has_fixed_sites, observations
 from bayeskern.fitting.choice.stages import Stage
 from bayeskern.fitting.probes import whole_variance
-from bayeskern.fitting.type_ii import Noise, Solved, conditioned, latent_at_rows
+from bayeskern.fitting.type_ii import Noise, Solved, conditioned, group_part, latent_at_rows
 from bayeskern.inference.latent_at import LatentAt
 from bayeskern.inference.posterior import Posterior
 from bayeskern.likelihoods.latent import Latent
@@ -40,8 +40,7 @@ def process_fit(stage: Stage, model: SparseModel, noise: Noise) -> Solved:
         left = variances[:, None] * np.maximum(unexplained(basis, data.X)[1], 0.0)
         wider = noise._replace(sites=Sites(targets, 1 / (1 / precisions + weights * left)))
         optimum = conditioned(model, wider, process.amplitude).optimum
-        assert optimum.effects is not None
-        seen = seen._replace(targets=seen.targets - optimum.effects.mean[:, data.conditions.groups])
+        seen = seen._replace(targets=seen.targets - group_part(model, optimum))
     else:
         optimum = optimum_by_blocks(model, seen, variances, noise.terms(model).fixed_sds, n_jobs)
         # A row of weight w is w observations, and not one of w times the precision.

@@ -25,11 +25,11 @@ _LEAST_FREEDOM = 1e-9  # one less a row's leverage
 
 
 class Noise(NamedTuple):
-    """All that a fit holds: the likelihood with its parameters, its sites, and the groups' sd."""
+    """All that a fit holds: the likelihood with its parameters, its sites, and the groups' sds."""
 
     likelihood: Likelihood
     sites: Sites
-    group_std: float
+    group_std: np.ndarray
 
     def with_variances(self, model: SparseModel, variances: np.ndarray) -> "Noise":
         """Return it with other variances of the sites. Plain Gaussian noise follows them."""
@@ -66,6 +66,12 @@ class Solved(NamedTuple):
     process: NormalPosterior | None = None  # beside a sparse fit
 
 
+def group_part(model: SparseModel, optimum: Optimum) -> Any:
+    """Return what the groups' effects add to f at the distinct rows."""
+    groups, effects = model.data.membership, optimum.effects
+    return 0.0 if groups is None or effects is None else groups.at_rows(effects.mean)
+
+
 def maximized(
     options: Options,
     model: SparseModel,
@@ -89,8 +95,7 @@ def maximized(
         solution = problem.condition(selection._replace(latent=None))
         evidence = solution.mode.log_evidence - problem.shortfall(solution)
         optimum = optimum._replace(log_evidence=float(evidence))
-    if optimum.effects is not None:
-        f = f + optimum.effects.mean[:, model.data.conditions.groups]
+    f = f + group_part(model, optimum)
     if options.engine.is_calibrated:
         model = replace(model, prior=optimized.prior)
     posterior = noise.posterior(model, optimum, f)
@@ -136,8 +141,7 @@ def conditioned(model: SparseModel, noise: Noise, amplitude: np.ndarray) -> Norm
             effects=Effects(*map(np.vstack, zip(*effects, strict=True))) if effects else None,
         )
     f = np.vstack(values)
-    if optimum.effects is not None:
-        f = f + optimum.effects.mean[:, model.data.conditions.groups]
+    f = f + group_part(model, optimum)
     return noise.posterior(model, optimum, f)
 
 

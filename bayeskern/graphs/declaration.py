@@ -72,10 +72,7 @@ def _declare(model: SparseModel, remainder: Remainder | None, X: Tensor, prefix:
     if conditions.exposure is not None:
         latent += pt.log(conditions.exposure)
     if data.n_groups:
-        z = pm.Normal("group_z", dims=(*lead, f"{prefix}group"))
-        effects = model.hyperpriors[GROUP_STD].declare(GROUP_STD) * z
-        pm.Deterministic("group_effect", effects, dims=(*lead, f"{prefix}group"))
-        latent += effects.T[conditions.groups]
+        latent += _declare_effects(model, X, conditions.groups, prefix)
     # The floor changes no training row's density, and so goes with the remainder.
     is_floored = model.is_nonnegative and remainder is not None
     y = _observe(model, likelihood.given(conditions), latent, is_floored, dims=dims, shape=shape)
@@ -83,14 +80,34 @@ def _declare(model: SparseModel, remainder: Remainder | None, X: Tensor, prefix:
         row_weights("repeats", y, data.given_weights)
 
 
+def _declare_effects(model: SparseModel, X: Tensor, index: Tensor, prefix: str) -> Tensor:
+    """Return what the groups' effects add to each row's functions."""
+    import pymc as pm
+
+    data, dims = model.data, (*model.lead_dims, f"{prefix}group")
+    z, is_vector = pm.Normal("group_z", dims=dims), model.n_components > 1
+    sd_dims = f"{prefix}{GROUP_STD}_column" if is_vector else None
+    sd = model.hyperpriors[GROUP_STD].declare(GROUP_STD, dims=sd_dims)
+    if is_vector and data.membership is not None:
+        sd = sd[data.membership.components]
+    effects, width = pm.Deterministic("group_effect", sd * z, dims=dims), 1 + len(data.slopes)
+    columns = [index] if index.ndim == 1 else [index[:, c] for c in range(data.n_group_columns)]
+    covariates = [1.0, *(slope.at(X) for slope in data.slopes)]
+    return sum(
+        (effects[..., column * width + t] * covariate).T
+        for column in columns
+        for t, covariate in enumerate(covariates)
+    )
+
+
 def _declare_conditions(model: SparseModel, X: Tensor) -> Conditions:
     """Return the rows' conditions as data of the graph, which new rows replace along with X."""
     import pymc as pm
 
     given, shape = model.data.given_conditions, model.data.noise_shape
-    names = {"y_std": "y_std", "exposure": "exposure", "groups": "group_index"}
+    names = {"y_std": "y_std", "exposure": "exposure", "trials": "trials", "groups": "group_index"}
     known = {
-        name: pm.Data(names[name], values, dims="row")
+        name: pm.Data(names[name], values, dims=("row", "group_column")[: values.ndim])
         for name, values in given.known.items()
         if name in names
     }

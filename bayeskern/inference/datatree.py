@@ -9,6 +9,7 @@ import numpy as np
 from bayeskern.graphs.declaration import prefix_of
 from bayeskern.inference.latent_at import LatentAt
 from bayeskern.inference.sampled import SampledPosterior
+from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.shrinkage import shared_log_density
@@ -22,7 +23,7 @@ _LAST_DIMS |= dict.fromkeys(["group_effect", "group_z"], "group")
 
 
 def _dims(model: SparseModel, name: str, values: np.ndarray, prefix: str) -> list[str]:
-    if name in (*model.basis_inputs, *model.vector_parameters):
+    if name in (*model.basis_inputs, *model.vector_parameters, GROUP_STD):
         return [f"{prefix}{name}_column"][: values.ndim - 2]
     last = [prefix + _LAST_DIMS[name]] if name in _LAST_DIMS else []
     return [*model.lead_dims[: values.ndim - 2 - len(last)], *last]

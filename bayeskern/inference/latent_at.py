@@ -9,6 +9,7 @@ import numpy as np
 from bayeskern.inference.posterior import Posterior
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.likelihoods.latent import Latent
+from bayeskern.model.groups import Membership, along_last, block_diagonal
 from bayeskern.support.batching import by_blocks
 
 _MOST_KEPT_VALUES = 50_000  # functions × rows, whose draws then take 200 MB
@@ -32,20 +33,24 @@ class LatentAt(Latent):
         self.posterior, self.X, self.is_normal = posterior, X, posterior.is_normal
         self._added, self._unfamiliarity, self.conditions = added, unfamiliarity, conditions
         self._kept: dict[int, np.ndarray] = {}
-        self.is_known: np.ndarray | None = None
-        if count := posterior.model.data.n_groups:
-            groups = np.full(len(X), count) if conditions.groups is None else conditions.groups
-            self.between = posterior.group_std**2 * (groups >= count)[None]
-            if (groups < count).any():
-                self.is_known, self._groups = groups < count, np.minimum(groups, count - 1)
+        self.known: Any = None  # rows × the effects that the fit has learnt, if any row has one
+        self.new: Any = None  # rows × those of new groups, each times its prior sd
+        if (data := posterior.model.data).n_groups:
+            groups = conditions.groups
+            if groups is None:
+                groups = data.n_groups + np.arange(len(X) * data.n_group_columns)
+            members = Membership.of(groups, max(groups.max() + 1, data.n_groups), X, data.slopes)
+            size = posterior.effects.mean.shape[1]
+            self.known = members.design[:, :size] if groups.min() < data.n_groups else None
+            self.new = (members.design * members.sds(posterior.group_std)).tocsr()[:, size:]
+            self.between = (self.new**2).sum(axis=1)[None]
 
-    def of_groups(self, values: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
-        """Spread a last axis over some rows, with 0 for those of new groups."""
-        assert self.is_known is not None
-        return values[..., self._groups[rows]] * self.is_known[rows]
+    def of_groups(self, effects: np.ndarray, rows: Any = slice(None)) -> Any:
+        """Turn a last axis over the learnt effects into their total at some rows."""
+        return 0.0 if self.known is None else along_last(self.known[rows], effects)
 
     def _shifted(self, mean: np.ndarray) -> np.ndarray:
-        if self.is_known is not None:
+        if self.known is not None:
             mean = mean + self.of_groups(self.posterior.effects.mean)
         return mean + self.conditions.offset
 
@@ -55,20 +60,22 @@ class LatentAt(Latent):
 
     def root(self, rows: Any = slice(None)) -> np.ndarray:
         """Return K × rows × any: a root of the covariance, but for the groups' own variances."""
-        if self.is_known is None:
+        if self.known is None:
             return self.posterior.latent_root(self.X[rows])
         effects = self.of_groups(self.posterior.effects.root.swapaxes(1, 2), rows)
         return self.posterior.paired_root(self.X[rows]) + effects.swapaxes(1, 2)
 
-    @property
-    def conditional_variance(self) -> Any:
-        """That of each row's known group, given the weights."""
-        return 0.0 if self.is_known is None else self.of_groups(self.posterior.effects.variance)
+    def conditional_roots(self) -> list[Any]:
+        """Return for each function a sparse root of the known groups' covariance, given f's."""
+        if self.known is None:
+            return []
+        return [self.known @ block_diagonal(each).tocsr() for each in self.posterior.effects.spread]
 
     @cached_property
     def variance(self) -> np.ndarray:  # type: ignore[override]
-        if self.is_known is not None:
-            return self.conditional_variance + by_blocks(
+        if self.known is not None:
+            conditional = np.array([(root**2).sum(axis=1) for root in self.conditional_roots()])
+            return conditional + by_blocks(
                 lambda rows: np.sum(self.root(rows) ** 2, axis=-1),
                 np.arange(len(self.X)),
                 self.posterior.effects.root[:, 0].size,
@@ -96,7 +103,7 @@ class LatentAt(Latent):
 
     def draws(self, rows: np.ndarray, step: int = 1) -> np.ndarray:
         draws = self._function_draws(rows, step)
-        if self.is_known is not None:
+        if self.known is not None:
             draws = draws + self.of_groups(self.posterior.averaged_effects[::step], rows)
         return draws if self.conditions.exposure is None else draws + self.conditions.offset[rows]
 
@@ -125,9 +132,8 @@ class Recentred(LatentAt):
     def root(self, rows: Any = slice(None)) -> np.ndarray:
         return self.deviations.root(rows)
 
-    @property
-    def conditional_variance(self) -> Any:
-        return self.deviations.conditional_variance
+    def conditional_roots(self) -> list[Any]:
+        return self.deviations.conditional_roots()
 
     @property
     def variance(self) -> np.ndarray:  # type: ignore[override]

@@ -78,16 +78,16 @@ class Posterior:
 
     @property
     def effects(self) -> Effects:
-        """The groups' intercepts, if there are groups. Their root goes with `paired_root`."""
+        """The groups' effects, if there are groups. Their root goes with `paired_root`."""
         raise NotImplementedError
 
     @property
-    def group_std(self) -> float:
+    def group_std(self) -> np.ndarray:
         raise NotImplementedError
 
     @property
     def averaged_effects(self) -> np.ndarray:
-        """Those that go with `averaged`: S × K × G."""
+        """Those that go with `averaged`: S × K × effects."""
         raise NotImplementedError
 
     def effect_draws(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
@@ -262,7 +262,7 @@ class NormalPosterior(Posterior):
         return self.optimum.effects
 
     @property
-    def group_std(self) -> float:
+    def group_std(self) -> np.ndarray:
         return self.model.group_std_at(self.optimum.point)
 
     def effect_draws(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:

@@ -81,11 +81,11 @@ class SampledPosterior(Posterior):
     @cached_property
     def effects(self) -> Effects:
         mean = self.averaged_effects.mean(axis=0)
-        return Effects(mean, _root_of(self.averaged_effects), 0 * mean)
+        return Effects(mean, _root_of(self.averaged_effects), 0 * mean[..., None, None])
 
     @property
-    def group_std(self) -> float:
-        return float(np.sqrt(np.mean(self.variables[GROUP_STD] ** 2)))
+    def group_std(self) -> np.ndarray:
+        return np.ravel(np.sqrt(np.mean(self.variables[GROUP_STD] ** 2, axis=(0, 1))))
 
     def effect_draws(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
         return self.averaged_effects.reshape(*self.shape, len(self.mean), -1)

@@ -180,10 +180,11 @@ def graph_variables(model: SparseModel, draws: Draw, rng: np.random.Generator) -
     main = {"w": w, "intercept": level - offset, "w_z": z} | ({"level": level} if first else {})
     likelihood = model.likelihood_at(point, draws.noise)
     others = kernel_draws
-    if model.data.n_groups:
+    if (groups := model.data.membership) is not None:
         others[GROUP_STD] = np.exp(point[GROUP_STD])
         main["group_effect"] = draws.weights[..., first : -model.n_bases]
-        main["group_z"] = main["group_effect"] / others[GROUP_STD][..., None, None]
+        sds = others[GROUP_STD].reshape(*shape, 1, -1)[..., groups.components]
+        main["group_z"] = main["group_effect"] / sds
     for name, prior in likelihood.priors(model.scale).items():
         if name in model.vector_parameters:
             others[name] = getattr(likelihood, name) * np.ones((*shape, 1))

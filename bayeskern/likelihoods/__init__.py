@@ -1,6 +1,8 @@
 """How observations depend on the latent function. Subclass `Likelihood` to add one."""
 
 from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.beta import Beta
+from bayeskern.likelihoods.binomial import Binomial
 from bayeskern.likelihoods.categorical import Categorical
 from bayeskern.likelihoods.counts import Counts
 from bayeskern.likelihoods.distributions.predictive import Predictive
@@ -14,6 +16,8 @@ from bayeskern.likelihoods.student_t import StudentT
 
 __all__ = [
     "NAMED_LIKELIHOODS",
+    "Beta",
+    "Binomial",
     "Categorical",
     "Counts",
     "Gamma",

@@ -29,6 +29,7 @@ _NEEDS = {
     "y_std": "y_std needs likelihood='gaussian' or 'student_t'",
     "censored": "censored needs a regressor",
     "exposure": "exposure needs likelihood='poisson' or 'negative_binomial'",
+    "trials": "trials needs likelihood='binomial'",
     "noise_factor": "noise='varying' needs likelihood='gaussian', 'student_t' or 'lognormal'",
 }
 
@@ -84,6 +85,8 @@ class Likelihood(Predicting, DisplayedAsCall):
     """Whether y is f plus noise."""
     has_noise: ClassVar[bool] = False
     """Whether `link` of y is f plus noise of some scale."""
+    has_log_link: ClassVar[bool] = False
+    """Whether y's mean is in proportion to exp f."""
     takes: ClassVar[frozenset[str]] = frozenset({"censored", "groups"})
     """The conditions that it can heed."""
     dimension: ClassVar[str] = "output"

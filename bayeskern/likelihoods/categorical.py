@@ -137,6 +137,9 @@ class Categorical(Likelihood):
         counts = self._indicators(y)[functions] * weights
         return Exact(counts, trials=weights[None], rivals=rival[None])
 
+    def mean_given(self, f: np.ndarray) -> np.ndarray:
+        return np.exp(log_softmax(f))
+
     @property
     def ranks(self) -> np.ndarray:
         """Each class's place in the order that quantiles follow."""

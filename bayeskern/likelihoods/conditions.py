@@ -13,6 +13,7 @@ class Conditions:
     y_std: Any = None
     censored: Any = None  # 1 where the real value is higher than y, −1 where it is lower, else 0
     exposure: Any = None
+    trials: Any = None
     groups: Any = None  # numbered from 0; numbers past the training rows' are new groups
     noise_factor: Any = None  # on the likelihood's own noise
 

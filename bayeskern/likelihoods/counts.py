@@ -58,6 +58,7 @@ class Counts(Likelihood):
     True
     """
 
+    has_log_link = True
     takes = frozenset({"censored", "exposure", "groups"})
 
     @property
@@ -107,6 +108,9 @@ class Counts(Likelihood):
         first, second = by_blocks(moments, np.arange(latent.shape[1]), latent.n_draws, -1)
         mean = first * np.exp(latent.added / 2)
         return Compound(self, latent, (mean, mean + second * np.exp(2 * latent.added) - mean**2))
+
+    def mean_given(self, f: np.ndarray) -> np.ndarray:
+        return rate_of(f)
 
     def mean(self, latent: Latent) -> np.ndarray:
         if latent.is_normal:

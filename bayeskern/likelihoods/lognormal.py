@@ -45,7 +45,7 @@ class LogNormal(Gaussian):
     """
 
     name = "lognormal"
-    is_additive = False
+    is_additive, has_log_link = False, True
     takes = frozenset({"censored", "groups", "noise_factor"})
 
     @property
@@ -89,6 +89,9 @@ class LogNormal(Gaussian):
 
     def mean(self, latent: Latent) -> np.ndarray:
         return self.predictive(latent).mean
+
+    def mean_given(self, f: np.ndarray) -> np.ndarray:
+        return _exp(f + self.sd**2 / 2)
 
     def noise(self, latent: Latent) -> np.ndarray:
         variance = super().noise(latent)

@@ -125,6 +125,9 @@ class AdditiveNoise(Likelihood):
     def mean(self, latent: Latent) -> np.ndarray:
         return latent.mean
 
+    def mean_given(self, f: np.ndarray) -> np.ndarray:
+        return f
+
     def noise(self, latent: Latent) -> np.ndarray:
         ratio, learnt = self.variance_ratio, self.sigma**2 * self.variance_ratio
         if np.ndim(learnt) == 3:

@@ -124,6 +124,10 @@ class Ordinal(Categorical):
         trials = weights * np.isfinite(edges)
         return Exact(trials[:1], trials=trials, rivals=np.nan_to_num(edges, posinf=0, neginf=0))
 
+    def mean_given(self, f: np.ndarray) -> np.ndarray:
+        below = expit(self.cutpoints[:, None] - f)
+        return np.diff(below, axis=-2, prepend=0.0, append=1.0)[..., self.ranks, :]
+
     def summarize(self, latent: Latent) -> np.ndarray:
         added = np.broadcast_to(latent.added, latent.shape)[0]
         if latent.is_normal:

@@ -1,7 +1,7 @@
 """Priors on a likelihood's own positive parameters, such as a noise level or a dispersion."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import gammaln
@@ -10,6 +10,7 @@ from scipy.special import gammaln
 class Hyperprior:
     """The prior of a parameter that is ``least`` plus a positive excess."""
 
+    family: ClassVar[str]
     least = 0.0
     start: Any
     """The value from which the engines set out."""
@@ -44,6 +45,8 @@ class HalfCauchy(Hyperprior):
     >>> bk.likelihoods.HalfCauchy(1.0).log_density(np.array([1.0])).round(2)
     array([-1.14])
     """
+
+    family = "half-Cauchy"
 
     scale: Any
 
@@ -89,6 +92,8 @@ class Gamma(Hyperprior):
     array([-2.])
     """
 
+    family = "gamma"
+
     shape: float
     rate: float
     start: float = 1.0
@@ -110,6 +115,8 @@ class Gamma(Hyperprior):
 @dataclass(frozen=True)
 class LogNormalPrior(Hyperprior):
     """For a number or an array, whose logarithms are independent and have this sd."""
+
+    family = "log-normal"
 
     sd: float
     median: Any = 1.0

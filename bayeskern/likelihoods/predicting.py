@@ -29,6 +29,10 @@ class Predicting:
         """Return that distribution's mean, with no more work than it needs."""
         return self.predictive(latent).mean
 
+    def mean_given(self: Any, f: np.ndarray) -> np.ndarray:
+        """Return y's mean, or each class's probability, at draws × functions × rows of f."""
+        return self.distribution(f).mean()
+
     def noise(self: Any, latent: Latent) -> np.ndarray:
         """Return the variance of an observation at the function's mean."""
         return self.typical().distribution(latent.mean).var()
@@ -44,7 +48,7 @@ class Predicting:
         if not self.is_additive:
             sd = np.sqrt(joint[:, rows, rows]) + 1e-300
             f = latent.mean + sd * NORMAL_SCORES[:, None, None]
-            means = self.typical().distribution(f).mean()
+            means = self.typical().mean_given(f)
             polynomials = hermevander(NORMAL_SCORES, _HERMITE_TERMS) * NORMAL_SHARES[:, None]
             terms = np.tensordot(
                 polynomials / np.sqrt(factorial(range(_HERMITE_TERMS + 1))), means, (0, 0)

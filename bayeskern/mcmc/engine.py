@@ -185,11 +185,11 @@ class CollapsedSampler(Engine):
     thin: int | None = None
 
     def refusal(self, model: SparseModel) -> str | None:
-        if model.data.n_groups <= MOST_COLUMNS:
+        if (groups := model.data.membership) is None or groups.size <= MOST_COLUMNS:
             return None
         return (
-            f"There are {model.data.n_groups:,} groups, and inference='mcmc' takes "
-            f"{MOST_COLUMNS:,}. Use 'evidence' or 'nuts'."
+            f"There are {groups.count:,} groups with {groups.size:,} effects, and inference='mcmc' "
+            f"takes {MOST_COLUMNS:,}. Use 'evidence' or 'nuts'."
         )
 
     def run(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> SampledPosterior:

@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit, logit
 
 from bayeskern.evidence.ascent import Ascent, Optimum
 from bayeskern.mcmc.column_odds import Sketch, chances
 from bayeskern.mcmc.short_run import expanded, short_run
+from bayeskern.model.groups import along_last
 from bayeskern.model.latent import Terms
 from bayeskern.model.priors import ARD
 from bayeskern.model.sparse import SparseModel
@@ -52,14 +52,13 @@ def _sketcher(
     lengths = np.sqrt(np.where(variances > 0, variances * curvature.sum(), np.inf))
     norms = np.isfinite(lengths).astype(float)
     if groups is not None:
-        totals = groups.sums(curvature)
-        shrunk = 1 / (totals + terms.group_sd**-2)
-        members = sparse.csr_array((curvature, (groups.index, np.arange(len(X)))))
-        norms -= shrunk @ (members @ X - np.outer(totals, means)) ** 2 / lengths**2
+        root = groups.posterior_root(curvature, terms.group_sd)
+        pulled = root.T * curvature
+        norms -= np.sum((pulled @ X - np.outer(pulled.sum(axis=1), means)) ** 2, 0) / lengths**2
 
     def weighted(values: np.ndarray) -> np.ndarray:
         if groups is not None:
-            values = values - (shrunk * groups.sums(curvature * values))[..., groups.index]
+            values = values - along_last(root, along_last(pulled, values))
         return curvature * values
 
     level = weighted(np.ones(len(X)))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
-from bayeskern.model.groups import group_keys
+from bayeskern.model.groups import Membership, Slope, group_keys
 from bayeskern.runtime import compiled
 from bayeskern.solvers.design import column_moments
 from bayeskern.support.hashing import row_hashes
@@ -42,6 +42,7 @@ class TrainingData:
     noise_shape: "NoiseShape | None" = None  # which gave the conditions' noise factor
     has_gap: np.ndarray | None = None  # whether each of the user's rows had a missing cell
     emphasis: np.ndarray | None = None  # a factor on each of the user's rows, for the mean alone
+    slopes: tuple[Slope, ...] = ()  # that each group has beside its intercept
 
     @classmethod
     def of(
@@ -58,7 +59,8 @@ class TrainingData:
         weights = np.ones(len(X)) if weights is None else np.array(weights, dtype=np.float64)
         used = np.flatnonzero(weights)
         _, firsts, inputs = np.unique(row_hashes(X)[used], return_index=True, return_inverse=True)
-        facts = [values[used] for values in conditions.known.values()]
+        known = conditions.known.values()
+        facts = [column for values in known for column in np.atleast_2d(values[used].T)]
         order = np.lexsort((*facts, inputs, *y[used].T, _order_keys(X, used[firsts])[inputs]))
         used, inputs = used[order], inputs[order]
         is_new = np.ones(len(used), dtype=bool)
@@ -85,9 +87,19 @@ class TrainingData:
     def n_groups(self) -> int:
         return 0 if self.group_names is None else len(self.group_names)
 
+    @property
+    def n_group_columns(self) -> int:
+        return np.size(self.given_conditions.groups[0]) if self.n_groups else 0
+
     @cached_property
     def group_keys(self) -> np.ndarray:
         return group_keys(() if self.group_names is None else self.group_names.tolist())
+
+    @cached_property
+    def membership(self) -> Membership | None:
+        if not self.n_groups:
+            return None
+        return Membership.of(self.conditions.groups, self.n_groups, self.X, self.slopes)
 
     def with_noise(self, shape: "NoiseShape | None") -> Self:
         """Return the data under noise that varies so, or that is constant."""

@@ -5,7 +5,7 @@ Estimators build it from their settings, and a user's PyMC graph is compiled to 
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -60,17 +60,15 @@ class Terms:
     learns_noise: bool = False  # whether solvers learn a factor on the Gaussian noise and all sds
     log_jacobian: float = 0.0  # what turns a density of ``y`` into one of the user's values
     keeps_units: bool = False  # whether an optimum must be in ``units``, whatever the rows' noise
-    groups: Membership | None = None  # each has a normal intercept in each function
-    group_sd: float = 0.0
+    groups: Membership | None = None  # each has normal effects in each function
+    group_sd: Any = 0.0  # of each effect
 
     def with_group_columns(self) -> Self:
-        """Return the same predictor, with the groups' indicators after the fixed columns."""
+        """Return the same predictor, with the groups' effects as further fixed columns."""
         if self.groups is None:
             return self
-        sds = np.pad(
-            self.fixed_sds, ((0, 0), (0, self.groups.count)), constant_values=self.group_sd
-        )
-        fixed = np.vstack([self.fixed, self.groups.columns])
+        sds = np.hstack([self.fixed_sds, np.tile(self.group_sd, (len(self.fixed_sds), 1))])
+        fixed = np.vstack([self.fixed, self.groups.design.T.toarray()])
         return replace(self, fixed=fixed, fixed_sds=sds, groups=None)
 
     @property

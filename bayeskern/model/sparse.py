@@ -11,7 +11,7 @@ from bayeskern.likelihoods.censored import for_engines
 from bayeskern.likelihoods.parameters import HalfCauchy, Hyperprior
 from bayeskern.model.basis import Basis
 from bayeskern.model.data import TrainingData
-from bayeskern.model.groups import GROUP_STD, Membership
+from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.latent import Block, LatentModel, Point, Terms, flattened, unflattened
 from bayeskern.model.priors import Prior
@@ -33,8 +33,8 @@ SPARSE_CENTRES, DENSE_CENTRES = 2_000, 500
 class SparseModel(LatentModel):
     """f(x) = level + Σⱼ wⱼ (φⱼ(x) − its mean over the training rows).
 
-    The likelihood sees f plus any log exposure and group's intercept. The hyperparameters are the
-    likelihood's, the intercepts' sd and any of the kernel's, held as logarithms.
+    The likelihood sees f plus any log exposure and group's effects. The hyperparameters are the
+    likelihood's, the effects' sds and any of the kernel's, held as logarithms.
     """
 
     data: TrainingData
@@ -48,7 +48,7 @@ class SparseModel(LatentModel):
     kernel_prior: KernelPrior = field(default_factory=KernelPrior)
     feature_names: np.ndarray | None = None
     target_names: np.ndarray | None = None  # of outputs or classes
-    group_std: float | None = None  # if it is held
+    group_std: Any = None  # each component's, if they are held
     is_nonnegative: bool = False  # whether new observations are, whatever the likelihood allows
 
     @property
@@ -78,14 +78,14 @@ class SparseModel(LatentModel):
         )
 
     @cached_property
-    def membership(self) -> Membership | None:
-        count = self.data.n_groups
-        return Membership(self.data.conditions.groups, count) if count else None
-
-    @cached_property
     def log_jacobian(self) -> float:
         """What turns a density of the `Terms`' observations into one of y."""
         return float(np.sum(self.bound.transformed(self.data.y)[2] * self.data.weights))
+
+    @property
+    def n_components(self) -> int:
+        """How many sds the groups' effects have."""
+        return self.data.n_group_columns * (1 + len(self.data.slopes))
 
     @property
     def n_bases(self) -> int:
@@ -129,7 +129,7 @@ class SparseModel(LatentModel):
         vars(result)["design"] = self.design
         return result
 
-    def holding(self, likelihood: Likelihood, group_std: float) -> Self:
+    def holding(self, likelihood: Likelihood, group_std: Any) -> Self:
         """Return the model with no hyperparameter left to learn. It shares the bases' values."""
         result = replace(
             self, likelihood=likelihood, group_std=group_std, kernel_prior=KernelPrior()
@@ -137,7 +137,7 @@ class SparseModel(LatentModel):
         vars(result)["design"] = self.design
         return result
 
-    def point_of(self, likelihood: Likelihood, group_std: float) -> Point:
+    def point_of(self, likelihood: Likelihood, group_std: Any) -> Point:
         """Return the point at which the model has these parameters. It undoes `likelihood_at`."""
         values = vars(likelihood) | {GROUP_STD: group_std}
         return {
@@ -189,7 +189,9 @@ class SparseModel(LatentModel):
     def _independent(self) -> dict[str, Hyperprior]:
         priors = {} if self.is_plain else self.parameter_priors
         if self.data.n_groups and self.group_std is None:
-            priors[GROUP_STD] = HalfCauchy(self.scale[0])
+            priors[GROUP_STD] = HalfCauchy(
+                np.squeeze(np.full(self.n_components, self.scale[0]))[()]
+            )
         return priors
 
     @cached_property
@@ -216,10 +218,10 @@ class SparseModel(LatentModel):
         )
         return Hyperprior.reach if is_safe else self.hyperpriors[name].reach
 
-    def group_std_at(self, point: Point) -> float:
+    def group_std_at(self, point: Point) -> np.ndarray:
         if GROUP_STD not in point:
-            return self.group_std or 0.0
-        return float(max(np.exp(point[GROUP_STD]), LEAST_NOISE**0.5 * self.scale[0]))
+            return np.ravel(0.0 if self.group_std is None else self.group_std)
+        return np.maximum(np.exp(np.ravel(point[GROUP_STD])), LEAST_NOISE**0.5 * self.scale[0])
 
     def log_prior(self, point: Point, jacobian: bool) -> float:
         priors = self._independent.items()
@@ -248,7 +250,7 @@ class SparseModel(LatentModel):
     def at(self, point: Point) -> list[Terms]:
         likelihood, ones = self.likelihood_at(point, self.scale**2), np.ones((self.n_functions, 1))
         n_fixed, scale = int(self.fit_intercept), self.scale[:, None]
-        conditions = self.data.conditions
+        conditions, groups = self.data.conditions, self.data.membership
         terms = Terms(
             *for_engines(likelihood.given(conditions), self.data.y),
             self.data.weights,
@@ -262,8 +264,8 @@ class SparseModel(LatentModel):
             learns_noise=self.is_plain and likelihood is not self.likelihood,
             log_jacobian=self.log_jacobian,
             keeps_units=True,
-            groups=self.membership,
-            group_sd=self.group_std_at(point),
+            groups=groups,
+            group_sd=groups and groups.sds(self.group_std_at(point)),
         )
         return [terms]
 
@@ -290,8 +292,11 @@ class SparseModel(LatentModel):
         for name, prior in self.likelihood.priors(self.scale).items():
             if name in self.vector_parameters:
                 columns[f"{prefix}{name}_column"] = np.arange(np.size(prior.start))
-        if self.data.group_names is not None:
-            columns[f"{prefix}group"] = self.data.group_names
+        if (groups := self.data.group_names) is not None:
+            kinds = ["", *(f", slope {t + 1}" for t in range(len(self.data.slopes)))]
+            columns[f"{prefix}group"] = np.strings.add(groups[:, None], kinds).ravel()
+        if self.n_components > 1:
+            columns[f"{prefix}{GROUP_STD}_column"] = np.arange(self.n_components)
         return {f"{prefix}basis": labels, **dict.fromkeys(self.lead_dims, names), **columns}
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayeskern.model.data import TrainingData
+from bayeskern.model.groups import Slope
 from bayeskern.model.noise_shape import NoiseShape
 
 
@@ -34,7 +35,9 @@ class WithheldData:
     variances: np.ndarray
     known: frozenset[str]
     group_keys: np.ndarray
+    n_group_columns: int
     noise_shape: NoiseShape | None
+    slopes: tuple[Slope, ...] = ()
 
     @property
     def n_groups(self) -> int:

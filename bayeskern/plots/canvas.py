@@ -28,16 +28,6 @@ def label(text: Any) -> str:
     return escaped(f" {text}" if text.startswith("_") else text)
 
 
-def position(choice: Any, names: Any, kind: str) -> int:
-    """Return the place of a name among ``names``; a number that is no name is a place itself."""
-    names = np.asarray(names).tolist()
-    if choice in names:
-        return names.index(choice)
-    if isinstance(choice, int | np.integer) and 0 <= choice < len(names):
-        return int(choice)
-    raise ValueError(f"There is no {kind} {choice!r}; choose among {names[:20]}.")
-
-
 def legend(ax: Axes, **settings: Any) -> Axes:
     ax.legend(fontsize="small", **settings)
     return ax

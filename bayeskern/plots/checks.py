@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bayeskern.checks.result import EvidenceCheck
-from bayeskern.plots.canvas import label, legend, point_size, position
+from bayeskern.plots.canvas import label, legend, point_size
 from bayeskern.plots.scores import plot_calibration
+from bayeskern.support.conventions import position
 from bayeskern.support.docstrings import documented
 
 _COLORS = {"type-II": "tab:blue", "textbook": "tab:purple", "VI": "tab:orange", "MCMC": "tab:green"}

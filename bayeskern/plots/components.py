@@ -11,8 +11,8 @@ from scipy.special import ndtri
 from bayeskern.comparison.structures import Input, Rows
 from bayeskern.comparison.structures.components import AdditiveProcess, Component
 from bayeskern.comparison.structures.result import KernelSearch
-from bayeskern.plots.canvas import escaped, label, legend, point_size, position
-from bayeskern.support.conventions import checked_prob
+from bayeskern.plots.canvas import escaped, label, legend, point_size
+from bayeskern.support.conventions import checked_prob, position
 
 PANEL_SIZE = 7.5, 2.3
 

@@ -11,8 +11,8 @@ from sklearn.base import is_classifier
 from bayeskern.comparison.engines import sparse_step
 from bayeskern.comparison.predictions import final_step
 from bayeskern.estimators.effects import Effect, effect, spectrum_of
-from bayeskern.plots.canvas import axes, label, legend, position
-from bayeskern.support.conventions import central_levels
+from bayeskern.plots.canvas import axes, label, legend
+from bayeskern.support.conventions import central_levels, position
 from bayeskern.support.docstrings import documented
 
 _PANELS_ACROSS, _MOST_CLASSES = 3, 6
@@ -130,7 +130,8 @@ def _prediction(model: Any, output: int) -> str:
 def _draw_effect(ax: Axes, model: Any, curve: Effect, output: int) -> None:
     shown, names = [0], [""]
     if not is_classifier(model):
-        ax.set_ylabel(f"mean {_prediction(model, output)}")
+        centre = "median" if "censored" in model.fits_[0].model.data.known else "mean"
+        ax.set_ylabel(f"{centre} {_prediction(model, output)}")
     elif len(names := [label(name) for name in model.classes_]) == 2:
         shown = [1]
         ax.set_ylabel(f"probability of {names[1]}")

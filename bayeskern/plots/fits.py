@@ -13,7 +13,8 @@ from bayeskern.comparison.predictions import Predictions, final_step, predictive
 from bayeskern.encoding.cells import read_cells
 from bayeskern.encoding.frames import as_pandas
 from bayeskern.model.withheld import WithheldData
-from bayeskern.plots.canvas import axes, label, legend, point_size, position
+from bayeskern.plots.canvas import axes, label, legend, point_size
+from bayeskern.support.conventions import position
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import in_days
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.stats import beta, binom
+from scipy.stats import CensoredData, beta, binom, ecdf
 
 from bayeskern.comparison.predictions import Predictions
-from bayeskern.plots.canvas import axes, label, legend, point_size, position
+from bayeskern.plots.canvas import axes, label, legend, point_size
+from bayeskern.support.conventions import position
 from bayeskern.support.docstrings import documented
 
 _MOST_BARS, _MOST_BINS, _LEAST_ROWS_PER_BIN, _MOST_WRITTEN_CLASSES = 1_000, 10, 15, 15
@@ -57,10 +58,13 @@ def plot_predictions(
     ends = None if seen.sd is None else [end[:, k] for end in seen.interval(prob)]
     ax = axes(ax)
     if ends is not None:
-        inside, few = (ends[0] <= observed) & (observed <= ends[1]), len(mean) // _MOST_BARS + 1
+        inside, few = seen.covered(prob)[:, k], len(mean) // _MOST_BARS + 1
         ax.vlines(observed[::few], ends[0][::few], ends[1][::few], color="0.85", lw=0.7, zorder=1)
         text = f"inside its {100 * prob:g}% interval ({inside.mean():.1%})"
         groups = [(inside, "C0", text), (~inside, "C3", "outside")]
+    if seen.censored is not None:
+        is_limit = seen.censored[:, k] != 0
+        groups = [(~is_limit, "C0", "observed"), (is_limit, "C1", "censored, at its limit")]
     for is_shown, color, text in groups:
         if is_shown.any():
             size = point_size(len(mean))
@@ -111,7 +115,11 @@ def plot_calibration(source: Any, X: Any = None, y: Any = None, *, ax: Axes | No
         raise ValueError("Calibration needs a predictive sd or class probabilities.")
     first, ax, levels = next(iter(given.values())), axes(ax), np.linspace(0, 1, 101)
     ax.plot([0, 1], [0, 1], color="0.2", lw=0.8)
-    if first.classes is None:
+    if first.censored is not None:
+        ax.set(
+            xlabel="predicted chance of a lower value", ylabel="Kaplan-Meier share of rows below"
+        )
+    elif first.classes is None:
         count = len(first.observed)
         band = np.array(binom.interval(0.95, count, levels)) / count
         ax.fill_between(levels, *band, color="0.9", lw=0, label="95% range if calibrated")
@@ -125,13 +133,22 @@ def plot_calibration(source: Any, X: Any = None, y: Any = None, *, ax: Axes | No
         if predicted.classes is not None:
             _reliability(ax, predicted, label(name) or "with 90% intervals")
             continue
-        needed = np.sort(predicted.covering_prob(), axis=0)
-        for output, values in zip(predicted.outputs, needed.T, strict=True):
+        for k, output in enumerate(predicted.outputs):
             parts = [str(name), str(output) if len(predicted.outputs) > 1 else ""]
             text = label(": ".join(filter(None, parts))) or "observed"
-            ax.plot(levels, np.searchsorted(values, levels) / len(values), label=text)
+            ax.plot(levels, _shares(predicted.output(k), levels), label=text)
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return legend(ax, loc="upper left")
+
+
+def _shares(seen: Predictions, levels: np.ndarray) -> np.ndarray:
+    """Return the share of rows inside each central interval or, if censored, below each quantile."""
+    if seen.censored is None:
+        return np.searchsorted(np.sort(seen.covering_prob()[:, 0]), levels) / len(seen.observed)
+    values, sides = seen.levels()[:, 0], seen.censored[:, 0]
+    if sides.sum() < 0:  # Kaplan-Meier takes one kind of limit: the commoner
+        return ecdf(CensoredData.right_censored(-values, sides < 0)).sf.evaluate(-levels)
+    return ecdf(CensoredData.right_censored(values, sides > 0)).cdf.evaluate(levels)
 
 
 def _reliability(ax: Axes, seen: Any, text: str) -> None:

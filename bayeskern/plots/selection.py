@@ -8,7 +8,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.comparison.engines import sparse_step
 from bayeskern.estimators.effects import column_positions
-from bayeskern.plots.canvas import axes, label, legend, position
+from bayeskern.plots.canvas import axes, label, legend
+from bayeskern.support.conventions import position
 from bayeskern.support.docstrings import documented
 
 _MOST_TICKS, _MOST_IN_LEGEND = 30, 10

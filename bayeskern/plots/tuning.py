@@ -9,7 +9,8 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.comparison.engines import sparse_step
-from bayeskern.plots.canvas import axes, legend, log_axis, point_size, position
+from bayeskern.plots.canvas import axes, legend, log_axis, point_size
+from bayeskern.support.conventions import position
 from bayeskern.support.docstrings import documented
 
 _ACTIONS = {"add": ("C2", "^"), "delete": ("C3", "v"), "re-estimate": ("C0", ".")}

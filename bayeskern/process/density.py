@@ -7,6 +7,7 @@ import numpy as np
 
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods.parameters import HalfCauchy
+from bayeskern.model.groups import Membership
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.process.likelihood import ProcessLikelihood, SolvedProcess
 from bayeskern.solvers.factor import LEAST_PRECISION
@@ -18,7 +19,7 @@ class Batch:
 
     X: np.ndarray
     likelihood: ProcessLikelihood
-    groups: np.ndarray | None = None
+    groups: Membership | None = None
     share: float = 1.0  # of the functions, where it solves only some
 
     def solve(self, K: np.ndarray) -> list[SolvedProcess | None]:
@@ -36,9 +37,9 @@ class Evaluation(NamedTuple):
 class ProcessDensity:
     """log p(y | θ) p(τ). A point holds the logs of the kernel's variables θ, and then of each τ.
 
-    Over the noise's variance, the covariance is τ₁² κ / size, plus τ₂² within any groups, where
-    the size is the kernel's largest variance. Each τ is half-Cauchy. Callers add the prior of θ,
-    in whichever coordinates suit them.
+    Over the noise's variance, the covariance is τ₁² κ / size, plus a τ² for each kind of groups'
+    effect. The size is the kernel's largest variance. Each τ is half-Cauchy. Callers add the prior
+    of θ, in whichever coordinates suit them.
     """
 
     kernel: Kernel
@@ -67,7 +68,7 @@ class ProcessDensity:
         signal = variances[0] / K[peak, peak]
         terms = [signal * K[:n_rows, :n_rows]]
         if batch.groups is not None:
-            terms.append(variances[1] * (batch.groups[:, None] == batch.groups))
+            terms += map(np.multiply, variances[1:], batch.groups.covariances())
         found = batch.solve(sum(terms[1:], terms[0]))
         solutions = [solution for solution in found if solution is not None]
         if len(solutions) < len(found):

@@ -10,7 +10,6 @@ from scipy.linalg import blas, cholesky
 
 from bayeskern.kernels import Kernel
 from bayeskern.model.data import TrainingData
-from bayeskern.model.groups import Membership
 from bayeskern.model.whitened import JITTER, WhitenedBasis, spanning_rows
 from bayeskern.process.nearness import Nearness
 from bayeskern.support.subsets import fixed_sample
@@ -75,7 +74,7 @@ class Inducing:
 
 
 class ScaledProcess:
-    """A covariance of amplitude · kernel + ``level_variance``, plus ``group_std``² in a group."""
+    """A covariance of amplitude · kernel + ``level_variance``, plus any groups' effects."""
 
     def __init__(
         self,
@@ -83,7 +82,7 @@ class ScaledProcess:
         sizes: tuple[int, int],
         kernel: Kernel,
         amplitudes: np.ndarray,
-        group_std: float,
+        group_std: np.ndarray,
         level_variance: float,
     ) -> None:
         """``sizes`` count the inducing rows, and the rows of a block."""
@@ -92,18 +91,16 @@ class ScaledProcess:
         self.inducing = Inducing(basis, data.X, sizes[1])
         level = np.full(len(data.X), np.sqrt(level_variance / self.unit))
         self.values = np.column_stack([self.inducing.values, level])
-        self.groups = Membership(data.conditions.groups, data.n_groups) if data.n_groups else None
-        self.group_variance = group_std**2 / self.unit
+        self.groups, self.group_std = data.membership, group_std / np.sqrt(self.unit)
 
     def left_out(self, targets: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As `SolvedProcess.left_out`, for outputs × rows of targets with this noise variance."""
         columns = np.hstack([self.values, targets.T])
         columns, diagonal, _ = self.inducing.weighted(columns, noise / self.unit)
         if (groups := self.groups) is not None:  # for which each block is one row
-            totals = 1 / self.group_variance + groups.sums(diagonal)
-            shares = diagonal / totals[groups.index]
-            columns -= groups.sums(columns.T).T[groups.index] * shares[:, None]
-            diagonal = diagonal * (1 - shares)
+            root = groups.posterior_root(diagonal, groups.sds(self.group_std))
+            columns -= diagonal[:, None] * (root @ (root.T @ columns))
+            diagonal = diagonal * (1 - diagonal * (root**2).sum(axis=1))
         weighted, coefficients = np.hsplit(columns, [self.values.shape[1]])
         inner = weighted.T @ self.values
         inner.flat[:: len(inner) + 1] += 1 + _ROUNDING * inner.diagonal()

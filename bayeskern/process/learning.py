@@ -49,7 +49,7 @@ class Learner:
         self.anchor = X[[np.argmax(np.round(variances / (variances.max() or 1.0), 6))]]
         scale = GaussianProcess().constants(1).scale
         self.density = ProcessDensity(kernel, self.prior, scale, self.anchor)
-        self.n_taus = 1 + bool(data.n_groups)
+        self.n_taus = 1 + (data.membership.n_components if data.membership else 0)
         self.loadings = sparse.block_diag([self.prior.loadings, np.eye(self.n_taus)], format="csr")
         self.transposed = self.loadings.T.tocsr()
         self.origin = np.append(self.prior.means, np.zeros(self.n_taus))
@@ -77,7 +77,7 @@ class Learner:
 
     def start_at(self, earlier: Process) -> np.ndarray:
         size = self.kernel.diag(self.anchor)[0]
-        variances = np.array([earlier.amplitude[0] * size, earlier.group_std**2])[: self.n_taus]
+        variances = np.append(earlier.amplitude[0] * size, earlier.group_std**2)
         return self._coordinates(self.prior.start, np.log(variances / self.observed.unit) / 2)
 
     def _point(self, coordinates: np.ndarray) -> np.ndarray:
@@ -219,11 +219,9 @@ class Learner:
             summaries.append(observed.summary(solutions, rows))
         cavities, noises, errors = zip(*summaries, strict=True)
         kernel, noise = self.kernel_at(coordinates), np.mean(noises, axis=0)
-        signal, *between = self.density.variances(point, batch.likelihood.count)
-        amplitude, group_std = (
-            noise * signal / kernel.diag(self.anchor),
-            (noise[0] * sum(between)) ** 0.5,
-        )
+        variances = self.density.variances(point, batch.likelihood.count)
+        amplitude = noise * variances[0] / kernel.diag(self.anchor)
+        group_std = np.sqrt(noise[0] * variances[1:])
         process = Process(kernel, amplitude, group_std, noise, np.mean(errors, axis=0))
         if sizes is None:
             return process, cavities[0]

@@ -15,6 +15,7 @@ from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
 from bayeskern.evidence.ascent import Optimum
 from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.likelihoods.latent import Latent
+from bayeskern.model.groups import sparse_rows
 from bayeskern.model.remainder import Remainder
 from bayeskern.model.sparse import SparseModel
 from bayeskern.model.whitened import WhitenedBasis
@@ -51,7 +52,7 @@ def optimum_by_blocks(
         return data.weights[rows] @ inducing.values, *map(np.array, zip(*each, strict=True))
 
     parts = run_all(summed, Nearness(basis.kernel, data.X).blocks(effort.PROCESS_ROWS), n_jobs)
-    sums, products, log_determinants = map(sum, zip(*parts, strict=True))
+    sums, products, log_determinants = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
     means = n_fixed * sums / data.weights.sum()
     centring = np.eye(n_bases + 2)
     centring[1:-1, 0] = -means
@@ -101,7 +102,7 @@ class KrigedPosterior(NormalPosterior):
         return self.model.basis
 
     @cached_property
-    def without_neighbours(self) -> NormalPosterior:  # type: ignore[override]
+    def without_neighbours(self) -> NormalPosterior:
         return NormalPosterior(self.model, self.optimum)
 
     def narrowed(self, remainder: Remainder) -> Remainder:
@@ -140,9 +141,8 @@ class KrigedPosterior(NormalPosterior):
                 shares[k, row] = lapack.dposv(left[:-1, :-1] + np.diag(diagonal), left[-1, :-1])[1]
             variance[:, row] = left[-1, -1] - shares[:, row] @ left[-1, :-1]
         columns = np.column_stack([np.ones(len(values)), values - self.offsets])
-        features = [
-            columns[len(used) :] - _matrix(each, places) @ columns[: len(used)] for each in shares
-        ]
+        near, new = np.split(columns, [len(used)])
+        features = [new - sparse_rows(each, places, len(used)) @ near for each in shares]
         shift = np.vecdot(shares, targets[:, neighbours])
         return _Kriged(neighbours, shares, np.array(features), shift, np.maximum(variance, 0.0))
 
@@ -191,7 +191,8 @@ class KrigedPosterior(NormalPosterior):
         used, places = np.unique(neighbours, return_inverse=True)
         if len(used) > _MOST_JOINT_NEIGHBOURS:
             return None
-        shares = _matrix(self._by_batches(lambda found: found.shares[0], X, axis=0), places)
+        shares = self._by_batches(lambda found: found.shares[0], X, axis=0)
+        shares = sparse_rows(shares, places, len(used))
         errors = sparse.hstack([-shares, sparse.eye_array(len(X))], format="csr")
         points = np.vstack([self.model.data.X[used], X])
 
@@ -202,11 +203,6 @@ class KrigedPosterior(NormalPosterior):
         values = errors @ basis.values(points)
         noise = (shares * self.seen.noise[0, used]) @ shares.T
         return errors @ across.T / basis.size - values @ values.T + noise
-
-
-def _matrix(shares: np.ndarray, places: np.ndarray) -> sparse.csr_array:
-    starts = places.shape[1] * np.arange(len(places) + 1)
-    return sparse.csr_array((shares.ravel(), places.ravel(), starts))
 
 
 @dataclass(frozen=True)

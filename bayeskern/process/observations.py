@@ -10,6 +10,7 @@ from bayeskern.kernels import Kernel
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.model.data import TrainingData
+from bayeskern.model.groups import Membership
 from bayeskern.process.density import Batch
 from bayeskern.process.inducing import ScaledProcess
 from bayeskern.process.likelihood import ProcessLikelihood, SolvedProcess
@@ -19,11 +20,11 @@ _LEVEL_SD = 10.0  # times the targets' own, and so as good as flat
 
 
 class Process(NamedTuple):
-    """Each output's f has the covariance amplitude · kernel, and groups' effects have an sd."""
+    """Each output's f has the covariance amplitude · kernel, and groups' effects have sds."""
 
     kernel: Kernel
     amplitude: np.ndarray
-    group_std: float
+    group_std: np.ndarray
     noise: np.ndarray  # the variance that it gives the usual site
     error: np.ndarray  # its mean square error at such a site, from the other rows of a batch
 
@@ -72,8 +73,8 @@ class Observations:
         """Return rows × functions of values for first guesses, with weak sites drawn in."""
         return (np.minimum(self._relative, 1.0) * self._centred(_ALL)).T
 
-    def groups(self, rows: np.ndarray) -> np.ndarray | None:
-        return self.data.conditions.groups[rows] if self.data.n_groups else None
+    def groups(self, rows: np.ndarray) -> Membership | None:
+        return self.data.membership and self.data.membership.take(rows)
 
     def batch(self, rows: np.ndarray, rng: np.random.Generator | None = None) -> Batch:
         """Return some rows. A generator allows a cheaper batch, whose gradient is random."""

@@ -16,6 +16,7 @@ from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.likelihoods.calibration import Corrected
 from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
 from bayeskern.model.data import TrainingData
+from bayeskern.model.groups import Slope
 from bayeskern.model.priors import GaussianProcess, Prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.model.whitened import WhitenedBasis
@@ -108,6 +109,7 @@ def read_sparse(fitted: Record) -> Record:
             if "tuning" in record and len(set_aside := record["tuning"]["set_aside"]):
                 data = data.without(set_aside)
             data = data.with_noise(shape)
+        data = replace(data, slopes=tuple(Slope(**each) for each in record.get("group_slopes", ())))
         targets = fitted["output_names_"][part] if classes is None else classes
         if "tuning" in record:
             fits.append(_read_fit(record, data, features, targets))
@@ -137,6 +139,7 @@ def _write_fit(fit: Fit) -> Record:
         "tuning": process.write_tuning(fit.tuning),
         "kernel_prior": process.write_kernel_prior(model.kernel_prior),
         "noise_shape": write_shape(model.data.noise_shape),
+        "group_slopes": [slope._asdict() for slope in model.data.slopes],
         "is_nonnegative": model.is_nonnegative,
         "outliers": fit.outliers,
         "optimum": _write_optimum(posterior.optimum),
@@ -217,7 +220,8 @@ def _write_optimum(optimum: Optimum) -> Record:
 
 def _read_optimum(record: Record) -> Optimum:
     fields = {field: record[key] for key, field in _OPTIMUM.items()}
-    effects = record.get("group_effects")
+    if (effects := record.get("group_effects")) and "variance" in effects:  # as in format 3
+        effects["spread"] = np.sqrt(effects.pop("variance"))[..., None, None]
     return Optimum(**fields, effects=effects and Effects(**effects))
 
 

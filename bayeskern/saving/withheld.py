@@ -32,6 +32,7 @@ def write_derived(fit: Fit) -> Record:
         "variances": model.data.variances,
         "conditions": sorted(model.data.known),
         "group_keys": model.data.group_keys,
+        "n_group_columns": model.data.n_group_columns,
         "centre_places": places,
         "centres": None if model.basis.kernel is None else model.basis.centres[places],
         "gradient_steps": None if model.basis.kernel is None else fit.gradient_steps,
@@ -42,8 +43,13 @@ def write_derived(fit: Fit) -> Record:
 
 
 def withheld_data(record: Record, n_classes: int, shape: NoiseShape | None) -> Any:
-    known = frozenset(record.get("conditions", ())), record.get("group_keys", np.zeros(0, int))
-    return WithheldData(n_classes, record["total_weight"], record["variances"], *known, shape)
+    known, keys = (
+        frozenset(record.get("conditions", ())),
+        record.get("group_keys", np.zeros(0, int)),
+    )
+    groups = keys, record.get("n_group_columns", min(len(keys), 1))
+    totals = record["total_weight"], record["variances"]
+    return WithheldData(n_classes, *totals, known, *groups, shape)
 
 
 def read_centres(record: Record, n_bases: int) -> np.ndarray:

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import joblib
 import numpy as np
@@ -56,3 +57,13 @@ def check_spread_request(return_std: bool, return_cov: bool, n_rows: int, n_outp
     if return_cov:
         way_out = "Predict fewer rows, or use return_std=True or predict_draws."
         require_memory(5.0 * n_outputs * n_rows**2, f"The covariance of {n_rows:,} rows", way_out)
+
+
+def position(choice: Any, names: Any, kind: str) -> int:
+    """Return the place of a name among ``names``; a number that is no name is a place itself."""
+    names = np.asarray(names).tolist()
+    if choice in names:
+        return names.index(choice)
+    if isinstance(choice, int | np.integer) and 0 <= choice < len(names):
+        return int(choice)
+    raise ValueError(f"There is no {kind} {choice!r}; choose among {names[:20]}.")

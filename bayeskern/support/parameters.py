@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, dataclass_transform
 
 import numpy as np
 from sklearn.utils import check_array
@@ -12,6 +12,12 @@ from sklearn.utils import check_array
 
 class InvalidParameterError(ValueError, TypeError):
     """A parameter has the wrong type or value. As in scikit-learn, it counts as either error."""
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
+def with_parameters[T](cls: type[T]) -> type[T]:
+    """Give an estimator the constructor that keeps its fields, and its bases', as keywords."""
+    return dataclass(cls, repr=False, eq=False, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ _OWNER_NAME = re.compile(
     r"|animal|donor|specimen|sample)(?:id|no\.?|nr\.?|num|number|#|code|name)?"
     r"|(?:first|last|full|sur)?name|mrn"
 )
-_LEAST_OWNERS, _LARGEST_SHARE = 10, 0.25
+_LEAST_OWNERS, _LEAST_NUMBERED, _LARGEST_SHARE = 10, 20, 0.25
+_LEAST_TIES = 10  # that are expected, and so absent by chance one time in 20,000
 _TIME_NAME = re.compile(
     r"^[tx]$|time|^age|day|week|month|year|hour|minute|second|cycle|step|[时年天]"
 )
@@ -44,12 +45,20 @@ def is_identifier(column: Column, only_feature: bool) -> bool:
     if column.kind == "category":
         return distinct == len(values) > 2 or is_free_text(column)
     key = name_key(column.name)
-    if only_feature or distinct < len(values) or _TIME_NAME.search(key):
+    if only_feature or not distinct or _TIME_NAME.search(key):
         return False
-    if _SERIAL_NAME.fullmatch(key):
+    is_count = distinct >= 10 and values.min() in (0, 1) and np.ptp(values) == distinct - 1
+    if distinct < len(values):  # subjects who are numbered, each with a run of rows
+        return bool(
+            is_count
+            and distinct >= _LEAST_NUMBERED
+            and np.count_nonzero(np.diff(values)) < distinct
+        )
+    if _SERIAL_NAME.fullmatch(key) or is_count:
         return True
-    # A row counter, in any order.
-    return distinct >= 10 and values.min() in (0, 1) and np.ptp(values) == distinct - 1
+    # So many measurements in so short a range would have had ties, unless they were a design's grid.
+    steps = np.diff(np.sort(values))
+    return bool(distinct**2 > _LEAST_TIES * 2 * np.ptp(values) and len(set(steps)) > 1)
 
 
 def repeating_identifier(table: Table, names: list[str], least: int) -> str | None:

@@ -11,6 +11,7 @@ from bayeskern.fitting.options import default_kernel
 from bayeskern.kernels import RBF, Linear, Matern
 from bayeskern.likelihoods.conditions import Conditions
 from bayeskern.model.data import TrainingData
+from bayeskern.model.groups import Membership
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.process.density import Batch, ProcessDensity
 from bayeskern.process.inducing import ScaledProcess
@@ -44,9 +45,10 @@ def problem(form, noise_sd, weights=1 + 0 * WEIGHTS, groups=None, has_level=Fals
     kernel = form.initialized(X, Y)
     prior = KernelPrior.on_parameters(form.free_parameters(), kernel, X)
     likelihood = ProcessLikelihood(Y / SCALE, SCALE, weights, has_level, noise_sd)
+    members = None if groups is None else Membership.of(groups, 4, X, ())
     point = np.append(prior.start, [1.0, -0.5][: 1 + (groups is not None)])
     point += np.random.default_rng(1).normal(0, 0.3, len(point))
-    return ProcessDensity(kernel, prior, SIGNAL_SCALE, anchor), Batch(X, likelihood, groups), point
+    return ProcessDensity(kernel, prior, SIGNAL_SCALE, anchor), Batch(X, likelihood, members), point
 
 
 def by_scipy(density, batch, point, noise_sds):

@@ -67,11 +67,12 @@ def test_groups_of_dates_are_matched_in_any_unit(respell):
     assert np.std(model.predict(X, groups=respell(DAYS)) - Y) < 0.15
 
 
-def test_groups_of_two_columns_are_their_combinations():
+def test_groups_of_two_columns_each_have_effects():
     pairs = np.column_stack([CODES // 3, CODES % 3])
-    assert len(bk.ARDRegressor().fit(X, Y, groups=pairs).group_effects_) == 6
-    tables = (bk.compare([bk.ARDRegressor()], X, Y, groups=g).table for g in (pairs, CODES))
-    assert_allclose(*(table["rmse"] for table in tables), rtol=1e-6)
+    assert len(bk.ARDRegressor().fit(X, Y, groups=pairs).group_effects_) == 2 + 3
+    results = [bk.compare([bk.ARDRegressor()], X, Y, groups=g) for g in (pairs, CODES)]
+    assert_allclose(*(result.rows for result in results))
+    assert results[0].models[results[0].best].group_std_.shape == (2,)
 
 
 @pytest.mark.parametrize(

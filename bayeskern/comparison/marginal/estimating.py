@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from bayeskern.comparison.engines import prepared
-from bayeskern.comparison.jobs import is_graph, refuse_data
 from bayeskern.comparison.marginal import integration
 from bayeskern.comparison.marginal.result import MarginalLikelihood
+from bayeskern.comparison.refitting import is_graph, refuse_data
+from bayeskern.estimators.conditions import among
 from bayeskern.estimators.regression import SparseRegressor
 from bayeskern.inference.diagnostics import SamplingWarning
 from bayeskern.mcmc.annealing import LEAST_SWEEPS
@@ -15,8 +16,6 @@ from bayeskern.runtime.progress import reported
 from bayeskern.support.conventions import warn
 from bayeskern.support.docstrings import documented
 from bayeskern.support.parameters import check_counts
-
-SEARCHED = "the settings that a search chose by their fit to y"
 
 
 @reported
@@ -31,6 +30,7 @@ def marginal_likelihood(
     y_std: Any = None,
     censored: Any = None,
     exposure: Any = None,
+    trials: Any = None,
     width_prior: float | None = None,
     method: str = "annealing",
     tolerance: float = 0.2,
@@ -103,7 +103,7 @@ def marginal_likelihood(
         raise ValueError(f"width_prior must lie above 0 and at most 5; got {width_prior!r}.")
     rng, count = np.random.default_rng(random_state), particles if method == "smc" else None
     effort = integration.Effort(tolerance, int(max_sweeps), count, n_jobs, progressbar)
-    facts = {"y_std": y_std, "censored": censored, "exposure": exposure}
+    facts = among(locals())
     if is_graph(estimator):
         refuse_data(
             X=X, y=y, sample_weight=sample_weight, groups=groups, **facts, width_prior=width_prior
@@ -114,7 +114,7 @@ def marginal_likelihood(
             *prepared(estimator, X, y, sample_weight, groups, **facts), rng, effort, width_prior
         )
         if hasattr(estimator, "best_estimator_"):
-            result = integration.tuned_to(result, SEARCHED)
+            result = integration.tuned_to(result, integration.SEARCHED)
     if result.doubt:
         warn(f"The marginal likelihood is unreliable: {result.doubt}", SamplingWarning)
     return result

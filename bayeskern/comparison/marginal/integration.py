@@ -11,11 +11,10 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from bayeskern.comparison.engines import as_type_ii, restated, sampled_prior, sparse_step
-from bayeskern.comparison.jobs import repeatable
 from bayeskern.comparison.marginal.process import by_importance, is_exact_process
 from bayeskern.comparison.marginal.result import FACTORS, MarginalLikelihood
 from bayeskern.comparison.problem import Problem
-from bayeskern.comparison.refitting import fit_rows
+from bayeskern.comparison.refitting import fit_rows, repeatable
 from bayeskern.evidence.ascent import Optimum
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
@@ -33,6 +32,8 @@ from bayeskern.model.priors import Prior, as_prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.runtime.jobs import run_jobs
+
+SEARCHED = "the settings that a search chose by their fit to y"
 
 _SMC_CHAINS = 4
 _WIDEST_SMC_SPREAD, _MOST_SMC_WEIGHTS = 0.5, 12

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayeskern.comparison import refitting
 from bayeskern.comparison.comparing import assemble, compare
+from bayeskern.comparison.contenders import Refitted, attempt
 from bayeskern.comparison.problem import Problem, Split
 from bayeskern.comparison.refitting import Outcome
 from bayeskern.comparison.structures import (
@@ -119,7 +120,7 @@ def search_kernels(
     budget.deadline = deadlines[2]
     with one_blas_thread(), holding_out():
         result = _result(problem, split, posterior, (chosen, seen), budget, seed)
-    result.notes[:0] = _notes(problem, len(ranked), (seen, posterior.rows), budget)
+    result.notes[:] = _notes(problem, len(ranked), (seen, posterior.rows), budget)
     return result
 
 
@@ -163,11 +164,8 @@ def _weighted(problem: Problem, outliers: Any) -> Problem:
 
 
 def _fit(stages: list[tuple[Problem, Any]], job: tuple[int, Any]) -> tuple[int, list[Outcome]]:
-    place, estimators = job
-    pairs = zip(stages, estimators, strict=True)
-    return place, [
-        refitting.attempt(problem, (candidate, split)) for (problem, split), candidate in pairs
-    ]
+    pairs = zip(stages, job[1], strict=True)
+    return job[0], [attempt(rows, 0, (Refitted(model), split)) for (rows, split), model in pairs]
 
 
 def _result(

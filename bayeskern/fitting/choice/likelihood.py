@@ -12,9 +12,12 @@ from scipy.optimize import nnls
 
 from bayeskern.fitting.choice.folds import Folds
 from bayeskern.fitting.choice.rounds import settled
+from bayeskern.fitting.choice.slopes import with_slopes
 from bayeskern.fitting.choice.stages import Stage, lead
 from bayeskern.fitting.choice.varying_noise import with_varying_noise
 from bayeskern.likelihoods import (
+    Beta,
+    Counts,
     Gaussian,
     Likelihood,
     LogNormal,
@@ -39,11 +42,11 @@ def chosen(first: Stage, folds: Folds) -> Stage:
     """Return the settled stage, under the likelihood and the noise that its options leave open."""
     options, data, family = first.options, first.data, first.options.likelihood
     if isinstance(family, StudentT):  # by the route that "auto" takes, so that there is one fit
-        normal = settled(Stage.first(options.under(Gaussian(family.sigma)), data), folds)
+        normal = _first_fit(Stage.first(options.under(Gaussian(family.sigma)), data), folds)
         return _with_shape(settled(_noise_rival(normal, family), folds), folds)
     if isinstance(family, Poisson) and options.kernel is not None:
         return _as_poisson(first, folds)
-    stage = settled(first, folds)
+    stage = _first_fit(first, folds)
     if data.weights.sum() < FEWEST_ROWS or len(data.X) < 5 or not np.ptp(data.y):
         return stage
     if not family.has_noise:
@@ -53,17 +56,22 @@ def chosen(first: Stage, folds: Folds) -> Stage:
     if not options.chooses_likelihood:
         return _with_shape(stage, folds)
     best = stage
-    for rival in sorted(_rivals(stage), key=_score, reverse=True):
+    for rival in sorted(_rivals(stage, folds), key=_score, reverse=True):
         # A fit on the log scale can gain much more than it promises, but on noise only by luck.
         may_gain = not (rival.likelihood.is_additive or stage.is_doubtful)
         is_promising = _score(rival) > _score(best) and (may_gain or _leads(rival, stage))
         # Gross outliers spoil the cavities, and so hide how far Student-t noise would lead.
         if is_promising or _is_spoilt(rival):
             rival = settled(rival, folds)
-            rival = rival if rival.likelihood.has_noise else _simpler_counts(rival, folds)
+            rival = _simpler_counts(rival, folds) if isinstance(rival.likelihood, Counts) else rival
             is_better = _leads(rival, stage) and _score(rival) > _score(best)
             best = rival if is_better and not _errs_more(rival, stage) else best
     return best if best is stage and options.noise != "varying" else _with_shape(best, folds)
+
+
+def _first_fit(first: Stage, folds: Folds) -> Stage:
+    stage = settled(first, folds)
+    return with_slopes(stage, folds) if first.options.calibrate else stage
 
 
 def _shows_noise(stage: Stage) -> bool:
@@ -96,7 +104,7 @@ def _log_scores(stage: Stage) -> np.ndarray:
 
 
 def _score(stage: Stage) -> float:
-    """Small whole numbers are presumed to be counts, until noise that adds clearly leads."""
+    """Counts and shares are presumed to be such, until noise that adds clearly leads."""
     presumption = 0.0 if stage.likelihood.has_noise else 2 * _CLEAR_NATS
     return float(_log_scores(stage) @ stage.scored[1]) - stage.optimism + presumption
 
@@ -111,7 +119,7 @@ def _errs_more(rival: Stage, stage: Stage) -> bool:
     """Whether its means are the worse: `predict` must not pay for the intervals."""
     rows, weights = stage.scored
     conditions = rival.data.conditions.take(rows)
-    if conditions.censored is not None or not rival.likelihood.has_noise:
+    if conditions.censored is not None or isinstance(rival.likelihood, Counts):
         return False  # a limit says too little of a mean's error, and counts are fitted by theirs
     means = rival.likelihood.given(conditions).mean(rival.cavities.take(rows))[0]
     squares = (stage.data.y[0, rows] - means) ** 2
@@ -163,7 +171,7 @@ def _may_be_heavy(stage: Stage) -> bool:
     return masses.max() < _POINT_MASS * masses.sum() or has_gross_outlier(stage)
 
 
-def _rivals(stage: Stage) -> Iterator[Stage]:
+def _rivals(stage: Stage, folds: Folds) -> Iterator[Stage]:
     yield _noise_rival(stage)
     data, y = stage.data, stage.data.given_y[stage.data.given_weights > 0]
     if "y_std" in data.known or y.min() < 0:
@@ -172,6 +180,9 @@ def _rivals(stage: Stage) -> Iterator[Stage]:
         yield _on_log_scale(stage, NegativeBinomial())
     if y.min() > 0:
         yield _on_log_scale(stage, LogNormal())
+    may_cross = np.any(np.abs(stage.cavities.mean - 0.5) + 3 * stage.residuals.std() > 0.5)
+    if y.min() > 0 and y.max() < 1 and may_cross:
+        yield settled(Stage.first(stage.options.under(Beta()), data), folds)
 
 
 def _on_log_scale(stage: Stage, family: Likelihood) -> Stage:
@@ -205,7 +216,7 @@ def _simpler_counts(stage: Stage, folds: Folds) -> Stage:
 
 def _as_poisson(first: Stage, folds: Folds) -> Stage:
     """Negative binomial counts give the sites, lest overdispersion pass for detail."""
-    wide = settled(Stage.first(first.options.under(NegativeBinomial()), first.data), folds)
+    wide = _first_fit(Stage.first(first.options.under(NegativeBinomial()), first.data), folds)
     stage = _simpler_counts(wide, folds)
     if isinstance(stage.likelihood, Poisson) or first.options.chooses_likelihood:
         return stage
@@ -219,7 +230,7 @@ def _with_shape(stage: Stage, folds: Folds) -> Stage:
 
 def impossible_counts(stage: Stage) -> np.ndarray:
     """Return the user's rows whose counts the others rule out, since no noise sets those aside."""
-    if stage.likelihood.has_noise or not stage.options.chooses_likelihood:
+    if not (isinstance(stage.likelihood, Counts) and stage.options.chooses_likelihood):
         return np.zeros(0, dtype=int)
     data, rows = stage.data, np.arange(len(stage.data.X))
     # The suspects must widen neither the process nor the dispersion by which they are judged.

@@ -9,7 +9,7 @@ import numpy as np
 from bayeskern.fitting.options import Options
 from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.kernels import Kernel
-from bayeskern.likelihoods import Counts, Likelihood
+from bayeskern.likelihoods import Likelihood
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import Hyperprior
 from bayeskern.likelihoods.sites import Sites, log_scores
@@ -70,8 +70,9 @@ class Stage:
         return Sites.of(likelihood.given(self.data.conditions), self.data.y, self.cavities)
 
     @property
-    def group_std(self) -> float:
-        return 0.0 if self.process is None else self.process.group_std
+    def group_std(self) -> np.ndarray:
+        source = self.process or self.posterior
+        return np.zeros(0) if source is None else source.group_std
 
     @property
     def judge(self) -> "Stage":
@@ -166,8 +167,12 @@ class Stage:
         level = np.sum(weights * (targets - offset), axis=1, keepdims=True) / total
         if self.likelihood.is_softmax:
             level = data.base_logits[:, None]
-        elif isinstance(bound := self.likelihood.given(data.conditions), Counts):
+        elif not (self.likelihood.has_noise or self.likelihood.is_separable):
+            bound = self.likelihood.given(data.conditions)
             level = bound.locate(data.y, data.weights, True)[0][:, None]
         ones = np.ones(targets.shape)
-        cavities = Latent(level * ones + offset, (1 / total + self.group_std**2) * ones)
+        groups, variance = data.membership, 1 / total
+        if groups is not None and self.process is not None:
+            variance = variance + groups.design**2 @ groups.sds(self.group_std) ** 2
+        cavities = Latent(level * ones + offset, variance * ones)
         return replace(self, cavities=cavities).with_best_parameters()

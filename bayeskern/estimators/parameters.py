@@ -1,0 +1,65 @@
+"""The Bayesian estimators' parameters, with their defaults and rules. `RVR` describes them."""
+
+from typing import Any, ClassVar
+
+from bayeskern.fitting.engines import ENGINES
+from bayeskern.likelihoods import Likelihood
+from bayeskern.model.priors import Prior
+from bayeskern.support.parameters import (
+    BOOLEAN,
+    COUNT,
+    CV,
+    INTEGER,
+    POSITIVE,
+    Rules,
+    instance_of,
+    integer,
+    number,
+    one_of,
+    with_parameters,
+)
+
+
+@with_parameters
+class CommonParameters:
+    likelihood: str | Likelihood = "auto"
+    prior: str | Prior = "ard"
+    inference: str = "evidence"
+    calibrate: bool = True
+    fit_intercept: bool = True
+    cv: Any = None
+    max_iter: int = 100_000
+    tol: float = 1e-3
+    draws: int = 500
+    chains: int = 4
+    tune: int | None = None
+    thin: int | None = None
+    vi_method: str = "auto"
+    random_state: Any = None
+    n_jobs: int | None = None
+    progressbar: bool | None = None
+
+    _rules: ClassVar[Rules] = {
+        "inference": one_of(*ENGINES),
+        "calibrate": BOOLEAN,
+        "fit_intercept": BOOLEAN,
+        "multi_output": one_of("independent", "shared"),
+        "noise": one_of("auto", "constant", "varying"),
+        "class_weight": one_of("balanced") | instance_of(dict, "a dict") | None,
+        "union": BOOLEAN,
+        "sample_kernel": BOOLEAN,
+        "width_prior": number(above=0, at_most=5) | None,
+        "max_centres": COUNT | None,
+        "max_vectors": COUNT | None,
+        "cv": CV,
+        "solver": one_of("sequential", "reestimate"),
+        "max_iter": COUNT,
+        "tol": POSITIVE,
+        "draws": COUNT,
+        "chains": COUNT,
+        "tune": integer(0) | None,
+        "thin": COUNT | None,
+        "vi_method": one_of("auto", "coordinate", "advi", "fullrank_advi"),
+        "n_jobs": INTEGER | None,
+        "progressbar": BOOLEAN | None,
+    }
