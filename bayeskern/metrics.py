@@ -65,7 +65,6 @@ def mae(y: ArrayLike, mean: ArrayLike) -> Any:
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.metrics.mae([1.0, 2.0], [2.0, 9.0])
     4.0
     """
@@ -78,7 +77,6 @@ def mape(y: ArrayLike, mean: ArrayLike) -> Any:
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.metrics.mape([2.0, 4.0], [3.0, 4.0])
     0.25
     """
@@ -99,7 +97,6 @@ def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> Any:
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.metrics.coverage([1.0, 5.0], [0.0, 0.0], [2.0, 2.0])
     0.5
     """
@@ -118,7 +115,6 @@ def interval_width(lower: ArrayLike, upper: ArrayLike) -> Any:
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.metrics.interval_width([0.0, 0.0], [2.0, 4.0])
     3.0
     """
@@ -148,7 +144,6 @@ def log_score(y: ArrayLike, mean: ArrayLike, sd: ArrayLike) -> Any:
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> round(bk.metrics.log_score([0.0], [0.0], [1.0]), 3)
     -0.919
     """
@@ -178,7 +173,6 @@ def report(estimator: Any, X: Any, y: ArrayLike, prob: float = 0.95) -> "pd.Data
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
     >>> X, y = bk.datasets.make_sinc(200, random_state=1)
     >>> bk.metrics.report(model, X, y)[["rmse", "mae"]].round(1)

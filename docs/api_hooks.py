@@ -17,10 +17,10 @@ def _plain_type(entry):
 class AsImported(griffe.Extension):
     def on_instance(self, *, obj, **_):
         """Take each docstring that `bayeskern.support.docstrings.documented` completes."""
-        decorators = getattr(obj, "decorators", ())
-        if any(
-            own.callable_path == "bayeskern.support.docstrings.documented" for own in decorators
-        ):
+        decorators = [*getattr(obj, "decorators", ()), *getattr(obj.parent, "decorators", ())]
+        paths = [decorator.callable_path for decorator in decorators]
+        is_written = obj.docstring and not obj.is_attribute
+        if is_written and "bayeskern.support.docstrings.documented" in paths:
             obj.docstring.value = inspect.getdoc(griffe.dynamic_import(obj.path))
         if obj.docstring:
             obj.docstring.value = re.sub(r"(?m)^(\S+ : )(.*)", _plain_type, obj.docstring.value)

@@ -54,6 +54,7 @@ class Summary(NamedTuple):
     notes: list[str]
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class EvidenceCheck(Displayed):
     """Type-II ML, VI and MCMC side by side, as `bayeskern.check_evidence` returns them.
@@ -92,11 +93,6 @@ class EvidenceCheck(Displayed):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> check = bk.check_evidence(bk.ARDRegressor(), X, y, cv=2, marginal_likelihood=False)
     >>> check.verdicts["function"], check.table.columns.tolist()
     ('agrees', ['type-II', 'textbook', 'VI', 'MCMC'])
@@ -154,12 +150,6 @@ class EvidenceCheck(Displayed):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> rng = np.random.default_rng(0)
-        >>> X = rng.normal(size=(60, 3))
-        >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
-        >>> check = bk.check_evidence(bk.ARDRegressor(), X, y, cv=2, marginal_likelihood=False)
         >>> len(check.plot())
         4
         """

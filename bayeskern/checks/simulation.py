@@ -100,8 +100,6 @@ def sbc(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> X = np.random.default_rng(0).normal(size=(10, 2))
     >>> model = bk.ARDRegressor(inference="mcmc", draws=50, chains=1, thin=1)
     >>> bk.sbc(model, X, n_simulations=20)["rank"].dims

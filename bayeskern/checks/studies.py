@@ -78,7 +78,6 @@ def coverage_study(
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> study = bk.coverage_study(bk.RVR("rbf"), bk.datasets.make_sinc, 50, n_repeats=3)
     >>> round(float(study["coverage"].sel(prob=0.9).mean()), 1)
     0.9
@@ -124,7 +123,6 @@ def size_curve(
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> curve = bk.size_curve(bk.RVR("rbf"), bk.datasets.make_sinc, (15, 60), n_repeats=2)
     >>> curve["rmse"].mean("repeat").diff("size").item() < 0
     True
@@ -242,7 +240,6 @@ def width_curve(
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.make_sinc(60, random_state=0)
     >>> curve = bk.width_curve(bk.RVR("rbf"), X, y, widths=[0.1, 2.5, 50.0])
     >>> float(curve["log_score"].idxmax())
@@ -297,7 +294,6 @@ def sparsity_curve(
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.make_sinc(60, random_state=0)
     >>> bk.sparsity_curve(bk.RVR("rbf(2.5)"), X, y, [1, 3])["vectors"].values
     array([1., 3.])

@@ -34,7 +34,6 @@ class CentroidClassifier(KernelClassifier):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
     >>> bk.CentroidClassifier().fit(X, y).predict([[1, 0], [0, 1]]).tolist()
     ['a', 'b']
@@ -66,7 +65,6 @@ class CentroidClassifier(KernelClassifier):
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> model = bk.CentroidClassifier("linear(1.0)").fit([[0.0], [2.0]], ["a", "b"])
         >>> model.decision_function([[0.5], [3.0]]).round(2)
         array([-0.5,  2. ])
@@ -86,8 +84,6 @@ class CentroidClassifier(KernelClassifier):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
         >>> bk.CentroidClassifier().fit(X, y).generalization_bound().vacuous
         True
         """

@@ -60,7 +60,6 @@ class MarginClassifier(KernelClassifier, SupportVectorMethod):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> model = bk.MarginClassifier("linear(1.0)").fit([[0.0], [1.0], [4.0]], [0, 0, 1])
     >>> model.support_, round(float(model.margin_), 2)
     (array([1, 2]), 1.5)
@@ -140,8 +139,6 @@ class MarginClassifier(KernelClassifier, SupportVectorMethod):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.MarginClassifier("linear(1.0)").fit([[0.0], [1.0], [4.0]], [0, 0, 1])
         >>> model.decision_function([[2.0], [5.0]]).round(2)
         array([-0.5,  2.5])
         """
@@ -168,8 +165,6 @@ class MarginClassifier(KernelClassifier, SupportVectorMethod):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
         >>> X = np.repeat([[-1.0], [1.0]], 500, axis=0)
         >>> model = bk.MarginClassifier("linear(1.0)").fit(X, X[:, 0] > 0)
         >>> round(model.generalization_bound().value, 2)

@@ -26,6 +26,7 @@ def _squares(diagonal: np.ndarray, products: np.ndarray, centre_square: float) -
     return np.maximum(diagonal - 2 * products + centre_square, 0)
 
 
+@documented()
 class Ball(OutlierMixin, KernelMethod):
     """Calls a row novel if it lies outside a ball centred on a mixture of the training rows.
 
@@ -65,7 +66,6 @@ class Ball(OutlierMixin, KernelMethod):
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> bk.Hypersphere("linear(1.0)").fit([[-1.0], [1.0]]).score_samples([[3.0]]).round(2)
         array([-9.])
         """
@@ -82,7 +82,6 @@ class Ball(OutlierMixin, KernelMethod):
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> ball = bk.Hypersphere("linear(1.0)").fit([[-1.0], [1.0]])
         >>> ball.decision_function([[0.0], [3.0]]).round(2)
         array([ 1., -8.])
@@ -100,7 +99,6 @@ class Ball(OutlierMixin, KernelMethod):
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> bk.Hypersphere("linear(1.0)").fit([[-1.0], [1.0]]).predict([[0.0], [3.0]])
         array([ 1, -1])
         """
@@ -144,8 +142,6 @@ class Hypersphere(Ball, SupportVectorMethod):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> X = np.random.default_rng(0).normal(size=(100, 2))
     >>> bk.Hypersphere("linear", nu=0.1).fit(X).predict([[0, 0], [6, 6]])
     array([ 1, -1])
@@ -193,9 +189,6 @@ class Hypersphere(Ball, SupportVectorMethod):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X = np.random.default_rng(0).normal(size=(100, 2))
         >>> round(bk.Hypersphere().fit(X).generalization_bound(gamma=2.0).value, 1)
         0.7
         """
@@ -245,8 +238,6 @@ class CentroidNovelty(Ball):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> X = np.random.default_rng(0).normal(size=(100, 2))
     >>> bk.CentroidNovelty().fit(X).predict([[0, 0], [9, 9]])
     array([ 1, -1])
@@ -348,9 +339,6 @@ class CentroidNovelty(Ball):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X = np.random.default_rng(0).normal(size=(100, 2))
         >>> round(bk.CentroidNovelty(delta=None).fit(X).generalization_bound().value, 4)
         0.0099
         """

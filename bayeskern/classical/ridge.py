@@ -100,7 +100,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
     >>> model.predict([[0.0], [5.0]]).round(1), round(float(model.noise_std_), 1)
     (array([ 1.1, -0.1]), 0.1)
@@ -237,9 +236,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> np.round(model.predict([[0.0]], return_std=True), 1)
         array([[1.1],
                [0.1]])
@@ -294,8 +290,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> model.predict_gradient([[-2.0], [2.0]]).round(1)
         array([[ 0.5],
                [-0.5]])
@@ -323,8 +317,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> model.predict_distribution([[0.0], [5.0]]).cdf(0.5).round(2)
         array([0., 1.])
         """
@@ -345,9 +337,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> np.round(model.predict_interval([[0.0]]), 1)
         array([[0.9],
                [1.3]])
@@ -374,8 +363,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> model.generalization_bound(gamma=1.0).vacuous
         True
         """

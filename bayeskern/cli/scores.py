@@ -88,8 +88,8 @@ class ScoredTarget:
         if self.held_out.censored is not None:
             return (
                 f"{name} is censored in {np.mean(self.held_out.censored != 0):.0%} of rows. Of the "
-                f"pairs whose order is known, {ours['concordance']:.0%} are predicted in that order "
-                "(concordance), where 50% is chance."
+                f"pairs whose order is known, {ours['concordance']:.0%} are predicted in that "
+                "order (concordance), where 50% is chance."
             )
         if self.held_out.classes is None:
             errors = [format_number(scores["rmse"]) for scores in (ours, naive)]
@@ -103,8 +103,8 @@ class ScoredTarget:
             if len(self.held_out.classes) == 2:
                 recall = f"it finds {ours['recall']:.0%} of the {quoted(self.rare_class)} rows"
             text = (
-                f"{name} has a Brier score of {ours['brier']:.3f}, against {naive['brier']:.3f} for "
-                f"the classes' shares alone. {self._calibration} It is predicted rightly in "
+                f"{name} has a Brier score of {ours['brier']:.3f}, against {naive['brier']:.3f} "
+                f"for the classes' shares alone. {self._calibration} It is predicted rightly in "
                 f"{ours['accuracy']:.1%} of rows, against "
                 f"{naive['accuracy']:.1%} for always guessing the commonest class; {recall}. "
                 f"AUC is {ours['auc']:.2f}, where 0.5 is chance."
@@ -125,7 +125,8 @@ class ScoredTarget:
         subject = quoted(claimed) if len(seen.classes) == 2 else "the predicted class"
         return (
             f"In the two halves of the rows, {subject} is given {stated[low].mean():.0%} and "
-            f"{stated[high].mean():.0%}, and comes in {is_so[low].mean():.0%} and {is_so[high].mean():.0%}."
+            f"{stated[high].mean():.0%}, and comes in {is_so[low].mean():.0%} and "
+            f"{is_so[high].mean():.0%}."
         )
 
     @property

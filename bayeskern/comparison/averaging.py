@@ -44,7 +44,6 @@ class AveragedRegressor(_Average):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.make_sinc(60, random_state=0)
     >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
     >>> round(result.average().weights["curve"], 1)
@@ -62,9 +61,6 @@ class AveragedRegressor(_Average):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
-        >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
         >>> result.average().predict_distribution([[0.0]]).quantile(0.5).round(1)
         array([1.1])
         """
@@ -89,9 +85,6 @@ class AveragedRegressor(_Average):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
-        >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
         >>> result.average().predict([[0.0], [5.0]]).round(1)
         array([ 1.1, -0.1])
         """
@@ -109,10 +102,6 @@ class AveragedRegressor(_Average):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
-        >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
         >>> np.round(result.average().predict_interval([[0.0]], 0.5), 1)
         array([[1. ],
                [1.2]])
@@ -136,8 +125,6 @@ class AveragedClassifier(_Average):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> X = np.linspace(-3, 3, 40)[:, None]
     >>> average = bk.compare(["rbf", "linear"], X, abs(X[:, 0]) < 1.5, cv=2).average()
     >>> average.classes_
@@ -157,10 +144,6 @@ class AveragedClassifier(_Average):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X = np.linspace(-3, 3, 40)[:, None]
-        >>> average = bk.compare(["rbf", "linear"], X, abs(X[:, 0]) < 1.5, cv=2).average()
         >>> average.predict_distribution([[0.0]]).quantile(0.5)
         array([ True])
         """
@@ -177,10 +160,6 @@ class AveragedClassifier(_Average):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X = np.linspace(-3, 3, 40)[:, None]
-        >>> average = bk.compare(["rbf", "linear"], X, abs(X[:, 0]) < 1.5, cv=2).average()
         >>> average.predict_proba([[0.0]]).round()
         array([[0., 1.]])
         """
@@ -198,10 +177,6 @@ class AveragedClassifier(_Average):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X = np.linspace(-3, 3, 40)[:, None]
-        >>> average = bk.compare(["rbf", "linear"], X, abs(X[:, 0]) < 1.5, cv=2).average()
         >>> average.predict([[0.0], [2.5]])
         array([ True, False])
         """

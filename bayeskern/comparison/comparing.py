@@ -92,7 +92,6 @@ def compare(
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.make_sinc(60, random_state=0)
     >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
     >>> result.best, result.table["log_score"].round(1).to_dict()

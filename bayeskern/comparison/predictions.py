@@ -84,6 +84,7 @@ def output_names(y: Any) -> np.ndarray:
     return np.array([str(getattr(y, "name", None) or "y")])
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class Predictions(Displayed):
     """Predictions beside observations, as in a comparison's ``held_out``.
@@ -110,7 +111,6 @@ class Predictions(Displayed):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.make_sinc(60, random_state=0)
     >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
     >>> result.held_out["curve"].predicted.shape
@@ -213,9 +213,6 @@ class Predictions(Displayed):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
-        >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
         >>> result.held_out["curve"].output(0).outputs.tolist()
         ['y']
         """
@@ -268,10 +265,6 @@ class Predictions(Displayed):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
-        >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
         >>> lower, upper = result.held_out["curve"].interval(0.9)
         >>> round(float(np.median(upper - lower)), 1)
         0.4
@@ -312,9 +305,6 @@ class Predictions(Displayed):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
-        >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
         >>> result.held_out["curve"].scores()[["rmse", "mae"]].round(1)
                 rmse  mae
         output

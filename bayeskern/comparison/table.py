@@ -17,6 +17,7 @@ from bayeskern.support.docstrings import documented
 _LEAST_WEIGHT = 1e-6
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class Comparison(Displayed):
     """Models ranked by held-out log score, as `bayeskern.compare` returns them.
@@ -63,7 +64,6 @@ class Comparison(Displayed):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.make_sinc(60, random_state=0)
     >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
     >>> result.table["rmse"].round(1).to_dict(), result.method
@@ -114,9 +114,6 @@ class Comparison(Displayed):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
-        >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
         >>> result.average().predict([[0.0]]).round(1)
         array([1.1])
         """
@@ -147,9 +144,6 @@ class Comparison(Displayed):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
-        >>> result = bk.compare({"curve": bk.RVR("rbf"), "line": bk.RVR("linear")}, X, y)
         >>> result.plot().get_xlabel()
         "held-out log score less the best's, nats a row (± 1 and 2 se)"
         """

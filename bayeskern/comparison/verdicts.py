@@ -1,4 +1,4 @@
-"""The rules that judge type-II ML against sampling: its predictions, function, parameters, evidence.
+"""Rules that judge type-II ML against sampling: its predictions, function, parameters, evidence.
 
 Nothing here knows how the fits were obtained.
 """

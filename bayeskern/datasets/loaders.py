@@ -43,7 +43,6 @@ def load_meats(*, return_X_y: bool = False, as_frame: bool = False) -> Any:
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.load_meats(return_X_y=True)
     >>> X.shape, y.shape
     ((215, 100), (215, 3))
@@ -65,7 +64,6 @@ def load_penguins(*, return_X_y: bool = False, as_frame: bool = False) -> Any:
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> birds = bk.datasets.load_penguins()
     >>> birds.data.shape, birds.target_names.tolist()
     ((342, 4), ['Adelie', 'Chinstrap', 'Gentoo'])

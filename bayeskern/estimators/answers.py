@@ -23,6 +23,7 @@ _MOST_ROWS = 1_000  # whose average gives an effect to 3% of its spread between 
 _MOST_NAMED = 10
 
 
+@documented()
 class Answers(Reporting):
     """A mixin for the sparse estimators."""
 
@@ -45,8 +46,6 @@ class Answers(Reporting):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
         >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> np.round(model.predict_band([[0.0]]), 1)
         array([[1. ],
@@ -100,8 +99,6 @@ class Answers(Reporting):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
         >>> rng = np.random.default_rng(0)
         >>> X = np.column_stack([rng.normal(size=100), np.arange(100) % 2])
         >>> y = np.sin(X[:, 0]) + 2 * X[:, 1] + rng.normal(0, 0.5, 100)

@@ -53,9 +53,6 @@ class ARDRegressor(LinearModel, SparseRegressor):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(60, 3))
     >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> model = bk.ARDRegressor().fit(X, y)
@@ -87,11 +84,6 @@ class ARDClassifier(LinearModel, SparseClassifier):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> model = bk.ARDClassifier().fit(X, y > 0)
     >>> model.predict([[2, 0, 0], [-2, 0, 0]])
     array([ True, False])

@@ -36,6 +36,7 @@ from bayeskern.support.parameters import (
 )
 
 
+@documented()
 class SparseEstimator(
     CommonParameters,
     Tabular,
@@ -198,7 +199,6 @@ class SparseEstimator(
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> model.describe()[:59]
         'We fitted a relevance vector machine (Tipping, 2001) to 60 '
@@ -216,8 +216,6 @@ class SparseEstimator(
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> [variable.name for variable in model.to_pymc().observed_RVs]
         ['y']
         """
@@ -256,8 +254,6 @@ class SparseEstimator(
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> dict(model.predict_draws([[0.0], [5.0]]).sizes)
         {'chain': 4, 'draw': 500, 'row': 2}
         """
@@ -299,8 +295,6 @@ class SparseEstimator(
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> model.surprise([[0.0], [0.0]], [1.0, 0.0]) > 6.9
         array([False,  True])
         """
@@ -317,8 +311,6 @@ class SparseEstimator(
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> model.unfamiliarity([[0.0], [100.0]]).round(1)
         array([0., 1.])
         """

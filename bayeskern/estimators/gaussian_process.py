@@ -72,7 +72,6 @@ class GPR(_Process, SparseRegressor):
 
     Examples
     --------
-    >>> import numpy as np, bayeskern as bk
     >>> X = np.linspace(0, 6, 15)[:, None]
     >>> model = bk.GPR().fit(X, np.sin(X[:, 0]))
     >>> model.predict([[np.pi / 2]]).round(2), model.predict_gradient([[np.pi]]).round(2)
@@ -109,7 +108,6 @@ class GPC(_Process, SparseClassifier):
 
     Examples
     --------
-    >>> import numpy as np, bayeskern as bk
     >>> X = np.linspace(-3, 3, 40)[:, None]
     >>> bk.GPC().fit(X, np.abs(X[:, 0]) < 1.5).predict([[0.0], [2.5]])
     array([ True, False])

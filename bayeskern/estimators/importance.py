@@ -9,6 +9,7 @@ from bayeskern.fitting.fitted import Fit
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import Reporting
 from bayeskern.support.conventions import central_levels, checked_prob
+from bayeskern.support.docstrings import documented
 
 MOST_DRAWS = 200
 _MOST_ROWS, _LEAST_ROWS = 400, 16
@@ -82,6 +83,7 @@ def _of_bases(fit: Fit, groups: list[np.ndarray]) -> Importance:
     return Importance(np.stack(sizes, axis=-1), np.stack(directions, axis=-1))
 
 
+@documented()
 class SummaryMethods(Reporting):
     """A mixin for the sparse estimators."""
 
@@ -155,11 +157,6 @@ class SummaryMethods(Reporting):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> rng = np.random.default_rng(0)
-        >>> X = rng.normal(size=(60, 3))
-        >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
         >>> bk.RVR("rbf").fit(X, y).summary()[["importance", "direction"]].head(1).round()
                  importance  direction
         feature

@@ -17,6 +17,7 @@ from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import in_days
 
 
+@documented()
 class RegressionMethods(Reporting):
     """A mixin for the sparse regressors."""
 
@@ -57,7 +58,6 @@ class RegressionMethods(Reporting):
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> model.predict_distribution([[0.0], [5.0]]).cdf(0.5).round(2)
         array([0., 1.])
@@ -95,8 +95,6 @@ class RegressionMethods(Reporting):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> model.predict([[0.0], [5.0]]).round(1)
         array([ 1.1, -0.1])
         """
@@ -131,9 +129,6 @@ class RegressionMethods(Reporting):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> np.round(model.predict_interval([[0.0]], prob=0.9), 1)
         array([[0.9],
                [1.3]])
@@ -153,8 +148,6 @@ class RegressionMethods(Reporting):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> parts = model.predict_variance([[0.0], [30.0]])
         >>> parts.unfamiliar > parts.noise
         array([False,  True])
@@ -203,7 +196,6 @@ class RegressionMethods(Reporting):
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> X, y = bk.datasets.make_sinc(60, random_state=0)
         >>> bk.RVR("rbf").fit(X, y).score(X, y) > 0.8
         True

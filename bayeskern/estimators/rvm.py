@@ -278,7 +278,6 @@ class RVR(_RelevanceVectorMachine, SparseRegressor):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.make_sinc(100, noise=0.1, random_state=0)
     >>> model = bk.RVR().fit(X, y)
     >>> mean, sd = model.predict([[0.0], [5.0]], return_std=True)
@@ -324,7 +323,6 @@ class RVC(_RelevanceVectorMachine, SparseClassifier):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.load_penguins(return_X_y=True)
     >>> model = bk.RVC("rbf").fit(X[::4], y[::4])
     >>> model.predict(X[[1, 201, 301]]), y[[1, 201, 301]]

@@ -24,6 +24,7 @@ _MOST_LEVERAGE = 0.9
 _MOST_ROWS = 2_000  # on which the variance of familiar gaps is measured
 
 
+@documented()
 class Tabular:
     """A mixin for the sparse estimators, which stands between the user's X and the fits' rows."""
 
@@ -251,8 +252,6 @@ class Tabular:
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
         >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> model.unknown_cells([[0.0], [np.nan]])
         array([[False],

@@ -17,6 +17,7 @@ from bayeskern.support.docstrings import documented
 from bayeskern.support.parameters import check_counts
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class Backtest(Displayed):
     """What `backtest` returns.
@@ -29,8 +30,6 @@ class Backtest(Displayed):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> y = np.arange(40.0) + np.random.default_rng(0).normal(0, 0.3, 40)
     >>> bk.backtest(bk.Forecaster(lags=0), y, horizon=2, n_origins=3).table.columns.tolist()
     ['rmse', 'mae', 'last_value_rmse', 'coverage', 'width']
@@ -96,8 +95,6 @@ def backtest(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> y = np.arange(40.0) + np.random.default_rng(0).normal(0, 0.3, 40)
     >>> result = bk.backtest(bk.Forecaster(lags=0), y, horizon=2, n_origins=3)
     >>> bool(result.overall["rmse"] < result.overall["last_value_rmse"])

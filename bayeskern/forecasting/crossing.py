@@ -10,6 +10,7 @@ from bayeskern.support.display import Displayed, Section
 from bayeskern.support.docstrings import documented
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class Crossing(Displayed):
     """What `Forecaster.time_to` returns. Times count steps after the series' last, from 1.
@@ -31,8 +32,6 @@ class Crossing(Displayed):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
     >>> crossing = bk.Forecaster(period=1, likelihood="gaussian").fit(y).time_to(34.5, 20)
     >>> crossing.median, round(crossing.probability, 1)
@@ -74,10 +73,6 @@ class Crossing(Displayed):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
-        >>> crossing = bk.Forecaster(period=1, likelihood="gaussian").fit(y).time_to(34.5, 20)
         >>> crossing.cdf([2, 12]).round(1)
         array([0., 1.])
         """
@@ -100,10 +95,6 @@ class Crossing(Displayed):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
-        >>> crossing = bk.Forecaster(period=1, likelihood="gaussian").fit(y).time_to(34.5, 20)
         >>> float(crossing.quantile(0.5))
         6.0
         """
@@ -120,10 +111,6 @@ class Crossing(Displayed):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
-        >>> crossing = bk.Forecaster(period=1, likelihood="gaussian").fit(y).time_to(34.5, 20)
         >>> crossing.interval(0.2)
         (6.0, 6.0)
         """
@@ -145,10 +132,6 @@ class Crossing(Displayed):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import pandas as pd
-        >>> import bayeskern as bk
-        >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
         >>> series = pd.Series(y, pd.date_range("2024-01-01", periods=30))
         >>> bk.Forecaster(period=1, likelihood="gaussian").fit(series).time_to(34.5).date()
         Timestamp('2024-02-05 00:00:00')

@@ -16,6 +16,7 @@ from bayeskern.forecasting.series.posterior import Member
 from bayeskern.kernels.families.periodogram import FEWEST_CYCLES
 from bayeskern.support.conventions import drafting, warn
 from bayeskern.support.display import DisplayedEstimator
+from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import WildCellWarning
 from bayeskern.support.parameters import (
     ARRAY,
@@ -36,6 +37,7 @@ LIKELIHOODS = ("auto", "gaussian", "lognormal", "poisson", "negative_binomial")
 _FEWEST_VALUES = 6
 
 
+@documented()
 class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
     """Forecasts a series several steps ahead, with intervals from simulated futures.
 
@@ -89,8 +91,6 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> bk.Forecaster().fit(np.arange(40.0) % 4).predict(4).round()
     array([0., 1., 2., 3.])
     """
@@ -148,9 +148,6 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import pandas as pd
-        >>> import bayeskern as bk
         >>> months = pd.date_range("2020-01-01", periods=36, freq="MS")
         >>> bk.Forecaster().fit(pd.Series(np.arange(36.0) % 12, months)).periods_
         [12.0]
@@ -279,8 +276,6 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
         >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
         >>> forecaster = bk.Forecaster(period=1, likelihood="gaussian").fit(y)
         >>> len(forecaster.plot(5))

@@ -34,6 +34,7 @@ def _or_horizon[F: Callable[..., Any]](method: F) -> F:
     return cast(F, call)
 
 
+@documented()
 class Futures(Reporting):
     """A mixin for the forecaster."""
 
@@ -91,8 +92,6 @@ class Futures(Reporting):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
         >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
         >>> forecaster = bk.Forecaster(period=1, likelihood="gaussian").fit(y)
         >>> forecaster.simulate(3).shape
@@ -121,10 +120,6 @@ class Futures(Reporting):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
-        >>> forecaster = bk.Forecaster(period=1, likelihood="gaussian").fit(y)
         >>> forecaster.predict_distribution(3).quantile(0.5).round()
         array([30., 31., 32.])
         """
@@ -149,10 +144,6 @@ class Futures(Reporting):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
-        >>> forecaster = bk.Forecaster(period=1, likelihood="gaussian").fit(y)
         >>> forecaster.predict(3).round()
         array([30., 31., 32.])
         """
@@ -173,10 +164,6 @@ class Futures(Reporting):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
-        >>> forecaster = bk.Forecaster(period=1, likelihood="gaussian").fit(y)
         >>> lower, upper = forecaster.predict_interval(2)
         >>> (lower < [30, 31]) & ([30, 31] < upper)
         array([ True,  True])
@@ -215,10 +202,6 @@ class Futures(Reporting):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
-        >>> forecaster = bk.Forecaster(period=1, likelihood="gaussian").fit(y)
         >>> forecaster.time_to(34.5).median
         6.0
         """
@@ -257,10 +240,6 @@ class Futures(Reporting):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
-        >>> forecaster = bk.Forecaster(period=1, likelihood="gaussian").fit(y)
         >>> forecaster.components()["trend"].tail(2).round().tolist()
         [28.0, 29.0]
         """

@@ -20,6 +20,7 @@ from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import reported
 from bayeskern.solvers.settings import Settings
 from bayeskern.support.conventions import warn
+from bayeskern.support.docstrings import documented
 from bayeskern.support.parameters import check_counts
 
 _DENSE_BASES = 150
@@ -30,6 +31,7 @@ _ANCHOR_TOL, _MOST_ANCHOR_STEPS = 3e-6, 50  # tight enough that the evidence can
 
 
 @reported
+@documented()
 def maximize_evidence(
     model: Any = None,
     *,
@@ -79,12 +81,6 @@ def maximize_evidence(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import pymc as pm
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> with pm.Model() as model:
     ...     w = bk.sparse_weights("w", basis=X)
     ...     observed = pm.Normal("y", X @ w, 0.5, observed=y)

@@ -26,12 +26,14 @@ from bayeskern.kernels.base import is_symbolic
 from bayeskern.mcmc.nuts import sample_with_progress
 from bayeskern.runtime.progress import reported
 from bayeskern.support.conventions import warn
+from bayeskern.support.docstrings import documented
 from bayeskern.support.subsets import evenly_spaced
 
 _MONITORED = 12
 
 
 @reported
+@documented()
 def sample(
     model: Any = None,
     *,
@@ -77,12 +79,6 @@ def sample(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import pymc as pm
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> with pm.Model() as model:
     ...     w = bk.sparse_weights("w", basis=X)
     ...     observed = pm.Normal("y", X @ w, 0.5, observed=y)

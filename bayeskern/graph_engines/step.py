@@ -15,6 +15,7 @@ from bayeskern.graphs.reading import as_model
 from bayeskern.graphs.refusals import check_plain_tensors, check_whole_data
 from bayeskern.graphs.structure import WeightBlock, find_blocks, group_blocks, quoted
 from bayeskern.model.latent import Point
+from bayeskern.support.docstrings import documented
 
 _FEW_PARAMETERS = 4
 
@@ -43,6 +44,7 @@ def _possible_chains(model: Any, start: Point) -> list[GraphChain]:
     return chains
 
 
+@documented()
 class CollapsedStep(BlockedStep):
     """A step method for `sparse_weights` that reach the data through a linear predictor.
 
@@ -73,12 +75,6 @@ class CollapsedStep(BlockedStep):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import pymc as pm
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> with pm.Model() as model:
     ...     w = bk.sparse_weights("w", basis=X)
     ...     observed = pm.Normal("y", X @ w, 0.5, observed=y)

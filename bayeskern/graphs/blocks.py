@@ -12,6 +12,7 @@ from bayeskern.kernels.base import Tensor, as_rows, is_symbolic
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.shrinkage import Shrinkage, group_heads
+from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import column_labels, in_days
 
 # A parameter that a kernel leaves out is within a factor of 7 of its first guess, 19 times in 20.
@@ -53,6 +54,7 @@ def _noted_product(left: Tensor, right: Tensor, note: Any) -> Tensor:
     return multiply(left, right)
 
 
+@documented()
 def sparse_weights(
     name: str,
     prior: str | Prior = "ard",
@@ -93,8 +95,6 @@ def sparse_weights(
 
     Examples
     --------
-    >>> import pymc as pm
-    >>> import bayeskern as bk
     >>> with pm.Model() as model:
     ...     w = bk.sparse_weights("w", "horseshoe", shape=3)
     >>> sorted(variable.name for variable in model.free_RVs)
@@ -240,6 +240,7 @@ def _held(model: Any, value: Any) -> Tensor:
     return substitute([value], {**data, **{rv: rv for rv in random}})[0]
 
 
+@documented()
 def kernel_basis(
     kernel: Any, X: Any, centres: Any = None, dim: str = "basis", *, center: bool = False
 ) -> Tensor:
@@ -268,9 +269,6 @@ def kernel_basis(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import pymc as pm
-    >>> import bayeskern as bk
     >>> with pm.Model() as model:
     ...     basis = bk.kernel_basis("rbf", np.linspace(0, 1, 20), centres=5)
     >>> len(model.coords["basis"]), model.free_RVs
@@ -345,6 +343,7 @@ def _with_priors(kernel: Kernel, rows: np.ndarray, dim: str) -> Kernel:
     return guess.replace(**variables)
 
 
+@documented()
 def row_weights(name: str, observed: Tensor, weights: Any) -> Tensor:
     """Make each row of an observed variable count ``weights`` times; 0 holds it out.
 
@@ -364,8 +363,6 @@ def row_weights(name: str, observed: Tensor, weights: Any) -> Tensor:
 
     Examples
     --------
-    >>> import pymc as pm
-    >>> import bayeskern as bk
     >>> with pm.Model() as model:
     ...     y = pm.Normal("y", pm.Normal("mean"), observed=[1.0, 2.0, 9.0])
     ...     term = bk.row_weights("counted", y, [2, 1, 0])

@@ -85,7 +85,6 @@ class Exp(Transformed):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.Exp(bk.kernels.Linear(1.0))([1.0], [0.0, 1.0]).round(3)
     array([[1.   , 2.718]])
     """
@@ -113,7 +112,6 @@ class PolynomialOf(Transformed):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.PolynomialOf(bk.kernels.Linear(1.0), [1, 0, 2])([1.0], [3.0])
     array([[19.]])
     """
@@ -149,7 +147,6 @@ class Normalized(Transformed):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.Normalized(bk.kernels.Linear(1.0))([[3.0, 4.0]], [[1.0, 0.0]]).round(3)
     array([[0.6]])
     """
@@ -187,7 +184,6 @@ class Centered(Transformed):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.Centered(bk.kernels.Linear(1.0), [[0.0], [2.0]])([3.0], [4.0])
     array([[6.]])
     """
@@ -258,7 +254,6 @@ class Bilinear(Leaf):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.Bilinear([[2.0, 0.0], [0.0, 1.0]])([[1.0, 1.0]], [[3.0, 4.0]]).round(3)
     array([[10.]])
     """

@@ -34,6 +34,7 @@ def as_rows(X: ArrayLike) -> np.ndarray:
     return rows[:, None] if rows.ndim == 1 else rows
 
 
+@documented()
 class Kernel(Parameterized):
     """A function of two rows, and the base of all kernels.
 
@@ -69,7 +70,6 @@ class Kernel(Parameterized):
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> bk.kernels.RBF(1.0)([0.0, 1.0]).round(2)
         array([[1.  , 0.61],
                [0.61, 1.  ]])
@@ -107,7 +107,6 @@ class Kernel(Parameterized):
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> bk.kernels.Linear(1.0).diag([2.0, 3.0])
         array([4., 9.])
         """
@@ -136,8 +135,6 @@ class Kernel(Parameterized):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
         >>> bk.kernels.RBF(1.0).symbolic(np.zeros((2, 1)), np.ones((3, 1))).ndim
         2
         """
@@ -165,7 +162,6 @@ class Kernel(Parameterized):
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> class Dot(bk.kernels.Kernel):
         ...     def formula(self, X, Y, xp):
         ...         return xp.dot(X, Y.T)
@@ -310,7 +306,6 @@ class Kernel(Parameterized):
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> bk.kernels.as_kernel("rbf + linear").terms()
         [RBF(), Linear()]
         """

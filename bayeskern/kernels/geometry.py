@@ -89,8 +89,6 @@ def combination_norm(K: ArrayLike, coefficients: ArrayLike) -> float:
 
     Examples
     --------
-    >>> import bayeskern as bk
-    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
     >>> bk.kernels.geometry.combination_norm(K, [1, -1])
     8.0
     """
@@ -119,8 +117,6 @@ def distances(
 
     Examples
     --------
-    >>> import bayeskern as bk
-    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
     >>> bk.kernels.geometry.distances(K)
     array([[0., 8.],
            [8., 0.]])
@@ -141,8 +137,6 @@ def centroid_norm(K: ArrayLike) -> float:
 
     Examples
     --------
-    >>> import bayeskern as bk
-    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
     >>> bk.kernels.geometry.centroid_norm(K)
     5.0
     """
@@ -162,8 +156,6 @@ def centroid_distances(
 
     Examples
     --------
-    >>> import bayeskern as bk
-    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
     >>> bk.kernels.geometry.centroid_distances(K)
     array([4., 4.])
     """
@@ -183,8 +175,6 @@ def total_variance(K: ArrayLike) -> float:
 
     Examples
     --------
-    >>> import bayeskern as bk
-    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
     >>> bk.kernels.geometry.total_variance(K)
     16.0
     """
@@ -202,8 +192,6 @@ def center(K: ArrayLike, K_new: ArrayLike | None = None) -> np.ndarray:
 
     Examples
     --------
-    >>> import bayeskern as bk
-    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
     >>> bk.kernels.geometry.center(K)
     array([[ 16., -16.],
            [-16.,  16.]])
@@ -226,8 +214,6 @@ def normalize(
 
     Examples
     --------
-    >>> import bayeskern as bk
-    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
     >>> bk.kernels.geometry.normalize(K).round(2)
     array([[1.  , 0.35],
            [0.35, 1.  ]])
@@ -249,8 +235,6 @@ def projection_variance(K: ArrayLike, coefficients: ArrayLike) -> float:
 
     Examples
     --------
-    >>> import bayeskern as bk
-    >>> K = bk.kernels.Linear(1.0)([[3.0, 0.0], [3.0, 8.0]])
     >>> bk.kernels.geometry.projection_variance(K, [1, -1])
     16.0
     """

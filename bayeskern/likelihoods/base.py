@@ -41,6 +41,7 @@ class PseudoData(NamedTuple):
     pull: np.ndarray
 
 
+@documented()
 @dataclass(frozen=True)
 class Likelihood(Predicting, DisplayedAsCall):
     """The distribution of an observation, given the latent function's value f at its row.
@@ -56,7 +57,6 @@ class Likelihood(Predicting, DisplayedAsCall):
 
     Examples
     --------
-    >>> import numpy as np
     >>> import pymc as pm
     >>> import bayeskern as bk
     >>> from dataclasses import dataclass

@@ -32,7 +32,6 @@ class Beta(Likelihood):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> shares = bk.likelihoods.Beta(24.0).distribution(0.0)
     >>> float(shares.mean()), round(float(shares.std()), 3)
     (0.5, 0.1)

@@ -8,8 +8,19 @@ from scipy.special import betaln, expit, logit
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.distributions.compound import NORMAL_SCORES, NORMAL_SHARES
+from bayeskern.likelihoods.distributions.predictive import Predictive
+from bayeskern.likelihoods.latent import Latent
 from bayeskern.solvers.exact import Exact
 from bayeskern.support.docstrings import documented
+
+_SHIFTS = 6  # of the logit, each of which leaves under half of the error
+
+
+def _logit_of_mean(f: np.ndarray, variance: Any) -> np.ndarray:
+    """Return the logit of the mean chance, where the logit is normal."""
+    values = np.clip(f[..., None] + np.sqrt(variance)[..., None] * NORMAL_SCORES, -300, 300)
+    return np.log((expit(values) @ NORMAL_SHARES) / (expit(-values) @ NORMAL_SHARES))
 
 
 @documented()
@@ -19,7 +30,6 @@ class Binomial(Likelihood):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> doses, deaths = [[0], [1], [2], [3], [4]], [1, 4, 10, 16, 19]
     >>> bk.ARDRegressor().fit(doses, deaths, trials=20).predict([[2]], trials=100).round()
     array([50.])
@@ -49,14 +59,23 @@ class Binomial(Likelihood):
     def locate(
         self, y: np.ndarray, weights: np.ndarray, center: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        return logit((y @ weights + 0.5) / (np.sum(self._trials * weights) + 1)) * center, np.ones(
-            1
-        )
+        share = (y @ weights + 0.5) / (np.sum(self._trials * weights) + 1)
+        return logit(share) * center, np.ones(1)
 
     def distribution(self, f: Any) -> Any:
         from scipy.stats import binom
 
         return binom(np.asarray(self._trials, dtype=int), expit(f))
+
+    def predictive(self, latent: Latent) -> Predictive:
+        """As for counts, the mode gives the mean, so a wider spread moves no expected total."""
+        if not latent.is_normal:
+            return super().predictive(latent)
+        f, variance = latent.mean, latent.variance + latent.added
+        aim = _logit_of_mean(f, latent.between)
+        for _ in range(_SHIFTS):
+            f = f + (aim - _logit_of_mean(f, variance)) * (1 + np.pi * variance / 8) ** 0.25
+        return super().predictive(Latent(f, variance))
 
     def mean_given(self, f: np.ndarray) -> np.ndarray:
         return self._trials * expit(f)

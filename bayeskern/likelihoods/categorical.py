@@ -49,8 +49,6 @@ class Categorical(Likelihood):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> X = np.linspace(-3, 3, 40)[:, None]
     >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
     >>> type(model.likelihood_).__name__, model.likelihood_.n_classes

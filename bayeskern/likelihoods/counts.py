@@ -53,7 +53,6 @@ class Counts(Likelihood):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> isinstance(bk.likelihoods.Poisson(), bk.likelihoods.Counts)
     True
     """

@@ -22,7 +22,6 @@ class Gaussian(AdditiveNoise):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.make_sinc(60, random_state=0)
     >>> print(bk.RVR("rbf", likelihood=bk.likelihoods.Gaussian(0.1)).fit(X, y).likelihood_)
     Gaussian(sigma=0.1)

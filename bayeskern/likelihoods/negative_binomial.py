@@ -25,8 +25,6 @@ class NegativeBinomial(Counts):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> counts = bk.likelihoods.NegativeBinomial(0.5).distribution(np.log([4.0]))
     >>> counts.mean().round(2), counts.var().round(2)
     (array([4.]), array([12.]))

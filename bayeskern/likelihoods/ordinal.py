@@ -40,8 +40,6 @@ class Ordinal(Categorical):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(60, 3))
     >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)

@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import gammaln
 
+from bayeskern.support.docstrings import documented
+
 
 class Hyperprior:
     """The prior of a parameter that is ``least`` plus a positive excess."""
@@ -29,6 +31,7 @@ class Hyperprior:
         raise NotImplementedError
 
 
+@documented()
 @dataclass(frozen=True)
 class HalfCauchy(Hyperprior):
     """A half-Cauchy prior for a likelihood's scale parameter.
@@ -40,8 +43,6 @@ class HalfCauchy(Hyperprior):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> bk.likelihoods.HalfCauchy(1.0).log_density(np.array([1.0])).round(2)
     array([-1.14])
     """
@@ -69,6 +70,7 @@ class HalfCauchy(Hyperprior):
         return pm.HalfCauchy(name, self.scale, **size)
 
 
+@documented()
 @dataclass(frozen=True)
 class Gamma(Hyperprior):
     """A prior for a likelihood's parameter: ``least`` plus a gamma variable.
@@ -86,8 +88,6 @@ class Gamma(Hyperprior):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> bk.likelihoods.Gamma(1.0, 1.0).log_density(np.array([2.0]))
     array([-2.])
     """

@@ -18,8 +18,6 @@ class Poisson(Counts):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(200, 1))
     >>> y = rng.poisson(np.exp(2 + 0.5 * X[:, 0]))

@@ -54,7 +54,6 @@ class StudentT(AdditiveNoise):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.make_sinc(60, random_state=0)
     >>> y[7] += 5
     >>> bk.RVR("rbf", likelihood=bk.likelihoods.StudentT()).fit(X, y).outliers_

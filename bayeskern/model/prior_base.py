@@ -150,8 +150,6 @@ class ScaleMixture(Prior):
 
     Examples
     --------
-    >>> import pymc as pm
-    >>> import bayeskern as bk
     >>> from dataclasses import dataclass
     >>> from scipy import stats
     >>> @dataclass(frozen=True, kw_only=True)

@@ -32,7 +32,6 @@ class StudentT(Prior):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.RVR(prior=bk.priors.StudentT(nu=3.0), inference="vi")
     RVR(inference='vi', prior=StudentT(nu=3.0))
     """
@@ -80,11 +79,6 @@ class ARD(StudentT):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> bk.ARDRegressor(prior=bk.priors.ARD(penalty=3.0)).fit(X, y).relevance_
     array([0])
     """
@@ -168,11 +162,6 @@ class Horseshoe(Prior):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> prior = bk.priors.Horseshoe(expected_active=1)
     >>> model = bk.ARDRegressor(prior=prior, inference="mcmc", random_state=0).fit(X, y)
     >>> abs(model.coef_) > 1
@@ -231,7 +220,6 @@ class R2D2(Prior):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.ARDRegressor(prior=bk.priors.R2D2(r2=0.3), inference="mcmc")
     ARDRegressor(inference='mcmc', prior=R2D2(r2=0.3))
     """
@@ -271,11 +259,6 @@ class Lasso(Prior):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> bk.ARDRegressor(prior=bk.priors.Lasso()).fit(X, y).coef_.round(1)
     array([1.9, 0. , 0.2])
     """
@@ -297,11 +280,6 @@ class Ridge(Prior):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> bk.ARDRegressor(prior=bk.priors.Ridge()).fit(X, y).relevance_
     array([0, 1, 2])
     """
@@ -322,7 +300,6 @@ class GaussianProcess(Ridge):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.GPR(prior=bk.priors.GaussianProcess(scale=10.0), inference="mcmc")
     GPR(inference='mcmc', prior=GaussianProcess(scale=10.0))
     """

@@ -34,8 +34,6 @@ def plot_novelty_boundary(detector: Any, X: ArrayLike, *, ax: Axes | None = None
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> X = np.random.default_rng(0).normal(size=(100, 2))
     >>> bk.plots.plot_novelty_boundary(bk.Hypersphere(nu=0.1).fit(X), X).get_xlabel()
     'column 0'
@@ -79,7 +77,6 @@ def plot_class_boundary(
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
     >>> bk.plots.plot_class_boundary(bk.MarginClassifier().fit(X, y), X, y).get_xlabel()
     'column 0'
@@ -118,8 +115,6 @@ def plot_decision_surface(classifier: Any, X: Any, y: Any, *, ax: Axes | None = 
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> X = np.random.default_rng(0).normal(size=(100, 2))
     >>> y = X[:, 0] > 0
     >>> bk.plots.plot_decision_surface(bk.ARDClassifier().fit(X, y), X, y).get_xlabel()

@@ -34,11 +34,6 @@ def plot_evidence_check(check: EvidenceCheck, *, output: Any = 0, ax: Any = None
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> check = bk.check_evidence(bk.ARDRegressor(), X, y, cv=2, marginal_likelihood=False)
     >>> len(bk.plots.plot_evidence_check(check))
     4

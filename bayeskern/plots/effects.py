@@ -56,11 +56,6 @@ def plot_effects(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> panels = bk.plots.plot_effects(bk.RVR("rbf").fit(X, y), most=1)
     >>> panels[0].get_xlabel()
     'column 0'
@@ -201,11 +196,6 @@ def plot_relevance(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> bk.plots.plot_relevance(bk.ARDRegressor().fit(X, y)).get_xlabel()
     'change in y, in its own sd, for one sd of the feature'
     """

@@ -51,7 +51,6 @@ def plot_fit(
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.make_sinc(60, random_state=0)
     >>> bk.plots.plot_fit(bk.RVR("rbf").fit(X, y), X, y).get_ylabel()
     'y'

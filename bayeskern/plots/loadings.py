@@ -43,9 +43,6 @@ def plot_loadings(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
     >>> ax = bk.plots.plot_loadings(bk.SparsePCA(1).fit(X), feature_names=list("abcd"))
     >>> [label.get_text() for label in ax.get_yticklabels()]

@@ -55,11 +55,6 @@ def plot_path(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> bk.plots.plot_path(X, y).get_ylabel()
     'change in y per standard deviation of the feature'
     """

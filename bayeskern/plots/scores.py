@@ -43,7 +43,6 @@ def plot_predictions(
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
     >>> X, y = bk.datasets.make_sinc(50, random_state=1)
     >>> bk.plots.plot_predictions(model, X, y).get_xlabel()
@@ -101,7 +100,6 @@ def plot_calibration(source: Any, X: Any = None, y: Any = None, *, ax: Axes | No
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
     >>> X, y = bk.datasets.make_sinc(50, random_state=1)
     >>> bk.plots.plot_calibration(model, X, y).get_xlabel()
@@ -142,7 +140,7 @@ def plot_calibration(source: Any, X: Any = None, y: Any = None, *, ax: Axes | No
 
 
 def _shares(seen: Predictions, levels: np.ndarray) -> np.ndarray:
-    """Return the share of rows inside each central interval or, if censored, below each quantile."""
+    """Return the share of rows in each central interval or, if censored, below each quantile."""
     if seen.censored is None:
         return np.searchsorted(np.sort(seen.covering_prob()[:, 0]), levels) / len(seen.observed)
     values, sides = seen.levels()[:, 0], seen.censored[:, 0]

@@ -25,8 +25,6 @@ def plot_ranks(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> X = np.random.default_rng(0).normal(size=(10, 2))
     >>> model = bk.ARDRegressor(inference="mcmc", draws=50, chains=1, thin=1)
     >>> bk.plots.plot_ranks(bk.sbc(model, X, n_simulations=20)).get_xlabel()
@@ -68,7 +66,6 @@ def plot_coverage(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> study = bk.coverage_study(bk.KernelRidge(), bk.datasets.make_sinc, 50, n_repeats=3)
     >>> bk.plots.plot_coverage(study).get_ylabel()
     'share of new rows inside it'
@@ -94,7 +91,6 @@ def plot_size_curve(curve: xr.Dataset, score: Any = None, *, ax: Axes | None = N
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> curve = bk.size_curve(bk.KernelRidge(), bk.datasets.make_sinc, (30, 60), n_repeats=2)
     >>> bk.plots.plot_size_curve(curve).get_xlabel()
     'training rows'

@@ -59,7 +59,6 @@ def plot_history(estimator: Any, *, output: Any = 0, ax: Axes | None = None) -> 
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
     >>> bk.plots.plot_history(model).get_ylabel()
     'log evidence'
@@ -103,7 +102,6 @@ def plot_width_curve(
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.make_sinc(60, random_state=0)
     >>> curve = bk.width_curve(bk.RVR("rbf"), X, y, [1.0, 3.0])
     >>> bk.plots.plot_width_curve(curve).get_ylabel()
@@ -147,7 +145,6 @@ def plot_sparsity_curve(
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = bk.datasets.make_sinc(60, random_state=0)
     >>> curve = bk.sparsity_curve(bk.RVR("rbf(2.5)"), X, y, [1, 3])
     >>> bk.plots.plot_sparsity_curve(curve).get_xlabel()

@@ -85,9 +85,6 @@ class BayesianSparsePCA(LinearProjection):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
     >>> bk.BayesianSparsePCA().fit(X).components_.round(1)
     array([[0.7, 0.7, 0. , 0. ]])
@@ -135,10 +132,6 @@ class BayesianSparsePCA(LinearProjection):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> rng = np.random.default_rng(0)
-        >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
         >>> bk.BayesianSparsePCA().fit(X).n_components_
         1
         """
@@ -190,10 +183,6 @@ class BayesianSparsePCA(LinearProjection):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> rng = np.random.default_rng(0)
-        >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
         >>> bk.BayesianSparsePCA().fit(X).score_samples([[3, 3, 0, 0], [3, -3, 0, 0]]).round()
         array([ -6., -14.])
         """
@@ -215,10 +204,6 @@ class BayesianSparsePCA(LinearProjection):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> rng = np.random.default_rng(0)
-        >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
         >>> round(bk.BayesianSparsePCA().fit(X).score(X), 1)
         -7.2
         """
@@ -234,10 +219,6 @@ class BayesianSparsePCA(LinearProjection):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> rng = np.random.default_rng(0)
-        >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
         >>> type(bk.BayesianSparsePCA().fit(X).to_pymc()).__name__
         'Model'
         """

@@ -103,11 +103,6 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> bk.SparseDiscriminantAnalysis().fit(X, y > 0).support_
     array([0])
     """
@@ -156,7 +151,6 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> X, y = bk.datasets.load_penguins(return_X_y=True)
         >>> bk.SparseDiscriminantAnalysis(l1=0.1).fit(X, y).components_.shape
         (2, 4)
@@ -209,8 +203,6 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = bk.datasets.load_penguins(return_X_y=True)
         >>> bk.SparseDiscriminantAnalysis(l1=0.1).fit(X, y).decision_function(X[:2]).argmax(1)
         array([0, 0])
         """
@@ -228,8 +220,6 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = bk.datasets.load_penguins(return_X_y=True)
         >>> bk.SparseDiscriminantAnalysis(l1=0.1).fit(X, y).predict_proba(X[:1]).round(2)
         array([[1., 0., 0.]])
         """
@@ -246,8 +236,6 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = bk.datasets.load_penguins(return_X_y=True)
         >>> model = bk.SparseDiscriminantAnalysis(l1=0.1).fit(X, y)
         >>> model.predict_distribution(X[:1]).mean.round(2)
         array([[1., 0., 0.]])
@@ -265,8 +253,6 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = bk.datasets.load_penguins(return_X_y=True)
         >>> bk.SparseDiscriminantAnalysis(l1=0.1).fit(X, y).predict(X[[1, 201, 301]])
         array([0, 2, 1])
         """

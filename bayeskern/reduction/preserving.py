@@ -74,8 +74,6 @@ class SparsityPreservingProjection(LinearProjection):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> X = np.random.default_rng(0).normal(size=(30, 5))
     >>> scores = bk.SparsityPreservingProjection(2).fit_transform(X)
     >>> scores.shape, scores.std(axis=0).round(1)
@@ -120,9 +118,6 @@ class SparsityPreservingProjection(LinearProjection):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X = np.random.default_rng(0).normal(size=(30, 5))
         >>> np.allclose(bk.SparsityPreservingProjection(2).fit(X).codes_.sum(axis=1), 1)
         True
         """

@@ -138,6 +138,7 @@ def count_components(asked: int | None, available: int, reason: str) -> int:
     return available if asked is None else asked
 
 
+@documented()
 class LinearProjection(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reporting, DisplayedEstimator, BaseEstimator
 ):
@@ -178,9 +179,6 @@ class LinearProjection(
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> rng = np.random.default_rng(0)
         >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
         >>> bk.SparsePCA(1, n_nonzero=2).fit(X).transform(X).shape
         (100, 1)

@@ -52,7 +52,6 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
     >>> bk.SparseRepresentationClassifier().fit(X, y).score([[5, 0], [0, 2]], ["a", "b"])
     1.0
@@ -81,7 +80,6 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> bk.SparseRepresentationClassifier().fit([[3, 4], [0, 2]], ["a", "b"]).dictionary_
         array([[0.6, 0.8],
                [0. , 1. ]])
@@ -109,8 +107,6 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
         >>> bk.SparseRepresentationClassifier().fit(X, y).residuals([[5, 0]]).round(2)
         array([[0.05, 1.  ]])
         """
@@ -137,8 +133,6 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
         >>> bk.SparseRepresentationClassifier().fit(X, y).decision_function([[5, 0]]).round(2)
         array([-0.95])
         """
@@ -156,8 +150,6 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = [[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]], ["a", "a", "b", "b"]
         >>> bk.SparseRepresentationClassifier().fit(X, y).predict([[5, 0], [0, 2]]).tolist()
         ['a', 'b']
         """

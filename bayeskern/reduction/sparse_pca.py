@@ -96,9 +96,6 @@ class SparsePCA(LinearProjection):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
     >>> bk.SparsePCA(1, n_nonzero=2).fit(X).components_.round(1)
     array([[0.7, 0.7, 0. , 0. ]])
@@ -154,10 +151,6 @@ class SparsePCA(LinearProjection):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> rng = np.random.default_rng(0)
-        >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
         >>> bk.SparsePCA(1).fit(X).explained_variance_ratio_.round(1)
         array([0.8])
         """
@@ -182,7 +175,6 @@ class SparsePCA(LinearProjection):
 
         Examples
         --------
-        >>> import bayeskern as bk
         >>> S = [[1.0, 0.9, 0.1], [0.9, 1.0, 0.1], [0.1, 0.1, 1.0]]
         >>> bk.SparsePCA(1, n_nonzero=2).fit_covariance(S).components_.round(2)
         array([[0.71, 0.71, 0.  ]])
@@ -207,10 +199,6 @@ class SparsePCA(LinearProjection):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> rng = np.random.default_rng(0)
-        >>> X = rng.normal(size=(100, 1)) * [3, 3, 0, 0] + rng.normal(size=(100, 4))
         >>> model = bk.SparsePCA(1, n_nonzero=2).fit(X)
         >>> np.allclose(model.inverse_transform([[0.0]]), X.mean(axis=0))
         True

@@ -170,7 +170,6 @@ def load_with_schema(path: str | os.PathLike[str]) -> tuple[Any, Schema | None]:
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
     >>> data = bk.io.prepare(table, "compressive_strength", use=["cement", "age"])
     >>> bk.save(bk.ARDRegressor().fit(data.X, data.y), "model.nc", schema=data.schema)

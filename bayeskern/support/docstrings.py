@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from inspect import Parameter, cleandoc, signature
+from inspect import Parameter, cleandoc, isfunction, signature
 from typing import Any
 
 type Entries = dict[str, tuple[str, str]]
@@ -28,6 +28,18 @@ n_jobs : int
     Workers: threads, or those of the active joblib backend. Results do not depend on it.
 progressbar : bool
     By default a bar appears in terminals and notebooks once a call takes two seconds.
+
+Examples
+--------
+>>> import numpy as np
+>>> import pandas as pd
+>>> import pymc as pm
+>>> import bayeskern as bk
+>>> rng = np.random.default_rng(0)
+>>> X = rng.normal(size=(60, 3))
+>>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
+>>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+>>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
 """
 _RETURNS = {
     "Axes": "Axes\n    The plot.",
@@ -38,6 +50,9 @@ _HEADING = re.compile(r"\n+^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 _ENTRY = re.compile(r"^(\S.*?)(?: : (.*))?$((?:\n+ .*)*)", re.MULTILINE)
 _STARS: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
 _DEFAULT = re.compile(r", (optional|default=.*)$")
+_SET_UP = re.compile(r"^>>> (?:import \w+ as (\w+)|([\w, ]+) = .*)$", re.MULTILINE)
+_BOUND = re.compile(r"(?<=as )\w+(?=:)|(?<=\.\.\.     )\w+(?= = )")  # within a `with`
+_NAME = re.compile(r"(?<![\w.\"'])[A-Za-z]\w*\b(?!=)")
 
 
 def _sections(text: str) -> dict[str, str]:
@@ -80,12 +95,30 @@ def _returns(function: Any, sources: tuple[Any, ...]) -> str:
     return _sections(sources[-1].__doc__).get("Returns", usual) if sources else usual
 
 
+def _with_set_up(docstring: str, earlier: list[str]) -> str:
+    """Start its example with the lines of earlier ones that define what it uses."""
+    head, heading, example = cleandoc(docstring).partition("Examples\n--------\n")
+    needed: set[str] = set()
+    own = re.findall(r"(?m)^(?:>>> |\.\.\.     (?! |def )).*", example)  # but a class's methods
+    set_up = [found[0] for text in earlier for found in _SET_UP.finditer(cleandoc(text))]
+    for position, line in reversed(list(enumerate(set_up + own))):
+        found = _SET_UP.match(line)
+        defined = set(_NAME.findall(found[1] or found[2])) if found else set()
+        if position < len(set_up):
+            if not defined & needed:
+                continue
+            example = f"{line}\n{example}"
+        needed = (needed | set(_NAME.findall(line))) - defined - set(_BOUND.findall(line))
+    return head + heading + example
+
+
 def documented[T](*sources: Any) -> Callable[[T], T]:
     """Complete the docstring of a function or a class.
 
     A parameter that it leaves out, or an attribute that it only names, is described as in
     ``sources``, its base classes or the entries above, with the default of its own signature. So is
-    what a function returns.
+    what a function returns. An example continues theirs, and a method's those above it in its
+    class, and is given the lines that let it run alone.
     """
 
     def complete(thing: Any) -> Any:
@@ -110,6 +143,12 @@ def documented[T](*sources: Any) -> Callable[[T], T]:
             for heading, text in sections.items()
             if text
         )
+        # A method waits for its class, whose example comes first.
+        methods = filter(isfunction, vars(thing).values()) if isinstance(thing, type) else ()
+        for each in (thing, *methods) if "." not in thing.__qualname__ else ():
+            if "Examples" in (each.__doc__ or ""):
+                each.__doc__ = _with_set_up(each.__doc__, texts[:-1])
+                texts.insert(-1, each.__doc__)
         return thing
 
     return complete

@@ -56,7 +56,7 @@ def is_identifier(column: Column, only_feature: bool) -> bool:
         )
     if _SERIAL_NAME.fullmatch(key) or is_count:
         return True
-    # So many measurements in so short a range would have had ties, unless they were a design's grid.
+    # So many measurements in so short a range would have ties, unless they were a design's grid.
     steps = np.diff(np.sort(values))
     return bool(distinct**2 > _LEAST_TIES * 2 * np.ptp(values) and len(set(steps)) > 1)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayeskern.encoding.frames import as_pandas
+from bayeskern.support.docstrings import documented
 from bayeskern.tables.errors import TableError, at_rows, counted, listed, quoted
 from bayeskern.tables.kinds import Kind, unstopped
 from bayeskern.tables.reader import table_of
@@ -97,6 +98,7 @@ class Encoded:
         return self.problems == ""
 
 
+@documented()
 @dataclass(frozen=True)
 class Schema:
     """How a table's columns become X and y, from `prepare`.
@@ -116,7 +118,6 @@ class Schema:
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
     >>> schema = bk.io.prepare(table, "compressive_strength", use=["cement", "age"]).schema
     >>> schema.feature_names, schema.target_names
@@ -156,8 +157,6 @@ class Schema:
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
         >>> list(bk.io.prepare(table, "compressive_strength").schema.to_dict())[:3]
         ['features', 'targets', 'identifiers']
         """
@@ -225,8 +224,6 @@ class Schema:
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
         >>> bk.io.prepare(table, "compressive_strength").schema.encode(table).X.shape
         (1030, 8)
         """

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from bayeskern.support.docstrings import documented
 from bayeskern.tables.cells import ColumnCells, matches
 from bayeskern.tables.errors import TableError, at_rows, counted, listed, quoted
 from bayeskern.tables.kinds import ABBREVIATED, LIMIT, Kind, labels_of, likely_kind, sentinels
@@ -62,6 +63,7 @@ class Column:
         return as_timestamps(self.values) if self.kind == "time" else self.values
 
 
+@documented()
 @dataclass(frozen=True, eq=False)
 class Table:
     """What `read_table` returns.
@@ -79,7 +81,6 @@ class Table:
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
     >>> table.frame.shape, table.names[:2]
     ((1030, 9), ['cement', 'blast_furnace_slag'])
@@ -147,8 +148,6 @@ class Table:
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
         >>> table.find("Compressive Strength")
         'compressive_strength'
         """
@@ -182,8 +181,6 @@ class Table:
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> table = bk.read_table(bk.datasets.EXAMPLES["concrete"].path)
         >>> table.text("age")[:2].tolist()
         ['28', '28']
         """

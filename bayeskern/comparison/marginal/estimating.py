@@ -83,9 +83,6 @@ def marginal_likelihood(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(60, 3))
     >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> real, idle = (bk.marginal_likelihood(bk.ARDRegressor(), X[:, [j]], y) for j in (0, 1))

@@ -9,12 +9,14 @@ import numpy as np
 from bayeskern.mcmc.bridging import Estimate
 from bayeskern.model.priors import Prior
 from bayeskern.support.display import Displayed, Section
+from bayeskern.support.docstrings import documented
 
 FACTORS = 0.5, 2.0
 """On the priors' scales, to show how much a result owes to them."""
 HIGHEST_SE = 1.0
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class MarginalLikelihood(Displayed):
     """An estimate of log p(y | model), in the units of y.
@@ -44,11 +46,6 @@ class MarginalLikelihood(Displayed):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(60, 3))
-    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> estimate = bk.marginal_likelihood(bk.ARDRegressor(), X, y)
     >>> estimate.reliable, round(estimate.log_z, -1)
     (True, -60.0)

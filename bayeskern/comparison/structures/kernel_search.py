@@ -96,7 +96,6 @@ def search_kernels(
 
     Examples
     --------
-    >>> import numpy as np, bayeskern as bk
     >>> t = np.linspace(0, 8, 80)
     >>> y = t / 2 + np.sin(2 * np.pi * t) + np.random.default_rng(0).normal(0, 0.2, 80)
     >>> bk.search_kernels(t, y).best

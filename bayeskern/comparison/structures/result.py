@@ -39,8 +39,6 @@ class KernelSearch(Comparison):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> t = np.linspace(0, 5, 20)
     >>> search = bk.search_kernels(t, t + np.random.default_rng(0).normal(0, 0.2, 20))
     >>> search.best, search.components["share"].round(1).tolist()
@@ -126,10 +124,6 @@ class KernelSearch(Comparison):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> t = np.linspace(0, 5, 20)
-        >>> search = bk.search_kernels(t, t + np.random.default_rng(0).normal(0, 0.2, 20))
         >>> search.average().predict([[3.0]]).round()
         array([3.])
         """
@@ -151,10 +145,6 @@ class KernelSearch(Comparison):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> t = np.linspace(0, 5, 20)
-        >>> search = bk.search_kernels(t, t + np.random.default_rng(0).normal(0, 0.2, 20))
         >>> len(search.plot_components())
         2
         """

@@ -65,7 +65,6 @@ class Linear(DotProduct):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.Linear(1.0)([[1.0, 2.0]], [[3.0, 4.0]])
     array([[11.]])
     """
@@ -119,7 +118,6 @@ class Polynomial(DotProduct):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.Polynomial(2, lengthscale=1.0)([2.0], [3.0])
     array([[49.]])
     """
@@ -166,7 +164,6 @@ class Sigmoid(DotProduct):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.Sigmoid(1.0)([1.0], [1.0, 2.0]).round(3)
     array([[0.   , 0.762]])
     """

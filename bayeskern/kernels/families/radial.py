@@ -97,7 +97,6 @@ class RBF(Radial):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.RBF(2.0)([0.0], [0.0, 2.0, 4.0]).round(3)
     array([[1.   , 0.607, 0.135]])
     """
@@ -138,7 +137,6 @@ class Matern(Radial):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.Matern(2.0, nu=0.5)([0.0], [0.0, 2.0, 4.0]).round(3)
     array([[1.   , 0.368, 0.135]])
     """
@@ -196,7 +194,6 @@ class RationalQuadratic(Radial):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.RationalQuadratic(2.0, alpha=1.0)([0.0], [0.0, 2.0, 4.0]).round(3)
     array([[1.   , 0.667, 0.333]])
     """

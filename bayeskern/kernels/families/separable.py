@@ -79,7 +79,6 @@ class Laplacian(Separable):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.Laplacian(1.0)([[0.0, 0.0]], [[1.0, 1.0]]).round(3)
     array([[0.135]])
     """
@@ -127,7 +126,6 @@ class Periodic(Separable):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.Periodic(12.0, 1.0)([0.0], [3.0, 6.0, 12.0]).round(3)
     array([[0.368, 0.135, 1.   ]])
     """
@@ -196,7 +194,6 @@ class LinearSpline(Separable):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> bk.kernels.LinearSpline(1.0)([1.0], [2.0]).round(3)
     array([[3.833]])
     """

@@ -27,7 +27,6 @@ class Augmented(Mapped):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> on_the_sum = bk.kernels.RBF(1.0, columns=[2])
     >>> kernel = bk.kernels.Augmented(on_the_sum, [[1.0], [1.0]])
     >>> kernel([[0.0, 0.0]], [[1.0, -1.0], [1.0, 1.0]]).round(3)

@@ -29,7 +29,6 @@ class Projected(Mapped):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> along_sum = bk.kernels.Projected(bk.kernels.RBF(1.0), [[1.0], [1.0]])
     >>> along_sum([[0.0, 0.0]], [[1.0, -1.0], [1.0, 1.0]]).round(3)
     array([[1.   , 0.135]])

@@ -39,7 +39,6 @@ class Warped(Mapped):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> kernel = bk.kernels.Warped(bk.kernels.RBF(1.0), origin=[0.0], scale=[1.0])
     >>> kernel([10.0], [20.0]).round(2), kernel([100.0], [200.0]).round(2)
     (array([[0.79]]), array([[0.79]]))

@@ -16,6 +16,7 @@ _LEVEL_TOL = 1e-10
 _MOST_SHOWN = 10  # rows
 
 
+@documented()
 class Predictive(Displayed):
     """An independent distribution at each row and for each output, from ``predict_distribution``.
 
@@ -32,7 +33,6 @@ class Predictive(Displayed):
 
     Examples
     --------
-    >>> import bayeskern as bk
     >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
     >>> distribution = model.predict_distribution([[0.0], [5.0]])
     >>> distribution.mean.round(1), distribution.std.round(1)
@@ -62,9 +62,6 @@ class Predictive(Displayed):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
-        >>> distribution = model.predict_distribution([[0.0], [5.0]])
         >>> distribution.cdf(0.5).round(2)
         array([0., 1.])
         """
@@ -81,9 +78,6 @@ class Predictive(Displayed):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
-        >>> distribution = model.predict_distribution([[0.0], [5.0]])
         >>> distribution.log_density([1.0, -0.2]).round()
         array([1., 1.])
         """
@@ -109,9 +103,6 @@ class Predictive(Displayed):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
-        >>> distribution = model.predict_distribution([[0.0], [5.0]])
         >>> distribution.sample(100, random_state=0).shape
         (100, 2)
         """
@@ -129,9 +120,6 @@ class Predictive(Displayed):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
-        >>> distribution = model.predict_distribution([[0.0], [5.0]])
         >>> lower, upper = distribution.interval(0.9)
         >>> (upper - lower).round(1)
         array([0.3, 0.3])
@@ -154,9 +142,6 @@ class Predictive(Displayed):
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
-        >>> distribution = model.predict_distribution([[0.0], [5.0]])
         >>> distribution.quantile(0.5).round(1)
         array([ 1.1, -0.1])
         """
@@ -193,10 +178,6 @@ class Predictive(Displayed):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
-        >>> distribution = model.predict_distribution([[0.0], [5.0]])
         >>> np.exp(distribution.log_tail(distribution.quantile(0.975))).round(3)
         array([0.05, 0.05])
         """
