@@ -1,6 +1,6 @@
 """Files in and out: tables as people save them, their encoding for estimators, saved models."""
 
-from bayeskern.model.withheld import MissingDataError
+from bayeskern.model.data import MissingDataError
 from bayeskern.saving.errors import ModelFileError
 from bayeskern.saving.files import load, load_with_schema, save
 from bayeskern.tables.errors import TableError

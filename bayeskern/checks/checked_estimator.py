@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeskern.checks.agreement import band_mass
+from bayeskern.checks.agreement import Support, band_mass, places, tallies
 from bayeskern.checks.result import BAND_MASS, NOISE, Rows, Summary
-from bayeskern.checks.support import Support, places, tallies
 from bayeskern.comparison.engines import as_textbook, as_type_ii, prepared, sparse_step, with_engine
 from bayeskern.comparison.marginal import integration
 from bayeskern.comparison.marginal.result import MarginalLikelihood
@@ -18,13 +17,13 @@ from bayeskern.comparison.refitting import fit_rows, predictions_of, repeatable
 from bayeskern.comparison.verdicts import ChosenBases, allows_verdict
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
-from bayeskern.fitting.means import function_draws
+from bayeskern.fitting.joint import function_draws
 from bayeskern.likelihoods import Likelihood
 from bayeskern.mcmc.engine import CollapsedSampler
 from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.priors import as_prior
 from bayeskern.process.effort import SAMPLE_ROWS
-from bayeskern.support.phrases import in_series
+from bayeskern.support.conventions import in_series
 from bayeskern.variational.engine import Variational
 
 # A fold needs only predictive means and widths, which a short run gives.
@@ -131,11 +130,7 @@ class CheckedEstimator:
 
     def summarize(self, fits: dict[str, Any]) -> Summary:
         steps = {name: sparse_step(fit) for name, fit in fits.items()}
-        maximized = {
-            name: fitted_step
-            for name, fitted_step in steps.items()
-            if name in ("type-II", "textbook")
-        }
+        maximized = {name: step for name, step in steps.items() if name in ("type-II", "textbook")}
         sampled = steps["MCMC"].fits_
         found = {name: np.sum(step.log_evidence_) for name, step in maximized.items()}
         evidence = {"maximised log evidence": found}

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeskern.checks.agreement import band_mass
+from bayeskern.checks.agreement import Support, band_mass, tallies
 from bayeskern.checks.result import BAND_MASS, NOISE, Rows, Summary
-from bayeskern.checks.support import Support, tallies
 from bayeskern.comparison.graph_folds import FULL_RUN, FoldedGraph
 from bayeskern.comparison.marginal.integration import Effort
 from bayeskern.comparison.marginal.result import MarginalLikelihood

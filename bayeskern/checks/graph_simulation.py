@@ -9,15 +9,14 @@ from pymc.backends.arviz import find_observations
 from bayeskern.checks.truths import Ranks, prior_draws, ranks_of
 from bayeskern.comparison.graph_folds import ObservedVariables
 from bayeskern.graph_engines.marginal import check_proper, is_ordered
-from bayeskern.graph_engines.runs import GraphSampler
-from bayeskern.graph_engines.sampling import frozen_copy
+from bayeskern.graph_engines.sampling import GraphSampler, frozen_copy
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.structure import find_blocks, quoted
 from bayeskern.inference.variables import Variables
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.support.parameters import check_counts
-from bayeskern.support.subsets import evenly_spaced
+from bayeskern.support.rows import evenly_spaced
 
 _DRAWS, _TUNE, _THINNING = 300, 150, 6
 _PROBED_ENTRIES = 3

@@ -9,9 +9,9 @@ import pandas as pd
 from bayeskern.comparison.marginal.result import MarginalLikelihood
 from bayeskern.comparison.predictions import Predictions
 from bayeskern.comparison.verdicts import ChosenBases, Findings, Judgement, Verdict
+from bayeskern.support.conventions import in_series
 from bayeskern.support.display import Displayed, Section
 from bayeskern.support.docstrings import documented
-from bayeskern.support.phrases import in_series
 
 NOISE, BAND_MASS = "noise sd", "posterior in its 95% band of f"
 
@@ -160,11 +160,8 @@ class EvidenceCheck(Displayed):
     def _sections(self) -> list[Section]:
         sections: list[Section] = [f"Verdict: {self.headline}."]
         for question, (_, reasons) in self.judgements.items():
-            reasons = [
-                reason
-                for reason in reasons
-                if question == "predictions" or reason not in self.reasons
-            ]
+            if question != "predictions":
+                reasons = [reason for reason in reasons if reason not in self.reasons]
             sections.append(
                 " ".join([f"{question.capitalize()}.", *reasons, self._advice(question)])
             )

@@ -25,13 +25,12 @@ from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.inference.variables import Variables
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
-from bayeskern.runtime.checkpoints import Checkpoints, Folder
-from bayeskern.runtime.jobs import run_jobs
+from bayeskern.runtime.jobs import Checkpoints, Folder, run_jobs
 from bayeskern.runtime.progress import reported
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import validated
 from bayeskern.support.parameters import check_counts, check_parameters
-from bayeskern.support.subsets import evenly_spaced
+from bayeskern.support.rows import evenly_spaced
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -17,8 +17,7 @@ from bayeskern.comparison.predictions import Predictions
 from bayeskern.comparison.problem import Problem, Split
 from bayeskern.comparison.refitting import repeatable
 from bayeskern.kernels import RationalQuadratic, as_kernel
-from bayeskern.runtime.checkpoints import Checkpoints, Folder
-from bayeskern.runtime.jobs import run_jobs
+from bayeskern.runtime.jobs import Checkpoints, Folder, run_jobs
 from bayeskern.runtime.progress import reported
 from bayeskern.support.docstrings import documented
 from bayeskern.support.parameters import check_counts

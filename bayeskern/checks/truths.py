@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayeskern.inference.variables import Variables
-from bayeskern.support.subsets import evenly_spaced
+from bayeskern.support.rows import evenly_spaced
 
 _MOST_RANKED_DRAWS = 99
 _LARGEST_COUNT = 1e6

@@ -1,8 +1,7 @@
 """Classical kernel methods, on the same kernels as the sparse Bayesian models."""
 
 from bayeskern.classical.bounds import Bound
-from bayeskern.classical.centroid import CentroidClassifier
-from bayeskern.classical.margin import MarginClassifier
+from bayeskern.classical.classifiers import CentroidClassifier, MarginClassifier
 from bayeskern.classical.novelty import CentroidNovelty, Hypersphere
 from bayeskern.classical.ridge import KernelRidge
 

@@ -9,10 +9,16 @@ from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.classical.base import KernelMethod, SupportVectorMethod, folds, merged
+from bayeskern.classical.base import (
+    Gram,
+    KernelMethod,
+    SupportVectorMethod,
+    folds,
+    is_proven,
+    merged,
+)
 from bayeskern.classical.bounds import Bound, centroid_error, check_gamma, ramp_terms
 from bayeskern.classical.dual import RESOLUTION, Dual, weight_cap
-from bayeskern.classical.gram import Gram, is_proven
 from bayeskern.kernels.leaf import column_spread
 from bayeskern.support.docstrings import documented
 
@@ -135,11 +141,6 @@ class Hypersphere(Ball, SupportVectorMethod):
         By how much each training row's squared distance exceeds the squared radius.
     offset_, kernel_, n_vectors_, n_features_in_, feature_names_in_
 
-    References
-    ----------
-    Shawe-Taylor and Cristianini (2004). *Kernel Methods for Pattern Analysis*. Cambridge University
-    Press.
-
     Examples
     --------
     >>> X = np.random.default_rng(0).normal(size=(100, 2))
@@ -170,6 +171,7 @@ class Hypersphere(Ball, SupportVectorMethod):
             return False
         return bool(square >= self._diagonal[0] + self._centre_square)
 
+    @documented()
     def generalization_bound(self, delta: float = 0.05, gamma: float | None = None) -> Bound:
         """Bound the chance that a new row's squared distance exceeds ``radius_``² + γ.
 
@@ -177,15 +179,8 @@ class Hypersphere(Ball, SupportVectorMethod):
 
         Parameters
         ----------
-        delta : float, default=0.05
-            The share of training sets for which the bound may fail.
         gamma : float, optional
             The allowance γ; a tenth of the squared radius by default.
-
-        Returns
-        -------
-        Bound
-            With its terms.
 
         Examples
         --------
@@ -197,12 +192,9 @@ class Hypersphere(Ball, SupportVectorMethod):
         allowance = self.radius_**2 / 10 if gamma is None else gamma
         n_rows = len(self.slack_)
         capacity = 6 * self._diagonal.max() * np.sqrt(n_rows)
-        return Bound(
-            f"decision_function < -{allowance:.3g}",
-            ramp_terms(self.slack_.sum(), capacity, allowance, n_rows, delta),
-            delta,
-            self._is_out_of_reach(self.radius_**2 + allowance),
-        )
+        terms = ramp_terms(self.slack_.sum(), capacity, allowance, n_rows, delta)
+        is_impossible = self._is_out_of_reach(self.radius_**2 + allowance)
+        return Bound(f"decision_function < -{allowance:.3g}", terms, delta, is_impossible)
 
 
 @documented()
@@ -231,11 +223,6 @@ class CentroidNovelty(Ball):
         ε, if the radius allows for it.
     offset_, kernel_, n_vectors_, n_features_in_, feature_names_in_
 
-    References
-    ----------
-    Shawe-Taylor and Cristianini (2004). *Kernel Methods for Pattern Analysis*. Cambridge University
-    Press.
-
     Examples
     --------
     >>> X = np.random.default_rng(0).normal(size=(100, 2))
@@ -261,11 +248,8 @@ class CentroidNovelty(Ball):
         weights = np.full(n_rows, 1 / n_rows)
         self.distances_: np.ndarray = np.sqrt(self._place(gram, weights, gram.times(weights)))
         rank = min(int(self.nu * n_rows + 1e-9) + 1, n_rows)
-        self._bound: Bound = Bound(
-            "false alarm, averaged over training sets",
-            {"rank": rank / (n_rows + 1)},
-            self.delta or 0.0,
-        )
+        event = "false alarm, averaged over training sets"
+        self._bound: Bound = Bound(event, {"rank": rank / (n_rows + 1)}, self.delta or 0.0)
         reach, diameter = self._reach(gram)
         for square in self._squared_radii(gram, rank, diameter):
             self._set_radius(square)
@@ -324,6 +308,7 @@ class CentroidNovelty(Ball):
             distances[held] = np.sqrt(_squares(gram.diagonal, products, weights @ products)[held])
         return distances
 
+    @documented()
     def generalization_bound(self, delta: float | None = None) -> Bound:
         """Bound the rate of false alarms by (⌊νℓ⌋ + 1)/(ℓ + 1).
 
@@ -331,11 +316,6 @@ class CentroidNovelty(Ball):
         ----------
         delta : float, optional
             Here δ sets the radius, so if it is given it must be the one that was fitted.
-
-        Returns
-        -------
-        Bound
-            With its terms.
 
         Examples
         --------

@@ -1,5 +1,6 @@
 """Kernel ridge regression: the dense counterpart of the relevance vector machine."""
 
+from dataclasses import KW_ONLY
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -11,18 +12,18 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.classical.base import KernelMethod, folds, merged
+from bayeskern.classical.base import Gram, KernelMethod, cross, finite, folds, merged
 from bayeskern.classical.bounds import Bound, check_gamma, ramp_terms
-from bayeskern.classical.gram import Gram, cross, finite
 from bayeskern.kernels import Kernel, Precomputed
 from bayeskern.likelihoods.distributions.predictive import Normal, Outputs
 from bayeskern.model.gradient import difference_variances, gradient, steps_for
 from bayeskern.process.learning import learn_kernel
 from bayeskern.runtime import require_memory
-from bayeskern.runtime.interrupts import interruptible
+from bayeskern.runtime.threads import interruptible
 from bayeskern.solvers.gaussian_process import Spectrum
 from bayeskern.support.conventions import check_spread_request
 from bayeskern.support.docstrings import documented
+from bayeskern.support.parameters import with_parameters
 
 _MOST_ROWS = 20_000
 _BATCH_ROWS = 512
@@ -55,6 +56,7 @@ class _Student(Normal):
 
 
 @documented()
+@with_parameters
 class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
     """Ridge regression in feature space, a = (K + λI)⁻¹(y − b), with error bars.
 
@@ -93,11 +95,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         prior with y's mean and variance.
     kernel_, n_vectors_, n_features_in_, feature_names_in_
 
-    References
-    ----------
-    Shawe-Taylor and Cristianini (2004). *Kernel Methods for Pattern Analysis*. Cambridge University
-    Press.
-
     Examples
     --------
     >>> model = bk.KernelRidge().fit(*bk.datasets.make_sinc(60, random_state=0))
@@ -105,18 +102,11 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
     (array([ 1.1, -0.1]), 0.1)
     """
 
-    def __init__(
-        self,
-        kernel: Any = None,
-        alpha: str | float = "evidence",
-        *,
-        fit_intercept: bool = True,
-        calibrate: bool = True,
-    ) -> None:
-        self.kernel = kernel
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.calibrate = calibrate
+    kernel: Any = None
+    alpha: str | float = "evidence"
+    _: KW_ONLY
+    fit_intercept: bool = True
+    calibrate: bool = True
 
     def _fit(self, X: ArrayLike, y: ArrayLike | None) -> None:
         is_given = isinstance(self.alpha, Real) and 0 < float(self.alpha) < np.inf
@@ -169,13 +159,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         spectrum = self._spectrum
         means = Y[0] + (Y - Y[0]).mean(axis=0) if self.fit_intercept else np.zeros(Y.shape[1])
         columns = (Y - means).T
-        self._penalties = np.array(
-            [
-                spectrum.best_ridge(y, self.alpha) if isinstance(self.alpha, str) else self.alpha
-                for y in columns
-            ],
-            dtype=np.float64,
-        )
+        if isinstance(self.alpha, str):
+            self._penalties = np.array([spectrum.best_ridge(y, self.alpha) for y in columns])
+        else:
+            self._penalties = np.full(len(columns), float(self.alpha))
         fits = list(zip(columns, self._penalties, strict=True))
         # A constant y leaves only its own rounding error as noise.
         sizes = np.abs(Y).max(axis=0)
@@ -219,8 +206,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
 
         Parameters
         ----------
-        return_std : bool, default=False
-            Whether to return the sd too.
         return_cov : bool, default=False
             Whether to return the covariance instead.
         diagonal : array of shape (n_samples,), optional
@@ -251,14 +236,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         if not return_std:
             return mean
         self_products = self._self_products(rows, diagonal)
-        variances = [
-            self._spectrum.variances(
-                finite(cross(self.kernel_, rows[batch], self._centres)),
-                self_products[batch],
-                self._penalties,
-            )
-            for batch in gen_batches(len(rows), _BATCH_ROWS)
-        ]
+        variances = []
+        for batch in gen_batches(len(rows), _BATCH_ROWS):
+            K = finite(cross(self.kernel_, rows[batch], self._centres))
+            variances.append(self._spectrum.variances(K, self_products[batch], self._penalties))
         return mean, self._shaped(
             np.sqrt(np.vstack(variances) * self._amplitudes + self.missing_variance_)
         )
@@ -330,11 +311,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the lower and upper ends of a central interval for a new observation.
 
-        Returns
-        -------
-        lower, upper : ndarray of shape (n_samples,) or (n_samples, n_outputs)
-            The ends at each row.
-
         Examples
         --------
         >>> np.round(model.predict_interval([[0.0]]), 1)
@@ -343,6 +319,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         """
         return self.predict_distribution(X, diagonal=diagonal).interval(prob)
 
+    @documented()
     def generalization_bound(self, delta: float = 0.05, gamma: float | None = None) -> Bound:
         """Bound the chance that a prediction is wrong by more than γ, with no Gaussian assumption.
 
@@ -351,15 +328,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
 
         Parameters
         ----------
-        delta : float, default=0.05
-            The share of training sets for which the bound may fail.
         gamma : float, optional
             In the units of y; its standard deviation by default.
-
-        Returns
-        -------
-        Bound
-            With its terms.
 
         Examples
         --------

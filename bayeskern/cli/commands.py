@@ -10,15 +10,13 @@ from typing import Any
 import pandas as pd
 
 from bayeskern.cli.cluster import on_cluster
-from bayeskern.cli.conditions import likelihoods_of
-from bayeskern.cli.console import tell
+from bayeskern.cli.console import Section, print_json, print_sections, tell
 from bayeskern.cli.findings import NOTHING_PREDICTS, inputs_of, scale_of
 from bayeskern.cli.forecasting import forecast
 from bayeskern.cli.predicting import predict
-from bayeskern.cli.printing import Section, print_json, print_sections
 from bayeskern.cli.searching import SearchStudy
 from bayeskern.cli.study import Study
-from bayeskern.cli.tables import source_path, training_data
+from bayeskern.cli.tables import likelihoods_of, source_path, training_data
 from bayeskern.encoding import UnknownCellWarning
 from bayeskern.io import save
 from bayeskern.model.sparse import DENSE_CENTRES

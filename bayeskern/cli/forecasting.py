@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayeskern.cli.console import tell
-from bayeskern.cli.printing import deliver
+from bayeskern.cli.console import deliver, tell
 from bayeskern.cli.tables import column_names, read
 from bayeskern.forecasting import Forecaster
 from bayeskern.forecasting.series.timeline import even_steps
@@ -112,11 +111,8 @@ def _date_column(table: Table, names: list[str]) -> str | None:
     dates = [column.name for column in columns if column.kind == "time"]
     if len(dates) > 1:
         raise TableError(f"Columns {listed(dates)} all hold dates. Choose one with --date.")
-    clocks = [
-        column.name
-        for column in columns
-        if column.kind == "number" and name_key(column.name) in _CLOCKS
-    ]
+    numbers = [column.name for column in columns if column.kind == "number"]
+    clocks = [name for name in numbers if name_key(name) in _CLOCKS]
     if dates or len(clocks) != 1:
         return dates[0] if dates else None
     # Months or days that start again each year are no clock.
@@ -207,13 +203,24 @@ def _description(result: Result) -> str:
 
 def _write_report(args: Namespace, results: list[Result], notes: list[str]) -> None:
     from bayeskern.cli import page
-    from bayeskern.plots.forecasts import PANEL_HEIGHT, WIDTH, count_panels, plot_forecast
+    from bayeskern.plots.components import PANEL_HEIGHT, WIDTH, n_panels, plot_forecast
 
     parts = []
     for title, forecaster, X, _ in results[:_MOST_CHARTS]:
         draw = partial(plot_forecast, forecaster, args.steps, X, prob=args.prob)
-        count, caption = count_panels(forecaster), "The forecast, and the mean of each component."
-        parts.append(page.chart(title, caption, draw, (WIDTH, PANEL_HEIGHT * count), (count, 1)))
+        count, caption = (
+            n_panels(forecaster),
+            "The forecast, and the mean of each component.",
+        )
+        parts.append(
+            page.chart(
+                title,
+                caption,
+                draw,
+                (WIDTH, PANEL_HEIGHT * count),
+                (count, 1),
+            )
+        )
     if len(results) > _MOST_CHARTS:
         parts += page.prose(f"Only the first {_MOST_CHARTS} of {len(results)} series are drawn.")
     chapters = {"Forecasts": parts, "Notes": [page.bullets(notes)]}

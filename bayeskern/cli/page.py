@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayeskern.cli.console import tell
-from bayeskern.cli.printing import Section, formatted
+from bayeskern.cli.console import Section, formatted, tell
 from bayeskern.runtime.files import replacing
 
 _STYLE = """

@@ -51,12 +51,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         usage = f"bayeskern {name} {source} [options]\n       bayeskern {name} {other} [options]"
         if name == "forecast":
             usage = f"bayeskern {name} {source} --steps N [options]"
-        command = commands.add_parser(
-            name,
-            help=summary,
-            description=f"{summary[0].upper()}{summary[1:]}.",
-            usage=usage,
-        )
+        sentence = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(name, help=summary, description=sentence, usage=usage)
         command.prog = f"bayeskern {name}"
         adders = {"predict": _add_predicting, "forecast": _add_forecasting}
         adders.get(name, _add_learning)(command, name)
@@ -189,7 +185,7 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
     add(
         "--no-group",
         action="store_true",
-        help="do not hold out a repeated identifier's rows together",
+        help="take no repeated identifier for a group",
     )
     add("--y-std", metavar="COLUMN", help="the known error bar of each row's target")
     add(
@@ -276,7 +272,7 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
         add(
             "--no-check",
             action="store_true",
-            help="leave the slow evidence check out of the report",
+            help="omit the report's slow evidence check",
         )
 
 

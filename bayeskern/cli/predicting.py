@@ -7,10 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from bayeskern.cli.conditions import for_predictions
-from bayeskern.cli.console import tell
-from bayeskern.cli.printing import deliver
-from bayeskern.cli.tables import column_names, read
+from bayeskern.cli.console import deliver, tell
+from bayeskern.cli.tables import column_names, for_predictions, read
 from bayeskern.estimators.base import SparseEstimator
 from bayeskern.io import Encoded, Field, Schema, Table, TableError, load_with_schema
 from bayeskern.tables.errors import at_rows, counted, listed, quoted

@@ -11,10 +11,10 @@ import pandas as pd
 
 from bayeskern import plots
 from bayeskern.cli import page
-from bayeskern.cli.conditions import likelihoods_of
 from bayeskern.cli.findings import NOTHING_PREDICTS, inputs_of, odd_rows_of, scale_of
 from bayeskern.cli.searching import SearchStudy
 from bayeskern.cli.study import Study, per_target
+from bayeskern.cli.tables import likelihoods_of
 from bayeskern.estimators.effects import spectrum_of
 from bayeskern.plots.effects import draw_spectrum, ranked_panels
 from bayeskern.tables.errors import counted, listed, quoted

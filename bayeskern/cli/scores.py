@@ -140,11 +140,8 @@ class ScoredTarget:
         def losses(predictions: Predictions) -> np.ndarray:
             if predictions.probabilities is None:
                 return (predictions.observed - predictions.predicted)[:, 0] ** 2
-            return np.sum(
-                (predictions.probabilities - (predictions.observed[:, None] == predictions.classes))
-                ** 2,
-                axis=1,
-            )
+            indicators = predictions.observed[:, None] == predictions.classes
+            return np.sum((predictions.probabilities - indicators) ** 2, axis=1)
 
         gains = losses(self.baseline) - losses(self.held_out)
         return bool(gains.mean() > 2 * gains.std() / np.sqrt(len(gains)))
@@ -157,11 +154,8 @@ class ScoredTarget:
             chances = 1 - predictions.covering_prob()[:, 0]
         else:
             assert predictions.classes is not None
-            chances = np.exp(
-                Classes(predictions.probabilities, predictions.classes).log_tail(
-                    predictions.observed
-                )
-            )
+            distribution = Classes(predictions.probabilities, predictions.classes)
+            chances = np.exp(distribution.log_tail(predictions.observed))
         cells = {
             "chance": chances,
             "observed": predictions.observed,

@@ -6,8 +6,7 @@ from functools import partial
 
 import bayeskern as bk
 from bayeskern.cli import page
-from bayeskern.cli.console import tell
-from bayeskern.cli.printing import Section
+from bayeskern.cli.console import Section, tell
 from bayeskern.cli.study import Study
 from bayeskern.cli.tables import Dataset
 from bayeskern.validation import KernelSearch

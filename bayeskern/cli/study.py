@@ -22,10 +22,9 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.svm import SVC, SVR
 
 import bayeskern as bk
-from bayeskern.cli.console import tell
+from bayeskern.cli.console import Section, tell
 from bayeskern.cli.findings import contrasts_of
 from bayeskern.cli.parser import COMPARED_KERNELS, DEFAULT_KERNEL
-from bayeskern.cli.printing import Section
 from bayeskern.cli.scores import ScoredTarget
 from bayeskern.cli.tables import Dataset, column_names
 from bayeskern.comparison.engines import with_engine

@@ -71,11 +71,6 @@ class AveragedRegressor(_Average):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the mixture's mean and, if asked, its sd, which counts how the models differ.
 
-        Parameters
-        ----------
-        return_std : bool, default=False
-            Whether to return the sd too.
-
         Returns
         -------
         mean : ndarray of shape (n_samples,) or (n_samples, n_outputs)
@@ -94,11 +89,6 @@ class AveragedRegressor(_Average):
     @documented()
     def predict_interval(self, X: Any, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Return the lower and upper ends of the mixture's central interval.
-
-        Returns
-        -------
-        lower, upper : ndarray of shape (n_samples,) or (n_samples, n_outputs)
-            The ends at each row.
 
         Examples
         --------
@@ -153,11 +143,6 @@ class AveragedClassifier(_Average):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the weighted mean of the models' probabilities.
 
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            In the order of ``classes_``.
-
         Examples
         --------
         >>> average.predict_proba([[0.0]]).round()
@@ -169,11 +154,6 @@ class AveragedClassifier(_Average):
     @documented()
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            A label for each row.
 
         Examples
         --------

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeskern.comparison import bayes_factors, loo, refitting
+from bayeskern.comparison import loo, ranking, refitting
 from bayeskern.comparison.contenders import Contenders
 from bayeskern.comparison.predictions import Predictions
 from bayeskern.comparison.problem import Problem, Split
@@ -16,8 +16,8 @@ from bayeskern.comparison.table import Comparison
 from bayeskern.comparison.verdicts import allows_verdict
 from bayeskern.estimators.conditions import among
 from bayeskern.runtime.progress import reported
+from bayeskern.support.conventions import in_series
 from bayeskern.support.docstrings import documented
-from bayeskern.support.phrases import in_series
 
 
 @reported
@@ -100,7 +100,7 @@ def compare(
     if method not in ("auto", "kfold", "loo"):
         raise ValueError(f"method must be 'auto', 'kfold' or 'loo'; got {method!r}.")
     models, rng = refitting.named(models), np.random.default_rng(random_state)
-    bayes_factors.check_prior_odds(prior_odds or {}, models)
+    ranking.check_prior_odds(prior_odds or {}, models)
     facts = among(locals())
     field = Contenders(models, n_jobs, progressbar)
     problem = field.read(X, y, groups, task, **facts)
@@ -161,7 +161,7 @@ def assemble(
     *,
     seconds: dict[Any, float] | None = None,
     errors: dict[Any, Exception] | None = None,
-    marginals: bayes_factors.Marginals | None = None,
+    marginals: ranking.Marginals | None = None,
     prior_odds: dict[Any, float] | None = None,
     notes: Sequence[str] = (),
 ) -> Comparison:
@@ -189,7 +189,7 @@ def assemble(
         *(f"{in_series([*map(str, tie)])} are tied, and share their weight." for tie in ties),
     ]
     if marginals is not None:
-        columns, remarks = bayes_factors.weigh(marginals, prior_odds or {})
+        columns, remarks = ranking.weigh(marginals, prior_odds or {})
         table = table.drop(columns="error").join([columns, table["error"]])
         notes = [*notes, *remarks]
     names = [name for name in table.index if name in held_out]

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from bayeskern.comparison import refitting
-from bayeskern.comparison.bayes_factors import Marginals
 from bayeskern.comparison.marginal import integration
 from bayeskern.comparison.marginal.result import MarginalLikelihood
 from bayeskern.comparison.predictions import Predictions, final_step
 from bayeskern.comparison.problem import Problem, Split
+from bayeskern.comparison.ranking import Marginals
 from bayeskern.comparison.refitting import Outcome, is_graph, message_of, outcome_of
 from bayeskern.estimators.base import SparseEstimator
 from bayeskern.runtime.jobs import run_jobs

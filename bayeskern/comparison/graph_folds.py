@@ -17,8 +17,7 @@ from bayeskern.comparison.predictions import Predictions, output_names
 from bayeskern.comparison.problem import Problem, Split
 from bayeskern.graph_engines.evidence import maximize_evidence
 from bayeskern.graph_engines.results import constant_data, sampled_tree
-from bayeskern.graph_engines.runs import GraphSampler
-from bayeskern.graph_engines.sampling import frozen_copy
+from bayeskern.graph_engines.sampling import GraphSampler, frozen_copy
 from bayeskern.graphs.blocks import row_weights
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.linear import note_of
@@ -26,7 +25,7 @@ from bayeskern.graphs.structure import find_blocks, inputs_of, ordinary_names, q
 from bayeskern.inference.diagnostics import convergence
 from bayeskern.inference.importance import log_mean_exp
 from bayeskern.inference.variables import Variables
-from bayeskern.likelihoods.distributions.empirical import Empirical
+from bayeskern.likelihoods.distributions.derived import Empirical
 
 FULL_RUN = {"chains": 4, "tune": 250, "draws": 250}
 _SHORT_RUN = {"chains": 1, "tune": 200, "draws": 400}  # a fold needs only means and widths

@@ -12,7 +12,7 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import indexable
 
-from bayeskern.encoding.frames import as_pandas, collected
+from bayeskern.encoding.cells import as_pandas, collected
 from bayeskern.estimators.conditions import checked, group_labels
 from bayeskern.fitting.choice.folds import DEFAULT_FOLDS, make_folds
 from bayeskern.model.data import TrainingData

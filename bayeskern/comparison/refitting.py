@@ -19,8 +19,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from bayeskern.comparison.predictions import Predictions, final_step
 from bayeskern.comparison.problem import Problem, Split
+from bayeskern.encoding.cells import as_pandas
 from bayeskern.encoding.encoder import holding_out
-from bayeskern.encoding.frames import as_pandas
 from bayeskern.estimators import RVC, RVR
 from bayeskern.support.inputs import in_days
 

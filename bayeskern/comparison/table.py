@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from bayeskern.comparison.averaging import AveragedClassifier, AveragedRegressor
-from bayeskern.comparison.bayes_factors import VARIED
 from bayeskern.comparison.marginal.result import MarginalLikelihood
 from bayeskern.comparison.predictions import Predictions
 from bayeskern.comparison.problem import Split
+from bayeskern.comparison.ranking import VARIED
 from bayeskern.support.display import Displayed, Section
 from bayeskern.support.docstrings import documented
 
@@ -147,7 +147,7 @@ class Comparison(Displayed):
         >>> result.plot().get_xlabel()
         "held-out log score less the best's, nats a row (± 1 and 2 se)"
         """
-        from bayeskern.plots.comparisons import plot_comparison
+        from bayeskern.plots.scores import plot_comparison
 
         return plot_comparison(self, ax=ax)
 

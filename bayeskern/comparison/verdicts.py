@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bayeskern.comparison.marginal.result import MarginalLikelihood
-from bayeskern.support.phrases import abridged
+from bayeskern.support.conventions import abridged
 
 type Verdict = Literal["agrees", "overconfident", "disagrees", "inconclusive"]
 

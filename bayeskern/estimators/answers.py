@@ -8,16 +8,15 @@ from numpy.typing import ArrayLike
 
 from bayeskern.encoding import Cells
 from bayeskern.estimators.conditions import for_prediction
-from bayeskern.fitting.means import band, function_draws, mean_of_y
+from bayeskern.fitting.joint import band, function_draws, mean_of_y
 from bayeskern.likelihoods.distributions.predictive import by_row
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import Reporting, reported_method
-from bayeskern.support.conventions import central_levels, position
+from bayeskern.support.conventions import abridged, central_levels, position
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import in_days
 from bayeskern.support.parameters import check_values, one_of
-from bayeskern.support.phrases import abridged
-from bayeskern.support.subsets import fixed_sample
+from bayeskern.support.rows import fixed_sample
 
 _MOST_ROWS = 1_000  # whose average gives an effect to 3% of its spread between rows
 _MOST_NAMED = 10
@@ -118,15 +117,11 @@ class Answers(Reporting):
         rows = np.vstack([self._with_value(cells, place, each) for each in (baseline, value)])
         with one_blas_thread():
             changes = [self._changes(output, rows, scale) for output in range(len(self.fits_))]
-        records = [
-            (
-                np.median(draws) if scale == "ratio" else draws.mean(),
-                *np.quantile(draws, levels),
-                np.mean(1 + np.sign(draws - (scale == "ratio"))) / 2,
-            )
-            for part in changes
-            for draws in part.T
-        ]
+        records, is_ratio = [], scale == "ratio"
+        for draws in (draws for part in changes for draws in part.T):
+            middle = np.median(draws) if is_ratio else draws.mean()
+            above = np.mean(1 + np.sign(draws - is_ratio)) / 2
+            records.append((middle, *np.quantile(draws, levels), above))
         if hasattr(self, "classes_"):
             records = records[-1:] if len(self.classes_) == 2 else records
             index = pd.Index(self.classes_[-len(records) :], name="class")
@@ -157,7 +152,7 @@ class Answers(Reporting):
         """Return the encoded rows, with one value throughout one of the user's columns."""
         import pandas as pd
 
-        from bayeskern.encoding.frames import label_of  # pandas is slow to import
+        from bayeskern.encoding.cells import label_of  # pandas is slow to import
 
         name, values = self._input_names.tolist()[place], cells.values.copy()
         kind = getattr(self, "time_kinds_", ["number"] * (place + 1))[place]

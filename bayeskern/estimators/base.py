@@ -12,14 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
 from bayeskern.estimators.answers import Answers
-from bayeskern.estimators.importance import SummaryMethods
+from bayeskern.estimators.effects import SummaryMethods
 from bayeskern.estimators.parameters import CommonParameters
 from bayeskern.estimators.suggestion import Suggestion
 from bayeskern.estimators.tabular import Tabular
-from bayeskern.fitting.description import description, held_fixed
+from bayeskern.fitting.description import description, held_fixed, loo_refusal
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
-from bayeskern.fitting.optimism import loo_refusal
 from bayeskern.fitting.options import Options
 from bayeskern.graphs.declaration import to_pymc
 from bayeskern.inference.datatree import to_datatree

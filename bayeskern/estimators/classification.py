@@ -1,7 +1,7 @@
 """Classification: two or more classes, with probabilities averaged over the posterior."""
 
 import re
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
 import numpy as np
@@ -32,8 +32,10 @@ MOST_CLASSES = 200
 
 @with_parameters
 class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
+    _: KW_ONLY
     class_weight: Any = None
 
+    @documented()
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
     ) -> Self:
@@ -50,11 +52,6 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         groups : array of shape (n_samples,) or (n_samples, n_groupings), optional
             Each group has a random intercept, and a slope or a curve where the data call for it.
             Several columns may be nested or crossed.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
 
         Examples
         --------
@@ -98,18 +95,15 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         >>> model.partial_fit([[4.0], [4.5]], ["out", "out"]).predict([[4.2]]).tolist()
         ['out']
         """
-        return self._commit(
-            lambda draft: draft._learn(
-                X, y, sample_weight, groups=groups, extend=True, classes=classes
-            )
-        )
+        settings: dict[str, Any] = {"groups": groups, "extend": True, "classes": classes}
+        return self._commit(lambda draft: draft._learn(X, y, sample_weight, **settings))
 
     def _check_training(
         self, X: Any, y: Any, reset: bool, classes: Any
     ) -> tuple[Cells, np.ndarray]:
         stated = None
         if not isinstance(y, np.ndarray):
-            from bayeskern.encoding.frames import as_pandas  # pandas is slow to import
+            from bayeskern.encoding.cells import as_pandas  # pandas is slow to import
 
             dtype: Any = getattr(as_pandas(y), "dtype", None)
             stated = dtype.categories if getattr(dtype, "ordered", False) else None
@@ -226,11 +220,6 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
     def predict_proba(self, X: ArrayLike, *, groups: Any = None) -> np.ndarray:
         """Return each class's probability, averaged over the posterior.
 
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            In the order of ``classes_``.
-
         Examples
         --------
         >>> import numpy as np
@@ -275,11 +264,6 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
     def decision_function(self, X: ArrayLike, *, groups: Any = None) -> np.ndarray:
         """Return the log odds of the second class or, for more classes, log probabilities.
 
-        Returns
-        -------
-        ndarray of shape (n_samples,) or (n_samples, n_classes)
-            A vector for two classes.
-
         Examples
         --------
         >>> import numpy as np
@@ -302,11 +286,6 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         ----------
         threshold : float, optional
             With two classes, the second is given where its probability reaches this.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            A label for each row.
 
         Examples
         --------

@@ -1,5 +1,6 @@
 """Gaussian processes: the relevance vector machines' model, under a dense prior."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from bayeskern.support.parameters import with_parameters
 
 @with_parameters
 class _Process(KernelMachine):
+    _: KW_ONLY
     prior: str | Prior = "gp"
     sample_kernel: bool = True
 

@@ -1,7 +1,7 @@
 """What the estimators on X's own columns share: coefficients, inclusion and credible sets."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.special import ndtr
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.estimators.attributes import one_or_all, per_fit
-from bayeskern.estimators.importance import MOST_DRAWS, Importance
+from bayeskern.estimators.effects import MOST_DRAWS, Importance
 from bayeskern.estimators.selection import (
     ColumnDraws,
     column_draws,
@@ -26,7 +26,7 @@ from bayeskern.runtime.progress import Reporting, reported_method
 from bayeskern.solvers.shrinkage import group_heads
 from bayeskern.support.conventions import central_levels, checked_prob
 from bayeskern.support.parameters import check_values, number, with_parameters
-from bayeskern.support.subsets import evenly_spaced, fixed_sample
+from bayeskern.support.rows import evenly_spaced, fixed_sample
 
 _MIN_PURITY = 0.5
 _BY_COEFFICIENT = "coef", "sd", "lower", "upper", "sign_probability"
@@ -141,6 +141,7 @@ def _positions(groups: Any, names: np.ndarray) -> list[list[int]]:
 class LinearModel(Reporting):
     _most_indicators: ClassVar[int] = 1_000
 
+    _: KW_ONLY
     feature_groups: Any = None
     solver: str = "sequential"
 

@@ -1,5 +1,6 @@
 """The Bayesian estimators' parameters, with their defaults and rules. `RVR` describes them."""
 
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
 from bayeskern.fitting.engines import ENGINES
@@ -22,6 +23,7 @@ from bayeskern.support.parameters import (
 
 @with_parameters
 class CommonParameters:
+    _: KW_ONLY
     likelihood: str | Likelihood = "auto"
     prior: str | Prior = "ard"
     inference: str = "evidence"

@@ -122,11 +122,6 @@ class RegressionMethods(Reporting):
         **conditions : dict
             The keywords of `predict_distribution`.
 
-        Returns
-        -------
-        lower, upper : ndarray of shape (n_samples,) or (n_samples, n_outputs)
-            The ends at each row.
-
         Examples
         --------
         >>> np.round(model.predict_interval([[0.0]], prob=0.9), 1)

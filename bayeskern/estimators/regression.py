@@ -1,7 +1,7 @@
 """Regression: one or several outputs, with a predictive sd and intervals."""
 
 import operator
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Any, Self
 
@@ -48,6 +48,7 @@ def _noise_std(fit: Fit) -> Any:
 class SparseRegressor(
     FittedAttributes, RegressionMethods, MultiOutputMixin, RegressorMixin, SparseEstimator
 ):
+    _: KW_ONLY
     noise: str = "auto"
     noise_std: Any = None
     multi_output: str = "independent"
@@ -65,6 +66,7 @@ class SparseRegressor(
             raise AttributeError(f"nu_ does not exist for likelihood={each[0].name!r}.")
         return one_or_all(np.array([getattr(family, "nu", np.inf) for family in each]))
 
+    @documented()
     def fit(
         self,
         X: ArrayLike,
@@ -98,11 +100,6 @@ class SparseRegressor(
             The time, area or population over which each count was taken.
         trials : int or array of shape (n_samples,), optional
             The trials of which y counts the successes. It implies ``likelihood="binomial"``.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
 
         Examples
         --------
@@ -169,13 +166,9 @@ class SparseRegressor(
     def _likelihood(self) -> Likelihood:
         if self._is_auto:
             given = getattr(self, "_given", ())
-            return (
-                Binomial()
-                if "trials" in given
-                else Poisson()
-                if "exposure" in given
-                else Gaussian()
-            )
+            if "trials" in given:
+                return Binomial()
+            return Poisson() if "exposure" in given else Gaussian()
         return as_likelihood(self.likelihood)
 
     def _check_training(
@@ -252,11 +245,9 @@ class SparseRegressor(
                 self._given, groups, y[:, part], counted, part.start or 0
             )
             rows = TrainingData.of(X, y[:, part], counted, 0, self._ties, *known)
-            return (
-                rows
-                if self._cells is None
-                else replace(rows, has_gap=np.isnan(self._cells.values).any(axis=1))
-            )
+            if self._cells is None:
+                return rows
+            return replace(rows, has_gap=np.isnan(self._cells.values).any(axis=1))
 
         jobs = [
             partial(

@@ -1,7 +1,7 @@
 """Relevance vector machines: kernel functions centred on the training rows are the basis."""
 
 import copy
-from dataclasses import field
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,8 @@ def _relevance_terms(fit: Fit) -> np.ndarray:
 
 @with_parameters
 class KernelMachine:
-    kernel: Any = field(default=None, kw_only=False)
+    kernel: Any = None
+    _: KW_ONLY
     sample_kernel: bool = False
     max_centres: int | None = None
 
@@ -129,6 +130,7 @@ class KernelMachine:
 
 @with_parameters
 class _RelevanceVectorMachine(KernelMachine):
+    _: KW_ONLY
     union: bool = False
     width_prior: float | None = None
     max_vectors: int | None = None

@@ -12,8 +12,7 @@ from bayeskern.kernels.leaf import column_spread
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.runtime.progress import Reporting
 from bayeskern.solvers.gaussian_process import LowRank, choose_landmarks
-from bayeskern.support.batching import by_blocks
-from bayeskern.support.subsets import fixed_sample
+from bayeskern.support.rows import by_blocks, fixed_sample
 
 # These four bound the time and the memory of a call.
 _MOST_CANDIDATES, _MOST_TRAINING_ROWS, _MOST_FEATURES, _LANDMARK_ROWS = 20_000, 20_000, 300, 2_000

@@ -11,14 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.encoding import Cells, Encoder
 from bayeskern.encoding.cells import read_cells
-from bayeskern.encoding.gaps import N_COMPLETIONS
-from bayeskern.encoding.misses import Misses
+from bayeskern.encoding.gaps import N_COMPLETIONS, Misses
 from bayeskern.fitting.fitted import Fit
-from bayeskern.likelihoods.calibration import Corrected
-from bayeskern.support.batching import by_blocks
+from bayeskern.likelihoods.predicting import Corrected
 from bayeskern.support.docstrings import documented
 from bayeskern.support.hashing import row_hashes
 from bayeskern.support.inputs import wild_rows, without_rounding
+from bayeskern.support.rows import by_blocks
 
 _MOST_LEVERAGE = 0.9
 _MOST_ROWS = 2_000  # on which the variance of familiar gaps is measured

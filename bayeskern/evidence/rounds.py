@@ -7,7 +7,15 @@ import numpy as np
 
 from bayeskern.evidence.working_set import Proposer
 from bayeskern.runtime.progress import remark
-from bayeskern.solvers.active_set import Bases, Fixed, Solution, Start
+from bayeskern.solvers.active_set import (
+    LEAST_WORKING_SET,
+    WORKING_ENTRIES,
+    Bases,
+    Fixed,
+    Settings,
+    Solution,
+    Start,
+)
 from bayeskern.solvers.design import Design
 from bayeskern.solvers.factor import LEAST_PRECISION, Products
 from bayeskern.solvers.greedy import (
@@ -24,7 +32,6 @@ from bayeskern.solvers.greedy import (
 from bayeskern.solvers.grouped import MOST_TRIED, group_precisions
 from bayeskern.solvers.mode import Mode, gaussian_mode, laplace_mode, pseudo_data
 from bayeskern.solvers.quadratic import LeastSquares, LocalLikelihood
-from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
 
 _FEWEST_NEWCOMERS = 48
 _WHOLE_SET, _WHOLE_TALL_SET = 300, 1_500  # so many candidates, a Gaussian fit takes all at once
@@ -83,11 +90,8 @@ class _Optimizer:
             likelihood.counts if isinstance(likelihood, LeastSquares) else likelihood.weights
         )
         self.n_bases, n_rows = len(design.home_rows), len(likelihood.weights)
-        columns, latents, precisions = fixed or (
-            np.zeros((0, n_rows)),
-            np.zeros(0, int),
-            np.zeros(0),
-        )
+        none = np.zeros((0, n_rows)), np.zeros(0, int), np.zeros(0)
+        columns, latents, precisions = fixed or none
         self.n_fixed, ones = len(latents), np.ones(len(latents))
         self.room = max(WORKING_ENTRIES // n_rows, LEAST_WORKING_SET) + self.n_fixed
         self.logs: list[np.ndarray] = [np.empty((0, 4))]

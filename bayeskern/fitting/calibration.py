@@ -13,7 +13,7 @@ from bayeskern.fitting.probes import like_rows, whole_variance
 from bayeskern.fitting.reference import reference
 from bayeskern.fitting.type_ii import Solved, left_out
 from bayeskern.inference.posterior import Posterior
-from bayeskern.likelihoods.calibration import Corrected
+from bayeskern.likelihoods.predicting import Corrected
 from bayeskern.process.effort import SAMPLE_ROWS
 
 _MOST_OPTIMISM = 0.75  # of a variance; the prior holds most of very many parameters

@@ -14,8 +14,8 @@ from bayeskern.inference.posterior import NormalPosterior, Posterior
 from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods import Likelihood, Predictive
-from bayeskern.likelihoods.calibration import Corrected
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
+from bayeskern.likelihoods.predicting import Corrected
 from bayeskern.model.data import TrainingData
 from bayeskern.model.familiarity import Cover, Extent, cover_by_distance, with_near_copies
 from bayeskern.model.gradient import steps_for
@@ -23,7 +23,7 @@ from bayeskern.model.groups import along_last
 from bayeskern.model.remainder import N_WAVES, Ignorance, Remainder
 from bayeskern.model.sparse import SparseModel
 from bayeskern.process.neighbours import KrigedPosterior
-from bayeskern.support.batching import by_blocks
+from bayeskern.support.rows import by_blocks
 
 _MOST_JOINT_ROWS = 4_000
 

@@ -18,8 +18,8 @@ from bayeskern.model.sparse import DENSE_CENTRES, MOST_STORED_ENTRIES, WIDE, Spa
 from bayeskern.model.whitened import WhitenedBasis, spanning_rows
 from bayeskern.process import effort
 from bayeskern.runtime import require_memory
-from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
-from bayeskern.support.subsets import evenly_spaced
+from bayeskern.solvers.active_set import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
+from bayeskern.support.rows import evenly_spaced
 
 _USUAL_MOST_VECTORS = 600  # time grows with their square, and the error hardly falls beyond
 _PENALTY = 0.5  # nats for each kernel basis: a third fewer vectors, for 1% more error
@@ -179,23 +179,13 @@ class Options:
         prior = self.prior.for_rows(data.weights.sum())
         if self.likelihood.is_separable:  # a label says at most a quarter as much
             prior = self.prior.for_rows(data.weights.sum() / 4).for_separable()
-        model = SparseModel(
-            data,
-            self.likelihood,
-            basis,
-            home_rows,
-            prior,
-            *self.likelihood.given(data.conditions).locate(
-                data.y, data.weights, self.fit_intercept
-            ),
-            self.fit_intercept,
-            self.kernel_prior(data, kernel),
-        )
-        return (
-            model
-            if self.is_sequential
-            else model.take(model.spread_centres(self.engine.max_centres))
-        )
+        bound = self.likelihood.given(data.conditions)
+        place = bound.locate(data.y, data.weights, self.fit_intercept)
+        parts = data, self.likelihood, basis, home_rows, prior, *place, self.fit_intercept
+        model = SparseModel(*parts, self.kernel_prior(data, kernel))
+        if self.is_sequential:
+            return model
+        return model.take(model.spread_centres(self.engine.max_centres))
 
     def most_inducing_rows(self, data: TrainingData) -> int:
         engine, n_functions = self.engine, self.likelihood.n_functions

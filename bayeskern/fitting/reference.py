@@ -15,7 +15,7 @@ from bayeskern.model.sparse import SparseModel
 from bayeskern.model.whitened import WhitenedBasis, spanning_rows
 from bayeskern.process.effort import PROCESS_ROWS, exact_rows
 from bayeskern.process.observations import Process
-from bayeskern.support.subsets import fixed_sample
+from bayeskern.support.rows import fixed_sample
 
 _MOST_ROWS = 3_000  # whose inputs stand for all the rows'
 _FEWEST_SPARE_ROWS = 100  # inducing rows beside a fit's own vectors

@@ -19,7 +19,7 @@ from bayeskern.fitting.choice.refits import with_judge
 from bayeskern.fitting.choice.stages import Stage
 from bayeskern.fitting.fitted import Fit, Tuning
 from bayeskern.fitting.options import Options
-from bayeskern.likelihoods.calibration import Corrected
+from bayeskern.likelihoods.predicting import Corrected
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
 from bayeskern.process.effort import PROCESS_ROWS

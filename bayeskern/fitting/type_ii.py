@@ -19,7 +19,7 @@ from bayeskern.model.basis import ColumnBasis
 from bayeskern.model.latent import Held, Terms
 from bayeskern.model.sparse import WIDE, SparseModel
 from bayeskern.process.effort import SCORED_ROWS
-from bayeskern.support.batching import by_blocks
+from bayeskern.support.rows import by_blocks
 
 _LEAST_FREEDOM = 1e-9  # one less a row's leverage
 
@@ -111,18 +111,13 @@ def conditioned(model: SparseModel, noise: Noise, amplitude: np.ndarray) -> Norm
     parts = [terms]
     if n_classes > 1:
         design = replace(terms.design, stored=terms.design.whole)
-        parts = [
-            replace(
-                terms,
-                likelihood=Gaussian(noise.sites.precisions[[k]] ** -0.5),
-                design=design,
-                **{
-                    name: getattr(terms, name)[[k]]
-                    for name in ("y", "offset", "fixed_sds", "units")
-                },
-            )
-            for k in range(n_classes)
-        ]
+        parts = []
+        for k in range(n_classes):
+            rows = {
+                name: getattr(terms, name)[[k]] for name in ("y", "offset", "fixed_sds", "units")
+            }
+            likelihood = Gaussian(noise.sites.precisions[[k]] ** -0.5)
+            parts.append(replace(terms, likelihood=likelihood, design=design, **rows))
     bases, basis = np.arange(model.n_bases), model.basis
     precisions = np.full(len(bases), 1 / (amplitude[0] * basis.size))  # type: ignore[union-attr]
     optima, values = [], []

@@ -13,7 +13,7 @@ from bayeskern.estimators.base import SparseEstimator
 from bayeskern.fitting.fitted import Fit
 from bayeskern.forecasting.series.kernel import Season, Times
 from bayeskern.kernels.families.periodogram import FEWEST_CYCLES
-from bayeskern.likelihoods.distributions.empirical import paired_normals
+from bayeskern.likelihoods.distributions.derived import paired_normals
 from bayeskern.runtime.progress import counted
 from bayeskern.support.conventions import warn
 from bayeskern.support.inputs import WildCellWarning, wild_cells

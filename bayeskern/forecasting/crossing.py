@@ -117,13 +117,9 @@ class Crossing(Displayed):
         lower, upper = self.quantile(central_levels(prob))
         return float(lower), float(upper)
 
+    @documented()
     def date(self, level: float = 0.5) -> Any:
         """Return the date of a `quantile`, for a series with dates.
-
-        Parameters
-        ----------
-        level : float, default=0.5
-            Between 0 and 1.
 
         Returns
         -------

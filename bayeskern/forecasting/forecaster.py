@@ -1,7 +1,8 @@
 """The forecaster's face: what it takes, and how it is fitted."""
 
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,10 +28,8 @@ from bayeskern.support.parameters import (
     number,
     one_of,
     with_methods,
+    with_parameters,
 )
-
-if TYPE_CHECKING:
-    from bayeskern.forecasting.series.timeline import Timeline
 
 LIKELIHOODS = ("auto", "gaussian", "lognormal", "poisson", "negative_binomial")
 
@@ -38,6 +37,7 @@ _FEWEST_VALUES = 6
 
 
 @documented()
+@with_parameters
 class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
     """Forecasts a series several steps ahead, with intervals from simulated futures.
 
@@ -104,32 +104,15 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
         "likelihood": one_of(*LIKELIHOODS),
         "n_paths": integer(2),
     }
-    # Files of earlier formats hold none of these.
-    _members: list[Member] | None = None
-    _timeline: "Timeline | None" = None
-    _regressors: Regressors | None = None
-    _name: str | None = None
-    _floor = -np.inf
-    _is_whole = False
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        lags: int | ArrayLike | None = None,
-        period: float | ArrayLike | None = None,
-        trend: bool | None = None,
-        likelihood: str = "auto",
-        n_paths: int = 2_000,
-        random_state: Any = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.lags = lags
-        self.period = period
-        self.trend = trend
-        self.likelihood = likelihood
-        self.n_paths = n_paths
-        self.random_state = random_state
+    estimator: Any = None
+    _: KW_ONLY
+    lags: int | ArrayLike | None = None
+    period: float | ArrayLike | None = None
+    trend: bool | None = None
+    likelihood: str = "auto"
+    n_paths: int = 2_000
+    random_state: Any = 0
 
     def fit(self, y: ArrayLike, X: Any = None) -> Self:
         """Fit to a series. If that fails, an earlier fit stays as it was.
@@ -281,6 +264,6 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
         >>> len(forecaster.plot(5))
         3
         """
-        from bayeskern.plots.forecasts import plot_forecast
+        from bayeskern.plots.components import plot_forecast
 
         return plot_forecast(self, *args, **options)

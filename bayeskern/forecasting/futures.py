@@ -10,9 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.forecasting.autoregression import Autoregression
 from bayeskern.forecasting.crossing import Crossing
+from bayeskern.forecasting.regressors import Regressors
 from bayeskern.forecasting.series.kernel import Times
-from bayeskern.forecasting.series.posterior import simulate
-from bayeskern.likelihoods.distributions.empirical import Empirical
+from bayeskern.forecasting.series.posterior import Member, simulate
+from bayeskern.likelihoods.distributions.derived import Empirical
 from bayeskern.likelihoods.distributions.predictive import Outputs
 from bayeskern.runtime import require_memory
 from bayeskern.runtime.progress import Reporting
@@ -37,6 +38,14 @@ def _or_horizon[F: Callable[..., Any]](method: F) -> F:
 @documented()
 class Futures(Reporting):
     """A mixin for the forecaster."""
+
+    # Files of earlier formats hold none of these.
+    _members: list[Member] | None = None
+    _timeline: Any = None
+    _regressors: Regressors | None = None
+    _name: str | None = None
+    _floor = -np.inf
+    _is_whole = False
 
     def _labels(self: Any, places: np.ndarray) -> Any:
         """Return the dates of steps that count from the series' first, or else those steps."""

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from bayeskern.evidence.alternation import alternate
-from bayeskern.evidence.ascent import Ascent, EvidenceProblem, Optimum, Selection
+from bayeskern.evidence.ascent import Ascent, EvidenceProblem, Optimum, Selection, alternate
 from bayeskern.graph_engines.results import optimum_tree
 from bayeskern.graphs.compiled import GraphModel, check_likelihood, check_numbers, flat_constant
 from bayeskern.graphs.effects import ANCHOR, FURTHEST_ANCHOR, NORMALS
@@ -18,7 +17,7 @@ from bayeskern.graphs.structure import quoted
 from bayeskern.model.latent import Point, Terms, flattened, unflattened
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import reported
-from bayeskern.solvers.settings import Settings
+from bayeskern.solvers.active_set import Settings
 from bayeskern.support.conventions import warn
 from bayeskern.support.docstrings import documented
 from bayeskern.support.parameters import check_counts

@@ -12,9 +12,8 @@ from pymc.backends.arviz import find_observations
 from pymc.distributions.transforms import Chain as ChainedTransform
 from pymc.distributions.transforms import Ordered
 
-from bayeskern.graph_engines.chain import GraphChain
-from bayeskern.graph_engines.runs import GraphSampler
-from bayeskern.graph_engines.sampling import frozen_copy
+from bayeskern.graph_engines.sampling import GraphSampler, frozen_copy
+from bayeskern.graph_engines.step import GraphChain
 from bayeskern.graphs.compiled import GraphModel
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.numeric import PointFunction

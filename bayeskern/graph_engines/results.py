@@ -40,16 +40,13 @@ def _draw_predictor(
     prior_sds = optimum.placed(prior_sds, *parts.scales.shape)[:, n_fixed:]
     drawn, constant, precisions = predictor.split_coefficients(coefficients), {}, {}
     for block, span in zip(predictor.blocks, predictor.spans, strict=True):
-        weights, block_draws, shape = (
-            placed[..., n_fixed:][..., span],
-            prior_sds[:, span],
-            shapes[block.name],
-        )
+        weights, shape = placed[..., n_fixed:][..., span], shapes[block.name]
+        spread = prior_sds[:, span]
         drawn[block.name] = weights.reshape(-1, *shape)
-        drawn[block.variables["z"].name] = (
-            weights / np.where(block_draws, block_draws, 1.0)
-        ).reshape(-1, *shape)
-        variances = (block_draws / np.where(block_draws, parts.scales[:, span], 1.0))[
+        drawn[block.variables["z"].name] = (weights / np.where(spread, spread, 1.0)).reshape(
+            -1, *shape
+        )
+        variances = (spread / np.where(spread, parts.scales[:, span], 1.0))[
             : 1 if block.shared else None
         ] ** 2
         scales = scale_variables(block.prior, *scales_of(block.prior, variances), rng)[0]
@@ -57,7 +54,7 @@ def _draw_predictor(
         for suffix, value in scales.items():
             name = block.variables[suffix].name
             constant[name] = value.reshape(shapes[name])
-        precisions[block.name] = (block_draws**-2.0).reshape(shape)
+        precisions[block.name] = (spread**-2.0).reshape(shape)
     return drawn, constant, precisions
 
 

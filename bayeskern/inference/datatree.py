@@ -13,7 +13,7 @@ from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.shrinkage import shared_log_density
-from bayeskern.support.batching import by_blocks
+from bayeskern.support.rows import by_blocks
 
 MOST_POINTWISE_ENTRIES = 2**25
 _MOST_WIDE_ENTRIES, _LEAST_WIDE_DRAWS = 2**22, 200

@@ -12,7 +12,7 @@ from bayeskern.inference.posterior import NormalPosterior, Posterior
 from bayeskern.inference.variables import restricted
 from bayeskern.model.priors import ARD, Prior
 from bayeskern.model.sparse import SparseModel
-from bayeskern.solvers.settings import Settings
+from bayeskern.solvers.active_set import Settings
 from bayeskern.support.conventions import warn
 
 
@@ -86,11 +86,9 @@ class Evidence(Engine):
             )
         if self.solver == "reestimate" and not isinstance(model.prior, ARD):
             return "solver='reestimate' is the classic loop for prior='ard' alone."
-        return (
-            "width_prior is for sampling: use inference='mcmc' or 'nuts'."
-            if model.kernel_prior
-            else None
-        )
+        if model.kernel_prior:
+            return "width_prior is for sampling: use inference='mcmc' or 'nuts'."
+        return None
 
     def optimizer(self, prior: Prior) -> tuple[Prior, Settings]:
         method: Any = "shared" if prior.method == "shared" else self.solver

@@ -10,7 +10,7 @@ from bayeskern.inference.posterior import Posterior
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.model.groups import Membership, along_last, block_diagonal
-from bayeskern.support.batching import by_blocks
+from bayeskern.support.rows import by_blocks
 
 _MOST_KEPT_VALUES = 50_000  # functions × rows, whose draws then take 200 MB
 

@@ -19,7 +19,7 @@ from bayeskern.model.basis import Basis, MeanFunction
 from bayeskern.model.priors import ARD
 from bayeskern.model.remainder import Remainder
 from bayeskern.model.sparse import SparseModel
-from bayeskern.support.batching import by_blocks
+from bayeskern.support.rows import by_blocks
 
 _NORMAL_DRAWS = 256  # for averages that have no closed form
 

@@ -20,7 +20,7 @@ from bayeskern.kernels.geometry import is_positive_semidefinite, normalize
 from bayeskern.kernels.leaf import Columns, Leaf
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import imputed
-from bayeskern.support.subsets import fixed_sample
+from bayeskern.support.rows import fixed_sample
 
 _MOST_REFERENCE_ROWS = 1_000
 

@@ -11,7 +11,7 @@ from bayeskern.kernels.composite import Sum
 from bayeskern.kernels.leaf import column_spread, standard_targets
 from bayeskern.solvers.gaussian_process import Cholesky
 from bayeskern.support.inputs import imputed
-from bayeskern.support.subsets import fixed_sample
+from bayeskern.support.rows import fixed_sample
 
 _MOST_ROWS, _N_PLACES = 250, 16  # of the scan for a location, which factorises at each place
 _WIDTH_FACTORS, _RIDGES = (0.1, 1.0), (0.01, 0.3)

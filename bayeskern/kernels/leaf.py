@@ -1,6 +1,7 @@
 """What the kernels on columns of X share: a choice of columns and their length scales."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -15,6 +16,7 @@ from bayeskern.kernels.base import (
     is_symbolic,
 )
 from bayeskern.support.inputs import imputed
+from bayeskern.support.parameters import with_parameters
 
 type Columns = Sequence[int] | Sequence[str] | int | str | None
 
@@ -46,6 +48,7 @@ def log_derivative(function: Callable[[float], Tensor], value: Tensor) -> Tensor
     return (function(1.0 + _LOG_STEP) - value) / _LOG_STEP
 
 
+@with_parameters
 class Leaf(Kernel):
     """A kernel on chosen columns, with one length scale or one per column.
 
@@ -61,12 +64,10 @@ class Leaf(Kernel):
 
     learnable: ClassVar[tuple[str, ...]] = ("lengthscale",)
 
-    def __init__(
-        self, lengthscale: Tensor = None, *, columns: Columns = None, per_feature: bool = True
-    ) -> None:
-        self.lengthscale = lengthscale
-        self.columns = columns
-        self.per_feature = per_feature
+    lengthscale: Tensor = None
+    _: KW_ONLY
+    columns: Columns = None
+    per_feature: bool = True
 
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
         return self._on_columns(self._select(X), self._select(Y), xp)

@@ -7,7 +7,7 @@ import numpy as np
 from bayeskern.kernels.adapters import Precomputed
 from bayeskern.kernels.base import Kernel, Tensor
 from bayeskern.kernels.geometry import is_positive_semidefinite
-from bayeskern.support.subsets import fixed_sample
+from bayeskern.support.rows import fixed_sample
 
 _MOST_CENTRES = 300
 
@@ -22,11 +22,7 @@ class Squared(Kernel):
     def _values(self, X: Tensor, xp: Any) -> Tensor:
         if isinstance(self.source, Precomputed):
             return X
-        return (
-            self.source.matrix(X, self.centres)
-            if xp is np
-            else self.source.symbolic(X, self.centres)
-        )
+        return (self.source.matrix if xp is np else self.source.symbolic)(X, self.centres)
 
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
         return self._values(X, xp) @ self._values(Y, xp).T

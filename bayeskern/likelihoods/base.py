@@ -13,7 +13,7 @@ import numpy as np
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
-from bayeskern.likelihoods.distributions.compound import log_density_of
+from bayeskern.likelihoods.distributions.derived import log_density_of
 from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import Hyperprior

@@ -8,7 +8,7 @@ from scipy.special import betaln, expit, logit
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
-from bayeskern.likelihoods.distributions.compound import NORMAL_SCORES, NORMAL_SHARES
+from bayeskern.likelihoods.distributions.derived import NORMAL_SCORES, NORMAL_SHARES
 from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.solvers.exact import Exact

@@ -9,14 +9,14 @@ from sklearn.utils import column_or_1d
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
-from bayeskern.likelihoods.calibration import Corrected, best_between
 from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.predicting import Corrected, best_between
 from bayeskern.likelihoods.sites import Tilted, normalized
 from bayeskern.solvers.exact import Exact
 from bayeskern.solvers.quadratic import Quadratic, log_softmax
-from bayeskern.support.batching import by_blocks
 from bayeskern.support.docstrings import documented
+from bayeskern.support.rows import by_blocks
 
 # Σ shareᵢ Φ(slopeᵢ x) is within 1e-5 of the logistic function, and averages in closed form.
 _PROBIT_SHARES = np.array([0.109752, 0.460519, 0.369847, 0.059882])

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
-from bayeskern.support.batching import by_blocks
+from bayeskern.support.rows import by_blocks
 
 
 @dataclass(frozen=True)

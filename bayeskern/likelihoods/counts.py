@@ -9,11 +9,11 @@ from scipy.special import betaln, gammaincinv, gammaln, ndtr
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
-from bayeskern.likelihoods.distributions.compound import Compound
+from bayeskern.likelihoods.distributions.derived import Compound
 from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.support.batching import by_blocks
 from bayeskern.support.docstrings import documented
+from bayeskern.support.rows import by_blocks
 
 # SciPy's count distributions need a rate above zero whose counts fit an integer.
 _LOG_RATES = -27.0, 36.0

@@ -12,8 +12,8 @@ from bayeskern.likelihoods.counts import far_log_variance, plain_moments
 from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.gaussian import Gaussian
 from bayeskern.likelihoods.latent import Latent
-from bayeskern.support.batching import by_blocks
 from bayeskern.support.docstrings import documented
+from bayeskern.support.rows import by_blocks
 
 _MOST_LOG = 300.0  # so that a square is finite
 

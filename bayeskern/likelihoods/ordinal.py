@@ -9,12 +9,12 @@ from scipy.special import expit, log_expit
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.categorical import Categorical, mean_logistic
-from bayeskern.likelihoods.distributions.compound import stratified_normals
+from bayeskern.likelihoods.distributions.derived import stratified_normals
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import Hyperprior, LogNormalPrior
 from bayeskern.solvers.exact import Exact
-from bayeskern.support.batching import by_blocks
 from bayeskern.support.docstrings import documented
+from bayeskern.support.rows import by_blocks
 
 MOST_LEVELS = 30  # type-II ML differences the evidence in each gap
 

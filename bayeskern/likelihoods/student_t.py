@@ -18,13 +18,13 @@ from scipy.special import (
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import PseudoData
-from bayeskern.likelihoods.distributions.compound import NORMAL_SCORES, NORMAL_SHARES
+from bayeskern.likelihoods.distributions.derived import NORMAL_SCORES, NORMAL_SHARES
 from bayeskern.likelihoods.distributions.predictive import Predictive, normal_log_density
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.noise import AdditiveNoise, robust_sd, weighted_quantile
 from bayeskern.likelihoods.parameters import Gamma, HalfCauchy, Hyperprior
-from bayeskern.support.batching import by_blocks
 from bayeskern.support.docstrings import documented
+from bayeskern.support.rows import by_blocks
 
 # Degrees of freedom stay above 2, so that a new observation has a variance.
 NU_PRIOR = Gamma(2.0, 0.1, start=4.0, least=2.1)

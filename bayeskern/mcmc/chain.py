@@ -7,6 +7,7 @@ auxiliary variables, or else has its moves shaped by a surrogate and judged by i
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
+from typing import Self
 
 import numpy as np
 
@@ -15,13 +16,12 @@ from bayeskern.mcmc.moves.modes import Core, Jumps, scout
 from bayeskern.mcmc.moves.scales import ScaleMoves
 from bayeskern.mcmc.moves.walk import Walk
 from bayeskern.mcmc.sweeps.collapsed import collapse, log_marginal
-from bayeskern.mcmc.sweeps.spaces import GaussianRows
+from bayeskern.mcmc.sweeps.spaces import Columns, GaussianRows
 from bayeskern.mcmc.target import Target
-from bayeskern.mcmc.usage import Usage
 from bayeskern.model.latent import flattened
 from bayeskern.solvers.greedy import data_term
 from bayeskern.solvers.grouped import GroupMoves
-from bayeskern.solvers.shrinkage import RIDGE, Scales, log_prior, variances
+from bayeskern.solvers.shrinkage import LEAST_CANDIDATES, RIDGE, Scales, log_prior, variances
 
 WATCHED_ROWS = 12
 
@@ -29,6 +29,9 @@ _STEPS_PER_LESSON = 25  # of warm-up
 _JUMP_SHARE, _PRIOR_SLICE_SHARE = 0.5, 0.2  # of the steps
 _SLICES, _DRAWS_PER_SURROGATE = 3, 2
 _USUAL_ACTIVE, _MOST_ACTIVE_IN_TEAM = 10, 80
+_CANDIDATES_PER_ACTIVE, _NEIGHBOURS = 3, 10
+_STEADY = 0.2
+_PROMINENT, _CHANCE_PER_SHARE = 1.5, 12.0
 
 
 class Chain(ScaleMoves):
@@ -227,12 +230,8 @@ class Chain(ScaleMoves):
             collapsed = self.conditional(0, rows.tempered(power)).factorize()[1]
         fit = data_term(collapsed.misfit, power * rows.n_rows, noise)
         jacobian = power * np.log(target.terms.noise_sd).sum(axis=0) @ target.terms.weights
-        return (
-            fit
-            - 0.5 * len(noise) * collapsed.log_det
-            - jacobian
-            + power * target.terms.log_jacobian
-        )
+        jacobian -= power * target.terms.log_jacobian
+        return fit - 0.5 * len(noise) * collapsed.log_det - jacobian
 
     def _watch(self, latent: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the log density of all but the scales, and the fit at some rows."""
@@ -292,3 +291,39 @@ def spread_rows(n_rows: int, is_separable: bool) -> np.ndarray:
     """Return rows spread over the data: more where most will be too certain to be worth a look."""
     count = WATCHED_ROWS * (10 if is_separable else 1)
     return np.unique(((np.arange(count) + 0.5) / count * n_rows).astype(int))
+
+
+class Usage:
+    """``shares`` is a running mean of the indicators, which soon forgets the earliest ones."""
+
+    def __init__(self, n_bases: int) -> None:
+        self.shares, self.least_chances, self._count = np.zeros(n_bases), np.ones(n_bases), 0
+
+    def add(self, included: np.ndarray) -> None:
+        self._count += 1
+        self.shares += 3 / (self._count + 2) * (included - self.shares)
+
+    def focus(self, columns: Columns, n_rivals: int, is_named: bool) -> None:
+        """Set the least chances, so that there are a few candidates for each active basis.
+
+        Among many candidates, those most like a basis in steady use are always looked at.
+        ``n_rivals`` functions are swept together, and share the least number of candidates.
+        Where bases are ``is_named`` columns of X, it matters which of near twins is in.
+        """
+        size = len(self.shares)
+        count = max(_CANDIDATES_PER_ACTIVE * self.shares.sum(), LEAST_CANDIDATES / n_rivals)
+        self.least_chances[:] = min(count / size, 1.0)
+        steady = np.flatnonzero(self.shares > _STEADY)
+        is_few = is_named and 2 * count < size and len(steady) * _NEIGHBOURS < 2 * count
+        if len(steady) and (is_few or count * _NEIGHBOURS < size / n_rivals):
+            likeness = np.abs(columns[steady] @ columns[:].T)
+            self.least_chances[np.argpartition(-likeness, _NEIGHBOURS)[:, :_NEIGHBOURS]] = 1.0
+
+    def chances(self, pooled: Sequence[Self]) -> np.ndarray:
+        """Return higher chances for the bases that some chains use far more than the rest.
+
+        Such a basis has no twin, and it comes and goes only as often as it is looked at.
+        """
+        shares = np.mean([usage.shares for usage in pooled], axis=0)
+        excess = np.maximum(shares - _PROMINENT * shares.mean(), 0.0)
+        return np.minimum(self.least_chances + _CHANCE_PER_SHARE * excess, 1.0)

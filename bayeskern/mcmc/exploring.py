@@ -16,7 +16,7 @@ from bayeskern.mcmc.chain import Chain
 from bayeskern.mcmc.target import Target
 from bayeskern.model.latent import LatentModel, Point, flattened
 from bayeskern.solvers.shrinkage import Scales, Shrinkage, shared_log_density
-from bayeskern.support.subsets import evenly_spaced
+from bayeskern.support.rows import evenly_spaced
 
 N_CHAINS = 4
 

@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
 from bayeskern.model.groups import Membership, Slope, group_keys
+from bayeskern.model.noise_shape import NoiseShape
 from bayeskern.runtime import compiled
 from bayeskern.solvers.design import column_moments
 from bayeskern.support.hashing import row_hashes
 
 if TYPE_CHECKING:
     from bayeskern.model.noise_shape import NoiseShape
+
 
 _N_EXTREMES = 5
 _MOST_LEVELS = 32  # so few distinct inputs are the levels of a design
@@ -212,13 +214,8 @@ class TrainingData:
         """Return some of the distinct rows, in the same units."""
         if np.array_equal(chosen, np.arange(len(self.X))):
             return self
-        return replace(
-            self,
-            rows=self.rows[chosen],
-            X=self.X[chosen],
-            weights=self.weights[chosen],
-            inputs=_renumber(self.inputs[chosen]),
-        )
+        parts = {name: getattr(self, name)[chosen] for name in ("rows", "X", "weights")}
+        return replace(self, **parts, inputs=_renumber(self.inputs[chosen]))
 
 
 @compiled
@@ -246,3 +243,46 @@ def _order_keys(X: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def _renumber(inputs: np.ndarray) -> np.ndarray:
     _, firsts, inverse = np.unique(inputs, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[inverse]
+
+
+class MissingDataError(ValueError):
+    """A call needs the training rows, and the model was saved without them.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
+    >>> bk.save(model, "model.nc")
+    >>> try:
+    ...     bk.load("model.nc").suggest([[0.0], [14.0]])
+    ... except bk.io.MissingDataError as error:
+    ...     print("data=True" in str(error))
+    True
+    """
+
+
+@dataclass(frozen=True)
+class WithheldData:
+    """It knows a few totals, and refuses all else that `TrainingData` has."""
+
+    n_classes: int
+    weights: np.ndarray  # only their sum, as one entry
+    variances: np.ndarray
+    known: frozenset[str]
+    group_keys: np.ndarray
+    n_group_columns: int
+    noise_shape: NoiseShape | None
+    slopes: tuple[Slope, ...] = ()
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.group_keys)
+
+    def __getattr__(self, name: str) -> Any:
+        is_data = name in TrainingData.__dataclass_fields__ or hasattr(TrainingData, name)
+        if name.startswith("_") or not is_data:
+            raise AttributeError(name)
+        raise MissingDataError(
+            "This needs the training rows, and the model was saved without them. Save it with "
+            "bk.save(model, path, data=True), or `bayeskern fit --with-data`."
+        )

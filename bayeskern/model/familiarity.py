@@ -10,8 +10,7 @@ from bayeskern.kernels import RBF, Kernel
 from bayeskern.kernels.base import Tensor
 from bayeskern.kernels.leaf import column_spread
 from bayeskern.solvers.gaussian_process import choose_landmarks
-from bayeskern.support.batching import by_blocks
-from bayeskern.support.subsets import evenly_spaced
+from bayeskern.support.rows import by_blocks, evenly_spaced
 
 # These bound the cost, which then does not grow with the training set.
 _MOST_LANDMARKS, _MOST_ROWS, _MOST_AXES = 128, 4_000, 64

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayeskern.kernels import Kernel, Precomputed
 from bayeskern.model.remainder import local_widths
-from bayeskern.support.batching import by_blocks
+from bayeskern.support.rows import by_blocks
 
 _STEP = 1e-3  # of a column's width: six digits of the mean, and a variance above rounding
 _PAIRS_PER_BLOCK = 128

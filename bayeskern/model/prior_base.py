@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayeskern.solvers.settings import Settings
+from bayeskern.solvers.active_set import Settings
 from bayeskern.solvers.shrinkage import (
     LASSO,
     TABULATED,
@@ -98,12 +98,8 @@ class Prior(DisplayedAsCall):
             return replace(settings, method="shared")
         if self.penalty == np.inf:
             return replace(settings, most_active=0)
-        return replace(
-            settings,
-            lasso=self.family == LASSO,
-            penalty=self.penalty,
-            max_variance=self.max_variance or np.inf,
-        )
+        is_lasso, most = self.family == LASSO, self.max_variance or np.inf
+        return replace(settings, lasso=is_lasso, penalty=self.penalty, max_variance=most)
 
     def continuous(self, n_bases: int) -> "Prior":
         """Return the prior that engines fit when they cannot cross an atom at zero."""
@@ -150,6 +146,7 @@ class ScaleMixture(Prior):
 
     Examples
     --------
+    >>> import pymc as pm
     >>> from dataclasses import dataclass
     >>> from scipy import stats
     >>> @dataclass(frozen=True, kw_only=True)

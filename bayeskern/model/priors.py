@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayeskern.model.prior_base import Prior
-from bayeskern.solvers.settings import Settings
+from bayeskern.solvers.active_set import Settings
 from bayeskern.solvers.shrinkage import (
     GAMMA,
     HORSESHOE,

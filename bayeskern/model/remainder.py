@@ -19,7 +19,7 @@ from bayeskern.model.basis import MeanFunction
 from bayeskern.model.data import TrainingData
 from bayeskern.model.familiarity import Extent
 from bayeskern.model.whitened import BLOCK_ROWS, JITTER, WhitenedBasis
-from bayeskern.support.batching import by_blocks
+from bayeskern.support.rows import by_blocks
 
 N_WAVES = 64
 """The normal variables behind each function's g. They give its correlations to about 0.1."""
@@ -131,11 +131,8 @@ class Remainder:
         if self.ignorance is not None:
             most = by_blocks(self.ignorance.variance, X, BLOCK_ROWS, axis=-1)
         else:
-            most = (
-                self.amplitudes.mean(axis=0)[:, None]
-                * self.bases[0].kernel.diag(X)
-                / self.bases[0].size
-            )
+            basis = self.bases[0]
+            most = self.amplitudes.mean(axis=0)[:, None] * basis.kernel.diag(X) / basis.size
         return np.minimum(self.variance(X) / np.where(most > 0, most, 1.0), 1.0)
 
     def covariance(self, X: np.ndarray) -> np.ndarray:

@@ -15,11 +15,11 @@ from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.latent import Block, LatentModel, Point, Terms, flattened, unflattened
 from bayeskern.model.priors import Prior
+from bayeskern.solvers.active_set import LEAST_WORKING_SET, WORKING_ENTRIES
 from bayeskern.solvers.design import Design, Standardized
 from bayeskern.solvers.factor import LEAST_NOISE
-from bayeskern.solvers.settings import LEAST_WORKING_SET, WORKING_ENTRIES
 from bayeskern.solvers.shrinkage import group_heads
-from bayeskern.support.subsets import evenly_spaced
+from bayeskern.support.rows import evenly_spaced
 
 MOST_STORED_ENTRIES = 2**25
 """Up to this many rows × centres, type-II ML may rank every centre in every round."""
@@ -71,11 +71,9 @@ class SparseModel(LatentModel):
 
     def level_sd(self, likelihood: Likelihood, scale: Any) -> Any:
         """Return the level's prior sd. Under conditions, y's mean says less of where it lies."""
-        return (
-            Likelihood.level_sd(likelihood, scale)
-            if self.data.known
-            else likelihood.level_sd(scale)
-        )
+        if self.data.known:
+            return Likelihood.level_sd(likelihood, scale)
+        return likelihood.level_sd(scale)
 
     @cached_property
     def log_jacobian(self) -> float:

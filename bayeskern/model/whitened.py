@@ -11,8 +11,8 @@ from scipy.linalg import blas, lapack, solve_triangular
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.base import Tensor, is_symbolic
 from bayeskern.kernels.squared import is_covariance
-from bayeskern.runtime.interrupts import interruptible
-from bayeskern.support.batching import by_blocks
+from bayeskern.runtime.threads import interruptible
+from bayeskern.support.rows import by_blocks
 
 JITTER = 1e-10
 """Of the kernel's variance: enough for a Cholesky factor of thousands of rows to exist."""

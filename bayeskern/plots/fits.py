@@ -10,9 +10,8 @@ from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
 from bayeskern.comparison.predictions import Predictions, final_step, predictive
-from bayeskern.encoding.cells import read_cells
-from bayeskern.encoding.frames import as_pandas
-from bayeskern.model.withheld import WithheldData
+from bayeskern.encoding.cells import as_pandas, read_cells
+from bayeskern.model.data import WithheldData
 from bayeskern.plots.canvas import axes, label, legend, point_size
 from bayeskern.support.conventions import position
 from bayeskern.support.docstrings import documented

@@ -25,7 +25,7 @@ from bayeskern.process.density import ProcessDensity
 from bayeskern.process.observations import Observations, Process
 from bayeskern.process.optimizers import adam, climb
 from bayeskern.runtime.memory import keep_freed_memory
-from bayeskern.support.subsets import fixed_sample
+from bayeskern.support.rows import fixed_sample
 
 _WIDTH_SCAN = np.log(3) * np.arange(-4, 2)
 # The process's sd over the noise's, and a factor on each later term of a sum.

@@ -11,8 +11,7 @@ import numpy as np
 
 from bayeskern.inference.importance import BATCH, Laplace, WeightedDraws, importance_sample
 from bayeskern.model.sparse import SparseModel
-from bayeskern.process.density import Batch, ProcessDensity
-from bayeskern.process.likelihood import ProcessLikelihood
+from bayeskern.process.density import Batch, ProcessDensity, ProcessLikelihood
 from bayeskern.process.optimizers import climb
 
 MOST_ROWS = 2_000

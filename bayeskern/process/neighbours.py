@@ -20,10 +20,9 @@ from bayeskern.model.remainder import Remainder
 from bayeskern.model.sparse import SparseModel
 from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.process import effort
-from bayeskern.process.inducing import Inducing, left_by
-from bayeskern.process.nearness import Nearness
+from bayeskern.process.inducing import Inducing, Nearness, left_by
 from bayeskern.runtime import run_all
-from bayeskern.support.batching import by_blocks
+from bayeskern.support.rows import by_blocks
 
 _BATCH_ROWS = 1_000  # new rows, whose neighbours' bases then take 200 MB at most
 _MOST_JOINT_NEIGHBOURS = 16_000  # between which the kernel takes two seconds

@@ -11,9 +11,8 @@ from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.model.data import TrainingData
 from bayeskern.model.groups import Membership
-from bayeskern.process.density import Batch
+from bayeskern.process.density import Batch, ProcessLikelihood, SolvedProcess
 from bayeskern.process.inducing import ScaledProcess
-from bayeskern.process.likelihood import ProcessLikelihood, SolvedProcess
 
 _ALL = np.s_[:]
 _LEVEL_SD = 10.0  # times the targets' own, and so as good as flat

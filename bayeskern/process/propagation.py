@@ -13,9 +13,8 @@ import numpy as np
 from bayeskern.likelihoods import Likelihood
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.sites import Sites
-from bayeskern.process.density import Batch
+from bayeskern.process.density import Batch, ProcessLikelihood, SolvedProcess
 from bayeskern.process.inducing import ScaledProcess
-from bayeskern.process.likelihood import ProcessLikelihood, SolvedProcess
 from bayeskern.process.observations import Observations, Process
 
 _DAMPING = 0.5  # of a sweep, which moves all the sites at once

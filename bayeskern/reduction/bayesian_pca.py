@@ -1,5 +1,6 @@
 """Bayesian sparse PCA."""
 
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,10 +24,20 @@ from bayeskern.reduction.sparse_pca import SparsePCA
 from bayeskern.reduction.variational import fit_factors
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import usable_rows, validated
-from bayeskern.support.parameters import BOOLEAN, COUNT, INTEGER, POSITIVE, SEED, Rules, one_of
+from bayeskern.support.parameters import (
+    BOOLEAN,
+    COUNT,
+    INTEGER,
+    POSITIVE,
+    SEED,
+    Rules,
+    one_of,
+    with_parameters,
+)
 
 
 @documented()
+@with_parameters
 class BayesianSparsePCA(LinearProjection):
     """Probabilistic PCA with ARD on the loadings, which finds how many components there are.
 
@@ -100,30 +111,17 @@ class BayesianSparsePCA(LinearProjection):
         "tol": POSITIVE,
     }
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        inference: str = "evidence",
-        draws: int = 1000,
-        tune: int = 600,
-        chains: int = 4,
-        n_jobs: int | None = None,
-        progressbar: bool | None = None,
-        random_state: Any = None,
-        max_iter: int = 5000,
-        tol: float = 1e-4,
-    ) -> None:
-        self.n_components = n_components
-        self.inference = inference
-        self.draws = draws
-        self.tune = tune
-        self.chains = chains
-        self.n_jobs = n_jobs
-        self.progressbar = progressbar
-        self.random_state = random_state
-        self.max_iter = max_iter
-        self.tol = tol
+    n_components: int | None = None
+    _: KW_ONLY
+    inference: str = "evidence"
+    draws: int = 1000
+    tune: int = 600
+    chains: int = 4
+    n_jobs: int | None = None
+    progressbar: bool | None = None
+    random_state: Any = None
+    max_iter: int = 5000
+    tol: float = 1e-4
 
     @guarded_fit
     @documented(SparsePCA.fit)

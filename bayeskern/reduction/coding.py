@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_array
 from bayeskern.reduction.elastic_net import tie_breakers
 from bayeskern.reduction.homotopy import lasso_until
 from bayeskern.reduction.projection import column_norms, svd, unit_columns
-from bayeskern.runtime.interrupts import interruptible
 from bayeskern.runtime.progress import counted, reported
+from bayeskern.runtime.threads import interruptible
 from bayeskern.support.inputs import in_days
 from bayeskern.support.parameters import COUNT, NON_NEGATIVE, POSITIVE, check_values, one_of
 
@@ -251,10 +251,9 @@ def _greedy(atoms: np.ndarray, signal: np.ndarray, slack: float, most: int | Non
 def _bayesian(atoms: np.ndarray, signal: np.ndarray) -> np.ndarray:
     """Return the posterior mean at the type-II optimum, with a prior against each atom's use."""
     from bayeskern.evidence.rounds import maximize
-    from bayeskern.solvers.active_set import Start
+    from bayeskern.solvers.active_set import Settings, Start
     from bayeskern.solvers.design import Design
     from bayeskern.solvers.quadratic import LeastSquares
-    from bayeskern.solvers.settings import Settings
 
     n_features, n_atoms = atoms.shape
     design = Design.of(atoms.T)

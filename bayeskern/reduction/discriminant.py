@@ -1,5 +1,6 @@
 """Sparse discriminant analysis."""
 
+from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -34,8 +35,9 @@ from bayeskern.support.parameters import (
     POSITIVE,
     Rules,
     one_of,
+    with_parameters,
 )
-from bayeskern.support.subsets import dealt
+from bayeskern.support.rows import dealt
 
 type Splits = list[tuple[np.ndarray, np.ndarray]]
 
@@ -46,6 +48,7 @@ _MANY_COLUMNS = 100
 
 
 @documented()
+@with_parameters
 class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
     """Discriminant directions that use few features (Clemmensen et al., 2011).
 
@@ -118,26 +121,15 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
         "tol": POSITIVE,
     }
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        l1: float | str = "cv",
-        ridge: float | str = "auto",
-        penalty_matrix: Any = None,
-        standardize: bool = True,
-        cv: Any = 5,
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-    ) -> None:
-        self.n_components = n_components
-        self.l1 = l1
-        self.ridge = ridge
-        self.penalty_matrix = penalty_matrix
-        self.standardize = standardize
-        self.cv = cv
-        self.max_iter = max_iter
-        self.tol = tol
+    n_components: int | None = None
+    _: KW_ONLY
+    l1: float | str = "cv"
+    ridge: float | str = "auto"
+    penalty_matrix: Any = None
+    standardize: bool = True
+    cv: Any = 5
+    max_iter: int = 1000
+    tol: float = 1e-4
 
     @guarded_fit
     @documented()
@@ -160,10 +152,9 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
         usable, kept = usable_rows(self, rows, labels)
         splits = self._splits(rows, labels, kept) if self.l1 == "cv" else []
         rows, labels = usable, labels[kept]
+        most = min(len(self.classes_) - 1, rows.shape[1])
         count = count_components(
-            self.n_components,
-            min(len(self.classes_) - 1, rows.shape[1]),
-            "the lesser of n_classes - 1 and n_features",
+            self.n_components, most, "the lesser of n_classes - 1 and n_features"
         )
         omega = _checked_penalty(self.penalty_matrix, rows.shape[1])
         problem = OptimalScoring(rows, labels, self.standardize)
@@ -196,11 +187,6 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Return each class's score, or for two classes the log odds of the second.
 
-        Returns
-        -------
-        ndarray of shape (n_samples,) or (n_samples, n_classes)
-            A vector for two classes.
-
         Examples
         --------
         >>> bk.SparseDiscriminantAnalysis(l1=0.1).fit(X, y).decision_function(X[:2]).argmax(1)
@@ -212,11 +198,6 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
     @documented()
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return each class's probability.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            In the order of ``classes_``.
 
         Examples
         --------
@@ -246,11 +227,6 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the most probable class.
 
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            A label for each row.
-
         Examples
         --------
         >>> bk.SparseDiscriminantAnalysis(l1=0.1).fit(X, y).predict(X[[1, 201, 301]])
@@ -279,14 +255,11 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
         penalties = np.append(emptying, largest * _GRID[1:])
         losses = []
         for l1 in counted(penalties, "Cross-validating"):
-            losses.append(
-                np.concatenate(
-                    [
-                        -solve(problem, l1, 30 * self.tol).log_proba(rows)[range(len(rows)), truth]
-                        for problem, rows, truth in folds
-                    ]
-                )
-            )
+            logs = [
+                solve(problem, l1, 30 * self.tol).log_proba(rows)[range(len(rows)), truth]
+                for problem, rows, truth in folds
+            ]
+            losses.append(-np.concatenate(logs))
             means = np.mean(losses, axis=1)
             # Past its best, a problem of many columns only overfits, and at ever greater cost.
             if X.shape[1] > min(len(X), _MANY_COLUMNS) and len(means) - means.argmin() > _PATIENCE:

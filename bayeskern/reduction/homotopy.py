@@ -71,13 +71,8 @@ def _path(atoms: np.ndarray, signal: np.ndarray, slack: float, is_affine: bool) 
     correlations, most = atoms @ signal, min(atoms.shape)
     first = np.abs(correlations).max()
     segment = Segment(np.zeros((2, len(atoms))), np.array([signal, signal]), np.full(2, first))
-    active = _Active(
-        np.zeros(1, np.intp),
-        np.empty(most, np.intp),
-        np.empty(most),
-        np.empty((most, most)),
-        np.zeros(len(atoms), np.bool_),
-    )
+    in_use = np.zeros(1, np.intp), np.empty(most, np.intp), np.empty(most)
+    active = _Active(*in_use, np.empty((most, most)), np.zeros(len(atoms), np.bool_))
     limit = _MOST_STEPS_PER_ATOM * (most + 10)
     steps = min(int(_OPERATIONS_PER_CALL / atoms.size) + 1, limit)
     floor = _LEAST_PENALTY * first

@@ -1,5 +1,6 @@
 """Sparsity preserving projection."""
 
+from dataclasses import KW_ONLY
 from typing import ClassVar, Self
 
 import numpy as np
@@ -23,12 +24,13 @@ from bayeskern.reduction.projection import (
 from bayeskern.runtime.progress import counted
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import usable_rows, validated
-from bayeskern.support.parameters import COUNT, POSITIVE, Rules, one_of
+from bayeskern.support.parameters import COUNT, POSITIVE, Rules, one_of, with_parameters
 
 _MOST_ROWS = 20_000
 
 
 @documented()
+@with_parameters
 class SparsityPreservingProjection(LinearProjection):
     """Project so that each row's sparse code on the others still holds (Qiao et al., 2010).
 
@@ -89,22 +91,13 @@ class SparsityPreservingProjection(LinearProjection):
         "n_principal": COUNT | None,
     }
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        method: str = "denoising",
-        epsilon: float | None = None,
-        error_weight: float | None = None,
-        supervision: str = "none",
-        n_principal: int | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.method = method
-        self.epsilon = epsilon
-        self.error_weight = error_weight
-        self.supervision = supervision
-        self.n_principal = n_principal
+    n_components: int | None = None
+    _: KW_ONLY
+    method: str = "denoising"
+    epsilon: float | None = None
+    error_weight: float | None = None
+    supervision: str = "none"
+    n_principal: int | None = None
 
     @guarded_fit
     @documented()

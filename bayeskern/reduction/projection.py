@@ -13,8 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.runtime.interrupts import interruptible
 from bayeskern.runtime.progress import Reporting
+from bayeskern.runtime.threads import interruptible
 from bayeskern.support.conventions import check_several_classes, drafting, warn
 from bayeskern.support.display import DisplayedEstimator
 from bayeskern.support.docstrings import documented
@@ -148,10 +148,6 @@ class LinearProjection(
     ----------
     mean_ : ndarray of shape (n_features,)
         What `transform` takes from each row.
-    n_features_in_ : int
-        The number of X's columns.
-    feature_names_in_ : ndarray of shape (n_features,)
-        Their names, if X had any.
     """
 
     _shown = (

@@ -1,5 +1,6 @@
 """Classification by sparse representation."""
 
+from dataclasses import KW_ONLY
 from typing import ClassVar, Self
 
 import numpy as np
@@ -15,10 +16,11 @@ from bayeskern.runtime.progress import Reporting, counted
 from bayeskern.support.display import DisplayedEstimator
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import usable_rows, validated
-from bayeskern.support.parameters import Rules
+from bayeskern.support.parameters import Rules, with_parameters
 
 
 @documented(SparseDiscriminantAnalysis)
+@with_parameters
 class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstimator, BaseEstimator):
     """Choose the class whose training rows best rebuild a new row (Wright et al., 2009).
 
@@ -60,18 +62,11 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
     _shown = ("dictionary_",)
     _rules: ClassVar[Rules] = CODER_RULES
 
-    def __init__(
-        self,
-        method: str = "denoising",
-        *,
-        epsilon: float | None = None,
-        n_nonzero: int | None = None,
-        error_weight: float | None = None,
-    ) -> None:
-        self.method = method
-        self.epsilon = epsilon
-        self.n_nonzero = n_nonzero
-        self.error_weight = error_weight
+    method: str = "denoising"
+    _: KW_ONLY
+    epsilon: float | None = None
+    n_nonzero: int | None = None
+    error_weight: float | None = None
 
     @guarded_fit
     @documented(SparseDiscriminantAnalysis.fit)
@@ -126,11 +121,6 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Return the negated residuals, or for two classes the first's less the second's.
 
-        Returns
-        -------
-        ndarray of shape (n_samples,) or (n_samples, n_classes)
-            A vector for two classes.
-
         Examples
         --------
         >>> bk.SparseRepresentationClassifier().fit(X, y).decision_function([[5, 0]]).round(2)
@@ -142,11 +132,6 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
     @documented()
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the class with the least residual.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            A label for each row.
 
         Examples
         --------

@@ -1,12 +1,13 @@
 """Sparse principal components, from data or from a covariance matrix."""
 
+from dataclasses import KW_ONLY
 from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from bayeskern.reduction.alternation import Eigensystem, Limit, Loadings, Search, alternate
+from bayeskern.reduction.alternation import Eigensystem, Limit, Loadings, Search, alternate, refit
 from bayeskern.reduction.projection import (
     LinearProjection,
     adjusted_variance,
@@ -19,9 +20,8 @@ from bayeskern.reduction.projection import (
     principal_axes,
     warn_unconverged,
 )
-from bayeskern.reduction.refitting import refit
 from bayeskern.reduction.scotlass import scotlass
-from bayeskern.runtime.interrupts import interruptible
+from bayeskern.runtime.threads import interruptible
 from bayeskern.support.conventions import warn
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import usable_rows, validated
@@ -35,12 +35,14 @@ from bayeskern.support.parameters import (
     Rules,
     number,
     one_of,
+    with_parameters,
 )
 
 _LIMITS: tuple[Limit, ...] = ("l1", "n_nonzero", "l1_bound")
 
 
 @documented()
+@with_parameters
 class SparsePCA(LinearProjection):
     """Sparse principal components by the elastic net (Zou, Hastie and Tibshirani, 2006).
 
@@ -114,30 +116,17 @@ class SparsePCA(LinearProjection):
         "tol": POSITIVE,
     }
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        l1: ArrayLike | None = None,
-        n_nonzero: ArrayLike | None = None,
-        method: str = "elastic_net",
-        l1_bound: ArrayLike | None = None,
-        positive: bool = False,
-        ridge: float | str = "auto",
-        refit: bool | str = "auto",
-        max_iter: int = 20_000,
-        tol: float = 1e-4,
-    ) -> None:
-        self.n_components = n_components
-        self.l1 = l1
-        self.n_nonzero = n_nonzero
-        self.method = method
-        self.l1_bound = l1_bound
-        self.positive = positive
-        self.ridge = ridge
-        self.refit = refit
-        self.max_iter = max_iter
-        self.tol = tol
+    n_components: int | None = None
+    _: KW_ONLY
+    l1: ArrayLike | None = None
+    n_nonzero: ArrayLike | None = None
+    method: str = "elastic_net"
+    l1_bound: ArrayLike | None = None
+    positive: bool = False
+    ridge: float | str = "auto"
+    refit: bool | str = "auto"
+    max_iter: int = 20_000
+    tol: float = 1e-4
 
     @guarded_fit
     @documented()
@@ -160,6 +149,7 @@ class SparsePCA(LinearProjection):
         return self._fit(Eigensystem(squares / (len(centred) - 1), axes))
 
     @guarded_fit
+    @documented()
     def fit_covariance(self, S: ArrayLike) -> Self:
         """Fit to a covariance or correlation matrix. `transform` then takes X as centred.
 
@@ -167,11 +157,6 @@ class SparsePCA(LinearProjection):
         ----------
         S : array or DataFrame of shape (n_features, n_features)
             A positive semi-definite matrix.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
 
         Examples
         --------

@@ -14,7 +14,7 @@ from bayeskern.likelihoods.counts import rate_of
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.saving.tree import Record
-from bayeskern.support.batching import by_blocks
+from bayeskern.support.rows import by_blocks
 
 
 @dataclass(frozen=True)

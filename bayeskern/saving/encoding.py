@@ -7,7 +7,7 @@ import numpy as np
 from bayeskern.encoding import Cells, Encoder
 from bayeskern.encoding.encoder import Category
 from bayeskern.encoding.gaps import Imputer
-from bayeskern.estimators.importance import Importance
+from bayeskern.estimators.effects import Importance
 from bayeskern.estimators.selection import ColumnDraws, has_atom, needs_chain
 from bayeskern.saving.tree import Record
 from bayeskern.saving.withheld import as_record

@@ -59,10 +59,9 @@ def save(
     """
     from sklearn.utils.validation import check_is_fitted
 
-    from bayeskern.saving.content import content_of
-    from bayeskern.saving.disclosure import writes_rows
-    from bayeskern.saving.registry import ESTIMATORS, name_of
+    from bayeskern.saving.content import ESTIMATORS, content_of, name_of
     from bayeskern.saving.tree import Flattener
+    from bayeskern.saving.withheld import writes_rows
 
     name = name_of(type(estimator))
     if name is None or name not in ESTIMATORS:
@@ -178,9 +177,8 @@ def load_with_schema(path: str | os.PathLike[str]) -> tuple[Any, Schema | None]:
     """
     import h5py
 
-    from bayeskern.saving.content import build
+    from bayeskern.saving.content import ESTIMATORS, build
     from bayeskern.saving.earlier import converted
-    from bayeskern.saving.registry import ESTIMATORS
     from bayeskern.saving.tree import unflatten
 
     try:

@@ -26,7 +26,7 @@ from bayeskern.saving.process import read_remainder, write_kernel_prior
 from bayeskern.saving.tree import Record
 from bayeskern.saving.withheld import as_record
 from bayeskern.solvers.gaussian_process import fit_ridge
-from bayeskern.support.batching import by_blocks
+from bayeskern.support.rows import by_blocks
 
 _MOST_ROWS, _LEAST_NUGGET, _MOST_NUGGET, _NEIGHBOURS, _FAR_SDS = 300, 1e-9, 0.5, 7, 3.0
 

@@ -1,4 +1,4 @@
-"""The records of a fit's Gaussian process: what it learnt, its remainder and its kernel's prior."""
+"""The records of a fit's Gaussian process: its kernel's prior, its remainder and its noise."""
 
 from typing import Any
 
@@ -6,10 +6,13 @@ from bayeskern.fitting.fitted import Fit, Tuning
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.squared import Squared
 from bayeskern.likelihoods.parameters import LogNormalPrior
+from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis, MeanFunction
 from bayeskern.model.kernel_prior import KernelPrior
+from bayeskern.model.noise_shape import NoiseShape
 from bayeskern.model.remainder import Remainder
 from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.saving.tree import Record
+from bayeskern.saving.withheld import as_record
 
 _REMAINDER = "amplitudes", "floor", "origin", "frequencies"
 
@@ -26,13 +29,8 @@ def _read_kernel(value: Any) -> Any:
 
 
 def write_tuning(tuning: Tuning) -> Record:
-    return {
-        "n_rows": tuning.n_rows,
-        "penalty": tuning.penalty,
-        "process_kernel": _write_kernel(tuning.process_kernel),
-        "amplitude": tuning.amplitude,
-        "set_aside": tuning.set_aside,
-    }
+    plain = {key: getattr(tuning, key) for key in ("n_rows", "penalty", "amplitude", "set_aside")}
+    return plain | {"process_kernel": _write_kernel(tuning.process_kernel)}
 
 
 def read_tuning(record: Record, kernel: Kernel | None) -> Tuning:
@@ -40,12 +38,8 @@ def read_tuning(record: Record, kernel: Kernel | None) -> Tuning:
 
 
 def write_basis(basis: Any) -> Record:
-    return {
-        "kernel": _write_kernel(basis.kernel),
-        "centres": basis.centres,
-        "rows": basis.rows,
-        "nugget": basis.nugget,
-    }
+    arrays = {key: getattr(basis, key) for key in ("centres", "rows", "nugget")}
+    return {"kernel": _write_kernel(basis.kernel), **arrays}
 
 
 def read_basis(record: Record) -> WhitenedBasis:
@@ -91,3 +85,19 @@ def read_kernel_prior(record: Record) -> KernelPrior:
         if inputs is not None:
             prior.inputs[name] = inputs
     return prior
+
+
+def write_shape(shape: NoiseShape | None) -> Record | None:
+    if shape is None or shape.mean is None:
+        return as_record(shape)
+    mean = shape.mean._asdict() | {"basis": as_record(shape.mean.basis)}
+    return (as_record(shape) or {}) | {"mean": mean}
+
+
+def read_shape(record: Record | None) -> NoiseShape | None:
+    if record is None:
+        return None
+    if (mean := record["mean"]) is not None:
+        basis: Basis = (KernelBasis if "kernel" in mean["basis"] else ColumnBasis)(**mean["basis"])
+        mean = MeanFunction(mean["level"], mean["weights"], basis)
+    return NoiseShape(**record | {"mean": mean})

@@ -13,7 +13,7 @@ from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.options import Options
 from bayeskern.inference.posterior import NormalPosterior, Posterior
 from bayeskern.inference.sampled import SampledPosterior
-from bayeskern.likelihoods.calibration import Corrected
+from bayeskern.likelihoods.predicting import Corrected
 from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
 from bayeskern.model.data import TrainingData
 from bayeskern.model.groups import Slope
@@ -24,7 +24,7 @@ from bayeskern.process.neighbours import KrigedPosterior, Seen
 from bayeskern.saving import format3, process
 from bayeskern.saving.conventions import ConvertedFit, Format3Fit
 from bayeskern.saving.encoding import read_encoding, write_encoding
-from bayeskern.saving.noise_shape import read_shape, write_shape
+from bayeskern.saving.process import read_shape, write_shape
 from bayeskern.saving.tree import Record
 from bayeskern.saving.withheld import read_centres, restore_derived, withheld_data, write_derived
 
@@ -194,11 +194,8 @@ def _read_fit(
             model, optimum, seen=Seen(**sites), n_jobs=options.engine.n_jobs
         )
     correction = record["correction"]
-    corrected = Corrected(
-        correction["likelihood"] or posterior.likelihood,
-        correction["function_variance"],
-        correction["scatter_variance"],
-    )
+    variances = correction["function_variance"], correction["scatter_variance"]
+    corrected = Corrected(correction["likelihood"] or posterior.likelihood, *variances)
     tuning = process.read_tuning(record["tuning"], record["kernel"])
     reference = record["reference"] and _read_reference(record["reference"], model)
     parts = options, tuning, posterior, corrected, record["seed"], reference

@@ -1,4 +1,4 @@
-"""What a fit reads from its training rows, for a file that leaves them out."""
+"""A file that leaves the training rows out: what stands for them, and the models that cannot."""
 
 from dataclasses import fields
 from typing import Any
@@ -7,11 +7,22 @@ import numpy as np
 
 from bayeskern.fitting.fitted import Fit
 from bayeskern.inference.sampled import SampledPosterior
+from bayeskern.model.data import WithheldData
 from bayeskern.model.familiarity import Cover, Extent
 from bayeskern.model.noise_shape import NoiseShape
-from bayeskern.model.withheld import WithheldData
 from bayeskern.saving.conventions import ConvertedFit
+from bayeskern.saving.errors import ModelFileError
 from bayeskern.saving.tree import Record
+
+_MOST_WEIGHTED = 0.9  # of the rows: each weight gives one equation in the targets
+_WEIGHTS = "it has a weight for each training row, from which the targets can be worked out"
+_LABELS = "it keeps training rows with their labels"
+_REASONS = {
+    "KernelRidge": _WEIGHTS,
+    "CentroidClassifier": _LABELS,
+    "MarginClassifier": _LABELS,
+    "SparseRepresentationClassifier": _LABELS,
+}
 
 
 def as_record(value: Any, *left_out: str) -> Record | None:
@@ -67,3 +78,30 @@ def restore_derived(fit: Fit, record: Record) -> None:
         vars(fit)["gradient_steps"] = record["gradient_steps"]
     if record["extent"] is not None:
         vars(fit).update(extent=Extent(**record["extent"]), cover=Cover(**record["cover"]))
+
+
+def _is_dense(fit: Fit) -> bool:
+    model = fit.model
+    if model.basis.kernel is None or model.prior.is_whitened:
+        return model.prior.is_whitened
+    bases = np.s_[:] if model.prior.name == "ridge" else fit.posterior.optimum.bases
+    weighted = np.unique(model.basis.indices[bases])
+    n_inputs = fit.tuning.n_rows if _lacks_rows(fit) else len(model.data.centre_rows)
+    return len(weighted) > _MOST_WEIGHTED * n_inputs
+
+
+def _lacks_rows(fit: Fit) -> bool:
+    return isinstance(fit.model.data, WithheldData)
+
+
+def writes_rows(name: str, estimator: Any, data: bool) -> bool:
+    """Return whether to write the rows. Refuse a model that gives its targets away unasked."""
+    fits = getattr(estimator, "fits_", [])
+    reason = _WEIGHTS if any(map(_is_dense, fits)) else _REASONS.get(name)
+    if reason and not data:
+        raise ModelFileError(
+            f"This {name} gives its training data away: {reason}. Save it with data=True, or "
+            "`bayeskern fit --with-data`, and share the file as you would share the data."
+        )
+    # Earlier formats let such a model be saved without its rows, and it can be saved again.
+    return data and not (reason and any(map(_lacks_rows, fits)))

@@ -80,11 +80,8 @@ def factorize_many(data: Products, precisions: np.ndarray, capacity: int) -> Fac
     used = slice(rows.shape[1])
     factor.rows[:size, used], factor.norms[used] = rows, np.einsum("ij,ij->j", rows, rows)
     factor.cross[:, used] = rows[:, n_bases : n_bases + n_targets].T @ rows
-    factor.active[:size], factor.slots[active], factor.precisions[:] = (
-        active,
-        range(size),
-        precisions,
-    )
+    factor.active[:size], factor.precisions[:] = active, precisions
+    factor.slots[active] = range(size)
     factor.size[0] = size
     factor.log_det[0] = np.log(cholesky.diagonal() ** 2 / precisions[active]).sum()
     return factor

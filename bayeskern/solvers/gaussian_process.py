@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 from scipy.optimize import minimize_scalar
 
-from bayeskern.runtime.interrupts import interruptible
+from bayeskern.runtime.threads import interruptible
 
 # Ridges to try, as shares of tr(K). Below the last, eigenvalues are mostly rounding error.
 _RIDGE_SHARES = np.logspace(6, -13, 39)

@@ -92,11 +92,8 @@ def _best_step(
             spread = 2 * q / (ks + np.sqrt(ks * ks + 8 * penalty.rate * q)) - 1
             variance = min(max(spread, 0.0) / s, 1 / (LEAST_PRECISION * gram[j, j]))
             variance = min(variance, penalty.max_variance)
-            gain = (
-                contribution(variance, s, q, n_targets)
-                - penalty.rate * variance
-                - penalty.per_basis
-            )
+            gain = contribution(variance, s, q, n_targets) - penalty.rate * variance
+            gain -= penalty.per_basis
             if gain <= 0:
                 variance, gain = 0.0, 0.0
         if is_active:

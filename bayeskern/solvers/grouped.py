@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from bayeskern.solvers.active_set import Settings
 from bayeskern.solvers.factor import LEAST_PRECISION, Products
-from bayeskern.solvers.settings import Settings
 from bayeskern.solvers.shrinkage import Scales, Shrinkage, draw_locals, group_heads, set_log_odds
 
 MOST_TRIED = 1_000

@@ -3,7 +3,7 @@
 import copy
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -67,3 +67,14 @@ def position(choice: Any, names: Any, kind: str) -> int:
     if isinstance(choice, int | np.integer) and 0 <= choice < len(names):
         return int(choice)
     raise ValueError(f"There is no {kind} {choice!r}; choose among {names[:20]}.")
+
+
+def in_series(names: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def abridged(items: Sequence[str], most: int, total: int | None = None, mark: str = ",") -> str:
+    """Such as "a, b and 3 more" or, where items have commas of their own, "a; b; and 3 more"."""
+    shown, rest = f"{mark} ".join(items[:most]), (len(items) if total is None else total) - most
+    return f"{shown}{mark.strip(',')} and {rest:,} more" if rest > 0 else shown

@@ -28,6 +28,27 @@ n_jobs : int
     Workers: threads, or those of the active joblib backend. Results do not depend on it.
 progressbar : bool
     By default a bar appears in terminals and notebooks once a call takes two seconds.
+sample_weight : array of shape (n_samples,)
+    How many times each row counts.
+return_std : bool
+    Whether to return the sd too.
+level : float
+    Between 0 and 1.
+delta : float
+    The share of training sets for which the bound may fail.
+draws : int
+    The draws of each chain.
+chains : int
+    The number of chains.
+
+Attributes
+----------
+classes_ : ndarray of shape (n_classes,)
+    The labels, sorted.
+n_features_in_ : int
+    The number of X's columns.
+feature_names_in_ : ndarray of shape (n_features,)
+    Their names, if X had any.
 
 Examples
 --------
@@ -45,6 +66,12 @@ _RETURNS = {
     "Axes": "Axes\n    The plot.",
     "Bound": "Bound\n    With its terms.",
     "Self": "self\n    The fitted estimator.",
+    "predict_proba": "ndarray of shape (n_samples, n_classes)\n    In the order of ``classes_``.",
+    "decision_function": "ndarray of shape (n_samples,) or (n_samples, n_classes)\n"
+    "    A vector for two classes.",
+    "predict": "ndarray of shape (n_samples,)\n    A label for each row.",
+    "predict_interval": "lower, upper : ndarray of shape (n_samples,) or (n_samples, n_outputs)\n"
+    "    The ends at each row.",
 }
 _HEADING = re.compile(r"\n+^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 _ENTRY = re.compile(r"^(\S.*?)(?: : (.*))?$((?:\n+ .*)*)", re.MULTILINE)
@@ -88,11 +115,12 @@ def _parameters(thing: Any, known: Entries) -> str:
 
 
 def _returns(function: Any, sources: tuple[Any, ...]) -> str:
-    """What the last source returns, or else what any function of this annotation does."""
+    """What any function of this name returns, or its last source, or any of this annotation."""
     if isinstance(function, type):
         return ""
     usual = _RETURNS.get(getattr(signature(function).return_annotation, "__name__", ""), "")
-    return _sections(sources[-1].__doc__).get("Returns", usual) if sources else usual
+    given = _sections(sources[-1].__doc__).get("Returns", usual) if sources else usual
+    return _RETURNS.get(function.__name__, given)
 
 
 def _with_set_up(docstring: str, earlier: list[str]) -> str:
@@ -117,8 +145,8 @@ def documented[T](*sources: Any) -> Callable[[T], T]:
 
     A parameter that it leaves out, or an attribute that it only names, is described as in
     ``sources``, its base classes or the entries above, with the default of its own signature. So is
-    what a function returns. An example continues theirs, and a method's those above it in its
-    class, and is given the lines that let it run alone.
+    what a function returns, and what a class cites. An example continues theirs, and a method's
+    those above it in its class, and is given the lines that let it run alone.
     """
 
     def complete(thing: Any) -> Any:
@@ -133,6 +161,9 @@ def documented[T](*sources: Any) -> Callable[[T], T]:
             "Returns": _returns(thing, sources),
         } | written
         sections["Parameters"] = _parameters(thing, _known(texts, "Parameters"))
+        cited = filter(None, (_sections(text).get("References") for text in reversed(texts)))
+        sections["References"] = next(cited, "") if bases else written.get("References", "")
+        sections["Examples"] = sections.pop("Examples", "")  # which come last
         if "Attributes" in written:
             known = _known(texts, "Attributes")
             sections["Attributes"] = "\n".join(

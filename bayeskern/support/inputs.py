@@ -9,9 +9,8 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
 from bayeskern.runtime import require_memory
-from bayeskern.support.conventions import warn
+from bayeskern.support.conventions import abridged, warn
 from bayeskern.support.hashing import row_hashes
-from bayeskern.support.phrases import abridged
 
 _DAYS_TO_YEAR_10000 = 2_932_897
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, dataclass_transform
 
@@ -14,10 +14,10 @@ class InvalidParameterError(ValueError, TypeError):
     """A parameter has the wrong type or value. As in scikit-learn, it counts as either error."""
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
+@dataclass_transform(eq_default=False)
 def with_parameters[T](cls: type[T]) -> type[T]:
-    """Give an estimator the constructor that keeps its fields, and its bases', as keywords."""
-    return dataclass(cls, repr=False, eq=False, kw_only=True)
+    """Give an estimator or a kernel the constructor that keeps its fields and its bases'."""
+    return dataclass(cls, repr=False, eq=False)
 
 
 @dataclass(frozen=True)
@@ -117,11 +117,8 @@ def check_parameters(estimator: Any) -> None:
     """Hold an estimator's parameters to the ``_rules`` of its class."""
     # Checking only what differs from the defaults spares time in a small fit.
     defaults = type(estimator).__init__.__kwdefaults__ or {}
-    changed = {
-        name: value
-        for name, value in vars(estimator).items()
-        if value is not defaults.get(name, ...)
-    }
+    given = vars(estimator).items()
+    changed = {name: value for name, value in given if value is not defaults.get(name, ...)}
     check_values(type(estimator).__name__, estimator._rules, changed)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from itertools import islice
 from typing import SupportsInt
 
-from bayeskern.support.phrases import abridged
+from bayeskern.support.conventions import abridged
 
 
 class TableError(ValueError):

@@ -49,11 +49,8 @@ def is_identifier(column: Column, only_feature: bool) -> bool:
         return False
     is_count = distinct >= 10 and values.min() in (0, 1) and np.ptp(values) == distinct - 1
     if distinct < len(values):  # subjects who are numbered, each with a run of rows
-        return bool(
-            is_count
-            and distinct >= _LEAST_NUMBERED
-            and np.count_nonzero(np.diff(values)) < distinct
-        )
+        is_in_runs = np.count_nonzero(np.diff(values)) < distinct
+        return bool(is_count and distinct >= _LEAST_NUMBERED and is_in_runs)
     if _SERIAL_NAME.fullmatch(key) or is_count:
         return True
     # So many measurements in so short a range would have ties, unless they were a design's grid.

@@ -58,11 +58,8 @@ def sentinels(values: np.ndarray, least: int) -> tuple[float, ...]:
     """Codes for "no reading", such as -99.99, that occur so often and lie apart from the rest."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     ends = {*range(min(2, len(distinct))), *range(max(len(distinct) - 2, 0), len(distinct))}
-    found = [
-        i
-        for i in sorted(ends)
-        if _SENTINEL.fullmatch(np.format_float_positional(distinct[i], 4, trim="0"))
-    ]
+    texts = {i: np.format_float_positional(distinct[i], 4, trim="0") for i in sorted(ends)}
+    found = [i for i, text in texts.items() if _SENTINEL.fullmatch(text)]
     rest = np.delete(distinct, found)
     if len(rest) < 2:
         return ()

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 import pandas as pd
 
-from bayeskern.encoding.frames import as_pandas
+from bayeskern.encoding.cells import as_pandas
 from bayeskern.support.docstrings import documented
 from bayeskern.tables.errors import TableError, at_rows, counted, listed, quoted
 from bayeskern.tables.kinds import Kind, unstopped

@@ -16,8 +16,7 @@ from bayeskern.mcmc.sweeps.spaces import DenseSpace
 from bayeskern.mcmc.target import Target
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime.progress import Progress
-from bayeskern.solvers.active_set import Start
-from bayeskern.solvers.settings import Settings
+from bayeskern.solvers.active_set import Settings, Start
 from bayeskern.support.conventions import warn
 from bayeskern.variational.coordinate import VariationalProblem, ascend, draw
 
@@ -66,15 +65,8 @@ class Variational(Engine):
         terms, space, units = target.terms, target.space(0, 0), target.terms.units
         assert isinstance(space, DenseSpace)
         rows = target.rows[0] if target.rows else None
-        problem = VariationalProblem(
-            space,
-            target.priors[0][0],
-            terms.weights,
-            len(target.groups),
-            terms.learns_noise,
-            rows,
-            terms.y[0],
-        )
+        sizes = terms.weights, len(target.groups), terms.learns_noise
+        problem = VariationalProblem(space, target.priors[0][0], *sizes, rows, terms.y[0])
         latent = start.placed(start.weights, len(units), model.n_bases) @ space.columns
         squares, steps = units[: len(start.noise)] ** 2, min(self.max_iter, _MOST_ASCENT_STEPS)
         found = ascend(problem, Start(*start[:3], latent), start.noise / squares, steps, self.tol)

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bayeskern as bk
-from bayeskern.comparison.bayes_factors import weigh
+from bayeskern.comparison.ranking import weigh
 from bayeskern.fitting.options import default_kernel
 from bayeskern.kernels import RBF, Linear, Periodic
 from bayeskern.mcmc.bridging import BridgeProposal

@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer
 import bayeskern as bk
 from bayeskern.comparison.averaging import AveragedRegressor
 from bayeskern.kernels import RBF
-from bayeskern.likelihoods.distributions.empirical import Empirical
+from bayeskern.likelihoods.distributions.derived import Empirical
 from bayeskern.validation import Predictions
 
 both = pytest.mark.parametrize("likelihood", ["student_t", "poisson"])

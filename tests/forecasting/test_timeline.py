@@ -10,7 +10,7 @@ from pandas import offsets
 
 import bayeskern as bk
 from bayeskern.forecasting.series.timeline import read_series
-from bayeskern.saving.forecasts import read_forecaster, write_forecaster
+from bayeskern.saving.records import read_forecaster, write_forecaster
 
 
 def dates(freq, start="2021-01-01", **options):

@@ -12,7 +12,7 @@ from scipy import integrate, stats
 import bayeskern as bk
 from bayeskern.kernels import RBF
 from bayeskern.likelihoods import Gaussian, Likelihood, NegativeBinomial, Poisson, StudentT
-from bayeskern.likelihoods.distributions.compound import log_density_of
+from bayeskern.likelihoods.distributions.derived import log_density_of
 from bayeskern.likelihoods.latent import Latent
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")

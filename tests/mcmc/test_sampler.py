@@ -16,7 +16,6 @@ import bayeskern as bk
 from bayeskern.inference.unscored import OptimisticScoreError
 from bayeskern.inference.variables import Draw, graph_variables
 from bayeskern.kernels import RBF
-from bayeskern.mcmc import usage
 from bayeskern.mcmc.chain import Chain
 from bayeskern.mcmc.target import Target
 from bayeskern.model.priors import NAMED_PRIORS
@@ -152,9 +151,9 @@ def test_random_working_sets_leave_the_posterior_unchanged(monkeypatch):
         included = model.fit(wide, y).fits_[0].posterior.variables["w_included"]
         return np.stack([included.sum(axis=-1), included[..., 0]], axis=-1)
 
-    monkeypatch.setattr(usage, "LEAST_CANDIDATES", 40)
+    monkeypatch.setattr("bayeskern.mcmc.chain.LEAST_CANDIDATES", 40)
     part = sizes()
-    monkeypatch.setattr(usage, "LEAST_CANDIDATES", 1000)
+    monkeypatch.setattr("bayeskern.mcmc.chain.LEAST_CANDIDATES", 1000)
     whole = sizes()
     gap = np.abs(part.mean(axis=(0, 1)) - whole.mean(axis=(0, 1)))
     assert np.all(gap < 4 * np.hypot(error_of_mean(part), error_of_mean(whole)))

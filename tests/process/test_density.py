@@ -13,11 +13,10 @@ from bayeskern.likelihoods.conditions import Conditions
 from bayeskern.model.data import TrainingData
 from bayeskern.model.groups import Membership
 from bayeskern.model.kernel_prior import KernelPrior
-from bayeskern.process.density import Batch, ProcessDensity
+from bayeskern.process.density import Batch, ProcessDensity, ProcessLikelihood
 from bayeskern.process.inducing import ScaledProcess
-from bayeskern.process.likelihood import ProcessLikelihood
 from bayeskern.process.optimizers import adam, climb, climb_informed
-from bayeskern.support.subsets import fixed_sample
+from bayeskern.support.rows import fixed_sample
 
 N_ROWS, SIGNAL_SCALE = 24, 3.0
 rng = np.random.default_rng(0)

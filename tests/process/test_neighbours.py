@@ -9,7 +9,7 @@ from scipy.stats import multivariate_normal
 import bayeskern as bk
 from bayeskern.kernels import RBF, Laplacian, Linear, Matern, Warped
 from bayeskern.process import effort
-from bayeskern.process.nearness import Nearness
+from bayeskern.process.inducing import Nearness
 
 rng = np.random.default_rng(0)
 X, NEW = rng.uniform(-3, 3, (240, 2)), rng.uniform(-3.5, 3.5, (30, 2))
@@ -19,7 +19,7 @@ KERNEL = Matern(1.5, nu=1.5)
 
 
 def with_neighbours(monkeypatch, count, **settings):
-    monkeypatch.setattr("bayeskern.fitting.process_fit.NEIGHBOURS", count)
+    monkeypatch.setattr("bayeskern.fitting.kernel_fit.NEIGHBOURS", count)
     settings |= {"likelihood": "gaussian", "noise": "constant", "random_state": 0}
     return bk.GPR(KERNEL, max_centres=12, fit_intercept=False, **settings).fit(X, y)
 

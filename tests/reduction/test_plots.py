@@ -5,8 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_diabetes
 
 import bayeskern as bk
-from bayeskern.plots.loadings import plot_loadings
-from bayeskern.plots.paths import plot_path
+from bayeskern.plots.coefficients import plot_loadings, plot_path
 
 X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
 

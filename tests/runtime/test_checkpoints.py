@@ -5,9 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from joblib import parallel_config
 
-from bayeskern.runtime import checkpoints
-from bayeskern.runtime.checkpoints import Checkpoints
-from bayeskern.runtime.jobs import run_jobs
+from bayeskern.runtime.jobs import Checkpoints, run_jobs
 
 calls, fatal = [], set()
 
@@ -45,7 +43,7 @@ def test_other_settings_other_code_and_damaged_files_are_computed_again(tmp_path
     Checkpoints(tmp_path).path(third, 2).write_text('{"val')
     assert run(tmp_path, [1, 2]) == [2]
     assert run(tmp_path, [1, 2], settings="other") == [1, 2]
-    monkeypatch.setattr(checkpoints, "_code", lambda: "a later release")
+    monkeypatch.setattr("bayeskern.runtime.jobs._code", lambda: "a later release")
     assert run(tmp_path, [1, 2]) == [1, 2]
 
 

@@ -12,9 +12,9 @@ from sklearn.base import BaseEstimator
 import bayeskern as bk
 from bayeskern.mcmc.chain import Chain
 from bayeskern.runtime import progress, run_all
-from bayeskern.runtime.interrupts import interruptible
 from bayeskern.runtime.jobs import run_jobs
 from bayeskern.runtime.progress import Progress
+from bayeskern.runtime.threads import interruptible
 
 X = np.random.default_rng(0).normal(size=(40, 3))
 y = X[:, 0] + 0.1 * np.sin(np.arange(40))

@@ -18,7 +18,7 @@ from sklearn.model_selection import KFold
 
 import bayeskern as bk
 from bayeskern import kernels as k
-from bayeskern.saving import registry
+from bayeskern.saving import content as saved_content
 from bayeskern.saving.content import content_of
 from bayeskern.saving.files import FORMAT_VERSION
 from bayeskern.saving.tree import Named, mapped
@@ -134,8 +134,8 @@ def outputs(model):
 def saved_fields(models):
     """The names that the format holds: each class's parameters, and the records of these models."""
     found = {
-        name: set(inspect.signature(registry.class_named(name)).parameters)
-        for name in registry.classes()
+        name: set(inspect.signature(saved_content.class_named(name)).parameters)
+        for name in saved_content.classes()
         if not name.startswith("sklearn.")
     }
 

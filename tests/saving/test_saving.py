@@ -23,7 +23,8 @@ from sklearn.model_selection import KFold
 
 import bayeskern as bk
 from bayeskern.io import Field, ModelFileError, Schema, load_with_schema
-from bayeskern.saving import files, registry
+from bayeskern.saving import content as saved_content
+from bayeskern.saving import files
 from bayeskern.saving.content import content_of
 from bayeskern.saving.tree import Flattener, digest, unflatten
 
@@ -138,8 +139,8 @@ def test_saved_names_change_only_with_a_new_version(models):
 def test_the_manual_lists_every_record(models):
     manual = (Path(__file__).parents[2] / "docs" / "saving.md").read_text(encoding="utf-8")
     for name, paths in zoo["saved_fields"](models.values()).items():
-        if name in registry.ESTIMATORS:
-            parameters = registry.class_named(name)._get_param_names()
+        if name in saved_content.ESTIMATORS:
+            parameters = saved_content.class_named(name)._get_param_names()
             keys = {path.split(".")[-1] for path in paths.split() if "_." not in path}
             keys = {key for key in keys - set(parameters) if not key.endswith("_")}
             assert {key for key in keys if f"`{key}`" not in manual} == set(), name
@@ -214,7 +215,7 @@ def test_every_public_estimator_kernel_and_prior_is_allowed(models):
     assert estimators == {type(model) for model in models.values()}
     parts = classes(bk.kernels, bk.kernels.__all__, bk.kernels.Kernel)
     parts |= classes(bk.priors, vars(bk.priors), bk.priors.Prior)
-    unnamed = {cls.__name__ for cls in estimators | parts if registry.name_of(cls) is None}
+    unnamed = {cls.__name__ for cls in estimators | parts if saved_content.name_of(cls) is None}
     assert unnamed == {"Kernel", "CallableKernel", "Prior"}
 
 

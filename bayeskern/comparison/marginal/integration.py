@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from joblib import effective_n_jobs
 from scipy.sparse import issparse
+from scipy.special import logsumexp, softmax
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from bayeskern.comparison.engines import as_type_ii, restated, sampled_prior, sparse_step
-from bayeskern.comparison.marginal.process import by_importance, is_exact_process
 from bayeskern.comparison.marginal.result import FACTORS, MarginalLikelihood
 from bayeskern.comparison.problem import Problem
 from bayeskern.comparison.refitting import fit_rows, repeatable
@@ -23,6 +23,7 @@ from bayeskern.graphs.declaration import to_pymc
 from bayeskern.inference.engine import Engine
 from bayeskern.inference.importance import log_mean_exp
 from bayeskern.kernels import Kernel
+from bayeskern.likelihoods.parameters import HalfCauchy
 from bayeskern.mcmc.annealing import anneal
 from bayeskern.mcmc.bridging import Estimate
 from bayeskern.mcmc.engine import CollapsedSampler
@@ -30,6 +31,7 @@ from bayeskern.mcmc.exploring import ChainExplorer
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.model.sparse import SparseModel
+from bayeskern.process import marginal
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.runtime.jobs import run_jobs
 
@@ -38,6 +40,7 @@ SEARCHED = "the settings that a search chose by their fit to y"
 _SMC_CHAINS = 4
 _WIDEST_SMC_SPREAD, _MOST_SMC_WEIGHTS = 0.5, 12
 _FURTHEST_START = 2.0  # prior sds above the median. A learnt width can be all but infinite
+_HIGHEST_SE = 0.3  # of importance sampling, which then has about ten effective draws
 
 
 @dataclass(frozen=True)
@@ -172,13 +175,8 @@ def _kernel_prior(
         return factor
     prior = KernelPrior.on_parameters(form.free_parameters(), learnt, model.data.X)
     hyperpriors = {
-        name: replace(
-            hyperprior,
-            start=np.minimum(
-                hyperprior.start, hyperprior.median * np.exp(_FURTHEST_START * hyperprior.sd)
-            ),
-        )
-        for name, hyperprior in prior.hyperpriors.items()
+        name: replace(p, start=np.minimum(p.start, p.median * np.exp(_FURTHEST_START * p.sd)))
+        for name, p in prior.hyperpriors.items()
     }
     return replace(prior, hyperpriors=hyperpriors | factor.hyperpriors)
 
@@ -221,12 +219,8 @@ def _described(model: SparseModel) -> dict[str, Any]:
         stated.append(f"{name} log-normal, with median {median} and log sd {prior.sd:.2g}")
     is_placed = not model.data.n_classes and (model.fit_intercept or model.parameter_priors)
     placement = ["y's mean and sd, which place the priors of the level and the noise"]
-    return {
-        "conditional_on": placement * bool(is_placed),
-        "prior": model.prior,
-        "stated": stated,
-        "n_rows": float(model.data.weights.sum()),
-    }
+    found = {"conditional_on": placement * bool(is_placed), "prior": model.prior, "stated": stated}
+    return found | {"n_rows": float(model.data.weights.sum())}
 
 
 def by_smc(
@@ -277,3 +271,34 @@ def of_graph(
             model, sampler, rng, effort.tolerance, effort.max_sweeps, effort.factors
         )
     return MarginalLikelihood.of(*found, effort.tolerance, **described)
+
+
+def is_exact_process(model: SparseModel, max_centres: int | None) -> bool:
+    """Whether its weights integrate out exactly, with every row an inducing row."""
+    is_whole = (max_centres or np.inf) >= len(model.data.centre_rows)
+    is_affordable = len(model.data.X) <= marginal.MOST_ROWS
+    is_normal = model.is_plain and model.likelihood.is_additive and model.data.noise_shape is None
+    return model.prior.is_whitened and is_normal and is_whole and is_affordable
+
+
+def _log_prior(model: SparseModel, points: np.ndarray) -> np.ndarray:
+    """Of the logarithms of the kernel's variables and of τ, but for τ's Jacobian."""
+    total = HalfCauchy(model.prior.constants(1).scale).log_density(np.exp(points[:, -1]))
+    return total + model.kernel_prior.log_density(points[:, :-1])
+
+
+def by_importance(
+    model: SparseModel, rng: np.random.Generator, tolerance: float, factors: tuple[float, ...]
+) -> tuple[Estimate, dict[float, float]]:
+    """Return log Z, and its change when the priors' scales are times each factor."""
+    found, changes = marginal.log_marginal_likelihood(model, rng, tolerance), {}
+    points, shares = found.points[found.shares > 0], found.shares[found.shares > 0]
+    for factor in factors:
+        prior = replace(model.prior, scale=factor * model.prior.constants(1).scale)
+        other = replace(model, prior=prior, kernel_prior=model.kernel_prior.scaled(factor))
+        logs = np.log(shares) + _log_prior(other, points) - _log_prior(model, points)
+        changes[factor] = float(logsumexp(logs))
+        if np.linalg.norm(softmax(logs)) > _HIGHEST_SE:  # these draws cannot stand for its own
+            again = marginal.log_marginal_likelihood(other, rng, _HIGHEST_SE)
+            changes[factor] = again.log_z - found.log_z
+    return Estimate(found.log_z, found.se, np.nan, np.nan, found.se <= _HIGHEST_SE), changes

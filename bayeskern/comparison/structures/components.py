@@ -14,7 +14,7 @@ from bayeskern.comparison.structures.expressions import Structure, Term
 from bayeskern.comparison.structures.rows import Rows
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods.distributions.predictive import Normal
-from bayeskern.process.likelihood import SolvedProcess
+from bayeskern.process.density import SolvedProcess
 
 _LEAST_SHARE = 0.01  # of y's variance, for the mean of a cycle to be a component of its own
 
@@ -115,11 +115,7 @@ class AdditiveProcess:
                 pieces.append((kernel, -size))
             found.append(self._component([term], place, pieces))
         for source, part in carried:
-            hosts = [
-                i
-                for i, component in enumerate(found)
-                if _absorbs(component.terms[0], part.terms[0])
-            ]
+            hosts = [i for i, host in enumerate(found) if _absorbs(host.terms[0], part.terms[0])]
             if not hosts and self._variance(part.values).mean() > _LEAST_SHARE:
                 found.append(part)
             else:

@@ -18,7 +18,7 @@ from bayeskern.kernels.families.radial import decay, squared_distances
 from bayeskern.likelihoods.distributions.predictive import normal_log_density
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.priors import GaussianProcess
-from bayeskern.process.likelihood import SolvedProcess
+from bayeskern.process.density import SolvedProcess
 from bayeskern.runtime import compiled
 from bayeskern.runtime.memory import keep_freed_memory
 

@@ -9,9 +9,9 @@ import numpy as np
 from bayeskern.comparison.structures.climbing import Scored
 from bayeskern.comparison.structures.components import Component
 from bayeskern.comparison.structures.expressions import Term
-from bayeskern.comparison.structures.posterior import StructurePosterior
 from bayeskern.comparison.structures.rows import Input, Rows
-from bayeskern.support.phrases import in_series
+from bayeskern.comparison.structures.search import StructurePosterior
+from bayeskern.support.conventions import in_series
 
 _TREND_CORRELATION = 0.9
 _GROWTH = 1.25  # of a cycle's sd, from the first third of its input to the last

@@ -79,16 +79,10 @@ class KernelSearch(Comparison):
         ``kind`` and ``columns`` classify it. ``value`` and ``sd`` are a period's or a location's.
         """
         found, inputs = features(self.posterior), self.posterior.rows.inputs
-        records = [
-            (
-                probability,
-                feature.kind,
-                [inputs[j].name for j in feature.inputs],
-                feature.value,
-                feature.sd,
-            )
-            for feature, probability in found
-        ]
+        records = []
+        for feature, probability in found:
+            names = [inputs[j].name for j in feature.inputs]
+            records.append((probability, feature.kind, names, feature.value, feature.sd))
         index = pd.Index([feature.text for feature, _ in found], name="feature")
         return pd.DataFrame(records, index, ["probability", "kind", "columns", "value", "sd"])
 

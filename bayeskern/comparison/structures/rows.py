@@ -10,7 +10,7 @@ import numpy as np
 from bayeskern.kernels import RBF, Kernel, Periodic
 from bayeskern.model.data import TrainingData
 from bayeskern.model.kernel_prior import KernelPrior
-from bayeskern.process.likelihood import ProcessLikelihood
+from bayeskern.process.density import ProcessLikelihood
 
 # Shares of y's variance. The first keeps noise-free rows within reach of a Cholesky factor. The
 # second stops the steps between labels from being traced as if they were exact.

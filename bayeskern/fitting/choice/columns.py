@@ -16,7 +16,7 @@ from bayeskern.likelihoods.noise import outlier_nats
 from bayeskern.model.sparse import SparseModel
 from bayeskern.process.effort import FEWEST_ROWS
 from bayeskern.runtime import run_all
-from bayeskern.solvers.settings import Settings
+from bayeskern.solvers.active_set import Settings
 
 _PENALTIES = 1.5, 4.5  # nats. The higher is about what the best useless column gains
 _WIDE_STEP = 3.0  # nats, which let in twenty times as many useless columns

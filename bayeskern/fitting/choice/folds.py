@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayeskern.model.data import TrainingData
-from bayeskern.support.subsets import dealt
+from bayeskern.support.rows import dealt
 
 DEFAULT_FOLDS = 5
 

@@ -11,10 +11,9 @@ from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.noise import AdditiveNoise
 from bayeskern.model.basis import MeanFunction
 from bayeskern.model.noise_shape import NoiseShape
-from bayeskern.solvers.active_set import Fixed
+from bayeskern.solvers.active_set import Fixed, Settings
 from bayeskern.solvers.design import Design, column_moments
 from bayeskern.solvers.quadratic import Quadratic
-from bayeskern.solvers.settings import Settings
 
 _LEAST_SQUARE = 1e-4  # of the usual, so that rows which are fitted exactly leave some noise
 _KNOTS = np.array([0.005, *np.arange(1, 8) / 8, 0.995])
@@ -86,11 +85,8 @@ class Ramps:
         centred = self.fine - (self.fine @ weights / weights.sum())[..., None]
         pulls = centred @ quadratic.gradient[0] @ self.runs.T
         grams = (centred * weights) @ centred.swapaxes(1, 2)
-        sizes = (
-            np.sum(self.runs @ grams * self.runs, axis=-1)
-            * quadratic.curvature.sum()
-            / weights.sum()
-        )
+        curvature = quadratic.curvature.sum() / weights.sum()
+        sizes = np.sum(self.runs @ grams * self.runs, axis=-1) * curvature
         return float(np.max(pulls**2 / (2 * sizes + 1e-9), initial=0.0))
 
     def learn(self, likelihood: _LogFactor, is_forced: bool) -> tuple[NoiseShape, float] | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeskern.runtime import compiled
-from bayeskern.runtime.interrupts import interruptible
+from bayeskern.runtime.threads import interruptible
 
 _LANES = 16  # the compiled loops take so many at once, and any remainder one by one
 _CACHED = 2**15  # floats

@@ -9,7 +9,7 @@ from bayeskern.forecasting.series.kalman import StateSpace
 from bayeskern.forecasting.series.kernel import SeriesKernel, Times
 from bayeskern.forecasting.series.shocks import wild_score
 from bayeskern.likelihoods import Likelihood
-from bayeskern.likelihoods.distributions.empirical import paired_normals
+from bayeskern.likelihoods.distributions.derived import paired_normals
 from bayeskern.likelihoods.latent import Latent
 from bayeskern.runtime.progress import counted
 

@@ -104,11 +104,8 @@ class PowerSpectrum:
                 part = max(parts, key=lambda part: support[part] / part**0.75)
                 sets += [[part], [part, best]]
             result = [self.seasons([*known, *extra]) for extra in sets]
-        usual = max(
-            (usual for usual in USUAL_PERIODS if usual in support),
-            key=support.__getitem__,
-            default=0,
-        )
+        supported = [period for period in USUAL_PERIODS if period in support]
+        usual = max(supported, key=support.__getitem__, default=0)
         if usual and not known and support[usual] + np.log(usual) > 0 and [usual] not in sets:
             sets.append([usual])
             result.append(self.seasons([usual]))

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas import offsets
 
-from bayeskern.encoding.cells import as_table
-from bayeskern.encoding.frames import as_pandas
+from bayeskern.encoding.cells import as_pandas, as_table
 from bayeskern.forecasting.series.kernel import MONTH_DAYS, Calendar, Times
 from bayeskern.support.inputs import in_days
 from bayeskern.support.times import indexed_by_date

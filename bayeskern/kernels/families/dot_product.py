@@ -1,5 +1,6 @@
 """Kernels of the scaled inner product t = Σ (x − center)(y − center) / lengthscale²."""
 
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -7,9 +8,11 @@ import numpy as np
 from bayeskern.kernels.base import Gradient, Tensor, check_positive, is_whole
 from bayeskern.kernels.leaf import Columns, Profiled
 from bayeskern.support.docstrings import documented
+from bayeskern.support.parameters import with_parameters
 
 
 @documented()
+@with_parameters
 class DotProduct(Profiled):
     """A function of t. With no length scale given, estimators also centre the columns.
 
@@ -21,16 +24,8 @@ class DotProduct(Profiled):
         Subtracted from the columns.
     """
 
-    def __init__(
-        self,
-        lengthscale: Tensor = None,
-        *,
-        center: Tensor = None,
-        columns: Columns = None,
-        per_feature: bool = True,
-    ) -> None:
-        super().__init__(lengthscale, columns=columns, per_feature=per_feature)
-        self.center = center
+    _: KW_ONLY
+    center: Tensor = None
 
     def _scaled(self, X: Tensor) -> Tensor:
         return (X - self._value("center", 0.0)) / self._value("lengthscale")
@@ -54,6 +49,7 @@ class DotProduct(Profiled):
 
 
 @documented()
+@with_parameters
 class Linear(DotProduct):
     """The inner product t = Σ (x − center)(y − center) / lengthscale²; ``Linear(1.0)`` is xᵀy.
 
@@ -69,17 +65,8 @@ class Linear(DotProduct):
     array([[11.]])
     """
 
-    def __init__(
-        self,
-        lengthscale: Tensor = None,
-        *,
-        center: Tensor = None,
-        offset: Tensor = None,
-        columns: Columns = None,
-        per_feature: bool = True,
-    ) -> None:
-        super().__init__(lengthscale, center=center, columns=columns, per_feature=per_feature)
-        self.offset = offset
+    _: KW_ONLY
+    offset: Tensor = None
 
     def _profile(self, argument: Tensor, xp: Any) -> Tensor:
         return argument if self.offset is None else argument + self.offset
@@ -152,6 +139,7 @@ class Polynomial(DotProduct):
 
 
 @documented()
+@with_parameters
 class Sigmoid(DotProduct):
     """tanh(t + offset), for the inner product t of `Linear`.
 
@@ -168,17 +156,7 @@ class Sigmoid(DotProduct):
     array([[0.   , 0.762]])
     """
 
-    def __init__(
-        self,
-        lengthscale: Tensor = None,
-        offset: Tensor = -1.0,
-        *,
-        center: Tensor = None,
-        columns: Columns = None,
-        per_feature: bool = True,
-    ) -> None:
-        super().__init__(lengthscale, center=center, columns=columns, per_feature=per_feature)
-        self.offset = offset
+    offset: Tensor = -1.0
 
     @property
     def is_mercer(self) -> bool:

@@ -14,7 +14,7 @@ from scipy.special import ive
 
 from bayeskern.kernels.leaf import standard_targets
 from bayeskern.solvers.gaussian_process import LowRank
-from bayeskern.support.subsets import fixed_sample
+from bayeskern.support.rows import fixed_sample
 
 _FEWEST_TIMES = 8  # a trend, a wave and its frequency take six
 _TREND_TERMS = 3  # a quadratic: more would absorb a period that is seen only twice

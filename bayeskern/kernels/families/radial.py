@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from bayeskern.kernels.base import Differentiated, Gradient, Tensor
-from bayeskern.kernels.leaf import Columns, Profiled
+from bayeskern.kernels.leaf import Profiled
 from bayeskern.runtime import compiled
 from bayeskern.solvers.elementary import exp
 from bayeskern.support.docstrings import documented
+from bayeskern.support.parameters import with_parameters
 
 # exp(-60) is zero beside any sum that matters, and stays clear of slow subnormal arithmetic.
 _LOWEST_EXPONENT = -60.0
@@ -59,7 +60,12 @@ def squared_distances(X: Tensor, Y: Tensor, xp: Any) -> Tensor:
 
 
 class Radial(Profiled):
-    """A function of r² that is 1 at r = 0."""
+    """A function of r² that is 1 at r = 0.
+
+    References
+    ----------
+    Rasmussen and Williams (2006). *Gaussian Processes for Machine Learning*. MIT Press.
+    """
 
     @property
     def is_stationary(self) -> bool:
@@ -91,10 +97,6 @@ class Radial(Profiled):
 class RBF(Radial):
     """The Gaussian kernel exp(−r²/2), for r = ‖(x − y) / lengthscale‖.
 
-    References
-    ----------
-    Rasmussen and Williams (2006). *Gaussian Processes for Machine Learning*. MIT Press.
-
     Examples
     --------
     >>> bk.kernels.RBF(2.0)([0.0], [0.0, 2.0, 4.0]).round(3)
@@ -123,6 +125,7 @@ def _matern(squared: np.ndarray, nu: float, coefficients: tuple[float, ...]) -> 
 
 
 @documented()
+@with_parameters
 class Matern(Radial):
     """The Matérn kernel of r = ‖(x − y) / lengthscale‖.
 
@@ -131,26 +134,13 @@ class Matern(Radial):
     nu : {0.5, 1.5, 2.5}, default=1.5
         The smoothness. 0.5 gives exp(−r).
 
-    References
-    ----------
-    Rasmussen and Williams (2006). *Gaussian Processes for Machine Learning*. MIT Press.
-
     Examples
     --------
     >>> bk.kernels.Matern(2.0, nu=0.5)([0.0], [0.0, 2.0, 4.0]).round(3)
     array([[1.   , 0.368, 0.135]])
     """
 
-    def __init__(
-        self,
-        lengthscale: Tensor = None,
-        nu: float = 1.5,
-        *,
-        columns: Columns = None,
-        per_feature: bool = True,
-    ) -> None:
-        super().__init__(lengthscale, columns=columns, per_feature=per_feature)
-        self.nu = nu
+    nu: float = 1.5
 
     @property
     def is_rough(self) -> bool:
@@ -180,6 +170,7 @@ class Matern(Radial):
 
 
 @documented()
+@with_parameters
 class RationalQuadratic(Radial):
     """(1 + r²/2α)^−α, for r = ‖(x − y) / lengthscale‖: a mixture of RBF widths.
 
@@ -187,10 +178,6 @@ class RationalQuadratic(Radial):
     ----------
     alpha : float, optional
         The larger, the nearer to `RBF`. Learnt if left out.
-
-    References
-    ----------
-    Rasmussen and Williams (2006). *Gaussian Processes for Machine Learning*. MIT Press.
 
     Examples
     --------
@@ -200,16 +187,7 @@ class RationalQuadratic(Radial):
 
     learnable = ("lengthscale", "alpha")
 
-    def __init__(
-        self,
-        lengthscale: Tensor = None,
-        alpha: Tensor = None,
-        *,
-        columns: Columns = None,
-        per_feature: bool = True,
-    ) -> None:
-        super().__init__(lengthscale, columns=columns, per_feature=per_feature)
-        self.alpha = alpha
+    alpha: Tensor = None
 
     def _guesses(self, X: np.ndarray, y: np.ndarray | None) -> dict[str, Any]:
         return {**super()._guesses(X, y), "alpha": 1.0}

@@ -1,5 +1,6 @@
 """Kernels that are a product of one factor for each column."""
 
+from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from bayeskern.kernels.families.radial import decay, direct_distances
 from bayeskern.kernels.leaf import Columns, Leaf, log_derivative
 from bayeskern.runtime import compiled
 from bayeskern.support.docstrings import documented
+from bayeskern.support.parameters import with_parameters
 
 
 class Separable(Leaf):
@@ -175,6 +177,7 @@ class Periodic(Separable):
 
 
 @documented()
+@with_parameters
 class LinearSpline(Separable):
     """The linear spline kernel with infinitely many knots.
 
@@ -198,16 +201,8 @@ class LinearSpline(Separable):
     array([[3.833]])
     """
 
-    def __init__(
-        self,
-        lengthscale: Tensor = None,
-        *,
-        origin: Tensor = None,
-        columns: Columns = None,
-        per_feature: bool = True,
-    ) -> None:
-        super().__init__(lengthscale, columns=columns, per_feature=per_feature)
-        self.origin = origin
+    _: KW_ONLY
+    origin: Tensor = None
 
     @property
     def is_stationary(self) -> bool:

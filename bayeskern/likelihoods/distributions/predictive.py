@@ -127,13 +127,9 @@ class Predictive(Displayed):
         lower, upper = central_levels(prob)
         return self.quantile(lower), self.quantile(upper)
 
+    @documented()
     def quantile(self, level: float) -> np.ndarray:
         """Return the least value at which the cdf reaches a level.
-
-        Parameters
-        ----------
-        level : float
-            Between 0 and 1.
 
         Returns
         -------

@@ -60,16 +60,10 @@ class ScaleMoves(State):
     def shear(self, groups: np.ndarray, block: int, latent: np.ndarray) -> None:
         """Add, drop and relocate the bases of a block with an atom, in some functions at once."""
         target, places, power = self.target, self.target.places[block], self.power
-        functions = [
-            Function(
-                target.space(k, block).columns,
-                target.terms.units[k],
-                target.priors[k][block],
-                self.scales[k][block],
-                self.weights[k, places],
-            )
-            for k in groups
-        ]
+        functions = []
+        for k in groups:
+            bases = target.space(k, block).columns, target.terms.units[k], target.priors[k][block]
+            functions.append(Function(*bases, self.scales[k][block], self.weights[k, places]))
         near, _ = self.loosened().near(latent, power, target.point)
         exact, values = self._exact(groups, latent), latent[groups]
         step = self.steps["team", block]
@@ -82,11 +76,8 @@ class ScaleMoves(State):
 
     def carrier(self, group: int, block: int, latent: np.ndarray) -> Callable[..., None]:
         """Return a function that tries other scales for a block, carrying its weights along."""
-        target, places, unit = (
-            self.target,
-            self.target.places[block],
-            self.target.terms.units[group],
-        )
+        target, places = self.target, self.target.places[block]
+        unit = target.terms.units[group]
         prior, space = target.priors[group][block], self.space(group, block)
         rows = self.beside(group, block, self.surrogate_rows(group, self.power, latent=latent))
 
@@ -96,11 +87,8 @@ class ScaleMoves(State):
 
         present, weights = posterior(self.scales[group][block]), self.weights[[group]][:, places]
         coupling, part = Coupling(present, weights, self.rng), present.function(weights)
-        rest, log_z, exact = (
-            latent[group] - unit * part[0],
-            coupling.log_z,
-            self._exact(group, latent),
-        )
+        rest = latent[group] - unit * part[0]
+        log_z, exact = coupling.log_z, self._exact(group, latent)
         level = exact(latent[[group]]) - present.log_likelihood(part)
 
         def attempt(trial: Scales, log_odds: float) -> None:

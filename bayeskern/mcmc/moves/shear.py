@@ -129,12 +129,8 @@ def relocate(
     form: Form, team: Team, factor: Factor, prior: Shrinkage, old: int, rng: np.random.Generator
 ) -> None:
     """Move an active basis to where the surrogate says, with its variance and its score."""
-    entries, logs, size, n_entries = (
-        team.entries,
-        team.log_variances,
-        factor.size[0],
-        len(factor.slots),
-    )
+    entries, logs = team.entries, team.log_variances
+    size, n_entries = factor.size[0], len(factor.slots)
     slot, precision, owners = factor.slots[old], factor.precisions[old], entries.owners
     mean, variance = _conditional(team, factor, old, precision)
     # What each basis would be worth with the old one out; the factor changes only on success.

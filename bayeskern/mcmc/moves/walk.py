@@ -137,11 +137,10 @@ class Walk:
             try:
                 if trial_level > -np.inf:
                     moved = Target(target.model, point, present.target)
-                    trial = (
-                        self._integrated(moved, rates)
-                        if target.rows
-                        else self._carried(moved, couplings)
-                    )
+                    if target.rows:
+                        trial = self._integrated(moved, rates)
+                    else:
+                        trial = self._carried(moved, couplings)
             except np.linalg.LinAlgError:
                 trial_level = -np.inf
             trial_level += trial.level

@@ -43,11 +43,8 @@ def _copy(to: np.ndarray, values: np.ndarray) -> None:
 def _move_functions(
     values: np.ndarray, entries: Entries, chosen: np.ndarray, change: np.ndarray
 ) -> None:
-    columns, places, amounts = (
-        entries.columns,
-        np.empty(len(chosen), np.int64),
-        np.empty(len(chosen)),
-    )
+    columns = entries.columns
+    places, amounts = np.empty(len(chosen), np.int64), np.empty(len(chosen))
     for k in range(len(values)):
         count, out = 0, values[k]
         for place, j in enumerate(chosen):
@@ -125,12 +122,8 @@ def _leapfrog(
     """Make a Hamiltonian move whose inverse mass matrix is rootᵀ · root."""
     size, step = len(chosen), step * (0.4 + 0.6 * rng.random())
     n_steps = min(int(_TRAJECTORY * (0.25 + 0.75 * rng.random()) / step) + 1, _MOST_LEAPFROGS)
-    momentum, velocity, pulls, change = (
-        np.empty(size),
-        np.empty(size),
-        np.empty(size),
-        np.zeros(size),
-    )
+    momentum, velocity = np.empty(size), np.empty(size)
+    pulls, change = np.empty(size), np.zeros(size)
     log_odds = log_likelihood = 0.0
     for r in range(size):
         momentum[r] = rng.standard_normal()

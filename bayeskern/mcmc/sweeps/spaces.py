@@ -139,11 +139,8 @@ class SparseSpace:
         """Sweep a working set, often enough to repay a new Gram matrix; return the weights."""
         working, is_stored = working_set(scales, rng), rows is self.usual and power == 1
         data = Products(*(self._stored if is_stored else self.system(working, rows, power))[1:])
-        n_more = (
-            0
-            if _factor(rows, self.usual)
-            else min(len(rows.weights) // _ROWS_PER_SWEEP, _MOST_SWEEPS)
-        )
+        is_new = not _factor(rows, self.usual)
+        n_more = min(len(rows.weights) // _ROWS_PER_SWEEP, _MOST_SWEEPS) * is_new
         for _ in range(1 + n_more):
             weights = sparse_sweep(data, working, prior, scales, learn_noise, adaptation, rng)
         return weights

@@ -217,11 +217,8 @@ def sparse_sweep(
     for home in range(n_blocks):
         block, held = _split(homes, home, precisions)
         part = _beside(data, precisions[held], places[held], places[block])
-        factor, moving, rare = (
-            factorize(part, precisions[block], len(block)),
-            local[block],
-            rarity[block],
-        )
+        factor = factorize(part, precisions[block], len(block))
+        moving, rare = local[block], rarity[block]
         for _ in range(_FLIP_PASSES):
             _flip(factor, part, prior, scales, moving, rare, n_bases, len(held) - n_uncounted, rng)
             n_lifted = (factor.size[0] + _FLIP_PASSES - 1) // _FLIP_PASSES

@@ -241,18 +241,14 @@ def team_sweep(
         logs[part[:first]] = -np.log(function.prior.intercept_precision or 1.0)
     gram = _gram(surrogate, columns, places[owners]) * np.outer(*[units[owners]] * 2)
     pulls = (columns @ surrogate.gradient[places].T)[np.arange(size), owners] * units[owners]
+    counts = [np.count_nonzero(function.scales.included & is_counted) for function in functions]
     team = Team(
         Entries(columns, owners, units, weights, latent, np.zeros(1)),
         Products(gram, (pulls + gram @ weights)[None], np.zeros(1), 1.0),
         logs,
         -np.log(lots.separate + (1 - lots.separate) * lots.common[owners]),
         np.array([function.scales.shared for function in functions]),
-        np.array(
-            [
-                np.count_nonzero(function.scales.included & is_counted) - first
-                for function in functions
-            ]
-        ),
+        np.array(counts) - first,
         int(is_counted.sum()) - first,
         first * len(functions),
         int(np.count_nonzero((bases < first) | (leaders[bases] >= 0))),
