@@ -54,9 +54,8 @@ def rmse(y: ArrayLike, mean: ArrayLike) -> Any:
     >>> bk.metrics.rmse([1.0, 2.0], [2.0, 9.0])
     5.0
     """
-    return _each_output(
-        root_mean_squared_error(*_columns(y=y, mean=mean), multioutput="raw_values")
-    )
+    errors = root_mean_squared_error(*_columns(y=y, mean=mean), multioutput="raw_values")
+    return _each_output(errors)
 
 
 @documented(rmse)

@@ -87,9 +87,8 @@ def side_by_side(predictions: dict[str, Predictions], units: np.ndarray) -> dict
         figures |= {label: scores[name] for name, label in _LABELS.items() if name in scores}
         is_exact = predicted is exact
         figures["width / MCMC's"] = np.nan if is_exact else width_ratio(predicted, exact)
-        figures["distance from MCMC"] = (
-            np.nan if is_exact else distances(predicted, exact).mean(axis=0)
-        )
+        far = np.nan if is_exact else distances(predicted, exact).mean(axis=0)
+        figures["distance from MCMC"] = far
         columns[engine] = pd.DataFrame(figures).reset_index(drop=True)
     return {
         quantity: pd.DataFrame(

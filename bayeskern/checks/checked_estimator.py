@@ -73,9 +73,8 @@ class CheckedEstimator:
 
     def sampled(self, fits: dict[str, Any], **settings: Any) -> dict[str, Any]:
         model = {"prior": self.prior, "width_prior": self.width_prior}
-        return fits | {
-            "MCMC": with_engine(fits["type-II"], replace(self.mcmc, **settings), **model)
-        }
+        sampler = replace(self.mcmc, **settings)
+        return fits | {"MCMC": with_engine(fits["type-II"], sampler, **model)}
 
     def fit(self) -> dict[str, Any]:
         fits = self.approximations(np.arange(len(self.problem.y)), self.vi)
@@ -187,9 +186,8 @@ def _band_mass(fit: Fit, sampled: Fit) -> float:
     """Return the share of the posterior's draws of f within a fit's band, over the rows."""
     data = fit.model.data
     X = data.X[data.sample(SAMPLE_ROWS)]
-    return band_mass(
-        *(function_draws(each, X) for each in (fit, sampled)), fit.model.likelihood.n_functions > 1
-    )
+    draws = (function_draws(each, X) for each in (fit, sampled))
+    return band_mass(*draws, fit.model.likelihood.n_functions > 1)
 
 
 def _graph_likelihood(fit: Fit) -> Likelihood:

@@ -104,9 +104,8 @@ class CheckedGraph:
         """Return each entry of the small variables outside the sparse weights, draws × 1."""
         model, optimum = self.graph.model, groups["type-II"]
         result: Rows = {}
-        noises = [
-            getattr(update.predictor.noise, "name", None) for update in self.graph.sampler.updates
-        ]
+        updates = self.graph.sampler.updates
+        noises = [getattr(update.predictor.noise, "name", None) for update in updates]
         for name in ordinary_names(model):
             if name not in optimum or (size := optimum[name].size) > _MOST_ENTRIES:
                 continue

@@ -162,9 +162,8 @@ class EvidenceCheck(Displayed):
         for question, (_, reasons) in self.judgements.items():
             if question != "predictions":
                 reasons = [reason for reason in reasons if reason not in self.reasons]
-            sections.append(
-                " ".join([f"{question.capitalize()}.", *reasons, self._advice(question)])
-            )
+            sentences = [f"{question.capitalize()}.", *reasons, self._advice(question)]
+            sections.append(" ".join(sentences))
         sections.append(self.table)
         if self.textbook:
             sections.append(f"The textbook fit (calibrate=False): {_in_words(self.textbook)}.")

@@ -318,6 +318,5 @@ def _typical(kernels: list[Any]) -> Any:
     logs = {
         path: [np.log(kernel.lookup(path)) for kernel in kernels] for path in kernels[0].widths()
     }
-    return kernels[0].replace(
-        **{path: np.exp(np.mean(widths, axis=0)) for path, widths in logs.items()}
-    )
+    means = {path: np.exp(np.mean(widths, axis=0)) for path, widths in logs.items()}
+    return kernels[0].replace(**means)

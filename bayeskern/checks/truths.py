@@ -32,10 +32,8 @@ def prior_draws(graph: Any, count: int, rng: np.random.Generator) -> list[Variab
     for _ in range(10 * count):
         try:
             with np.errstate(over="ignore"):
-                truth = {
-                    v.name: np.asarray(drawn)[None, None]
-                    for v, drawn in zip(named, draw(), strict=True)
-                }
+                pairs = zip(named, draw(), strict=True)
+                truth = {v.name: np.asarray(drawn)[None, None] for v, drawn in pairs}
         except ValueError as error:  # NumPy refuses a rate whose counts would overflow
             failure = error
             continue

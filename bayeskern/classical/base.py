@@ -350,6 +350,5 @@ class KernelClassifier(ClassifierMixin, KernelMethod):
         ['a', 'b']
         """
         scores = self.decision_function(X)
-        return self.classes_[
-            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
-        ]
+        best = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        return self.classes_[best]

@@ -88,9 +88,8 @@ class Dual:
 
     def boundaries(self) -> list[float]:
         """For each group, the slope at its boundary. Only rows at the cap have a lesser one."""
-        return [
-            high if low == np.inf else min(low, (low + high) / 2) for low, high in self._levels()
-        ]
+        levels = self._levels()
+        return [high if low == np.inf else min(low, (low + high) / 2) for low, high in levels]
 
     def _levels(self) -> list[tuple[float, float]]:
         """For each group, the least slope of a row that can gain weight, and the greatest of one
@@ -136,9 +135,8 @@ class Dual:
             weights, slopes = self.weights[rows], self.gradient[rows]
             empty, full = weights == 0, weights == self.cap
             free = self._is_free(weights)
-            extra = min(
-                max(_LEAST_NEW_ROWS // len(self.groups), free.sum(), full.sum() // 8), most // 8
-            )
+            wanted = max(_LEAST_NEW_ROWS // len(self.groups), free.sum(), full.sum() // 8)
+            extra = min(wanted, most // 8)
             chosen += [
                 _least(rows[empty], slopes[empty], extra),
                 _least(rows[full], -slopes[full], extra),

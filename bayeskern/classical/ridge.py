@@ -177,12 +177,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         self.dual_coef_ = self._shaped(self._coefficients)
         self.intercept_ = self._shaped(self._intercepts)
         self.noise_std_ = self._shaped(np.sqrt(self._amplitudes * self._penalties))
-        self.loo_residuals_ = self._shaped(
-            np.column_stack([spectrum.loo_residuals(*fit) for fit in fits])
-        )
-        self.log_evidence_ = sum(
-            map(spectrum.log_evidence, columns, self._penalties, self._amplitudes)
-        )
+        residuals = [spectrum.loo_residuals(*fit) for fit in fits]
+        self.loo_residuals_ = self._shaped(np.column_stack(residuals))
+        logs = map(spectrum.log_evidence, columns, self._penalties, self._amplitudes)
+        self.log_evidence_ = sum(logs)
 
     def _restore(self, kept: np.ndarray, X: np.ndarray, y: Any) -> None:
         residuals = y - self._shaped(self._expand(X) + self._intercepts)
@@ -240,9 +238,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
         for batch in gen_batches(len(rows), _BATCH_ROWS):
             K = finite(cross(self.kernel_, rows[batch], self._centres))
             variances.append(self._spectrum.variances(K, self_products[batch], self._penalties))
-        return mean, self._shaped(
-            np.sqrt(np.vstack(variances) * self._amplitudes + self.missing_variance_)
-        )
+        sds = np.sqrt(np.vstack(variances) * self._amplitudes + self.missing_variance_)
+        return mean, self._shaped(sds)
 
     def _latent_covariance(self, rows: np.ndarray) -> np.ndarray:
         if isinstance(self.kernel_, Precomputed):

@@ -96,9 +96,8 @@ def _findings(study: Study) -> Iterator[Finding]:
     if study.contrasts:
         yield {"contrasts": study.contrasts[1]}, study.contrasts
     if args.command in ("fit", "compare") and not args.search:
-        chosen, sentences = likelihoods_of(
-            study.model, study.data.schema.target_names, study.data.rows
-        )
+        schema = study.data.schema
+        chosen, sentences = likelihoods_of(study.model, schema.target_names, study.data.rows)
         yield {"likelihood": chosen}, [*sentences]
     if args.command == "compare" and not args.no_sample and study.sampled is not None:
         heading = f"{study.name} by type-II ML, beside its full posterior."

@@ -173,9 +173,8 @@ def _forecast(
     if date and is_dated:
         labelled.append((date, forecaster._labels(forecaster._coming(args.steps))))
     elif date:
-        labelled.append(
-            (date, pd.to_numeric(past[date].iloc[-1] + step * steps, downcast="integer"))
-        )
+        coming = pd.to_numeric(past[date].iloc[-1] + step * steps, downcast="integer")
+        labelled.append((date, coming))
     lower, upper = found.interval(args.prob)
     results = {"mean": found.mean, "sd": found.std, "lower": lower, "upper": upper}
     if args.threshold is not None:
@@ -208,10 +207,7 @@ def _write_report(args: Namespace, results: list[Result], notes: list[str]) -> N
     parts = []
     for title, forecaster, X, _ in results[:_MOST_CHARTS]:
         draw = partial(plot_forecast, forecaster, args.steps, X, prob=args.prob)
-        count, caption = (
-            n_panels(forecaster),
-            "The forecast, and the mean of each component.",
-        )
+        count, caption = n_panels(forecaster), "The forecast, and the mean of each component."
         parts.append(
             page.chart(
                 title,

@@ -75,9 +75,8 @@ def _schema_from_names(model: Any) -> Schema:
         for j, name in enumerate(model.feature_names_in_)
     )
     if is_classifier(model):
-        return Schema(
-            features, (Field("y", "category", tuple(map(str, model.classes_))),), (), True
-        )
+        target = Field("y", "category", tuple(map(str, model.classes_)))
+        return Schema(features, (target,), (), True)
     names = model.output_names_
     if names.dtype.kind != "U":
         names = ["y"] if len(names) == 1 else [f"y{number}" for number in names]

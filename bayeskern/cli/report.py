@@ -184,14 +184,12 @@ def _comparison(study: Study) -> list[str]:
     if study.is_contest:
         caption = "A bar that reaches zero marks a model that may be as good as the best."
         size = (7.5, 1.2 + 0.36 * len(comparison.table))
-        parts.append(
-            page.chart("Ranking", caption, partial(plots.plot_comparison, comparison), size)
-        )
+        draw = partial(plots.plot_comparison, comparison)
+        parts.append(page.chart("Ranking", caption, draw, size))
         parts.append(page.folded("Every model on every target", page.prose(study.by_target)))
     if "sampled" in vars(study) and study.sampled is not None:
-        parts += page.prose(
-            f"{study.name} by type-II ML, beside its full posterior.", study.sampled
-        )
+        heading = f"{study.name} by type-II ML, beside its full posterior."
+        parts += page.prose(heading, study.sampled)
     return parts
 
 

@@ -36,9 +36,8 @@ class ScoredTarget:
             others = np.delete(values, fold, axis=0)
             means[fold], sds[fold] = others.mean(axis=0), others.std(axis=0)
         if classes is None:
-            return Predictions(
-                y, means, self.held_out.outputs, sds, censored=self.held_out.censored
-            )
+            outputs = self.held_out.outputs
+            return Predictions(y, means, outputs, sds, censored=self.held_out.censored)
         best = classes[means.argmax(axis=1)]
         return Predictions(y, best, self.held_out.outputs, probabilities=means, classes=classes)
 
@@ -117,10 +116,8 @@ class ScoredTarget:
         seen: Any = self.held_out
         claimed = self.rare_class if len(seen.classes) == 2 else seen.predicted[:, None]
         is_claimed = np.broadcast_to(seen.classes == claimed, seen.probabilities.shape)
-        stated, is_so = (
-            seen.probabilities[is_claimed],
-            is_claimed[seen.observed[:, None] == seen.classes],
-        )
+        stated = seen.probabilities[is_claimed]
+        is_so = is_claimed[seen.observed[:, None] == seen.classes]
         low, high = np.array_split(np.argsort(stated), 2)
         subject = quoted(claimed) if len(seen.classes) == 2 else "the predicted class"
         return (

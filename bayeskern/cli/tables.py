@@ -114,17 +114,15 @@ def training_data(args: Namespace) -> Dataset:
     columns = {keyword: table.find(column) for keyword, column in named_columns(args).items()}
     facts = {key: read_condition(table, key, column, data.rows) for key, column in columns.items()}
     columns |= {"groups": table.find(group)} if group else {}
-    schema = replace(
-        schema, conditions=tuple(entry for entry in columns.items() if entry[0] != "censored")
-    )
+    kept = tuple(entry for entry in columns.items() if entry[0] != "censored")
+    schema = replace(schema, conditions=kept)
     tell(f"{name}: {counted(len(data.X), 'row')}; predicting from {listed(features, 12)}.")
     for note in data.notes:
         tell(note)
     y = pd.DataFrame(data.y, columns=schema.target_names).squeeze(axis="columns")
     X = data.X.reset_index(drop=True)
-    return Dataset(
-        table, name, schema, X, y, data.rows, groups, list(map(with_flags, data.notes)), facts
-    )
+    messages = list(map(with_flags, data.notes))
+    return Dataset(table, name, schema, X, y, data.rows, groups, messages, facts)
 
 
 def _without_wild_rows(table: Table, data: Encoded) -> Encoded:
@@ -170,9 +168,8 @@ def read_condition(table: Table, keyword: str, name: str, rows: np.ndarray) -> n
     at, (is_valid, rule) = table.places(rows), RULES[keyword]
     values, text = table.column(name, "number").values[at], table.text(name)[at]
     if keyword == "censored":
-        values = np.array(
-            [_WORDS.get(cell.lower(), value) for cell, value in zip(text, values, strict=True)]
-        )
+        read = [_WORDS.get(cell.lower(), value) for cell, value in zip(text, values, strict=True)]
+        values = np.array(read)
     if (is_wrong := ~(np.isfinite(values) & is_valid(values))).any():
         raise TableError(
             f"{table.source}, column {quoted(name)}: {flag_of(keyword)} must be {rule}, and is not "

@@ -128,9 +128,8 @@ class Contenders:
         for is_parallel, n_jobs in ((True, self.n_jobs), (False, 1)):
             batch = [name for name in names if self.candidates[name].is_parallel == is_parallel]
             jobs = [(self.candidates[name], part) for name in batch for part in parts]
-            done = iter(
-                run_jobs(self._attempt, jobs, stage, n_jobs, self.progressbar) if jobs else ()
-            )
+            results = run_jobs(self._attempt, jobs, stage, n_jobs, self.progressbar) if jobs else ()
+            done = iter(results)
             outcomes |= {name: [next(done) for _ in parts] for name in batch}
         return {name: outcomes[name] for name in names}
 
@@ -153,10 +152,8 @@ class Contenders:
             for name in ours
             if name not in self.graphs and _is_search(fits[name])
         }
-        names, effort = (
-            [name for name in ours if name not in result],
-            integration.Effort(n_jobs=1, progressbar=False),
-        )
+        names = [name for name in ours if name not in result]
+        effort = integration.Effort(n_jobs=1, progressbar=False)
         for name, (found,) in self._outcomes(names, [effort], "Annealing").items():
             result[name] = message_of(found.error) if found.error else found.value
         return result

@@ -46,10 +46,8 @@ class ObservedVariables:
             model.rvs_to_initial_values = given
         self.names, observed = [rv.name for rv in plain.free_RVs], plain.observed_RVs
         values = {rv: plain.rvs_to_values[rv] for rv in plain.free_RVs}
-        outputs = [
-            *plain.logp(observed, sum=False),
-            *replace_rvs_by_values(observed, rvs_to_values=values),
-        ]
+        replicas = replace_rvs_by_values(observed, rvs_to_values=values)
+        outputs = [*plain.logp(observed, sum=False), *replicas]
         self.function = pm.compile(list(values.values()), outputs, on_unused_input="ignore")
 
     def __call__(
@@ -62,9 +60,8 @@ class ObservedVariables:
         shape = draws[self.names[0]].shape[:2]
         with np.errstate(all="ignore"):
             found = [self.function(*(draws[n][at] for n in self.names)) for at in np.ndindex(shape)]
-        columns = [
-            np.reshape(draws, (*shape, *draws[0].shape)) for draws in zip(*found, strict=True)
-        ]
+        by_draw = zip(*found, strict=True)
+        columns = [np.reshape(draws, (*shape, *draws[0].shape)) for draws in by_draw]
         return columns[: len(columns) // 2], columns[len(columns) // 2 :]
 
 
@@ -199,15 +196,13 @@ class FoldedGraph:
         """Summarise the predictive distribution at some rows, by simulating from it."""
 
         def at_rows(values: np.ndarray, width: int) -> np.ndarray:
-            selected = np.concatenate(values[:, :, rows]).reshape(
-                -1, len(rows), values[0, 0, 0].size
-            )
+            joined = np.concatenate(values[:, :, rows])
+            selected = joined.reshape(-1, len(rows), values[0, 0, 0].size)
             return np.broadcast_to(selected, (*selected.shape[:2], width))
 
         widths = [values[0].size for values in self.observed.values()]
-        densities, replicas = (
-            list(map(at_rows, part, widths)) for part in self._observations(draws, rng)
-        )
+        observations = self._observations(draws, rng)
+        densities, replicas = (list(map(at_rows, part, widths)) for part in observations)
         log_density = log_mean_exp(np.dstack(densities))
         for k, rv in enumerate(self.model.observed_RVs):
             if rv.owner.op.ndim_supp:  # its outputs have one joint density, which they split

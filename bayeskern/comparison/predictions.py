@@ -38,9 +38,8 @@ def final_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
 
 
 def _taken(method: Callable[..., Any], conditions: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: value for name, value in conditions.items() if name in signature(method).parameters
-    }
+    known = signature(method).parameters
+    return {name: value for name, value in conditions.items() if name in known}
 
 
 def predictive(regressor: Any, X: Any, **conditions: Any) -> tuple[np.ndarray, Predictive | None]:
@@ -57,9 +56,8 @@ def predictive(regressor: Any, X: Any, **conditions: Any) -> tuple[np.ndarray, P
         given = _taken(regressor.regressor_.predict, conditions | {"y_std": None})
         return _as_columns(regressor.predict(X, **given)), None
     if hasattr(regressor, "predict_distribution"):
-        distribution = regressor.predict_distribution(
-            X, **_taken(regressor.predict_distribution, conditions)
-        )
+        taken = _taken(regressor.predict_distribution, conditions)
+        distribution = regressor.predict_distribution(X, **taken)
         if isinstance(distribution, Predictive):
             return _as_columns(distribution.mean), distribution
     if "return_std" not in signature(regressor.predict).parameters:
@@ -139,9 +137,8 @@ class Predictions(Displayed):
         check_consistent_length(X, y)
         outputs = output_names(y)
         if is_classifier(estimator):
-            return cls._of_classifier(
-                estimator, X, np.ravel(np.asarray(y)), outputs, classes, conditions
-            )
+            labels = np.ravel(np.asarray(y))
+            return cls._of_classifier(estimator, X, labels, outputs, classes, conditions)
         mean, distribution = predictive(estimator, X, **conditions)
         y = np.asarray(in_days(y)[0], dtype=np.float64).reshape(len(mean), -1)
         if y.shape != mean.shape:
@@ -250,9 +247,8 @@ class Predictions(Displayed):
         is_counted = is_counted & np.all(self.observed == np.round(self.observed), axis=0)
         is_discrete = self._ask(lambda run, y: np.full(y.shape, run.is_discrete))
         masses = self._ask(lambda run, y: run.log_mass(y))
-        return replace(
-            self, log_density=np.where(is_counted & ~is_discrete, masses, self.log_density)
-        )
+        log_density = np.where(is_counted & ~is_discrete, masses, self.log_density)
+        return replace(self, log_density=log_density)
 
     @documented()
     def interval(self, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:

@@ -119,9 +119,8 @@ class Problem:
         data = TrainingData.of(shuffled[:, None], y, n_classes=n_classes)
         counts = np.array([fold.test for fold in make_folds(data, count)]).round().astype(int)
         folds = np.empty(len(labels), dtype=int)
-        folds[np.argsort(data.places, kind="stable")] = np.repeat(
-            np.tile(np.arange(len(counts)), counts.shape[1]), counts.T.ravel()
-        )
+        turns = np.tile(np.arange(len(counts)), counts.shape[1])
+        folds[np.argsort(data.places, kind="stable")] = np.repeat(turns, counts.T.ravel())
         return folds
 
     def units(self, splits: list[Split]) -> np.ndarray:

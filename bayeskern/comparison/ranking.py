@@ -138,9 +138,8 @@ def weigh(marginals: Marginals, prior_odds: dict[Any, float]) -> tuple[pd.DataFr
     odds = np.log([prior_odds.get(name, 1.0) for name in kept])
     log_odds = {"probability": table["log_z"].to_numpy() + odds}
     for factor, column in VARIED.items():
-        log_odds[column] = [
-            marginal.sensitivity.get(factor, np.nan) for marginal in kept.values()
-        ] + odds
+        changes = [marginal.sensitivity.get(factor, np.nan) for marginal in kept.values()]
+        log_odds[column] = changes + odds
     table = table.assign(**{column: softmax(values) for column, values in log_odds.items()})
     if len(kept) > 1 and table.notna().all(axis=None):
         notes.append(_sensitivity(index, *log_odds.values()))

@@ -129,10 +129,8 @@ def is_clear(outputs: Sequence[Findings]) -> bool:
     """Whether the predictions are so far from every rule's limit that more folds are needless."""
 
     def is_sound(findings: Findings) -> bool:
-        losses = (
-            findings.score_loss / LEAST_SCORE_LOSS,
-            findings.coverage_loss / LEAST_COVERAGE_LOSS,
-        )
+        score = findings.score_loss / LEAST_SCORE_LOSS
+        losses = score, findings.coverage_loss / LEAST_COVERAGE_LOSS
         is_near = findings.distance < FARTHEST_DISTANCE * _MARGIN and not any(v > 1 for v in losses)
         return is_near and findings.width_ratio > LEAST_WIDTH_RATIO**_MARGIN
 

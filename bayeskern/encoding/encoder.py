@@ -177,9 +177,8 @@ class Encoder:
         X = np.zeros((len(cells.values), len(self.sources)))
         X[:, : self.n_inputs] = cells.values
         for j, category in self.categories.items():
-            X[:, self.groups[j]] = category.values[
-                category.codes(cells.values[:, j], cells.labels[j])
-            ]
+            places = category.codes(cells.values[:, j], cells.labels[j])
+            X[:, self.groups[j]] = category.values[places]
         X[:, self._n_values :] = np.isnan(cells.values[:, self.marked])
         return X
 
@@ -202,9 +201,8 @@ class Encoder:
     def unforeseen(self, cells: Cells) -> np.ndarray:
         """Return the unknown cells whose like the fit did not see."""
         is_seen = np.isin(np.arange(self.n_inputs), self.marked)
-        is_seen[list(self.categories)] = [
-            category.counts[-1] > 0 for category in self.categories.values()
-        ]
+        are_seen = [category.counts[-1] > 0 for category in self.categories.values()]
+        is_seen[list(self.categories)] = are_seen
         return self.unknown(cells) & ~(is_seen & np.isnan(cells.values))
 
     def completions(self, cells: Cells, chosen: np.ndarray) -> np.ndarray:
@@ -215,9 +213,8 @@ class Encoder:
         result[..., self._n_values :] = 0.0
         for j, category in self.categories.items():
             if chosen[:, j].any():
-                codes = np.searchsorted(
-                    np.cumsum(category.counts), shares(j) * category.counts.sum()
-                )
+                edges = np.cumsum(category.counts)
+                codes = np.searchsorted(edges, shares(j) * category.counts.sum())
                 result[..., self.groups[j]] = category.values[codes][:, None]
         return np.where(chosen[:, self.sources], result, self._filled(X))
 
@@ -320,9 +317,8 @@ def residuals(X: np.ndarray, Y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         pilot = RidgeCV(np.logspace(-1, 5, 13)).fit(X[rows], Y[rows])
         Y = Y - pilot.predict(X).reshape(Y.shape)
     variances, axes = np.linalg.eigh(Y[used].T @ Y[used])
-    axes = axes[:, ::-1][
-        :, : np.clip(np.sum(variances > 1e-3 * variances[-1]), 1, _MOST_DIRECTIONS)
-    ]
+    count = np.clip(np.sum(variances > 1e-3 * variances[-1]), 1, _MOST_DIRECTIONS)
+    axes = axes[:, ::-1][:, :count]
     return Y @ (axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])]))
 
 

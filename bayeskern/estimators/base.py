@@ -97,9 +97,8 @@ class SparseEstimator(
                 )
             if groups is not None or self._groups is not None:
                 batches = (self._groups, old_y), (groups, y)
-                groups = np.concatenate(
-                    [np.full(len(v), "") if g is None else g for g, v in batches]
-                )
+                labels = [np.full(len(v), "") if g is None else g for g, v in batches]
+                groups = np.concatenate(labels)
             facts = conditions.joined([(self._given, old_y.shape), (facts, y.shape)])
             if self._y_gaps is not None:
                 old_y = np.where(self._y_gaps, np.nan, old_y)

@@ -146,9 +146,8 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
             factors = compute_class_weight(
                 self.class_weight, classes=self.classes_[present], y=labels, sample_weight=weights
             )
-            weights = (
-                weights * checked_weights(factors, len(present))[np.searchsorted(present, y[:, 0])]
-            )
+            places = np.searchsorted(present, y[:, 0])
+            weights = weights * checked_weights(factors, len(present))[places]
         known = conditions.for_training({}, groups, y, weights, 0)
         result = fit(
             options,

@@ -93,9 +93,8 @@ def _by_column(labels: np.ndarray, n_columns: int) -> np.ndarray:
     if n_columns == 1:
         return labels
     rows = [label[1:].split(_BETWEEN) for label in labels.tolist()]  # a lone row has one label
-    return np.array(
-        [[f"={c}: {row[c % len(row)]}" for c in range(n_columns)] for row in rows], dtype=str
-    )
+    keys = [[f"={c}: {row[c % len(row)]}" for c in range(n_columns)] for row in rows]
+    return np.array(keys, dtype=str)
 
 
 def _n_columns(labels: np.ndarray) -> int:

@@ -201,9 +201,8 @@ class LinearModel(Reporting):
         """The posterior probability that each coefficient is not zero."""
         self._require_atom("inclusion_probability_", AttributeError)
         each = np.arange(len(self._sources))
-        return one_or_all(
-            np.array([one_or_all(_inclusion(drawn, each)) for drawn in self._draws()])
-        )
+        chances = [one_or_all(_inclusion(drawn, each)) for drawn in self._draws()]
+        return one_or_all(np.array(chances))
 
     def _effect_draws(self: Any, output: int, X: np.ndarray) -> np.ndarray:
         """The slopes allow for which columns are in, as those of `summary` do."""
@@ -227,9 +226,8 @@ class LinearModel(Reporting):
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         categories = self._encoder.categories if self._encoder else {}
         for name in columns.keys() & _BY_COEFFICIENT:
-            columns[name][
-                :, [j for j, category in categories.items() if not category.is_binary]
-            ] = np.nan
+            several = [j for j, category in categories.items() if not category.is_binary]
+            columns[name][:, several] = np.nan
         return columns | importances
 
     def _inclusion_in_any(self, output: int) -> np.ndarray:

@@ -158,9 +158,8 @@ class SparseRegressor(
     def _chooses_likelihood(self) -> bool:
         """A given noise level, or vectors that outputs share, presume Gaussian noise."""
         is_shared = self.multi_output == "shared" and len(getattr(self, "output_names_", ())) > 1
-        is_implied = (
-            is_shared or self.noise_std is not None or "trials" in getattr(self, "_given", ())
-        )
+        has_trials = "trials" in getattr(self, "_given", ())
+        is_implied = is_shared or self.noise_std is not None or has_trials
         return self._is_auto and self.calibrate and not is_implied
 
     def _likelihood(self) -> Likelihood:

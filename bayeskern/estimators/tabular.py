@@ -113,9 +113,8 @@ class Tabular:
 
         if self.calibrate:
             names, labels = getattr(self, "feature_names_in_", None), counted(y[:, 0])
-            weights = weights * ~wild_rows(
-                counted(X), names, labels if is_classifier(self) else None
-            )
+            is_wild = wild_rows(counted(X), names, labels if is_classifier(self) else None)
+            weights = weights * ~is_wild
         rows = counted(X)
         levelled = without_rounding(rows)
         return X if levelled is rows else np.where(weights[:, None], levelled, X), weights
@@ -220,9 +219,8 @@ class Tabular:
             if np.isfinite(noises).any() and self._cells is not None:
                 spreads = np.vstack([self._spread(each, self._cells) for each in self.fits_])
                 lighter = weights / (1 + np.max(spreads / noises, axis=0))
-                self.fits_ = [
-                    _recounted(each, lighter.sum() / weights.sum()) for each in fit(lighter)
-                ]
+                share = lighter.sum() / weights.sum()
+                self.fits_ = [_recounted(each, share) for each in fit(lighter)]
                 misses = list(self._misses())
         self._gap_scales = np.transpose([miss.scale() for miss in misses]) if misses else None
 
@@ -233,9 +231,8 @@ class Tabular:
 
         def block(rows: np.ndarray) -> np.ndarray:
             X = self.encoder_.completions(Cells(cells.values[rows], cells.labels), chosen[rows])
-            return function(X.reshape(-1, X.shape[-1]), np.tile(rows, len(X))).reshape(
-                *X.shape[:2], -1
-            )
+            values = function(X.reshape(-1, X.shape[-1]), np.tile(rows, len(X)))
+            return values.reshape(*X.shape[:2], -1)
 
         width = N_COMPLETIONS * len(self.encoder_.sources) // 8
         return by_blocks(block, np.flatnonzero(chosen.any(axis=1)), width, axis=1)

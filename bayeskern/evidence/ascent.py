@@ -78,9 +78,8 @@ class _Local:
         expanded = terms.likelihood.expand(terms.y, terms.offset + unit * latent, terms.weights)
         if unit == 1:
             return expanded
-        return expanded._replace(
-            gradient=unit * expanded.gradient, curvature=unit**2 * expanded.curvature
-        )
+        gradient = unit * expanded.gradient
+        return expanded._replace(gradient=gradient, curvature=unit**2 * expanded.curvature)
 
 
 class Selection(NamedTuple):
@@ -145,9 +144,8 @@ class EvidenceProblem:
         return Start(bases, latents, precisions * factor, latent)
 
     def condition(self, selection: Selection | None) -> Solution:
-        return condition(
-            self.design, self.likelihood, self.fixed, selection and self.start(selection)
-        )
+        start = selection and self.start(selection)
+        return condition(self.design, self.likelihood, self.fixed, start)
 
     def maximize(self, settings: Settings, selection: Selection | None) -> Solution:
         settings = self.prior.penalized(settings)
@@ -228,9 +226,8 @@ class Ascent:
 
     @property
     def reach(self) -> np.ndarray:
-        return self.vector(
-            {n: np.full(v.shape, self.model.reach(n)) for n, v in self.template.items()}
-        )
+        reaches = {n: np.full(v.shape, self.model.reach(n)) for n, v in self.template.items()}
+        return self.vector(reaches)
 
     def select(self, point: Point) -> bool:
         """Optimise the precisions, on from the present ones. Return whether that converged."""

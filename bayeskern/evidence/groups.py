@@ -82,9 +82,8 @@ class ProfiledQuadratic(Quadratic):
 def _row_hessians(quadratic: Quadratic) -> np.ndarray:
     """Return K × K × N."""
     curvature, shares = quadratic.curvature, quadratic.shares
-    return (
-        np.eye(len(curvature))[..., None] - (0 if shares is None else shares[:, None])
-    ) * curvature
+    coupling = 0 if shares is None else shares[:, None]
+    return (np.eye(len(curvature))[..., None] - coupling) * curvature
 
 
 class Marginal:

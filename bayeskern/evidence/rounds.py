@@ -86,9 +86,8 @@ class _Optimizer:
         self.is_exact = isinstance(likelihood, LeastSquares)
         self.noise = likelihood.noise if isinstance(likelihood, LeastSquares) else np.ones(1)
         # Bases are standardised as in the graph, however the rows' noise varies.
-        self.counts = (
-            likelihood.counts if isinstance(likelihood, LeastSquares) else likelihood.weights
-        )
+        is_normal = isinstance(likelihood, LeastSquares)
+        self.counts = likelihood.counts if is_normal else likelihood.weights
         self.n_bases, n_rows = len(design.home_rows), len(likelihood.weights)
         none = np.zeros((0, n_rows)), np.zeros(0, int), np.zeros(0)
         columns, latents, precisions = fixed or none
@@ -262,10 +261,8 @@ class _Optimizer:
         size, n_allowed = len(self.active.latents), len(self.proposer.allowed)
         if not self._most_active and size == self.n_fixed:
             return self.active, True
-        count = min(
-            max(size - self.n_fixed + self.likelihood.n_latent, _FEWEST_NEWCOMERS),
-            self.room - min(size, self.room * 2 // 3),
-        )
+        wanted = max(size - self.n_fixed + self.likelihood.n_latent, _FEWEST_NEWCOMERS)
+        count = min(wanted, self.room - min(size, self.room * 2 // 3))
         # With far fewer candidates than rows, one Gram matrix of all costs less than the rounds.
         is_tall = self.proposer.is_ranking and 4 * n_allowed <= len(self.likelihood.weights)
         if self.is_exact and n_allowed <= min(
@@ -336,9 +333,8 @@ class _Optimizer:
             precisions = working.precisions.copy()
             precisions[paired] = 2 / (alike[paired, :size] @ (1 / precisions[:size]))
             sizes = size - self.n_fixed + np.cumsum(paired >= size)
-            log = np.column_stack(
-                [np.where(paired < size, REESTIMATE, ADD), paired, sizes, 0.0 * paired]
-            )
+            actions = np.where(paired < size, REESTIMATE, ADD)
+            log = np.column_stack([actions, paired, sizes, 0.0 * paired])
             self._adopt(working._replace(precisions=precisions), data, log)
 
     def _adopt(self, working: Bases, data: Products, log: np.ndarray) -> None:

@@ -68,9 +68,8 @@ class Proposer:
         weights = mode.solve(project(data, columns, latents) + prior)
         fitted = evaluate(weights, columns, latents, self.n_latent)
         probes = data - quadratic.couple(quadratic.curvature * fitted)
-        vectors = np.concatenate([probes, quadratic.gradient.reshape(-1, *shape)]).reshape(
-            -1, shape[1]
-        )
+        stacked = np.concatenate([probes, quadratic.gradient.reshape(-1, *shape)])
+        vectors = stacked.reshape(-1, shape[1])
         if self.shares is not None:  # the same as centring every basis
             vectors -= vectors.sum(axis=1, keepdims=True) * self.shares
         squares = (vectors @ stored.T).reshape(-1, self.n_latent * len(stored)) ** 2

@@ -97,9 +97,8 @@ def _on_fitted_errors(fit: Fit, stage: Stage, solved: Solved) -> Stage:
     cavities = left_out(solved.posterior, solved.noise.sites, solved.f)
     if (reference := fit.reference) is not None:
         X = data.X[rows]
-        cavities.variance[:, rows] = (
-            whole_variance(reference, fit.tuning.amplitude, X) + fit.gap(X) ** 2
-        )
+        variance = whole_variance(reference, fit.tuning.amplitude, X)
+        cavities.variance[:, rows] = variance + fit.gap(X) ** 2
     return replace(stage, cavities=cavities).with_best_parameters()
 
 

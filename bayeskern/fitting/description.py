@@ -44,9 +44,8 @@ def _model(fit: Fit) -> str:
     elif kernel is None:
         kind = "sparse Bayesian linear model (Tipping, 2001)"
     count = model.data.weights.sum().round()
-    text = (
-        f"We fitted a {kind} to {count:,.0f} observations, with bayeskern {version('bayeskern')}."
-    )
+    release = version("bayeskern")
+    text = f"We fitted a {kind} to {count:,.0f} observations, with bayeskern {release}."
     return text if kernel is None else f"{text} Its kernel was {kernel}."
 
 
@@ -89,9 +88,8 @@ def _method(fit: Fit) -> str:
         found = posterior.diagnostics
         text += f", with {len(posterior.averaged):,} draws"
         has_chains = "r_hat" in found
-        return text + (
-            f" (R-hat {found['r_hat']:.2f}, ESS {found['ess']:.0f})." if has_chains else "."
-        )
+        diagnosis = f" (R-hat {found['r_hat']:.2f}, ESS {found['ess']:.0f})." if has_chains else "."
+        return text + diagnosis
     has_process = options.calibrate and options.kernel is not None
     if not fit.model.is_conjugate:
         text += " and " + (

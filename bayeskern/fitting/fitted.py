@@ -287,9 +287,8 @@ class Fit:
         posterior, limit = self.posterior, self.options.engine.max_centres
         variables = posterior.graph_draws(limit, self.corrected.likelihood, self._shape, self.seed)
         if self.remainder is not None:
-            variables = variables | {
-                "remainder_z": self._remainder_draws(variables["intercept"].shape)
-            }
+            normals = self._remainder_draws(variables["intercept"].shape)
+            variables = variables | {"remainder_z": normals}
         return SampledPosterior(
             self.graph_parts[0], posterior.optimum, variables, statistics=posterior.statistics
         )

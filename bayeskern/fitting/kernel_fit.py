@@ -64,13 +64,10 @@ def _held_noise(stage: Stage, model: SparseModel) -> Noise:
         return noise
     judge, precisions = stage.judge, noise.sites.precisions
     error = np.mean(judge.cavities.variance, axis=1, keepdims=True)
-    squares = (judge.sites.targets - judge.cavities.mean) ** 2 / (
-        1 / judge.sites.precisions + error
-    )
-    factors, variances = (
-        np.average(squares, axis=1, weights=judge.data.weights),
-        1 / precisions + error,
-    )
+    expected = 1 / judge.sites.precisions + error
+    squares = (judge.sites.targets - judge.cavities.mean) ** 2 / expected
+    factors = np.average(squares, axis=1, weights=judge.data.weights)
+    variances = 1 / precisions + error
     if judge is stage and not options.is_exact(stage.data):
         # Patches show detail that inducing rows miss.
         factors = np.minimum(factors, process.error / np.median(variances, axis=1))
@@ -124,9 +121,8 @@ def solved(stage: Stage, start: Selection | None = None, **changes: float) -> So
         noise = site_noise(stage.with_level_alone())
     else:
         noise = _process_as_targets(stage, dense)
-    learns_factor = (
-        options.learns_noise and len(data.X) > _ROWS_TO_LEARN_NOISE and not data.n_groups
-    )
+    is_tall = len(data.X) > _ROWS_TO_LEARN_NOISE
+    learns_factor = options.learns_noise and is_tall and not data.n_groups
     # A user's function may not be defined at a probe, and a probe has no group.
     is_plain = stage.kernel is process.kernel and process.kernel.is_symmetric
     # A probability cannot run away, and the empty model cannot follow.
@@ -149,10 +145,8 @@ def extended(
         return with_dense_judge(stage, fit), fit
     mean = LatentAt(fit.posterior, data.X, conditions=data.conditions).mean
     variance = np.mean(stage.cavities.variance, axis=1, keepdims=True) * np.ones(mean.shape)
-    stage, optimum = (
-        replace(stage, data=data, cavities=Latent(mean, variance)),
-        fit.posterior.optimum,
-    )
+    latent = Latent(mean, variance)
+    stage, optimum = replace(stage, data=data, cavities=latent), fit.posterior.optimum
     if stage.options.prior.is_whitened:
         return stage, solved(stage)
     terms, centres = np.divmod(optimum.bases, len(sample.centre_rows))

@@ -205,9 +205,8 @@ class Options:
         rows, limit = data.centre_rows, self.most_inducing_rows(data)
         rows = rows[evenly_spaced(len(rows), min(limit, len(rows)))]
         if not kernel.is_unfinished:
-            require_memory(
-                3.0 * len(rows) ** 2, f"{len(rows):,} inducing rows", "Lower max_centres."
-            )
+            size = 3.0 * len(rows) ** 2
+            require_memory(size, f"{len(rows):,} inducing rows", "Lower max_centres.")
             # A sampler will try narrower kernels, which need more rows.
             is_varied = bool(self.kernel_prior(data, kernel))
             rows = rows[spanning_rows(kernel.widened(0.25) if is_varied else kernel, data.X[rows])]
@@ -261,10 +260,8 @@ def _require_room(model: SparseModel, settings: Settings) -> None:
     job, way_out = f"A fit to {n_rows:,} rows", "Fit to a sample of the rows."
     if settings.method != "sequential":
         working = n_bases * model.likelihood.n_functions
-        job, way_out = (
-            f"A dense fit of {working:,} weights",
-            "Lower max_centres, or use prior='ard' with the default solver.",
-        )
+        way_out = "Lower max_centres, or use prior='ard' with the default solver."
+        job = f"A dense fit of {working:,} weights"
         require_memory(6.0 * working**2, job, way_out)
     stored = n_bases * (n_bases * n_rows <= MOST_STORED_ENTRIES)
     require_memory((2.5 * working + stored) * n_rows, job, way_out)

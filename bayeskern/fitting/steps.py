@@ -54,9 +54,8 @@ def fit(
     if lender is None:
         return result
     tuning = replace(result.tuning, n_rows=lender.tuning.n_rows)
-    return replace(
-        result, options=replace(result.options, kernel=lender.options.kernel), tuning=tuning
-    )
+    lent = replace(result.options, kernel=lender.options.kernel)
+    return replace(result, options=lent, tuning=tuning)
 
 
 @dataclass(frozen=True)
@@ -85,9 +84,8 @@ class _Job:
         posterior, is_whole = stage.posterior, len(rows) == len(data.X)
         if posterior is None:
             stage = kernel_fit.with_penalty(with_judge(stage, self.folds))
-            start = (
-                self._start(options.model(data, stage.kernel)) if self.lender and is_whole else None
-            )
+            is_lent = self.lender and is_whole
+            start = self._start(options.model(data, stage.kernel)) if is_lent else None
             solved = kernel_fit.solved(stage, start)
             if not is_whole:
                 stage, solved = kernel_fit.extended(stage, solved, data, rows)

@@ -41,9 +41,8 @@ class Noise(NamedTuple):
 
     def terms(self, model: SparseModel) -> Terms:
         (terms,) = model.holding(self.likelihood, self.group_std).at({})
-        return replace(
-            terms, likelihood=Gaussian(self.sites.precisions**-0.5), y=self.sites.targets
-        )
+        likelihood = Gaussian(self.sites.precisions**-0.5)
+        return replace(terms, likelihood=likelihood, y=self.sites.targets)
 
     def posterior(self, model: SparseModel, optimum: Optimum, f: np.ndarray) -> NormalPosterior:
         """Read an optimum under the sites, whose functions at the rows are f, as the model's."""
@@ -100,9 +99,8 @@ def maximized(
         model = replace(model, prior=optimized.prior)
     posterior = noise.posterior(model, optimum, f)
     factors = optimum.noise / terms.units[: len(optimum.noise)] ** 2
-    return Solved(
-        posterior, noise.with_variances(model, factors[:, None] / noise.sites.precisions), f
-    )
+    variances = factors[:, None] / noise.sites.precisions
+    return Solved(posterior, noise.with_variances(model, variances), f)
 
 
 def conditioned(model: SparseModel, noise: Noise, amplitude: np.ndarray) -> NormalPosterior:

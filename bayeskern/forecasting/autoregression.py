@@ -162,7 +162,6 @@ def _anchored(fit: Fit, X: np.ndarray) -> Fit:
     mean = remainder.ignorance.mean
     median = np.median(mean.at(X), axis=1, keepdims=True)
     constant = mean._replace(level=median, weights=mean.weights[:, :0])
-    vars(anchored)["remainder"] = replace(
-        remainder, ignorance=remainder.ignorance._replace(mean=constant)
-    )
+    ignorance = remainder.ignorance._replace(mean=constant)
+    vars(anchored)["remainder"] = replace(remainder, ignorance=ignorance)
     return anchored

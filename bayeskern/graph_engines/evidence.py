@@ -266,9 +266,8 @@ def _spread_evenly(terms: Terms) -> tuple[Selection, np.ndarray]:
     variance = np.mean(gradient**2) / np.mean(curvature**2)
     sizes = np.mean(problem.design.standardized(bases, terms.weights).columns ** 2, axis=1)
     precisions = (np.bincount(blocks, sizes) + 1e-300)[blocks] / variance
-    return problem.selection(empty)._replace(
-        bases=bases, latents=latents, precisions=precisions
-    ), blocks
+    selection = problem.selection(empty)
+    return selection._replace(bases=bases, latents=latents, precisions=precisions), blocks
 
 
 def _climb(objective: Any, start: np.ndarray, reach: np.ndarray) -> np.ndarray:

@@ -103,9 +103,8 @@ class GraphExplorer(Explorer):
         self.density = PointFunction(graph, [density_of(graph, rest, jacobian=True)])
         if self.updates:
             predictors = [update.predictor for update in self.updates]
-            super().__init__(
-                GraphModel(predictors, self._hyperparameters(sampler.start), self.density)
-            )
+            start = self._hyperparameters(sampler.start)
+            super().__init__(GraphModel(predictors, start, self.density))
 
     def _hyperparameters(self, point: Point) -> Point:
         return {name: np.array(point[name]) for name in self.names}

@@ -43,12 +43,10 @@ def _draw_predictor(
         weights, shape = placed[..., n_fixed:][..., span], shapes[block.name]
         spread = prior_sds[:, span]
         drawn[block.name] = weights.reshape(-1, *shape)
-        drawn[block.variables["z"].name] = (weights / np.where(spread, spread, 1.0)).reshape(
-            -1, *shape
-        )
-        variances = (spread / np.where(spread, parts.scales[:, span], 1.0))[
-            : 1 if block.shared else None
-        ] ** 2
+        standardized = weights / np.where(spread, spread, 1.0)
+        drawn[block.variables["z"].name] = standardized.reshape(-1, *shape)
+        ratios = spread / np.where(spread, parts.scales[:, span], 1.0)
+        variances = ratios[: 1 if block.shared else None] ** 2
         scales = scale_variables(block.prior, *scales_of(block.prior, variances), rng)[0]
         scales.get("share", np.zeros(0))[:] = chosen_share(block.prior)
         for suffix, value in scales.items():

@@ -59,14 +59,12 @@ class GraphChain:
         chain, predictor = self.chain, self.predictor
         chain.target, layout = Target(self.model, point, chain.target), self.model.layout(0, point)
         by_block = zip(predictor.blocks, zip(*chain.scales, strict=True), strict=True)
-        given = [
-            point[rv.name].reshape(predictor.n_functions, -1) for rv in predictor.predictor.normals
-        ]
+        normals = predictor.predictor.normals
+        given = [point[rv.name].reshape(predictor.n_functions, -1) for rv in normals]
         coefficients = np.hstack([layout.parts.means[:, :0], *given]) - layout.parts.means
         fixed = coefficients[:, layout.fixed] * layout.fixed_sizes / layout.terms.units[:, None]
-        chain.weights = np.hstack(
-            [fixed, *(self._read(block, drawn, point) for block, drawn in by_block)]
-        )
+        weights = (self._read(block, drawn, point) for block, drawn in by_block)
+        chain.weights = np.hstack([fixed, *weights])
         chain.step(adaptation=chain.learning_rate * is_tuning)
         point = dict(chain.target.point)
         parts, terms, _, fixed, fixed_sizes = self.model.layout(0, point)
@@ -86,18 +84,15 @@ class GraphChain:
         values = {k: v.reshape(len(groups), -1) for k, v in values.items()}
         constants, spreads = block.prior.constants(z.shape[1]), []
         for index, scales in enumerate(groups):
-            scales.shared[:] = (
-                2 * values["global"][index, 0],
-                values.get("slab", values["global"])[index, 0],
-            )
+            slab = values.get("slab", values["global"])
+            scales.shared[:] = 2 * values["global"][index, 0], slab[index, 0]
             if "local" in values:
                 scales.local[first:] = values["local"][index] / block.prior.local_power
             if "included" in values:
                 scales.included[first:] = values["included"][index]
                 scales.included[:] = scales.included[group_heads(scales.leaders)]
-            spreads.append(
-                variances(constants, scales.local[first:], scales.shared) * scales.included[first:]
-            )
+            prior_variances = variances(constants, scales.local[first:], scales.shared)
+            spreads.append(prior_variances * scales.included[first:])
         return z * np.sqrt(spreads)
 
     def _write(
@@ -109,9 +104,8 @@ class GraphChain:
             block.prior, local[:, first:], included[:, first:], shared, rng
         )
         values = {k: v if k == "included" else np.log(v) for k, v in hyper.items()}
-        values["z"] = np.where(
-            weights, weights * np.sqrt(precisions), rng.standard_normal(weights.shape)
-        )
+        idle = rng.standard_normal(weights.shape)
+        values["z"] = np.where(weights, weights * np.sqrt(precisions), idle)
         if "share" in hyper:
             values["share"] -= np.log1p(-hyper["share"])
         for suffix, name in self._names(block).items():

@@ -131,9 +131,8 @@ def sparse_weights(
     if prior.max_variance:
         spread = spread / pt.sqrt(1 + spread**2 / prior.max_variance)
     if constants.exclusion:
-        share = pt.shape_padright(
-            pm.Beta(f"{name}_share", 1, constants.exclusion, dims=global_dims)
-        )
+        beta = pm.Beta(f"{name}_share", 1, constants.exclusion, dims=global_dims)
+        share = pt.shape_padright(beta)
         included = pm.Bernoulli(f"{name}_included", share, dims=local_dims)
         if np.any((leaders := prior.leaders(lengths[-1])) >= 0):
             included = included[..., group_heads(leaders)]

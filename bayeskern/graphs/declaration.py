@@ -147,13 +147,11 @@ def _declare_parameters(model: SparseModel, scale: Any, prefix: str) -> Likeliho
 
     variables = {}
     for name, prior in model.likelihood.priors(scale).items():
-        dims = (
-            f"{prefix}{name}_column" if name in model.vector_parameters else model.lead_dims or None
-        )
+        is_vector = name in model.vector_parameters
+        dims = f"{prefix}{name}_column" if is_vector else model.lead_dims or None
         if (given := getattr(model.likelihood, name)) is not None:
-            value = pt.as_tensor(
-                np.squeeze(given) * np.ones(np.shape(prior.start) or np.shape(scale))
-            )
+            shape = np.shape(prior.start) or np.shape(scale)
+            value = pt.as_tensor(np.squeeze(given) * np.ones(shape))
             variables[name] = pm.Deterministic(name, value, dims=dims)
         elif prior.least:
             variables[name] = pm.Deterministic(name, prior.least + prior.declare(f"{name}_excess"))

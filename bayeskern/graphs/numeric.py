@@ -200,9 +200,8 @@ class NumericPredictor:
     def split_coefficients(self, coefficients: np.ndarray) -> dict[str, np.ndarray]:
         """Return the normal variables by name, given ... × K × F values."""
         shapes = {rv.name: self.shapes[rv.name] for rv in self.predictor.normals}
-        edges = np.cumsum(
-            [math.prod(shape) // self.n_functions for shape in shapes.values()], dtype=int
-        )
+        sizes = [math.prod(shape) // self.n_functions for shape in shapes.values()]
+        edges = np.cumsum(sizes, dtype=int)
         parts = zip(shapes.items(), np.split(coefficients, edges, axis=-1), strict=False)
         return {name: v.reshape((*v.shape[:-2], *shape)) for (name, shape), v in parts}
 

@@ -123,9 +123,8 @@ class EvidenceGraph:
     def compiled(self) -> GraphModel:
         """Return the model for the engine, at the graph's present data and initial values."""
         point = self._initial(0)
-        model = GraphModel(
-            self.predictors, {name: point[name] for name in self.shapes}, self.densities
-        )
+        values = {name: point[name] for name in self.shapes}
+        model = GraphModel(self.predictors, values, self.densities)
         model.anchors = self.anchors
         if not np.isfinite(model.log_prior(point, False)):
             self.declared.check_start_vals(point)  # PyMC's error names the variable

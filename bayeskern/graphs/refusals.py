@@ -43,9 +43,8 @@ def check_plain_tensors(model: Any) -> None:
 def check_priors(predictor: NumericPredictor) -> None:
     """Refuse priors that have no type-II optimum that the optimiser can find."""
     priors = [block.prior for block in predictor.blocks]
-    is_many = len(priors) > 1 or (
-        predictor.lead and not predictor.shared and predictor.family != "softmax"
-    )
+    is_apart = predictor.lead and not predictor.shared and predictor.family != "softmax"
+    is_many = len(priors) > 1 or is_apart
     for block, prior in zip(predictor.blocks, priors, strict=True):
         if prior.method is None:
             raise UnsupportedGraphError(

@@ -94,29 +94,24 @@ def to_datatree(parts: dict[str, SampledPosterior], loo_refusal: str | None = No
     require_memory(2.0 * n_observed * n_chains * n_draws / step, "idata_", "Fit to fewer rows.")
     for part, posterior in parts.items():
         model, prefix = posterior.model, prefix_of(part)
-        posterior = replace(
-            posterior,
-            variables={n: np.ascontiguousarray(v[kept]) for n, v in posterior.variables.items()},
-        )
+        thinned = {n: np.ascontiguousarray(v[kept]) for n, v in posterior.variables.items()}
+        posterior = replace(posterior, variables=thinned)
         coords |= model.coords(prefix)
         for name, values in posterior.variables.items():
             groups["posterior"][prefix + name] = values
             dims[prefix + name] = _dims(model, name, values, prefix)
-        groups["sample_stats"] |= {
-            prefix + name: v[kept] for name, v in posterior.statistics.items()
-        }
+        statistics = posterior.statistics.items()
+        groups["sample_stats"] |= {prefix + name: v[kept] for name, v in statistics}
         groups["log_prior"] |= {prefix + n: v for n, v in _top_log_priors(posterior).items()}
         pointwise = (pointwise_log_likelihood(posterior, rows) * data.given_weights).swapaxes(1, 2)
-        groups["log_likelihood"][f"{prefix}y"] = pointwise.reshape(
-            *posterior.shape, *model.observed.shape
-        )
+        by_row = pointwise.reshape(*posterior.shape, *model.observed.shape)
+        groups["log_likelihood"][f"{prefix}y"] = by_row
         groups["observed_data"][f"{prefix}y"] = model.observed
         dims[f"{prefix}y"] = ["row", "output"][: model.observed.ndim]
     groups = {name: group for name, group in groups.items() if group}
     tree = from_dict({**groups, "constant_data": {"X": data.given_X}}, dims=dims, coords=coords)
-    is_counted = np.any(
-        [posterior.model.data.given_weights for posterior in parts.values()], axis=0
-    )
+    weights = [posterior.model.data.given_weights for posterior in parts.values()]
+    is_counted = np.any(weights, axis=0)
     if not is_counted.all():
         tree["log_likelihood"] = tree["log_likelihood"].isel(row=is_counted)
     if loo_refusal is None and n_observed == len(rows):

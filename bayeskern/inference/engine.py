@@ -39,9 +39,8 @@ class Engine:
     @classmethod
     def of(cls, settings: Mapping[str, Any], **changes: Any) -> Self:
         """Return the engine with those of an estimator's settings that it has."""
-        chosen = {
-            field.name: settings[field.name] for field in fields(cls) if field.name in settings
-        }
+        names = fields(cls)
+        chosen = {field.name: settings[field.name] for field in names if field.name in settings}
         return cls(**chosen | changes)
 
     def refusal(self, model: SparseModel) -> str | None:
@@ -58,9 +57,8 @@ class Engine:
         """Return the model that it samples, and the start in terms of that model."""
         if self.crosses_atom:
             return restricted(model, start, self.max_centres)
-        part, start = restricted(
-            replace(model, prior=model.prior.continuous(1)), start, self.max_centres
-        )
+        continuous = replace(model, prior=model.prior.continuous(1))
+        part, start = restricted(continuous, start, self.max_centres)
         return replace(part, prior=model.prior.continuous(part.n_bases)), start
 
     def run(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> Posterior:

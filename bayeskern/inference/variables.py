@@ -105,9 +105,8 @@ def with_constant_scales(
     local, included, shared = scales
     padding = (0, 0), (weights.shape[-1] - local.shape[-1], 0)
     held = np.pad(local, padding), np.pad(included, padding, constant_values=True), shared, hyper
-    return Draw(
-        weights, noise, *(np.broadcast_to(v, (*noise.shape[:2], *np.shape(v))) for v in held)
-    )
+    repeated = (np.broadcast_to(v, (*noise.shape[:2], *np.shape(v))) for v in held)
+    return Draw(weights, noise, *repeated)
 
 
 def variables_at_optimum(
@@ -189,9 +188,8 @@ def graph_variables(model: SparseModel, draws: Draw, rng: np.random.Generator) -
         if name in model.vector_parameters:
             others[name] = getattr(likelihood, name) * np.ones((*shape, 1))
             continue
-        values = np.reshape(
-            getattr(likelihood, name), (*shape, -1) if name in model.parameter_priors else -1
-        )
+        wanted = (*shape, -1) if name in model.parameter_priors else -1
+        values = np.reshape(getattr(likelihood, name), wanted)
         main[name] = values * np.ones((*shape, len(model.scale)))
         if prior.least and name in point:
             main[f"{name}_excess"] = np.exp(point[name])[..., None]

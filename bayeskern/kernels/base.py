@@ -142,9 +142,8 @@ class Kernel(Parameterized):
 
         X, Y = pt.as_tensor(X), pt.as_tensor(Y)
         width = n_features or X.type.shape[1] or Y.type.shape[1] or int(Y.shape[1].eval())
-        return self.formula(
-            pt.specify_shape(X, (None, width)), pt.specify_shape(Y, (None, width)), pt
-        )
+        rows = pt.specify_shape(X, (None, width))
+        return self.formula(rows, pt.specify_shape(Y, (None, width)), pt)
 
     @documented(symbolic)
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
@@ -258,9 +257,8 @@ class Kernel(Parameterized):
 
     def _with_levels(self) -> Self:
         """Return a copy in which a line that is to be learnt need not vanish at the mean."""
-        return self.replace(
-            **{name: child._with_levels() for name, child in self._children().items()}
-        )
+        children = self._children().items()
+        return self.replace(**{name: child._with_levels() for name, child in children})
 
     def with_column_names(self, names: Sequence[str] | None) -> Self:
         """Return a copy in which columns chosen by name are chosen by position."""

@@ -178,10 +178,8 @@ class ChangePoint(Sum):
         left = np.sum(weights * before * self.left.matrix(X, X), axis=1)
         right = np.sum(weights * after * self.right.matrix(X, X), axis=1)
         share = share_after(scores)
-        direct = {
-            "balance": right.sum(),
-            "width": 2 * scores @ (share * left - (1 - share) * right),
-        }
+        by_width = 2 * scores @ (share * left - (1 - share) * right)
+        direct = {"balance": right.sum(), "width": by_width}
         return Kernel._gradient(self, X, weights) | {k: np.asarray(v) for k, v in direct.items()}
 
     def _sensitivity(self, operand: str, X: np.ndarray) -> Any:

@@ -65,9 +65,8 @@ class Sum(Kernel):
 
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
         right = self.right.formula(X, Y, xp)
-        return self.left.formula(X, Y, xp) + (
-            right if self.balance is None else self.balance * right
-        )
+        weighted = right if self.balance is None else self.balance * right
+        return self.left.formula(X, Y, xp) + weighted
 
     def diag(self, X: ArrayLike) -> np.ndarray:
         balance = 1.0 if self.balance is None else self.balance

@@ -75,10 +75,8 @@ def _read(node: ast.expr) -> Any:
         case ast.Name(name):
             return _MAKERS[name.lower()]()
         case ast.Call(ast.Name(name), values, keywords):
-            maker, named = (
-                _MAKERS[name.lower()],
-                {str(keyword.arg): keyword.value for keyword in keywords},
-            )
+            maker = _MAKERS[name.lower()]
+            named = {str(keyword.arg): keyword.value for keyword in keywords}
             operands = getattr(maker, "operands", ())
             given = signature(maker).bind(*values, **named).arguments
             arguments = {
@@ -122,10 +120,8 @@ def _write(kernel: Any, is_code: bool, least: int) -> str:
         )
         text, rank = f"{part(settings['left'], _SUM)} + {part(right, _PRODUCT)}", _SUM
     elif type(kernel) is Product:
-        text, rank = (
-            part(settings["left"], _PRODUCT) + times + part(settings["right"], _POWER),
-            _PRODUCT,
-        )
+        text = part(settings["left"], _PRODUCT) + times + part(settings["right"], _POWER)
+        rank = _PRODUCT
     elif type(kernel) is Scaled:
         factor = _value(settings["factor"], "factor", is_code)
         text, rank = factor + times + part(settings["kernel"], _PRODUCT), _PRODUCT

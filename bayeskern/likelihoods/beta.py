@@ -42,10 +42,8 @@ class Beta(Likelihood):
     precision: Any = None
 
     def _shapes(self, f: Any) -> tuple[np.ndarray, np.ndarray]:
-        f, total = (
-            np.clip(f, -_MOST_LOGIT, _MOST_LOGIT),
-            np.minimum(self.precision, _MOST_PRECISION),
-        )
+        f = np.clip(f, -_MOST_LOGIT, _MOST_LOGIT)
+        total = np.minimum(self.precision, _MOST_PRECISION)
         return total * expit(f), total * expit(-f)
 
     def priors(self, scale: np.ndarray) -> dict[str, Hyperprior]:

@@ -75,9 +75,8 @@ class Categorical(Likelihood):
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
         import pymc as pm
 
-        return (pm.Bernoulli if self.n_classes == 2 else pm.Categorical)(
-            name, logit_p=f, **observed
-        )
+        family = pm.Bernoulli if self.n_classes == 2 else pm.Categorical
+        return family(name, logit_p=f, **observed)
 
     def _indicators(self, y: np.ndarray) -> np.ndarray:
         """Whether each row belongs to each latent function's class."""
@@ -246,17 +245,15 @@ class Classes(Predictive):
     def log_tail(self, y: Any) -> np.ndarray:
         of_label = np.sum(self.mean * self._indicators(y), axis=1, keepdims=True)
         with np.errstate(divide="ignore"):
-            return np.log(
-                np.sum(self.mean * (self.mean <= of_label), axis=1) / self.mean.sum(axis=1)
-            )
+            no_likelier = np.sum(self.mean * (self.mean <= of_label), axis=1)
+            return np.log(no_likelier / self.mean.sum(axis=1))
 
     def cdf(self, y: Any) -> np.ndarray:
         indicators = self._indicators(y)
         if not indicators.any(axis=1).all():
             raise ValueError(f"y has labels beyond the classes {self.classes.tolist()}.")
-        return np.sum(
-            np.cumsum(self.mean[:, self._order], axis=1) * indicators[:, self._order], axis=1
-        )
+        cumulative = np.cumsum(self.mean[:, self._order], axis=1)
+        return np.sum(cumulative * indicators[:, self._order], axis=1)
 
     def quantile(self, level: Any) -> np.ndarray:
         below = np.cumsum(self.mean[:, self._order], axis=1)[:, :-1] < np.expand_dims(level, -1)

@@ -95,9 +95,8 @@ class Counts(Likelihood):
         if latent.is_normal:
             # Laplace's method is exact for a gamma rate if its result is read as the gamma of that
             # mode and curvature. A log-normal reading would explode where every count is 0.
-            relative = (1 + latent.variance + np.expm1(latent.added)) * (
-                1 + self.overdispersion
-            ) - 1
+            spread = 1 + latent.variance + np.expm1(latent.added)
+            relative = spread * (1 + self.overdispersion) - 1
             return _GammaPoisson(self.mean(latent), relative)
 
         def moments(rows: np.ndarray) -> np.ndarray:

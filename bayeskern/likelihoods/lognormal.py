@@ -109,9 +109,8 @@ class LogNormal(Gaussian):
             within = np.mean(means**2 * np.expm1(variance), axis=0)
             return np.array([means.mean(axis=0), within + means.var(axis=0)])
 
-        return _Exponential(
-            logs, *by_blocks(moments, np.arange(added.shape[1]), latent.n_draws, -1)
-        )
+        mean_and_variance = by_blocks(moments, np.arange(added.shape[1]), latent.n_draws, -1)
+        return _Exponential(logs, *mean_and_variance)
 
 
 @dataclass

@@ -29,9 +29,8 @@ def weighted_quantile(values: np.ndarray, level: float, weights: np.ndarray) -> 
 def robust_sd(residuals: np.ndarray, weights: np.ndarray) -> float:
     """An sd that a fifth of the values cannot move, however wild they are."""
     distances = np.abs(residuals)
-    return weighted_quantile(distances, 0.8, weights) / 1.2816 or float(
-        np.average(distances, 0, weights)
-    )
+    spread = weighted_quantile(distances, 0.8, weights) / 1.2816
+    return spread or float(np.average(distances, 0, weights))
 
 
 def outlier_nats(n_rows: float) -> float:
@@ -175,9 +174,8 @@ class AdditiveNoise(Likelihood):
             return noise.tilted(y[[k]], cavity).log_score[0] @ weights + prior
 
         reach = _FACTOR_REACH if learns_noise else 0.0
-        factors = np.exp(
-            [[best_between(partial(score, k), -reach, _FACTOR_REACH)] for k in range(len(y))]
-        )
+        logs = [[best_between(partial(score, k), -reach, _FACTOR_REACH)] for k in range(len(y))]
+        factors = np.exp(logs)
         if learns_noise:
             sigmas = sigmas * np.sqrt(factors) * student_widening(weights.sum() - 1)
             variance = factors * held_out.variance

@@ -77,9 +77,8 @@ class Predicting:
             f = latent.mean + sd * NORMAL_SCORES[:, None, None]
             means = self.typical().mean_given(f)
             polynomials = hermevander(NORMAL_SCORES, _HERMITE_TERMS) * NORMAL_SHARES[:, None]
-            terms = np.tensordot(
-                polynomials / np.sqrt(factorial(range(_HERMITE_TERMS + 1))), means, (0, 0)
-            )[1:]
+            norms = np.sqrt(factorial(range(_HERMITE_TERMS + 1)))
+            terms = np.tensordot(polynomials / norms, means, (0, 0))[1:]
             terms /= np.sqrt(np.maximum(np.sum(terms**2, axis=0) / variance, 1.0))
             correlation, joint = joint / sd[:, None] / sd[..., None], 0 * joint
             for term in terms[::-1]:

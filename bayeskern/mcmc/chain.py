@@ -143,9 +143,8 @@ class Chain(ScaleMoves):
             for jump in self._jumps(group, block):
                 for scales in (blocks[block], jump[0])[len(levels) :]:
                     system = space.system(used := np.flatnonzero(scales.included), left, power)
-                    collapsed = collapse(
-                        system, variances(prior, scales.local[used], scales.shared)
-                    )
+                    variance = variances(prior, scales.local[used], scales.shared)
+                    collapsed = collapse(system, variance)
                     levels.append(log_marginal(collapsed, 0.0, scales.noise, 0 * scales.noise))
                 if accepted := self.accepts(levels[1] - levels[0] + jump[1]):
                     blocks[block] = jump[0]
@@ -203,9 +202,8 @@ class Chain(ScaleMoves):
             faint = 1 / self.surrogate_rows(key[0], 1.0).weights.sum()
             self.jumps[key] = Jumps([core for chain in chains for core in chain.cores[key]], faint)
         if self.walk and len(self.walk.history) > _STEPS_PER_LESSON:
-            self.walk.proposal.fit(
-                np.vstack([chain.walk.recent() for chain in chains if chain.walk])
-            )
+            states = np.vstack([chain.walk.recent() for chain in chains if chain.walk])
+            self.walk.proposal.fit(states)
 
     def _pool(self, chains: Sequence["Chain"]) -> None:
         """Take the working sets' chances and the surrogate from the chains' running means."""

@@ -236,10 +236,8 @@ class CollapsedSampler(Engine):
         draws = run.draws()
         if warns and not has_converged(diagnostics):
             warn_unless_converged(diagnostics, _advice(model, draws, diagnostics))
-        statistics = {
-            "log_density": draws.log_density,
-            "n_active": draws.included[..., -model.n_bases :].sum(axis=(2, 3)),
-        }
+        n_active = draws.included[..., -model.n_bases :].sum(axis=(2, 3))
+        statistics = {"log_density": draws.log_density, "n_active": n_active}
         variables = graph_variables(model, draws, rng)
         return SampledPosterior(
             model, start, variables, statistics=statistics, diagnostics=diagnostics

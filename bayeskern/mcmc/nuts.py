@@ -75,12 +75,10 @@ class NUTS(Engine):
             progressbar=self.progressbar,
         )
         statistics = arrays_of(tree.sample_stats)
-        posterior = SampledPosterior(
-            model, start, arrays_of(tree.posterior, graph), statistics=statistics
-        )
+        variables = arrays_of(tree.posterior, graph)
+        posterior = SampledPosterior(model, start, variables, statistics=statistics)
         divergences = float(statistics["diverging"].sum())
         posterior.diagnostics.update(convergence(monitored(posterior)), divergences=divergences)
-        warn_unless_converged(
-            posterior.diagnostics, "Use inference='mcmc', or raise tune and draws."
-        )
+        advice = "Use inference='mcmc', or raise tune and draws."
+        warn_unless_converged(posterior.diagnostics, advice)
         return posterior

@@ -105,9 +105,8 @@ def _scorer(model: SparseModel, start: Optimum) -> Callable[[np.ndarray], np.nda
     for k in range(1 if terms.shared else len(pull)):
         outputs = slice(None) if terms.shared else slice(k, k + 1)
         units = terms.units[outputs, None]
-        sketchers.append(
-            _sketcher(model, terms, curvature[k] * units[0] ** 2, pull[outputs] * units)
-        )
+        precisions = curvature[k] * units[0] ** 2
+        sketchers.append(_sketcher(model, terms, precisions, pull[outputs] * units))
     units = group_heads(model.prior.leaders(model.n_bases))
     n_followers = np.bincount(units)[units] - 1
 
@@ -193,9 +192,8 @@ def chances(sketch: Sketch, active: np.ndarray, exclusion: float) -> tuple[np.nd
 
     def log_odds(sparsity: np.ndarray, quality: np.ndarray) -> np.ndarray:
         spread = 1 + used * np.maximum(sparsity, 0.0)
-        return (
-            prior + (used * ((1 / noise) @ quality**2) / spread - len(noise) * np.log(spread)) / 2
-        )
+        fit = used * ((1 / noise) @ quality**2) / spread
+        return prior + (fit - len(noise) * np.log(spread)) / 2
 
     total, near = expit(log_odds(sparsity, quality)), np.zeros(len(norms))
     for a in np.argsort(-strengths)[:_MOST_EXCHANGED]:

@@ -89,9 +89,8 @@ def _condensed(model: SparseModel, start: Optimum) -> tuple[LatentModel, Optimum
     design, zero = Design.of(root[n_fixed:, n_fixed:], rescale=False), np.zeros((1, 1))
     no_fixed = np.zeros((0, len(ones))), zero[:, :0]
     blocks = (Block(slice(0, len(ones)), prior),)
-    condensed = Terms(
-        Gaussian(zero + 1), y, ones, zero, *no_fixed, design, blocks, ones[:1], shared=True
-    )
+    noise = Gaussian(zero + 1)
+    condensed = Terms(noise, y, ones, zero, *no_fixed, design, blocks, ones[:1], shared=True)
     bases, weights = start.latents * size + start.bases, start.weights[:, n_fixed:] / unit
     moved = start._replace(bases=bases, latents=0 * bases, weights=weights, point={}, effects=None)
     return Held(condensed), moved
@@ -133,9 +132,8 @@ def short_run(model: SparseModel, start: Optimum, rng: np.random.Generator) -> I
             for chain, chain_draws in zip(chains, draws, strict=True):
                 chain.step()
                 weights = chain.weights[:, chain.target.n_fixed :].reshape(shape)
-                chain_draws.append(
-                    weights * (units if is_condensed else chain.target.terms.units[:, None])
-                )
+                factors = units if is_condensed else chain.target.terms.units[:, None]
+                chain_draws.append(weights * factors)
         yield (result := np.concatenate(draws))
         if total >= count and error_of_inclusion(result) < most_error:
             return

@@ -60,9 +60,8 @@ class Surrogate:
             curvature = np.sum(curvature * (1 - shares), axis=0) + zero
             margin = np.diff(np.sort(latent, axis=0)[-2:], axis=0) + zero
         curvature = curvature + _LEAST_PRECISION * curvature.mean() * (terms.weights > 0)
-        slopes = [
-            (moved - gradient) / _DIFFERENCE for moved in _moved_gradients(target, names, latent)
-        ]
+        gradients = _moved_gradients(target, names, latent)
+        slopes = [(moved - gradient) / _DIFFERENCE for moved in gradients]
         parameters = sum(map(np.multiply, slopes, flattened(target.point, names)), zero)
         weighted = curvature * latent, zero if shares is None else curvature * shares, parameters
         return cls(np.array([margin, margin**2, gradient, curvature, *weighted, *slopes]), names)
@@ -180,9 +179,8 @@ class State:
         target = target or self.target
         if target.rows:
             return target.rows[group] if power == 1 else target.rows[group].tempered(power)
-        (_, gradient, curvature, shares), values = (surrogate or self.surrogate).near(
-            latent, power, target.point
-        )
+        near = (surrogate or self.surrogate).near(latent, power, target.point)
+        (_, gradient, curvature, shares), values = near
         precision = curvature[group] * (1 if shares is None else 1 + 1e-9 - shares[group])
         pseudo_data = PseudoData(precision, gradient[group] + precision * values[group])
         weights, pull, _, n_rows = target.rows_of(pseudo_data, group)

@@ -87,9 +87,8 @@ class Target:
 
         def constants(function: int, block: Shrinkage) -> Shrinkage:
             unit = terms.units[function]
-            noise = np.min(
-                terms.likelihood.unit(terms.units[:, None]) * np.ones((len(terms.units), 1)), axis=1
-            )
+            ones = np.ones((len(terms.units), 1))
+            noise = np.min(terms.likelihood.unit(terms.units[:, None]) * ones, axis=1)
             floor = LEAST_PRECISION * terms.weights.sum() * (unit / noise[function]) ** 2
             return block._replace(
                 intercept_precision=float(self.first and 1 / self.fixed_variances[function, 0]),
@@ -121,9 +120,8 @@ class Target:
         if self.terms.ratios is None:
             values = combination(weights, self.columns(0))
         else:
-            values = np.vstack(
-                [combination(w[None], self.columns(k)) for k, w in enumerate(weights)]
-            )
+            each = [combination(w[None], self.columns(k)) for k, w in enumerate(weights)]
+            values = np.vstack(each)
         return self.terms.offset + self.terms.units[:, None] * values
 
     def log_likelihood(self, latent: np.ndarray) -> float:

@@ -56,9 +56,8 @@ class KernelBasis(_Plain):
 
     def take(self, chosen: np.ndarray) -> Self:
         terms = None if self.terms is None else self.terms[chosen]
-        return replace(
-            self, centres=self.centres[chosen], indices=self.indices[chosen], terms=terms
-        )
+        centres = self.centres[chosen]
+        return replace(self, centres=centres, indices=self.indices[chosen], terms=terms)
 
     def _parts(self) -> list[tuple[Kernel, Any]]:
         if self.terms is None:
@@ -92,9 +91,8 @@ class KernelBasis(_Plain):
     def labels(self, feature_names: np.ndarray | None) -> np.ndarray:
         if self.terms is None:
             return self.indices
-        return np.array(
-            [f"{row}:{term}" for row, term in zip(self.indices, self.terms, strict=True)]
-        )
+        pairs = zip(self.indices, self.terms, strict=True)
+        return np.array([f"{row}:{term}" for row, term in pairs])
 
 
 @dataclass(frozen=True)

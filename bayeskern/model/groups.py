@@ -115,9 +115,8 @@ class Membership:
         """Rows × the entries of all blocks: the products of two of a row's covariates."""
         width = self.size // self.n_blocks
         places = self._places[..., None] * width + self._places[:, None] % width
-        return sparse_rows(
-            self._values[..., None] * self._values[:, None], places, self.size * width
-        )
+        products = self._values[..., None] * self._values[:, None]
+        return sparse_rows(products, places, self.size * width)
 
     def covariances(self) -> list[np.ndarray]:
         """Return each component's between the rows, at an sd of 1."""

@@ -63,10 +63,8 @@ class KernelPrior:
                 median, sd = period_prior(median, len(np.unique(X, axis=0)))
             start = kernel.lookup(path) * np.ones(median.shape)
             name = "_".join(["kernel", *(step for step in path.split("__") if step != "kernel")])
-            prior.hyperpriors[name], prior.paths[name] = (
-                LogNormalPrior(float(sd), median, start),
-                path,
-            )
+            prior.hyperpriors[name] = LogNormalPrior(float(sd), median, start)
+            prior.paths[name] = path
             if path in by_path:
                 prior.inputs[name] = by_path[path]
         return prior
@@ -113,9 +111,8 @@ class KernelPrior:
                     entries.append((self.sds[row] * share**0.5, row, factor))
                 row += 1
         values, rows, columns = np.reshape(entries, (-1, 3)).T
-        return sparse.csr_array(
-            (values, (rows.astype(int), columns.astype(int))), (row, len(factors))
-        )
+        places = rows.astype(int), columns.astype(int)
+        return sparse.csr_array((values, places), (row, len(factors)))
 
     @cached_property
     def covariance(self) -> np.ndarray:

@@ -27,9 +27,8 @@ def unflattened(vectors: np.ndarray, like: Point) -> Point:
     """Undo `flattened` along the last axis."""
     edges = np.cumsum([np.size(value) for value in like.values()], dtype=int)
     parts = zip(like.items(), np.split(vectors, edges, axis=-1), strict=False)
-    return {
-        name: part.reshape(vectors.shape[:-1] + np.shape(value)) for (name, value), part in parts
-    }
+    lead = vectors.shape[:-1]
+    return {name: part.reshape(lead + np.shape(value)) for (name, value), part in parts}
 
 
 class Block(NamedTuple):

@@ -94,10 +94,8 @@ class ARD(StudentT):
     left_out: int | None = None
 
     def constants(self, n_bases: int) -> Shrinkage:
-        left_out, n_followers = (
-            self.left_out or 0,
-            sum(len(group) - 1 for group in self.groups or ()),
-        )
+        left_out = self.left_out or 0
+        n_followers = sum(len(group) - 1 for group in self.groups or ())
         exclusion = max((n_bases - n_followers + left_out) / self.expected_active, 1.0) + left_out
         plain = super().constants(n_bases)._replace(exclusion=float(exclusion))
         if not self.half_normal:
@@ -127,9 +125,8 @@ class ARD(StudentT):
 
     def continuous(self, n_bases: int) -> Prior:
         # Without an atom, heavier tails and a scale shared out over all bases give the sparsity.
-        factor = (
-            super().constants(n_bases).scale * (self.expected_active / ARD.expected_active) ** 0.5
-        )
+        ratio = self.expected_active / ARD.expected_active
+        factor = super().constants(n_bases).scale * ratio**0.5
         scale = None if factor == 1 else factor / max(n_bases, 1) ** 0.5
         return StudentT(nu=self.nu / 2, scale=scale, max_variance=self.max_variance)
 

@@ -129,9 +129,8 @@ class SparseModel(LatentModel):
 
     def holding(self, likelihood: Likelihood, group_std: Any) -> Self:
         """Return the model with no hyperparameter left to learn. It shares the bases' values."""
-        result = replace(
-            self, likelihood=likelihood, group_std=group_std, kernel_prior=KernelPrior()
-        )
+        none = KernelPrior()
+        result = replace(self, likelihood=likelihood, group_std=group_std, kernel_prior=none)
         vars(result)["design"] = self.design
         return result
 
@@ -187,9 +186,8 @@ class SparseModel(LatentModel):
     def _independent(self) -> dict[str, Hyperprior]:
         priors = {} if self.is_plain else self.parameter_priors
         if self.data.n_groups and self.group_std is None:
-            priors[GROUP_STD] = HalfCauchy(
-                np.squeeze(np.full(self.n_components, self.scale[0]))[()]
-            )
+            scales = np.full(self.n_components, self.scale[0])
+            priors[GROUP_STD] = HalfCauchy(np.squeeze(scales)[()])
         return priors
 
     @cached_property
@@ -211,9 +209,8 @@ class SparseModel(LatentModel):
 
     def reach(self, name: str) -> float:
         # Only where rows can pass for outliers must a scale fall by stages.
-        is_safe = name == GROUP_STD or (
-            self.likelihood.is_conjugate and name not in self.basis_inputs
-        )
+        is_closed = self.likelihood.is_conjugate and name not in self.basis_inputs
+        is_safe = name == GROUP_STD or is_closed
         return Hyperprior.reach if is_safe else self.hyperpriors[name].reach
 
     def group_std_at(self, point: Point) -> np.ndarray:

@@ -107,9 +107,8 @@ class WhitenedBasis:
     def dual(self, weights: np.ndarray) -> np.ndarray:
         """Return the weights of κ(·, centre) that give the same functions."""
         padded = np.zeros((len(self.rows), weights.size // weights.shape[-1]))
-        padded[slice(None) if self.chosen is None else self.chosen] = weights.reshape(
-            -1, weights.shape[-1]
-        ).T
+        places = slice(None) if self.chosen is None else self.chosen
+        padded[places] = weights.reshape(-1, weights.shape[-1]).T
         solved = solve_triangular(self._factor[0].T, padded, check_finite=False)
         return solved.T.reshape(*weights.shape[:-1], -1)
 

@@ -213,7 +213,6 @@ def _ask(model: Any, method: str, points: np.ndarray) -> np.ndarray:
     frame = pd.DataFrame(points, columns=names)
     for name, kind in zip(names, getattr(model, "time_kinds_", []), strict=False):
         if kind != "number":
-            frame[name] = (pd.to_datetime if kind == "date" else pd.to_timedelta)(
-                frame[name], unit="D"
-            )
+            as_time = pd.to_datetime if kind == "date" else pd.to_timedelta
+            frame[name] = as_time(frame[name], unit="D")
     return getattr(model, method)(frame)

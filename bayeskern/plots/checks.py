@@ -46,9 +46,8 @@ def plot_evidence_check(check: EvidenceCheck, *, output: Any = 0, ax: Any = None
     panels += [_noise] * bool(check.noise) + [_vectors] * (not check.vectors.empty)
     if ax is None:
         shape = (2, 2) if len(panels) == 4 else (1, len(panels))
-        figure, ax = plt.subplots(
-            *shape, figsize=(4.5 * shape[1], 3.8 * shape[0]), layout="constrained"
-        )
+        size = 4.5 * shape[1], 3.8 * shape[0]
+        figure, ax = plt.subplots(*shape, figsize=size, layout="constrained")
         subject = f" (showing {label(outputs[k])})" if len(outputs) > 1 else ""
         figure.suptitle(f"Type-II ML: {check.headline}{subject}", wrap=True)
     ax = np.ravel(ax)[: len(panels)]
@@ -81,9 +80,8 @@ def _predictions(check: EvidenceCheck, k: int, ax: Axes) -> None:
 
 def _calibration(check: EvidenceCheck, k: int, ax: Axes) -> None:
     ax.set_prop_cycle(color=[_COLORS.get(engine, "0.5") for engine in check.predictions])
-    plot_calibration(
-        {name: predicted.output(k) for name, predicted in check.predictions.items()}, ax=ax
-    )
+    outputs = {name: predicted.output(k) for name, predicted in check.predictions.items()}
+    plot_calibration(outputs, ax=ax)
     ax.set_title("Calibration")
 
 

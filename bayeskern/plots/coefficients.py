@@ -74,9 +74,8 @@ def plot_loadings(
     size = min(3.5 + 0.6 * n_components, 12), 2 + 0.2 * min(len(shown), _MOST_LABELS)
     ax = axes(ax, figsize=size)
     limit = np.abs(loadings).max()
-    image = ax.imshow(
-        np.ma.masked_equal(loadings, 0), cmap="coolwarm", vmin=-limit, vmax=limit, aspect="auto"
-    )
+    non_zero = np.ma.masked_equal(loadings, 0)
+    image = ax.imshow(non_zero, cmap="coolwarm", vmin=-limit, vmax=limit, aspect="auto")
     image.set_interpolation("nearest")
     ax.figure.colorbar(image, ax=ax, label="loading (blank: exactly zero)")
     rows = np.arange(0, len(shown), -(-len(shown) // _MOST_LABELS))

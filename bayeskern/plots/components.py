@@ -151,9 +151,8 @@ def _slices(rows: Rows, j: int) -> list[tuple[str, np.ndarray]]:
     name = column.name if isinstance(column.name, str) else f"column {column.name}"
     if column.kind == "category":
         return [(f"{name} = {level}", values) for level, values in column.levels[: 2 * _N_SLICES]]
-    values = np.unique(
-        np.quantile(rows.axes[j].x, np.linspace(0.1, 0.9, _N_SLICES), method="lower")
-    )
+    levels = np.linspace(0.1, 0.9, _N_SLICES)
+    values = np.unique(np.quantile(rows.axes[j].x, levels, method="lower"))
     texts = [f"{value:.3g}" for value in values]
     if column.kind == "date":
         texts = _shown(column, values).astype("M8[D]").astype(str).tolist()
@@ -219,10 +218,8 @@ def plot_forecast(
     >>> len(bk.plots.plot_forecast(forecaster, 5))
     3
     """
-    count, distribution = (
-        n_panels(forecaster),
-        forecaster.predict_distribution(steps, X),
-    )
+    count = n_panels(forecaster)
+    distribution = forecaster.predict_distribution(steps, X)
     band, series = distribution.interval(prob), forecaster._series
     if ax is None:
         heights = [2] + [1] * (count - 1)

@@ -254,9 +254,8 @@ def plot_credible_sets(
     ax.update_datalim([(x.min(), 0), (x.max(), 1)])
     ax.autoscale_view(scaley=False)
     for index, (members, probability, _) in enumerate(sets):
-        text = names[members[0]] + (
-            f" to {names[members[-1]]}, {len(members)} columns" if len(members) > 1 else ""
-        )
+        more = f" to {names[members[-1]]}, {len(members)} columns" if len(members) > 1 else ""
+        text = names[members[0]] + more
         text = f"{text}: {probability:.2f}" if index < _MOST_IN_LEGEND else ""
         ax.scatter(x[members], chances[members], 22, f"C{index % 10}", zorder=3, label=text)
     ax.set_title(f"{prob:.0%} credible sets" if sets else f"No {prob:.0%} credible set")

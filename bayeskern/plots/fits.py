@@ -68,9 +68,8 @@ def plot_fit(
     def along(values: np.ndarray) -> tuple[np.ndarray, Any]:
         rows = frame.iloc[np.zeros(len(values), dtype=int)].reset_index(drop=True)
         for j, (_, series) in enumerate(frame.items()):
-            typical = (
-                series.median() if series.dtype.kind in "iuf" else series.mode(dropna=False).iloc[0]
-            )
+            is_number = series.dtype.kind in "iuf"
+            typical = series.median() if is_number else series.mode(dropna=False).iloc[0]
             rows.isetitem(j, values if j == column else np.full(len(values), typical))
         return predictive(estimator, rows if isinstance(X, pd.DataFrame) else rows.to_numpy())
 

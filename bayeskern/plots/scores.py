@@ -125,9 +125,8 @@ def plot_calibration(source: Any, X: Any = None, y: Any = None, *, ax: Axes | No
         ax.fill_between(levels, *band, color="0.9", lw=0, label="95% range if calibrated")
         ax.set(xlabel="probability of the central interval", ylabel="share of rows inside it")
     else:
-        subject = (
-            f"class {label(first.classes[1])}" if len(first.classes) == 2 else "the predicted class"
-        )
+        is_binary = len(first.classes) == 2
+        subject = f"class {label(first.classes[1])}" if is_binary else "the predicted class"
         ax.set(xlabel=f"stated probability of {subject}", ylabel="share that proved so")
     for name, predicted in given.items():
         if predicted.classes is not None:

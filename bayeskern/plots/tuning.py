@@ -78,9 +78,8 @@ def plot_history(estimator: Any, *, output: Any = 0, ax: Axes | None = None) -> 
     for action, taken in steps.groupby("action"):
         color, marker = _ACTIONS.get(action, ("C4", "o"))
         size = 2.5 * point_size(len(steps))
-        ax.scatter(
-            taken.index + 1, taken["log_evidence"], size, color, marker=marker, label=action, lw=0
-        )
+        turns = taken.index + 1
+        ax.scatter(turns, taken["log_evidence"], size, color, marker=marker, label=action, lw=0)
     _second_axis(ax, steps.index + 1, steps["n_vectors"], "vectors", drawstyle="steps-post")
     return legend(ax, loc="lower right")
 

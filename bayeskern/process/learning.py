@@ -66,9 +66,8 @@ class Learner:
             # They compete as a regression on the guides, which has one value for each.
             plain = Observations(data, Sites(observed.guides().T, np.ones((1, len(data.X)))))
             judges = [cls(plain, kernel, paths) for kernel in (guess, *rivals)]
-            ends, values = zip(
-                *(judge._exactly(judge._scan(), 100) for judge in judges), strict=True
-            )
+            climbs = (judge._exactly(judge._scan(), 100) for judge in judges)
+            ends, values = zip(*climbs, strict=True)
             best = int(np.argmax(np.add(values, _RIVAL_LEAD * (np.arange(len(values)) == 0))))
             learner = cls(observed, judges[best].kernel_at(ends[best]), paths)
             return learner, learner._coordinates(learner.prior.start, ends[best][-learner.n_taus :])
@@ -131,9 +130,8 @@ class Learner:
         column = np.argmax(np.sum(ordered[1:] * ordered[:-1], axis=(0, 2)))
         is_local = self._where(lambda path: _owners(self.kernel, path)[-1].is_stationary)
         is_width = self._where(self.kernel.widths().__contains__)
-        is_chosen = prior.joined(
-            {name: prior.inputs.get(name, -1) == column for name in prior.paths}
-        )
+        reads_it = {name: prior.inputs.get(name, -1) == column for name in prior.paths}
+        is_chosen = prior.joined(reads_it)
         logs, log_taus = np.split(self._point(start), [-self.n_taus])
         logs = np.where(is_local * is_width, prior.start + _WIDTH_SCAN[0] * is_chosen, logs)
         rivals = [self._coordinates(logs, log_taus + step) for step in np.log([1, 5])]

@@ -68,9 +68,8 @@ def optimum_by_blocks(
         log_evidence -= (misfit + log_determinant + len(data.X) * np.log(2 * np.pi * variance)) / 2
     bases, ones = np.arange(n_bases), np.ones(n_bases)
     posterior = np.array(weights), np.array(roots), variances
-    return Optimum(
-        bases, 0 * bases, ones, means, ones, *posterior, {}, log_evidence, np.zeros((0, 4)), True
-    )
+    log = np.zeros((0, 4))
+    return Optimum(bases, 0 * bases, ones, means, ones, *posterior, {}, log_evidence, log, True)
 
 
 class _Kriged(NamedTuple):
@@ -178,9 +177,8 @@ class KrigedPosterior(NormalPosterior):
     def latent_draws(self, X: np.ndarray, coefficients: np.ndarray, step: int = 1) -> np.ndarray:
         def draws(found: _Kriged) -> np.ndarray:
             chosen = coefficients[::step]
-            return found.shift + np.einsum(
-                "...km,knm->...kn", chosen, found.features, optimize=True
-            )
+            change = np.einsum("...km,knm->...kn", chosen, found.features, optimize=True)
+            return found.shift + change
 
         return self._by_batches(draws, X, axis=-1)
 

@@ -243,9 +243,8 @@ class BayesianSparsePCA(LinearProjection):
         return unscored(self._approximate_draws() if self._tree is None else self._tree, reason)
 
     def _names(self) -> list[Any]:
-        return getattr(self, "feature_names_in_", np.arange(len(self.mean_)))[
-            self._varying
-        ].tolist()
+        names = getattr(self, "feature_names_in_", np.arange(len(self.mean_)))
+        return names[self._varying].tolist()
 
     def _sample(self, start: np.ndarray) -> np.ndarray:
         from joblib import effective_n_jobs

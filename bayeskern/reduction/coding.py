@@ -262,9 +262,8 @@ def _bayesian(atoms: np.ndarray, signal: np.ndarray) -> np.ndarray:
     penalty = float(np.log(n_atoms))
     fits = [maximize(design, likelihood, Settings(penalty=penalty))]
     # Atoms that help only together are found under a low penalty, and then given the full one.
-    loose = maximize(
-        design, likelihood, Settings(penalty=penalty / 3, most_active=n_features // 2 + 1)
-    )
+    low_penalty = Settings(penalty=penalty / 3, most_active=n_features // 2 + 1)
+    loose = maximize(design, likelihood, low_penalty)
     start = Start(loose.bases, loose.latents, loose.precisions)
     fits.append(maximize(design, likelihood, Settings(penalty=penalty), start=start))
     best = max(fits, key=lambda fit: fit.mode.log_evidence - penalty * len(fit.bases))

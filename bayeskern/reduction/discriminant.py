@@ -153,9 +153,8 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
         splits = self._splits(rows, labels, kept) if self.l1 == "cv" else []
         rows, labels = usable, labels[kept]
         most = min(len(self.classes_) - 1, rows.shape[1])
-        count = count_components(
-            self.n_components, most, "the lesser of n_classes - 1 and n_features"
-        )
+        reason = "the lesser of n_classes - 1 and n_features"
+        count = count_components(self.n_components, most, reason)
         omega = _checked_penalty(self.penalty_matrix, rows.shape[1])
         problem = OptimalScoring(rows, labels, self.standardize)
         spreads = column_norms(problem.nets.root)

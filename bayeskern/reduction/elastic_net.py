@@ -115,9 +115,8 @@ class ElasticNets:
         while True:
             gram = self._block(working) / np.outer(weights[working], weights[working])
             size = gram.diagonal().max()
-            penalties, knots = _lasso_knots(
-                gram / size, target[working] / weights[working], count, self.positive
-            )
+            scaled = target[working] / weights[working]
+            penalties, knots = _lasso_knots(gram / size, scaled, count, self.positive)
             over = np.flatnonzero(np.count_nonzero(knots, axis=0) > count)
             last = over[0] - 1 if over.size else -1
             coef = np.zeros_like(target)
@@ -177,9 +176,8 @@ class ElasticNets:
         if not 0 < support.size <= self._largest:
             return coef, not support.size
         signs = np.sign(coef[support])
-        _, values, singular = linalg.lapack.dposv(
-            self._block(support), target[support] - thresholds[support] * signs
-        )
+        pull = target[support] - thresholds[support] * signs
+        _, values, singular = linalg.lapack.dposv(self._block(support), pull)
         if singular or (values * signs <= 0).any():
             return coef, False
         exact = np.zeros_like(coef)

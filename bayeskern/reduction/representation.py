@@ -86,9 +86,8 @@ class SparseRepresentationClassifier(ClassifierMixin, Reporting, DisplayedEstima
         usable, kept = usable_rows(self, rows, self._labels)
         self.dictionary_ = np.zeros_like(rows)
         self.dictionary_[kept] = unit_columns(usable.T).T
-        self._coder = Coder(
-            self.dictionary_.T, self.method, self.epsilon, self.n_nonzero, self.error_weight
-        )
+        atoms = self.dictionary_.T
+        self._coder = Coder(atoms, self.method, self.epsilon, self.n_nonzero, self.error_weight)
         return self
 
     @documented()

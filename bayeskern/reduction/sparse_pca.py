@@ -232,9 +232,8 @@ class SparsePCA(LinearProjection):
                 f"{kind} must be a finite number of at least {least}, or a list of them."
             )
         asked = values.size if self.n_components is None and values.ndim else self.n_components
-        count = count_components(
-            asked, len(spectrum.variances), "the rank of the covariance matrix"
-        )
+        rank = len(spectrum.variances)
+        count = count_components(asked, rank, "the rank of the covariance matrix")
         if values.ndim and values.size != count:
             raise ValueError(f"{kind} has {values.size} entries for {count} components.")
         if not given and self.method == "scotlass":

@@ -127,9 +127,8 @@ def _ascend(root: np.ndarray, n: int, fit: Factors, max_iter: int, tol: float) -
     total = n * np.sum(root**2)
     for n_iter in range(1, max_iter + 1):
         means, variances, noise = fit.means.copy(), fit.variances.copy(), fit.noise_variance
-        spread = np.linalg.inv(
-            np.eye(len(means)) + (means @ means.T + np.diag(variances.sum(axis=1))) / noise
-        )
+        squares = means @ means.T + np.diag(variances.sum(axis=1))
+        spread = np.linalg.inv(np.eye(len(means)) + squares / noise)
         scores = spread @ (means @ root.T) / noise
         cross, second = n * scores @ root, n * (scores @ scores.T + spread)
         for k, prior in enumerate(fit.prior_variances):

@@ -71,9 +71,8 @@ class Locator:
     @classmethod
     def from_function(cls, function: Any, file: str) -> Self:
         digests = sorted(source_digests(Path(file)).values())
-        return cls(
-            file, hashlib.sha256(b"".join([Path(file).name.encode(), *digests])).hexdigest()[:16]
-        )
+        digest = hashlib.sha256(b"".join([Path(file).name.encode(), *digests]))
+        return cls(file, digest.hexdigest()[:16])
 
     def get_cache_path(self) -> str:
         return str(cache_folder())

@@ -109,9 +109,8 @@ def run_all[T](
             return collect((place, task(item)) for place, item in enumerate(items))
         config = get_config()
         streams = on_result and get_active_backend(prefer=prefer)[0].supports_return_generator
-        parallel = Parallel(
-            n_jobs=n_jobs, prefer=prefer, return_as="generator_unordered" if streams else "list"
-        )
+        order = "generator_unordered" if streams else "list"
+        parallel = Parallel(n_jobs=n_jobs, prefer=prefer, return_as=order)
         with Crew() as crew:
             # Dask would park a large argument on one worker, and lose it if that worker died.
             work = (partial(_as_worker, task, config, *job) for job in enumerate(items))

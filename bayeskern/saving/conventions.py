@@ -102,9 +102,8 @@ class ConvertedFit(Fit):
         self.latent(X, conditions)  # which refuses any
         far, scatter = self.conventions["far"], self.corrected.scatter
         fitted: Any = self.corrected.likelihood.typical()
-        mean, weights = (
-            self._rate_moments(X) if far["is_rate"] else self.posterior.latent_moments(X)
-        )
+        is_rate = far["is_rate"]
+        mean, weights = self._rate_moments(X) if is_rate else self.posterior.latent_moments(X)
         drift = self.conventions["is_local"] * (mean - far["centre"]) ** 2
         share = self.unfamiliarity(X)
         unfamiliar = share * far["sd"] ** 2 + share ** far["drift_power"] * drift
@@ -114,9 +113,8 @@ class ConvertedFit(Fit):
         latent = Latent(mean, weights + unfamiliar)
         widened = fitted.with_noise(np.sqrt(fitted.sigma**2 + scatter))
         noise = fitted.noise(latent)
-        parts = VarianceParts(
-            noise, weights, np.maximum(widened.noise(latent) - noise, 0), unfamiliar
-        )
+        held_out = np.maximum(widened.noise(latent) - noise, 0)
+        parts = VarianceParts(noise, weights, held_out, unfamiliar)
         return widened, latent, parts
 
     def _rate_moments(self, X: np.ndarray) -> np.ndarray:

@@ -193,9 +193,8 @@ def load_with_schema(path: str | os.PathLike[str]) -> tuple[Any, Schema | None]:
                 version = _version(file, path)
                 text = _read(file, _MANIFEST, file.attrs["manifest_sha256"].decode())
                 manifest = json.loads(text.tobytes())
-                arrays = {
-                    name: _read(file, name, sha) for name, sha in manifest["checksums"].items()
-                }
+                checksums = manifest["checksums"].items()
+                arrays = {name: _read(file, name, sha) for name, sha in checksums}
             content, schema = unflatten(manifest["estimator"], arrays), manifest["schema"]
             if version < 3:
                 content = converted(content, version, build)

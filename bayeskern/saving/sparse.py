@@ -190,9 +190,8 @@ def _read_fit(
     if record["draws"] is not None:
         posterior = SampledPosterior(model, optimum, record["draws"], **notes)
     elif sites := record.get("sites"):
-        posterior = KrigedPosterior(
-            model, optimum, seen=Seen(**sites), n_jobs=options.engine.n_jobs
-        )
+        seen = Seen(**sites)
+        posterior = KrigedPosterior(model, optimum, seen=seen, n_jobs=options.engine.n_jobs)
     correction = record["correction"]
     variances = correction["function_variance"], correction["scatter_variance"]
     corrected = Corrected(correction["likelihood"] or posterior.likelihood, *variances)
@@ -231,9 +230,8 @@ def _read_reference(record: Record, model: SparseModel) -> NormalPosterior:
 
 def _read_options(settings: Record) -> Options:
     engine = ENGINES[settings["inference"]].of(settings)
-    return Options(
-        engine=engine, **{name: settings[name] for name in _SETTINGS if name in settings}
-    )
+    known = {name: settings[name] for name in _SETTINGS if name in settings}
+    return Options(engine=engine, **known)
 
 
 def _read_bases(

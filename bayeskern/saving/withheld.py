@@ -54,10 +54,8 @@ def write_derived(fit: Fit) -> Record:
 
 
 def withheld_data(record: Record, n_classes: int, shape: NoiseShape | None) -> Any:
-    known, keys = (
-        frozenset(record.get("conditions", ())),
-        record.get("group_keys", np.zeros(0, int)),
-    )
+    known = frozenset(record.get("conditions", ()))
+    keys = record.get("group_keys", np.zeros(0, int))
     groups = keys, record.get("n_group_columns", min(len(keys), 1))
     totals = record["total_weight"], record["variances"]
     return WithheldData(n_classes, *totals, known, *groups, shape)

@@ -122,10 +122,8 @@ class Spectrum:
         level = 0 * ridges
         if self.has_intercept:
             means, level = K_new.mean(axis=1, keepdims=True), ridges / len(self.row_means)
-            among_new, K_new = (
-                among_new - means - means.T + self.row_means.mean(),
-                K_new - means - self.row_means,
-            )
+            among_new = among_new - means - means.T + self.row_means.mean()
+            K_new = K_new - means - self.row_means
         roots = K_new @ self.vectors / np.sqrt(self.values + ridges[:, None, None])
         return among_new + level[:, None, None] - roots @ roots.swapaxes(1, 2)
 

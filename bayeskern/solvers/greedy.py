@@ -135,9 +135,8 @@ def climb(
     logs, left, gain = [np.empty((0, 4))], max_steps, 0.0
     while left > 0:
         size = int(np.count_nonzero(precisions))
-        factor = (factorize if size < _MANY_BASES else factorize_many)(
-            data, precisions, max(capacity, size)
-        )
+        make_factor = factorize if size < _MANY_BASES else factorize_many
+        factor = make_factor(data, precisions, max(capacity, size))
         log, is_settled = _single_steps(factor, data, n_fixed, noise, penalty, capacity, left, tol)
         precisions[:] = factor.precisions
         if not is_settled and not penalty.rate and (steps := min(left - len(log), _BATCH)):
@@ -299,8 +298,7 @@ def _shared_objectives(
         for j in range(len(values) if precision > 0 else 0):
             log_det += np.log1p(values[j] / precision)
             for k in range(len(misfit)):
-                misfit[k] = max(
-                    misfit[k] - squares[k, j] / (values[j] + precision), LEAST_NOISE * n_rows
-                )
+                explained = squares[k, j] / (values[j] + precision)
+                misfit[k] = max(misfit[k] - explained, LEAST_NOISE * n_rows)
         objectives[i] = data_term(misfit, n_rows, noise) - 0.5 * len(noise) * log_det
     return objectives

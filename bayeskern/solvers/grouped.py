@@ -75,10 +75,8 @@ class GroupMoves:
             likeness[members] = 0.0
             order = np.argsort(-likeness, kind="stable")
             rivals = list(dict.fromkeys(units[order[likeness[order] > _LEAST_LIKENESS]]))
-            self.moves += [
-                [members],
-                *([members, np.flatnonzero(units == u)] for u in rivals[:_RIVALS]),
-            ]
+            swaps = ([members, np.flatnonzero(units == u)] for u in rivals[:_RIVALS])
+            self.moves += [[members], *swaps]
 
     def propose(
         self, prior: Shrinkage, present: Callable[[], Scales], rng: np.random.Generator

@@ -55,9 +55,8 @@ class Quadratic(NamedTuple):
             : len(order)
         ]:
             block = columns[of_function]
-            result[of_function[:, None], of_function] += (
-                block * self.curvature[latents[of_function[0]]]
-            ) @ block.T
+            weighted = block * self.curvature[latents[of_function[0]]]
+            result[of_function[:, None], of_function] += weighted @ block.T
         return result
 
 

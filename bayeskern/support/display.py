@@ -38,9 +38,8 @@ def format_value(value: Any, *, exact: bool = False) -> str:
             return f"<{' × '.join(map(str, value.shape))} array>"
         value = (value.astype(str) if value.dtype.kind == "M" else value).tolist()
     if isinstance(value, Mapping):
-        return ", ".join(
-            f"{key} {format_value(entry, exact=exact)}" for key, entry in value.items()
-        )
+        entries = (f"{key} {format_value(entry, exact=exact)}" for key, entry in value.items())
+        return ", ".join(entries)
     if isinstance(value, list | tuple):
         items = [format_value(item, exact=exact) for item in value[:_MOST_LISTED]]
         return f"[{', '.join(items + ['...'] * (len(value) > _MOST_LISTED))}]"

@@ -29,10 +29,8 @@ class Rule:
 
     def __or__(self, other: "Rule | None") -> "Rule":
         second = other or Rule("None", lambda value: value is None)
-        return Rule(
-            f"{self.description} or {second.description}",
-            lambda value: self.accepts(value) or second.accepts(value),
-        )
+        text = f"{self.description} or {second.description}"
+        return Rule(text, lambda value: self.accepts(value) or second.accepts(value))
 
 
 type Rules = Mapping[str, Rule]
@@ -43,16 +41,13 @@ def instance_of(kind: Any, description: str) -> Rule:
 
 
 def one_of(*names: str) -> Rule:
-    return Rule(
-        " or ".join(map(repr, names)), lambda value: isinstance(value, str) and value in names
-    )
+    text = " or ".join(map(repr, names))
+    return Rule(text, lambda value: isinstance(value, str) and value in names)
 
 
 def integer(at_least: int) -> Rule:
-    return Rule(
-        f"an integer of at least {at_least}",
-        lambda value: isinstance(value, Integral) and int(value) >= at_least,
-    )
+    text = f"an integer of at least {at_least}"
+    return Rule(text, lambda value: isinstance(value, Integral) and int(value) >= at_least)
 
 
 def number(
@@ -66,16 +61,13 @@ def number(
         is_high_enough = value > above if at_least is None else value >= at_least
         return is_high_enough and (value < math.inf if at_most is None else value <= at_most)
 
-    return Rule(
-        f"a number in {low}, {high}", lambda value: isinstance(value, Real) and accepts(value)
-    )
+    text = f"a number in {low}, {high}"
+    return Rule(text, lambda value: isinstance(value, Real) and accepts(value))
 
 
 def with_methods(*names: str) -> Rule:
-    return Rule(
-        f"an object with the methods {' and '.join(names)}",
-        lambda value: all(callable(getattr(value, name, None)) for name in names),
-    )
+    text = f"an object with the methods {' and '.join(names)}"
+    return Rule(text, lambda value: all(callable(getattr(value, name, None)) for name in names))
 
 
 BOOLEAN = instance_of(bool | np.bool_, "True or False")

@@ -36,9 +36,8 @@ def read_times(X: Any) -> tuple[Any, list[str]]:
     for j, kind in enumerate(kinds):
         if kind != "number":
             frame.isetitem(j, _days(columns[j], kind))
-    return frame if isinstance(table, pd.DataFrame) else frame.to_numpy().reshape(
-        table.shape
-    ), kinds
+    is_frame = isinstance(table, pd.DataFrame)
+    return frame if is_frame else frame.to_numpy().reshape(table.shape), kinds
 
 
 def _kind(column: pd.Series) -> str:
@@ -99,9 +98,8 @@ def storage_counts(X: Any, days: Any) -> np.ndarray:
     """Read times as release 0.1 did, whose saved models have no ``time_kinds_``."""
     problem = "X holds dates or durations, but the model was fitted to numbers"
     try:
-        counts = np.where(
-            pd.isna(days), np.nan, check_array(X, ensure_all_finite=False, dtype=float)
-        )
+        is_gap = pd.isna(days)
+        counts = np.where(is_gap, np.nan, check_array(X, ensure_all_finite=False, dtype=float))
     except TypeError:
         raise ValueError(f"{problem}. Give each column as it was given to fit.") from None
     warn(f"{problem}. They are read as counts of the unit that they are stored in.")

@@ -56,9 +56,8 @@ class Grid:
 
     def column(self, index: int, rows: np.ndarray) -> ColumnCells:
         """Some rows of one column."""
-        return ColumnCells(
-            self.text.take(rows * self.stored.shape[1] + index), self.stored[rows, index]
-        )
+        text = self.text.take(rows * self.stored.shape[1] + index)
+        return ColumnCells(text, self.stored[rows, index])
 
     def filled(self) -> np.ndarray:
         """Which cells hold anything."""

@@ -158,6 +158,5 @@ def _cells_of(column: pa.Array) -> ColumnCells:
     try:
         return ColumnCells(trimmed(column.cast(pa.string())), stored)
     except pa.ArrowException:  # lists, records and raw bytes
-        return ColumnCells(
-            trimmed([None if v is None else str(v) for v in column.to_pylist()]), stored
-        )
+        texts = [None if v is None else str(v) for v in column.to_pylist()]
+        return ColumnCells(trimmed(texts), stored)

@@ -190,9 +190,8 @@ class Schema:
         True
         """
         try:
-            features, targets = (
-                tuple(_field(**entry) for entry in data[role]) for role in ("features", "targets")
-            )
+            roles = "features", "targets"
+            features, targets = (tuple(_field(**entry) for entry in data[role]) for role in roles)
             if not features or not targets:
                 raise ValueError("no features or no targets")
             identifiers = tuple(map(str, data["identifiers"]))
@@ -306,9 +305,8 @@ def frame_of(fields: tuple[Field, ...], columns: list[Column]) -> pd.DataFrame:
         if field.kind == "category":
             codes = _codes(field, column)
             known = np.array([*field.categories, None], object)[codes]
-            data[field.name] = pd.Categorical(
-                np.where((codes < 0) & ~column.missing, column.values, known)
-            )
+            is_unseen = (codes < 0) & ~column.missing
+            data[field.name] = pd.Categorical(np.where(is_unseen, column.values, known))
     return pd.DataFrame(data)
 
 

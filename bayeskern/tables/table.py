@@ -214,9 +214,8 @@ class Table:
         if habits is not None and np.isnan(values).any():  # a model takes booleans as numbers
             is_true, is_false = (matches(cells.text, word) for word in ("true", "false"))
             values = np.where(is_true | is_false, is_true, values)
-        column = Column(
-            name, kind, values, missing, np.isnan(values) & ~missing, Habits(style.mark)
-        )
+        is_stray = np.isnan(values) & ~missing
+        column = Column(name, kind, values, missing, is_stray, Habits(style.mark))
         return self.without(column, sentinels(values, 2) if habits is None else habits.sentinels)
 
     def without(self, column: Column, codes: tuple[float, ...]) -> Column:

@@ -43,9 +43,8 @@ def parse_times(text: pa.Array, dayfirst: bool | None) -> np.ndarray:
     # A spreadsheet with the wrong locale converts some dates, swapping day and month, and
     # leaves the others as text. So a column may hold only one of the two forms.
     if year_first.any():
-        iso = pc.replace_substring_regex(
-            text.filter(year_first), r"^(\d+)\D(\d+)\D?(\d*)日?", r"\1-\2-\3"
-        )
+        year_leads = text.filter(year_first)
+        iso = pc.replace_substring_regex(year_leads, r"^(\d+)\D(\d+)\D?(\d*)日?", r"\1-\2-\3")
         days[year_first] = _from_iso(pc.utf8_rtrim(iso, "-"))
     elif year_last.any():
         if dayfirst is None:

@@ -136,10 +136,8 @@ class _Ascent:
             log_totals, local = _tilt(prior, float(n_targets), rates)
             point.local[index] = np.log(local)
             share += np.sum(log_totals + local_log_normalizer(prior) + rates * local / 2)
-        count, rate = (
-            n_targets * len(squares),
-            squares @ np.exp(point.local[index]) / prior.scale**2,
-        )
+        count = n_targets * len(squares)
+        rate = squares @ np.exp(point.local[index]) / prior.scale**2
         log_total, precision = _tilt(_HALF_CAUCHY, float(count), np.array([rate]))
         point.shared[index] = np.log(precision / prior.scale**2)
         share += log_total[0] + rate * precision[0] / 2 - count * np.log(prior.scale)
@@ -174,9 +172,8 @@ def _bounding_rows(problem: VariationalProblem, point: _Point, index: int) -> Ga
     true_means = means[problem.labels, np.arange(len(is_true))]
     as_true = np.sum(pairs / 2 + curvature * means, axis=0)
     pull = np.where(is_true, as_true, curvature[label] * true_means - pairs[label] / 2)
-    return GaussianRows(
-        np.where(is_true, curvature.sum(axis=0), curvature[label]), pull[None], np.zeros(1), 1.0
-    )
+    precisions = np.where(is_true, curvature.sum(axis=0), curvature[label])
+    return GaussianRows(precisions, pull[None], np.zeros(1), 1.0)
 
 
 def _start(

@@ -107,9 +107,8 @@ def marginal_likelihood(
         )
         result = integration.of_graph(estimator, rng, effort)
     else:
-        result = integration.of_estimator(
-            *prepared(estimator, X, y, sample_weight, groups, **facts), rng, effort, width_prior
-        )
+        given = prepared(estimator, X, y, sample_weight, groups, **facts)
+        result = integration.of_estimator(*given, rng, effort, width_prior)
         if hasattr(estimator, "best_estimator_"):
             result = integration.tuned_to(result, integration.SEARCHED)
     if result.doubt:

@@ -82,9 +82,8 @@ def of_estimator(
     factor = width_prior or getattr(step, "width_prior", None)
     fits = sparse_step(fitted).fits_
     effort = replace(effort, tolerance=effort.tolerance / len(fits) ** 0.5)
-    result = MarginalLikelihood.product(
-        [of_fit(fit, *settings, factor, rng, effort) for fit in fits]
-    )
+    parts = [of_fit(fit, *settings, factor, rng, effort) for fit in fits]
+    result = MarginalLikelihood.product(parts)
     return tuned_to(result, *tuned_columns(template, fitted, problem, rng))
 
 
@@ -148,10 +147,8 @@ def of_fit(
         with one_blas_thread():
             if prior.is_whitened:
                 sampler = CollapsedSampler(max_centres=engine.max_centres)
-                varied = {
-                    "sample_kernel": not (is_supervised or width_prior),
-                    "width_prior": width_prior,
-                }
+                is_free = not (is_supervised or width_prior)
+                varied = {"sample_kernel": is_free, "width_prior": width_prior}
                 _, model, start = restated(fit, engine=sampler, **varied)
             # Centres are thinned with no regard to the vectors that type-II ML kept.
             part = engine.prepared(model, start._replace(bases=start.bases[:0]))[0]
@@ -161,10 +158,8 @@ def of_fit(
                 model, start = engine.prepared(model, start)
     model = replace(model, kernel_prior=kernel_prior)
     result = of_model(model, start, engine.max_centres, rng, effort)
-    return tuned_to(
-        result,
-        *["the kernel's projection or change point, which was learnt from y"] * is_supervised,
-    )
+    reason = "the kernel's projection or change point, which was learnt from y"
+    return tuned_to(result, *[reason] * is_supervised)
 
 
 def _kernel_prior(

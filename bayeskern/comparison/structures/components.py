@@ -106,9 +106,8 @@ class AdditiveProcess:
         for place, term in enumerate(self.structure.side(0)):
             pieces, cycles = [self._piece([term])], term.of_kind("periodic")
             if 0 < len(cycles) < len(term.factors):
-                rest = Term(
-                    tuple(factor for factor in term.factors if factor not in cycles), term.log_sd
-                )
+                factors = tuple(factor for factor in term.factors if factor not in cycles)
+                rest = Term(factors, term.log_sd)
                 kernel, size = self._piece([rest])
                 size *= np.prod([ive(0, np.exp(-2 * cycle.values[1])) for cycle in cycles])
                 carried.append((len(found), self._component([rest], None, [(kernel, size)])))
@@ -125,15 +124,12 @@ class AdditiveProcess:
         variances = [self._variance(component.values) for component in found]
         total = sum(variances) + self._solution.variances
         shares = [float(np.mean(variance / total)) for variance in variances]
-        found = [
-            component._replace(share=share) for component, share in zip(found, shares, strict=True)
-        ]
+        pairs = zip(found, shares, strict=True)
+        found = [component._replace(share=share) for component, share in pairs]
         return sorted(found, key=lambda component: -component.share)
 
 
 def _absorbs(host: Term, part: Term) -> bool:
     """Whether both are smooth or straight, and on the same inputs."""
-    is_smooth = not any(
-        term.of_kind("matern12") or term.of_kind("periodic") for term in (host, part)
-    )
-    return is_smooth and not host.side and host.inputs == part.inputs
+    is_rough = any(term.of_kind("matern12") or term.of_kind("periodic") for term in (host, part))
+    return not is_rough and not host.side and host.inputs == part.inputs

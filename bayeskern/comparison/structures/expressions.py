@@ -58,9 +58,8 @@ class Term(NamedTuple):
     @property
     def degree(self) -> int:
         """That of a polynomial in one input, or 0 for any other term."""
-        return len(self.factors) * (
-            len(self.inputs) == 1 and self.of_kind("linear") == [*self.factors]
-        )
+        is_line = len(self.inputs) == 1 and self.of_kind("linear") == [*self.factors]
+        return len(self.factors) * is_line
 
     def of_kind(self, kind: str) -> list[InputKernel]:
         return [factor for factor in self.factors if factor.kind == kind]
@@ -190,10 +189,8 @@ class Structure(NamedTuple):
         """Return the kernel on the encoded columns, and its factor in units of the noise."""
 
         def side(number: int) -> list[tuple[Kernel, float]]:
-            return [
-                (_product(term.factors, rows), np.exp(2 * term.log_sd))
-                for term in self.side(number)
-            ]
+            terms = self.side(number)
+            return [(_product(term.factors, rows), np.exp(2 * term.log_sd)) for term in terms]
 
         parts = side(0)
         for k, (location, log_width) in enumerate(self.changes, 1):

@@ -125,9 +125,8 @@ class Edits:
                 for ratio in (1 / 3, 1 / 2, 2):
                     yield edited(others, [_cycle(j, ratio * np.exp(factor.values[0]))])
             elif len(term.inputs) == 1 and "periodic" in self.rows.axes[j].kinds:
-                yield edited(
-                    others, (_cycle(j, period) for period in self.screen.term_period(place, j))
-                )
+                cycles = (_cycle(j, period) for period in self.screen.term_period(place, j))
+                yield edited(others, cycles)
 
     def _regroupings(self) -> Iterator[Starts]:
         """Make a product of two terms, or a sum of a product."""

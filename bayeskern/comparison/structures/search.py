@@ -98,9 +98,8 @@ class _Search:
         known = self.found.get(starts[0].key)
         if known is None or known.score < best - _WINDOW:
             return True
-        return bool(known.structure.changes) or any(
-            term.of_kind("periodic") for term in known.structure.terms
-        )
+        has_cycle = any(term.of_kind("periodic") for term in known.structure.terms)
+        return bool(known.structure.changes) or has_cycle
 
     def expand(self, parent: Scored) -> None:
         best = self.ranked[0].score
@@ -109,10 +108,8 @@ class _Search:
         candidates = [starts for starts in moves.values() if self._is_new(starts, best)]
         tried = self._try(candidates, _FIRST_EVALUATIONS)
         bar = self.ranked[0].score - _WINDOW
-        self._try(
-            [[scored.structure] for scored in tried if scored.gain and scored.best_case > bar],
-            MOST_EVALUATIONS,
-        )
+        hopeful = [[scored.structure] for scored in tried if scored.gain and scored.best_case > bar]
+        self._try(hopeful, MOST_EVALUATIONS)
 
     def run(self) -> None:
         # The best single term judges outliers, before a longer structure is bent to fit them.

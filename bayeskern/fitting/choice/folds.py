@@ -67,9 +67,8 @@ def _is_replicated(data: TrainingData) -> bool:
     """Whether X is a few levels, each measured many times, so that new rows will repeat them."""
     n_levels = data.inputs.max() + 1
     disagree = len(data.inputs) > n_levels or (data.n_classes and n_levels <= 2 * data.n_classes)
-    return bool(
-        disagree and n_levels <= _MOST_LEVELS and data.weights.sum() >= _LEAST_REPLICATES * n_levels
-    )
+    is_replicated = data.weights.sum() >= _LEAST_REPLICATES * n_levels
+    return bool(disagree and n_levels <= _MOST_LEVELS and is_replicated)
 
 
 def _split_inputs(data: TrainingData, count: int) -> list[np.ndarray]:

@@ -234,9 +234,8 @@ def impossible_counts(stage: Stage) -> np.ndarray:
         return np.zeros(0, dtype=int)
     data, rows = stage.data, np.arange(len(stage.data.X))
     # The suspects must widen neither the process nor the dispersion by which they are judged.
-    stage = replace(
-        stage, cavities=Latent(stage.cavities.mean, np.minimum(stage.cavities.variance, 1))
-    )
+    cavities = Latent(stage.cavities.mean, np.minimum(stage.cavities.variance, 1))
+    stage = replace(stage, cavities=cavities)
     usual = np.sort(np.argsort(stage.residuals)[: len(rows) - len(rows) // 100 - 1])
     others = replace(stage, data=data.take(usual), cavities=stage.cavities.take(usual))
     judge = replace(stage, likelihood=_under(others, NegativeBinomial()).likelihood)

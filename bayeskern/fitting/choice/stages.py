@@ -60,9 +60,8 @@ class Stage:
         starts = {name: prior.start for name, prior in _free_priors(family, data).items()}
         ones = np.ones((len(scale) * family.n_functions, len(data.X)))
         mean = location[:, None] * ones + data.conditions.offset
-        return cls(
-            options, data, replace(family, **starts), Latent(mean, scale[:, None] ** 2 * ones)
-        )
+        cavities = Latent(mean, scale[:, None] ** 2 * ones)
+        return cls(options, data, replace(family, **starts), cavities)
 
     @cached_property
     def sites(self) -> Sites:

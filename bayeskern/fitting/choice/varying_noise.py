@@ -101,10 +101,8 @@ class Ramps:
         design = Design.of((self.runs @ self.fine).reshape(-1, len(weights)), center=True)
         fixed = Fixed(np.ones((1, len(weights))), np.zeros(1, int), np.full(1, 0.1))
         settings = Settings(penalty=self.penalty, add_blocks=False, tol=0.02)
-        found, empty = (
-            maximize(design, likelihood, settings, fixed),
-            condition(design, likelihood, fixed, None),
-        )
+        found = maximize(design, likelihood, settings, fixed)
+        empty = condition(design, likelihood, fixed, None)
         gain = found.mode.log_evidence - empty.mode.log_evidence - self.penalty * len(found.bases)
         if not len(found.bases) or not (is_forced or gain > self.chance):
             return None
@@ -134,10 +132,8 @@ def with_varying_noise(stage: Stage) -> Stage | None:
         return None
     part = stage if is_forced else stage.on_complete_rows()
     data, (rows, weights) = part.data, part.scored
-    likelihood, cavities = (
-        stage.likelihood.given(data.conditions.take(rows)),
-        part.cavities.take(rows),
-    )
+    likelihood = stage.likelihood.given(data.conditions.take(rows))
+    cavities = part.cavities.take(rows)
     y = data.y[:, rows]
     squares = (likelihood.link(y) - cavities.mean) ** 2
     if likelihood.is_additive and np.all(y == np.round(y)):
@@ -157,7 +153,6 @@ def with_varying_noise(stage: Stage) -> Stage | None:
     data = data.with_noise(replace(shape, level=-np.log(size)))
     # A fit is surer where the noise is low.
     variance = stage.cavities.variance * data.conditions.noise_factor**2
-    shaped = replace(
-        stage, data=data, cavities=Latent(stage.cavities.mean, variance), optimism=found[1]
-    )
+    moved = Latent(stage.cavities.mean, variance)
+    shaped = replace(stage, data=data, cavities=moved, optimism=found[1])
     return shaped.with_best_parameters()

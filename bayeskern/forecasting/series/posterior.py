@@ -134,9 +134,8 @@ class Member:
         likelihood: Any = self.likelihood
         if likelihood.is_additive:
             return f
-        return (replace(likelihood, sigma=0.0) if likelihood.is_conjugate else likelihood).mean(
-            Latent(f, 0 * f)
-        )
+        noiseless = replace(likelihood, sigma=0.0) if likelihood.is_conjugate else likelihood
+        return noiseless.mean(Latent(f, 0 * f))
 
     def components(self, design: np.ndarray) -> dict[str, np.ndarray]:
         """Return each part's mean over the steps fitted and these further ones.

@@ -70,9 +70,8 @@ class PowerSpectrum:
                 ranks = 1e300 / orders
             found.append((period, orders, ranks))
             taken = np.append(taken, orders / period)
-        ranked = np.sort(
-            np.hstack([np.zeros(_MOST_HARMONICS), *(harmonics[2] for harmonics in found)])
-        )
+        ranks_found = (harmonics[2] for harmonics in found)
+        ranked = np.sort(np.hstack([np.zeros(_MOST_HARMONICS), *ranks_found]))
         least = max(ranked[-_MOST_HARMONICS], _NOTABLE)
         return tuple(
             Season(float(period), orders[ranks >= least], period in cycles, period == self.month)

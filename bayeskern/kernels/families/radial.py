@@ -164,9 +164,8 @@ class Matern(Radial):
             return super()._profile_derivative(squared, value)
         # The slope of each is the next rougher one.
         factor = -self.nu / (2 * self.nu - 2)
-        return _matern(
-            squared, self.nu, tuple(factor * c for c in _MATERN_POLYNOMIALS[self.nu - 1])
-        )
+        coefficients = tuple(factor * c for c in _MATERN_POLYNOMIALS[self.nu - 1])
+        return _matern(squared, self.nu, coefficients)
 
 
 @documented()

@@ -132,9 +132,8 @@ class Floored(Predictive):
             return np.array([sd * first, sd**2 * second]) @ shares
 
         mean = whole.mean
-        rows = np.column_stack(
-            [values.ravel() for values in np.broadcast_arrays(mean, shared, noise)]
-        )
+        parts = np.broadcast_arrays(mean, shared, noise)
+        rows = np.column_stack([values.ravel() for values in parts])
         first, second = by_blocks(moments, rows, len(shares), -1).reshape(2, *mean.shape)
         self.whole, self.mean = whole, np.maximum(mean, 0) + first
         variance = np.where(mean > 0, whole.variance - second - 2 * mean * first, second)

@@ -218,9 +218,8 @@ class Predictive(Displayed):
         columns = {"mean": self.mean, "std": self.std, "2.5%": lower, "97.5%": upper}
         shape = self.mean[:count].shape
         index = pd.MultiIndex.from_product(list(map(range, shape))) if len(shape) > 1 else None
-        return pd.DataFrame(
-            {name: column[:count].ravel() for name, column in columns.items()}, index
-        )
+        first = {name: column[:count].ravel() for name, column in columns.items()}
+        return pd.DataFrame(first, index)
 
     def _sections(self) -> list[Section]:
         table, count = self._table(_MOST_SHOWN), len(self.mean)

@@ -66,9 +66,8 @@ class Coupling:
         (weights, pull, totals, n_rows), sd = to.rows, np.sqrt(to.noise)[:, None]
         shift = sd * np.sqrt(to.variances) * self.on_prior
         perturbed = pull + sd * np.sqrt(weights) * self.on_rows - weights * to.function(shift)
-        both = GaussianRows(
-            weights, np.concatenate([pull, perturbed]), np.concatenate([totals, totals]), n_rows
-        )
+        pulls = np.concatenate([pull, perturbed])
+        both = GaussianRows(weights, pulls, np.concatenate([totals, totals]), n_rows)
         factors, count = to.factorize(both), len(pull)
         means = to.draw(factors, np.zeros(2 * count), self.rng)
         log_z = -0.5 * (count * factors[1].log_det + np.sum(factors[1].misfit[:count] / to.noise))

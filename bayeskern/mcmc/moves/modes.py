@@ -145,6 +145,5 @@ class Jumps:
 def _log_prior_over_normal(prior: Shrinkage, local: np.ndarray, centres: np.ndarray) -> np.ndarray:
     logs = np.array([local_log_density(prior, value) for value in local])
     normal = -0.5 * ((local - centres) / _LOG_VARIANCE_SD) ** 2
-    return (
-        logs + local_log_normalizer(prior) - normal + np.log(_LOG_VARIANCE_SD * (2 * np.pi) ** 0.5)
-    )
+    log_width = np.log(_LOG_VARIANCE_SD * (2 * np.pi) ** 0.5)
+    return logs + local_log_normalizer(prior) - normal + log_width

@@ -49,9 +49,8 @@ class ScaleMoves(State):
     def _exact(self, groups: Any, latent: np.ndarray) -> Exact:
         """Return the tempered log likelihood of some functions, given the others."""
         terms, functions = self.target.terms, np.atleast_1d(groups)
-        return (
-            terms.likelihood.given_others(terms.y, latent, terms.weights, functions) ** self.power
-        )
+        exact = terms.likelihood.given_others(terms.y, latent, terms.weights, functions)
+        return exact**self.power
 
     def _leapt(self, move: Any, acceptance: float) -> None:
         factor = np.exp(self.adaptation * (acceptance - _HAMILTONIAN_ACCEPTANCE))
@@ -67,9 +66,8 @@ class ScaleMoves(State):
         near, _ = self.loosened().near(latent, power, target.point)
         exact, values = self._exact(groups, latent), latent[groups]
         step = self.steps["team", block]
-        self._leapt(
-            ("team", block), team_sweep(functions, values, near, groups, exact, step, self.rng)
-        )
+        acceptance = team_sweep(functions, values, near, groups, exact, step, self.rng)
+        self._leapt(("team", block), acceptance)
         latent[groups] = values
         for k, function in zip(groups, functions, strict=True):
             self.weights[k, places] = function.weights

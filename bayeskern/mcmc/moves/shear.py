@@ -92,9 +92,8 @@ def flip(
             logs[j] = draw_local(prior, rng) + team.shared[owner, GLOBAL]
         precision, sign = np.exp(-logs[j]) + prior.least_precision, 1 - 2 * is_active
         gain = min(contribution(1 / precision, sparsity[j], quality[j], 1), _MOST_GAIN)
-        log_odds = team.rarity[j] + birth_log_odds(
-            prior, team.n_bases, team.counts[owner] - is_active
-        )
+        n_others = team.counts[owner] - is_active
+        log_odds = team.rarity[j] + birth_log_odds(prior, team.n_bases, n_others)
         if not sign * (gain + log_odds) > -rng.standard_exponential():
             continue
         (mean, variance), weight = _conditional(team, factor, j, precision), entries.weights[j]

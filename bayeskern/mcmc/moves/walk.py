@@ -95,9 +95,8 @@ class Walk:
         """Return the exact log likelihood less the surrogate's."""
         latent = target.latent(weights)
         parts = (latent - target.terms.offset) / target.terms.units[:, None]
-        surrogate = sum(
-            function.log_likelihood(part[None]) for function, part in zip(at, parts, strict=True)
-        )
+        pairs = zip(at, parts, strict=True)
+        surrogate = sum(function.log_likelihood(part[None]) for function, part in pairs)
         return self.chain.power * target.log_likelihood(latent) - surrogate
 
     def _carried(self, target: Target, couplings: list[Coupling]) -> _Outcome:
@@ -122,9 +121,8 @@ class Walk:
             couplings = [
                 Coupling(posterior, chain.weights[group], rng) for posterior, group in pairs
             ]
-            level = self._excess(target, at, chain.weights) + sum(
-                coupling.log_z for coupling in couplings
-            )
+            log_z = sum(coupling.log_z for coupling in couplings)
+            level = self._excess(target, at, chain.weights) + log_z
             present = _Outcome(target, level, chain.weights, [])
         # Warm-up is too short to learn a shape in many dimensions, so learning only dies away.
         self.n_steps += 1

@@ -118,9 +118,8 @@ def sweep_locals(
     later = np.zeros((n_blocks + 1, rank, rank))
     for block in range(n_blocks - 1, -1, -1):
         start, stop = block * n_bases // n_blocks, (block + 1) * n_bases // n_blocks
-        _sum_into(
-            later[block], later[block + 1], scatter(coordinates[start:stop], variance[start:stop])
-        )
+        added = scatter(coordinates[start:stop], variance[start:stop])
+        _sum_into(later[block], later[block + 1], added)
     earlier, total = np.zeros((rank, rank)), np.empty((rank, rank))
     for block in range(n_blocks):
         start, stop = block * n_bases // n_blocks, (block + 1) * n_bases // n_blocks

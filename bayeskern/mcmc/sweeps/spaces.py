@@ -77,9 +77,8 @@ def combination(weights: np.ndarray, columns: Columns) -> np.ndarray:
 def primal_system(columns: np.ndarray, rows: GaussianRows, power: float = 1.0) -> System:
     """Return the system of all these bases, with the likelihood raised to a power."""
     gram, projections = weighted_gram(columns, rows.weights), rows.pull @ columns.T
-    return System(
-        False, power * gram, power * projections, power * rows.totals, power * rows.n_rows
-    )
+    tempered = power * gram
+    return System(False, tempered, power * projections, power * rows.totals, power * rows.n_rows)
 
 
 @compiled

@@ -224,17 +224,15 @@ def sparse_sweep(
             n_lifted = (factor.size[0] + _FLIP_PASSES - 1) // _FLIP_PASSES
             _relocate(factor, part, prior, scales, moving, rare, n_lifted, rng)
             if learn_noise:
-                draw_noise(
-                    noise, draw_noise_rates(noise, rng), misfits(factor, part), data.n_rows, rng
-                )
+                rates = draw_noise_rates(noise, rng)
+                draw_noise(noise, rates, misfits(factor, part), data.n_rows, rng)
         for place, j in enumerate(block):
             local[j], precisions[j] = moving[place], factor.precisions[place]
             scales.local[working[j]], scales.included[working[j]] = local[j], precisions[j] > 0
     active = places[_split(homes, n_blocks, precisions)[1]]
     projections = submatrix(data.projections, np.arange(len(noise)), active)
-    system = System(
-        False, submatrix(data.gram, active, active), projections, data.totals, data.n_rows
-    )
+    gram = submatrix(data.gram, active, active)
+    system = System(False, gram, projections, data.totals, data.n_rows)
     return finish_sweep(system, prior, scales, learn_noise, adaptation, rng)
 
 

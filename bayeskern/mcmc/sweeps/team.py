@@ -134,10 +134,8 @@ def _redraw_lots(team: Team, lots: _Lots, factor: Factor, rng: np.random.Generat
             n_common[owners[j]] += rng.random() < lots.common[owners[j]] * np.exp(team.rarity[j])
     for k, (a, b) in enumerate(lots.shapes):
         n_inactive = team.n_bases - lots.n_grouped[k] - team.counts[k]
-        ins, outs = (
-            rng.standard_gamma(a + n_common[k]),
-            rng.standard_gamma(b + n_inactive - n_common[k]),
-        )
+        ins = rng.standard_gamma(a + n_common[k])
+        outs = rng.standard_gamma(b + n_inactive - n_common[k])
         lots.common[k] = ins / (ins + outs)
     for j in range(len(owners)):
         team.rarity[j] = -log(lots.separate[j] + (1 - lots.separate[j]) * lots.common[owners[j]])
