@@ -1,6 +1,6 @@
 """Scores of predictions. Each gives a number for one output, and an array for several."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,9 +9,7 @@ from sklearn.utils import check_array
 
 from bayeskern.likelihoods.distributions.predictive import normal_log_density
 from bayeskern.support.docstrings import documented
-
-if TYPE_CHECKING:
-    import pandas as pd
+from bayeskern.support.lazy import pd
 
 __all__ = ["coverage", "interval_width", "log_score", "mae", "mape", "picp", "report", "rmse"]
 

@@ -186,8 +186,8 @@ def _band_mass(fit: Fit, sampled: Fit) -> float:
     """Return the share of the posterior's draws of f within a fit's band, over the rows."""
     data = fit.model.data
     X = data.X[data.sample(SAMPLE_ROWS)]
-    draws = (function_draws(each, X) for each in (fit, sampled))
-    return band_mass(*draws, fit.model.likelihood.n_functions > 1)
+    fast, exact = (function_draws(each, X) for each in (fit, sampled))
+    return band_mass(fast, exact, fit.model.likelihood.n_functions > 1)
 
 
 def _graph_likelihood(fit: Fit) -> Likelihood:

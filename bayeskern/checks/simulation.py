@@ -7,7 +7,7 @@ their rank among a sound engine's draws is uniform.
 import warnings
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import eval_legendre
@@ -29,11 +29,9 @@ from bayeskern.runtime.jobs import Checkpoints, Folder, run_jobs
 from bayeskern.runtime.progress import reported
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import validated
+from bayeskern.support.lazy import xr
 from bayeskern.support.parameters import check_counts, check_parameters
 from bayeskern.support.rows import evenly_spaced
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 FALSE_ALARMS = 0.01
 """How often a sound engine fails."""
@@ -104,12 +102,10 @@ def sbc(
     >>> bk.sbc(model, X, n_simulations=20)["rank"].dims
     ('simulation', 'quantity')
     """
-    import xarray as xr
-
     check_counts(_LEAST_SIMULATIONS, n_simulations=n_simulations)
     rng = np.random.default_rng(random_state)
     if is_graph(estimator):
-        from bayeskern.checks.graph_simulation import simulate
+        from bayeskern.checks.truths import simulate
 
         refuse_data(X=X)
         if folder is not None:

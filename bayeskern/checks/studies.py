@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
@@ -20,10 +20,8 @@ from bayeskern.kernels import RationalQuadratic, as_kernel
 from bayeskern.runtime.jobs import Checkpoints, Folder, run_jobs
 from bayeskern.runtime.progress import reported
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import xr
 from bayeskern.support.parameters import check_counts
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _PROBS = (0.5, 0.8, 0.9, 0.95, 0.99)
 _LIMITS = 5, 15, 50, 150, 500
@@ -165,8 +163,6 @@ def _study(
     running: tuple[Folder | None, int | None, bool | None],
     task: str | None,
 ) -> "xr.Dataset":
-    import xarray as xr
-
     check_counts(1, n_test=n_test, n_repeats=n_repeats, **{"The number of sizes": len(sizes)})
     for size in sizes:
         check_counts(2, **{"The number of training rows": size})

@@ -13,16 +13,8 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.kernels import (
-    CallableKernel,
-    Kernel,
-    Linear,
-    LinearSpline,
-    Precomputed,
-    Scaled,
-    as_kernel,
-    is_positive_semidefinite,
-)
+from bayeskern import kernels
+from bayeskern.kernels import CallableKernel, Kernel, Linear, LinearSpline, Precomputed, Scaled
 from bayeskern.kernels.adapters import is_precomputed
 from bayeskern.runtime.progress import Reporting, counted
 from bayeskern.support.conventions import check_several_classes, drafting
@@ -108,7 +100,7 @@ class Gram:
         """Raise ``ValueError`` if the kernel is not an inner product in any feature space."""
         if not self.kernel.is_mercer:
             cause = f"{self.kernel!r} is not one"
-        elif is_proven(self.kernel) or is_positive_semidefinite(
+        elif is_proven(self.kernel) or kernels.is_positive_semidefinite(
             self.block(self.sample(_CHECKED_ROWS)), _ENTRY_ERROR
         ):
             return
@@ -226,7 +218,7 @@ class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
         rows, y = (checked, None) if y is None else checked
         if is_classifier(self):
             check_classification_targets(y)
-        if _IS_SCREENED.get() or isinstance(as_kernel(self.kernel), Precomputed):
+        if _IS_SCREENED.get() or isinstance(kernels.as_kernel(self.kernel), Precomputed):
             return rows, y
         _IS_SCREENED.set(True)
         if every_row:
@@ -257,7 +249,9 @@ class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
         return gram
 
     def _unfitted_kernel(self) -> Kernel:
-        return as_kernel(self.kernel).with_column_names(getattr(self, "feature_names_in_", None))
+        return kernels.as_kernel(self.kernel).with_column_names(
+            getattr(self, "feature_names_in_", None)
+        )
 
     def _completed(self, kernel: Kernel, X: np.ndarray, y: np.ndarray | None) -> Kernel:
         return kernel.initialized(X, y)

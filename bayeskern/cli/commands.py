@@ -1,15 +1,18 @@
 """What each command does, prints and writes."""
 
 import os
+import time
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from joblib import parallel_config
 
-from bayeskern.cli.cluster import on_cluster
 from bayeskern.cli.console import Section, print_json, print_sections, tell
 from bayeskern.cli.findings import NOTHING_PREDICTS, inputs_of, scale_of
 from bayeskern.cli.forecasting import forecast
@@ -21,13 +24,14 @@ from bayeskern.encoding import UnknownCellWarning
 from bayeskern.io import save
 from bayeskern.model.sparse import DENSE_CENTRES
 from bayeskern.support.inputs import WildCellWarning
-from bayeskern.tables.errors import quoted
+from bayeskern.tables.errors import counted, quoted
 from bayeskern.tables.reader import BINARY_SUFFIXES
 
 _WRITING_CSV = {"predict": predict, "forecast": forecast}
 
 type Finding = tuple[dict[str, Any], list[Section]]
 """One step's result, for JSON and for reading."""
+PATIENCE_SECONDS = 10
 
 
 def run(args: Namespace) -> None:
@@ -171,3 +175,40 @@ def _is_same(path: Path, other: Path) -> bool:
     if path.exists() and other.exists():
         return path.samefile(other)
     return path.resolve() == other.resolve()
+
+
+@contextmanager
+def on_cluster(address: str | None) -> Iterator[None]:
+    """Send folds, outputs and chains to the workers of a scheduler, if one is named."""
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError as error:
+        raise ValueError("--scheduler needs Dask: pip install 'bayeskern[dask]'.") from error
+    if not address.strip():  # Dask would start a cluster of its own
+        raise ValueError("--scheduler is empty. Give an address such as tcp://HOST:8786.")
+    try:
+        client = Client(address, timeout=PATIENCE_SECONDS)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"No Dask scheduler answers at {address}: {error}") from error
+    with client:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while (threads := sum(client.nthreads().values())) < 2:  # with one, joblib stays at home
+            if time.monotonic() > deadline:
+                raise ValueError(
+                    f"The cluster at {address} has {counted(threads, 'worker thread')}, and needs "
+                    "two or more. Start more workers."
+                )
+            time.sleep(0.1)
+        try:
+            client.run(__import__, "bayeskern")
+        except Exception as error:
+            raise ValueError(f"The workers need bayeskern installed ({error}).") from error
+        tell(f"Running on {counted(len(client.nthreads()), 'Dask worker')} at {address}.")
+        try:
+            with parallel_config(backend="dask"):
+                yield
+        except (KilledWorker, CancelledError) as error:
+            raise ValueError(f"The cluster at {address} lost the work: {error}") from error

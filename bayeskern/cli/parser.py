@@ -16,6 +16,7 @@ DEFAULT_KERNEL = "auto"
 COMPARED_KERNELS = (DEFAULT_KERNEL, "rbf", "laplacian", "poly", "linear")
 
 _SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
+_FILE: dict[str, Any] = {"type": Path, "metavar": "FILE", "help": "CSV, TSV, xlsx or Parquet"}
 _EXAMPLES = """\
 examples:
   bayeskern compare --example concrete
@@ -75,7 +76,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return args
 
 
-def _number(kind: type, is_valid: Callable[[Any], bool], wanted: str) -> Callable[[str], Any]:
+def _number(kind: type, is_valid: Callable[[Any], bool], wanted: str, name: str) -> dict[str, Any]:
     def convert(text: str) -> Any:
         try:
             if is_valid(value := kind(text)):
@@ -84,12 +85,11 @@ def _number(kind: type, is_valid: Callable[[Any], bool], wanted: str) -> Callabl
             pass
         raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
 
-    return convert
+    return {"type": convert, "metavar": name}
 
 
 def _from(least: int) -> dict[str, Any]:
-    wanted = f"a whole number from {least} up"
-    return {"type": _number(int, lambda value: value >= least, wanted), "metavar": "N"}
+    return _number(int, lambda value: value >= least, f"a whole number from {least} up", "N")
 
 
 def _likelihood(name: str) -> str:
@@ -103,51 +103,32 @@ def _likelihood(name: str) -> str:
 
 
 def _add_table(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "file", nargs="?", type=Path, metavar="FILE", help="a CSV, TSV, xlsx or Parquet file"
-    )
+    command.add_argument("file", nargs="?", **_FILE)
     command.add_argument("--example", choices=EXAMPLES, help="a bundled table in place of FILE")
 
 
 def _add_csv(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("-o", "--out", type=Path, metavar="CSV", help="write to a file, not to standard output")
-    add(
-        "--prob",
-        type=_number(float, lambda value: 0 < value < 1, "between 0 and 1, such as 0.9"),
-        default=0.95,
-        metavar="P",
-        help="the probability of the intervals (default: 0.95)",
-    )
+    prob = _number(float, lambda value: 0 < value < 1, "between 0 and 1, such as 0.9", "P")
+    add("--prob", default=0.95, help="the probability of the intervals (default: 0.95)", **prob)
 
 
 def _add_forecasting(command: argparse.ArgumentParser, name: str) -> None:
     add, columns = command.add_argument, {"metavar": "COLUMN", **_SEVERAL}
-    add("file", type=Path, metavar="FILE", help="a CSV, TSV, xlsx or Parquet file")
+    add("file", **_FILE)
     command.set_defaults(example=None)
     add("-t", "--target", required=True, help="one column, or one for each series", **columns)
     add("--steps", required=True, help="how many to forecast", **_from(1))
     add("--date", metavar="COLUMN", help="dates, years or cycles (default: the column of dates)")
-    add(
-        "--group",
-        "--by",
-        help="what names each row's series (default: the labels that tell equal dates apart)",
-        **columns,
-    )
+    text = "what names each row's series (default: the labels that tell equal dates apart)"
+    add("--group", "--by", help=text, **columns)
     add("--use", help="regressors; rows with no target give their future values", **columns)
-    add(
-        "--period",
-        type=_number(float, lambda value: value == 1 or value >= 2, "1, or from 2 up"),
-        metavar="STEPS",
-        help="the steps in each season, or 1 for none (default: from the dates and the values)",
-        **_SEVERAL,
-    )
-    add(
-        "--threshold",
-        type=_number(float, math.isfinite, "a number"),
-        metavar="VALUE",
-        help="also give the chance that the series has reached this by each step",
-    )
+    steps = _number(float, lambda value: value == 1 or value >= 2, "1, or from 2 up", "STEPS")
+    text = "the steps in each season, or 1 for none (default: from the dates and the values)"
+    add("--period", help=text, **steps, **_SEVERAL)
+    text = "also give the chance that the series has reached this by each step"
+    add("--threshold", help=text, **_number(float, math.isfinite, "a number", "VALUE"))
     _add_csv(command)
     add("--report", type=Path, metavar="HTML", help="one page that charts the forecasts")
     add("--seed", default=0, help="for the draws (default: 0)", **_from(0))
@@ -158,12 +139,9 @@ def _add_predicting(command: argparse.ArgumentParser, name: str) -> None:
     add("model", type=Path, metavar="MODEL", help="a file written by `bayeskern fit --out`")
     _add_table(command)
     _add_csv(command)
-    add(
-        "--threshold",
-        type=_number(float, lambda value: 0 <= value <= 1, "from 0 to 1, such as 0.2"),
-        metavar="P",
-        help="of two classes, give the positive one wherever its probability reaches this",
-    )
+    prob = _number(float, lambda value: 0 <= value <= 1, "from 0 to 1, such as 0.2", "P")
+    text = "of two classes, give the positive one wherever its probability reaches this"
+    add("--threshold", help=text, **prob)
     add("--positive", metavar="LABEL", help="that class (default: the second, alphabetically)")
     add("--keep", metavar="COLUMN", default=[], help="columns to copy to the output", **_SEVERAL)
     add("--surprise", action="store_true", help="also score how surprising each observed target is")
@@ -177,22 +155,12 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
     add("--use", help="what to predict from (default: all others but identifiers)", **columns)
     add("--ignore", help="columns to leave out", **columns)
     add("--categorical", help="columns of numbers that are codes, not amounts", **columns)
-    add(
-        "--group",
-        metavar="COLUMN",
-        help="rows that share its value share their effects, and are held out together",
-    )
-    add(
-        "--no-group",
-        action="store_true",
-        help="take no repeated identifier for a group",
-    )
+    text = "rows that share its value share their effects, and are held out together"
+    add("--group", metavar="COLUMN", help=text)
+    add("--no-group", action="store_true", help="take no repeated identifier for a group")
     add("--y-std", metavar="COLUMN", help="the known error bar of each row's target")
-    add(
-        "--censored",
-        metavar="COLUMN",
-        help="1 or true where the real value is higher than the target; -1 where it is lower",
-    )
+    text = "1 or true where the real value is higher than the target; -1 where it is lower"
+    add("--censored", metavar="COLUMN", help=text)
     add("--exposure", metavar="COLUMN", help="the time or population behind each count")
     add("--trials", metavar="COLUMN", help="the trials of which the target counts the successes")
     add("--contrast", help="print the effect of each level, or of a rise, in these", **columns)
@@ -212,12 +180,8 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
     command.set_defaults(search=False)
     if name == "compare":
         add("--search", action="store_true", help="find the kernel's structure, and explain it")
-        add(
-            "--max-time",
-            type=_number(float, lambda value: value > 0, "a positive number of seconds"),
-            metavar="SECONDS",
-            help="end the search by then",
-        )
+        seconds = _number(float, lambda value: value > 0, "a positive number of seconds", "SECONDS")
+        add("--max-time", help="end the search by then", **seconds)
     add("--prior", choices=PRIORS, metavar="PRIOR", help=_listed(PRIORS, "ard"), **_SEVERAL)
     add(
         "--likelihood",
@@ -226,23 +190,15 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
         "lognormal; poisson, negative_binomial or binomial for counts; beta for shares; or ordinal "
         "for classes in an order",
     )
-    add(
-        "--noise",
-        choices=("auto", "constant", "varying"),
-        help="whether its size depends on the inputs (default: auto)",
-    )
+    text = "whether its size depends on the inputs (default: auto)"
+    add("--noise", choices=("auto", "constant", "varying"), help=text)
     add("--order", metavar="LABEL", help="ordinal classes, from the lowest up", **_SEVERAL)
     if name == "check":
         command.set_defaults(engine=None)
     else:
         default = "evidence, which is type-II ML, where the prior allows; else mcmc"
-        add(
-            "--engine",
-            choices=ENGINES,
-            metavar="ENGINE",
-            help=_listed(ENGINES, default),
-            **_SEVERAL,
-        )
+        text = _listed(ENGINES, default)
+        add("--engine", choices=ENGINES, metavar="ENGINE", help=text, **_SEVERAL)
     add("--no-calibrate", action="store_true", help="the textbook fit and its textbook error bars")
     add("--draws", default=500, help="draws from each chain (default: 500)", **_from(4))
     add("--chains", default=4, help="chains to sample (default: 4)", **_from(1))
@@ -269,11 +225,7 @@ def _add_learning(command: argparse.ArgumentParser, name: str) -> None:
     if name == "check":
         command.set_defaults(no_check=False)
     else:
-        add(
-            "--no-check",
-            action="store_true",
-            help="omit the report's slow evidence check",
-        )
+        add("--no-check", action="store_true", help="omit the report's slow evidence check")
 
 
 def _listed(choices: Sequence[str], default: str) -> str:

@@ -23,9 +23,8 @@ from sklearn.svm import SVC, SVR
 
 import bayeskern as bk
 from bayeskern.cli.console import Section, tell
-from bayeskern.cli.findings import contrasts_of
+from bayeskern.cli.findings import ScoredTarget, contrasts_of
 from bayeskern.cli.parser import COMPARED_KERNELS, DEFAULT_KERNEL
-from bayeskern.cli.scores import ScoredTarget
 from bayeskern.cli.tables import Dataset, column_names
 from bayeskern.comparison.engines import with_engine
 from bayeskern.estimators import GPC, GPR, RVC, RVR, ARDClassifier, ARDRegressor
@@ -189,10 +188,6 @@ class Study:
             return None
         tell(f"Sampling the posterior of {self.name}.")
         data, fast = self.data, self.model
-        heavy = (fit for fit in fast.fits_ if not fit.model.likelihood.is_conjugate)
-        if any(fit.options.has_slow_tails(fit.posterior.optimum) for fit in heavy):
-            tell("Its heavy tails would take minutes to sample, so these fits have normal noise.")
-            fast = self._fitted(clone(fast).set_params(likelihood="gaussian"))
         full = with_engine(fast, CollapsedSampler.of(vars(fast), progressbar=None))
         return _by_target({"type-II": _summary(fast, data), "mcmc": _summary(full, data)}, "engine")
 

@@ -13,9 +13,9 @@ from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
 from bayeskern.kernels import as_kernel
 from bayeskern.likelihoods import Likelihood
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import Compound
 from bayeskern.likelihoods.distributions.predictive import Outputs
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.support.rows import by_blocks
 
 _LEAST_DRAWS = 100

@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from bayeskern.comparison.marginal.result import FACTORS, MarginalLikelihood
 from bayeskern.comparison.problem import Split
+from bayeskern.support.lazy import xr
 
 COLUMNS = ["log_score", "se", "difference", "difference_se", "weight"]
 
@@ -71,7 +72,6 @@ def rank(
 
 def _stack(pointwise: np.ndarray) -> tuple[list[int], np.ndarray]:
     """Return ArviZ's order of the models, and its stacking weights."""
-    import xarray as xr
     from arviz_stats import compare
     from arviz_stats.utils import ELPDData
 

@@ -16,7 +16,7 @@ import numpy as np
 from bayeskern.encoding.cells import Cells, Labels
 from bayeskern.encoding.gaps import N_COMPLETIONS, Imputer, shares
 from bayeskern.support.conventions import abridged, warn
-from bayeskern.support.hashing import row_hashes
+from bayeskern.support.rows import row_hashes
 
 _LEAST_GAPS = 5  # rows, for a column's gaps to have an effect of their own
 _MOST_NAMED = 8

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import ndtri
 
-from bayeskern.support.hashing import row_hashes
+from bayeskern.support.rows import row_hashes
 
 N_COMPLETIONS = 16
 """How many plausible values stand for an unknown cell."""

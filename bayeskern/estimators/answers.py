@@ -15,6 +15,7 @@ from bayeskern.runtime.progress import Reporting, reported_method
 from bayeskern.support.conventions import abridged, central_levels, position
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import in_days
+from bayeskern.support.lazy import pd
 from bayeskern.support.parameters import check_values, one_of
 from bayeskern.support.rows import fixed_sample
 
@@ -106,8 +107,6 @@ class Answers(Reporting):
         output
         0            2.0    2.0    2.0          1.0
         """
-        import pandas as pd
-
         check_values("contrast", {"scale": one_of("difference", "ratio", "link")}, locals())
         cells, levels = self._cells_of(X), central_levels(prob)
         if self._is_pairwise:
@@ -150,8 +149,6 @@ class Answers(Reporting):
 
     def _with_value(self: Any, cells: Cells, place: int, value: Any) -> np.ndarray:
         """Return the encoded rows, with one value throughout one of the user's columns."""
-        import pandas as pd
-
         from bayeskern.encoding.cells import label_of  # pandas is slow to import
 
         name, values = self._input_names.tolist()[place], cells.values.copy()

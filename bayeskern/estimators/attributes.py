@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayeskern.fitting.fitted import Fit
 from bayeskern.likelihoods import Likelihood
 from bayeskern.solvers.greedy import ACTION, ACTIONS, BASIS, GAIN, SIZE
+from bayeskern.support.lazy import pd
 
 
 def per_fit(read: Callable[[Fit], Any], *, stack: bool = False) -> Any:
@@ -62,8 +63,6 @@ def _group_std(fit: Fit) -> Any:
 
 def _group_effects(fit: Fit) -> Any:
     """A DataFrame of each group's ``effect``, its ``sd`` and any slopes, by its label as text."""
-    import pandas as pd
-
     model, data = fit.model, fit.model.data
     if not data.n_groups:
         raise AttributeError("group_effects_ needs a fit with groups, within which y varies.")
@@ -79,8 +78,6 @@ def _group_effects(fit: Fit) -> Any:
 
 def _history(fit: Fit) -> Any:
     """A DataFrame of the type-II optimiser's steps: action, index, n_vectors and log_evidence."""
-    import pandas as pd
-
     log = fit.posterior.optimum.history
     bases = log[:, BASIS].astype(int)
     steps = {

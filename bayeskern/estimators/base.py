@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,13 +26,23 @@ from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import as_prior
 from bayeskern.runtime import require_memory
 from bayeskern.runtime.progress import reported_method
+from bayeskern.support import parameters
 from bayeskern.support.conventions import drafting
 from bayeskern.support.display import DisplayedEstimator
 from bayeskern.support.docstrings import documented
-from bayeskern.support.parameters import (
-    check_parameters,
-    checked_weights,
-)
+from bayeskern.support.lazy import xr
+
+
+class Job(NamedTuple):
+    """The encoded rows of one call to ``fit``, with any fits to the leading ones."""
+
+    options: Options
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    seed: int
+    groups: Any
+    earlier: list[Fit] | None
 
 
 @documented()
@@ -64,7 +74,7 @@ class SparseEstimator(
     _y_gaps: np.ndarray | None = None  # rows × outputs, if any target was missing
 
     def _commit(self, change: Callable[[Self], None]) -> Self:
-        check_parameters(self)
+        parameters.check_parameters(self)
         with drafting(self) as draft:
             change(draft)
             draft._derived = {}
@@ -86,7 +96,7 @@ class SparseEstimator(
         old_X = given[0].given_X if given else None
         cells, y = self._check_training(X, y, earlier is None, classes)
         self._refuse_gaps_in_kernel(cells)
-        weights = checked_weights(sample_weight, len(y))
+        weights = parameters.checked_weights(sample_weight, len(y))
         groups = conditions.group_labels(groups, len(y))
         facts = conditions.checked(y.shape, ~np.isnan(y), **facts)
         if old_X is not None:
@@ -119,9 +129,8 @@ class SparseEstimator(
         seed = int(_generator(self.random_state).integers(2**63))
         # More rows change what the encoded columns mean.
         earlier = earlier if cells.is_plain else None
-        self._fit_with_gaps(
-            lambda counted: self._fit_parts(options, X, y, counted, seed, groups, earlier), weights
-        )
+        job = Job(options, X, y, weights, seed, groups, earlier)
+        self._fit_with_gaps(lambda counted: self._fit_parts(job._replace(weights=counted)), weights)
 
     def _check_training(
         self, X: Any, y: Any, reset: bool, classes: Any
@@ -129,16 +138,7 @@ class SparseEstimator(
         """Return X, and y as rows × outputs or as one column of class numbers."""
         raise NotImplementedError
 
-    def _fit_parts(
-        self,
-        options: Options,
-        X: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray,
-        seed: int,
-        groups: Any,
-        earlier: list[Fit] | None,
-    ) -> list[Fit]:
+    def _fit_parts(self, job: Job) -> list[Fit]:
         raise NotImplementedError
 
     def _kernels(self, X: np.ndarray) -> dict[str, Any]:
@@ -255,8 +255,6 @@ class SparseEstimator(
         >>> dict(model.predict_draws([[0.0], [5.0]]).sizes)
         {'chain': 4, 'draw': 500, 'row': 2}
         """
-        import xarray as xr
-
         rows, cells = self._read(X)
         engine, names = self.fits_[0].options.engine, self._function_names()
         size = 2.0 * len(rows) * engine.chains * engine.draws * len(names)

@@ -14,9 +14,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
 from bayeskern.estimators.attributes import FittedAttributes
-from bayeskern.estimators.base import SparseEstimator, can_resume
+from bayeskern.estimators.base import Job, SparseEstimator, can_resume
 from bayeskern.fitting.fitted import Fit
-from bayeskern.fitting.options import Options
 from bayeskern.fitting.steps import fit
 from bayeskern.likelihoods import Categorical, Ordinal
 from bayeskern.likelihoods.categorical import Classes
@@ -131,16 +130,8 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
             self._order = getattr(earlier, "order", None) or _order_of(self.classes_, labels)
         return cells, np.searchsorted(self.classes_, y)[:, None]
 
-    def _fit_parts(
-        self,
-        options: Options,
-        X: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray,
-        seed: int,
-        groups: Any,
-        earlier: list[Fit] | None,
-    ) -> list[Fit]:
+    def _fit_parts(self, job: Job) -> list[Fit]:
+        options, X, y, weights, seed, groups, earlier = job
         if self.class_weight is not None:
             labels, present = self.classes_[y[:, 0]], np.unique(y)
             factors = compute_class_weight(
@@ -149,16 +140,10 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
             places = np.searchsorted(present, y[:, 0])
             weights = weights * checked_weights(factors, len(present))[places]
         known = conditions.for_training({}, groups, y, weights, 0)
-        result = fit(
-            options,
-            TrainingData.of(X, y, weights, len(self.classes_), self._ties, *known),
-            seed,
-            cv=self.cv,
-            groups=groups,
-            earlier=None if earlier is None else earlier[0],
-            feature_names=self._encoded_names,
-            target_names=self.classes_,
-        )
+        data = TrainingData.of(X, y, weights, len(self.classes_), self._ties, *known)
+        names = {"feature_names": self._encoded_names, "target_names": self.classes_}
+        lender = None if earlier is None else earlier[0]
+        result = fit(options, data, seed, cv=self.cv, groups=groups, earlier=lender, **names)
         self.__dict__.pop("_order", None)  # the fit's likelihood now holds it
         return [result]
 

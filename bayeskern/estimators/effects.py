@@ -12,6 +12,7 @@ from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import Reporting
 from bayeskern.support.conventions import central_levels, checked_prob
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pd
 
 _N_ROWS, _N_POINTS, _MOST_LEVELS = 100, 25, 12
 _TAIL = 0.01  # of a column's values at each end, where too few rows support a curve
@@ -76,8 +77,6 @@ def _grid(estimator: Any, column: int, rows: np.ndarray) -> tuple[np.ndarray, np
 
 def column_positions(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns whose names differ only in a number that runs one way, and the numbers."""
-    import pandas as pd
-
     parts = pd.Series(names).astype(str).str.extract(r"^(\D*)(\d+(?:[.,]\d+)?)(\D*(?:-1)?)$")
     stems = parts[0] + "|" + parts[2]
     columns = np.flatnonzero(stems.isin(stems.mode()[:1]))
@@ -246,8 +245,6 @@ class SummaryMethods(Reporting):
         return self._ranked(self._summary_columns(checked_prob(prob)))
 
     def _ranked(self: Any, columns: dict[str, np.ndarray]) -> Any:
-        import pandas as pd
-
         n_functions, n_features = columns["importance"].shape
         features = self._input_names
         outer = "class" if hasattr(self, "classes_") else "output"

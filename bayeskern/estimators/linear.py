@@ -8,16 +8,10 @@ import numpy as np
 from scipy.special import ndtr
 from sklearn.utils.validation import check_is_fitted
 
+from bayeskern.estimators import selection
 from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.effects import MOST_DRAWS, Importance
-from bayeskern.estimators.selection import (
-    ColumnDraws,
-    column_draws,
-    credible_sets,
-    has_atom,
-    merged,
-    needs_chain,
-)
+from bayeskern.estimators.selection import ColumnDraws
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.options import Options
 from bayeskern.inference.latent_at import LatentAt
@@ -25,6 +19,7 @@ from bayeskern.model.priors import ARD
 from bayeskern.runtime.progress import Reporting, reported_method
 from bayeskern.solvers.shrinkage import group_heads
 from bayeskern.support.conventions import central_levels, checked_prob
+from bayeskern.support.lazy import pd
 from bayeskern.support.parameters import check_values, number, with_parameters
 from bayeskern.support.rows import evenly_spaced, fixed_sample
 
@@ -75,7 +70,7 @@ def _importance(fit: Fit, draws: ColumnDraws, sources: np.ndarray) -> Importance
 def _inclusion(draws: ColumnDraws, labels: np.ndarray) -> np.ndarray:
     """Return the probability that any encoded column with each label is in: functions × labels."""
     result = np.zeros((draws.weights.shape[1], labels.max() + 1))
-    used, included = merged(draws.weights != 0, labels[draws.columns])
+    used, included = selection.merged(draws.weights != 0, labels[draws.columns])
     result[:, used] = included.mean(axis=0)
     return result
 
@@ -85,7 +80,7 @@ def _summarize(
 ) -> dict[str, np.ndarray]:
     """Return functions × the user's columns for each column of the summary."""
     weights, posterior, count = draws.weights, fit.posterior, sources.max() + 1
-    if posterior.is_normal and not needs_chain(fit):
+    if posterior.is_normal and not selection.needs_chain(fit):
         mean, sd = posterior.weights, np.sqrt(posterior.weight_variances)
         (lower, upper), sign = posterior.weight_interval(prob), ndtr(np.abs(mean) / (sd + 1e-300))
     else:
@@ -95,7 +90,7 @@ def _summarize(
     spread = np.zeros((5, len(mean), len(sources)))
     spread[..., draws.columns] = mean, sd, lower, upper, sign
     columns = dict(zip(_BY_COEFFICIENT, spread[..., :count], strict=True))
-    if has_atom(fit.options.prior):
+    if selection.has_atom(fit.options.prior):
         del columns["sign_probability"]
         columns["inclusion"] = _inclusion(draws, sources)
     squares = (spread[0] ** 2 + spread[1] ** 2) * fit.model.data.variances
@@ -184,12 +179,12 @@ class LinearModel(Reporting):
         check_is_fitted(self)
         if "draws" not in self._derived:
             pairs = zip(self._saved_draws or [None] * len(self.fits_), self.fits_, strict=True)
-            self._derived["draws"] = [saved or column_draws(fit) for saved, fit in pairs]
+            self._derived["draws"] = [saved or selection.column_draws(fit) for saved, fit in pairs]
         return self._derived["draws"]
 
     def _require_atom(self: Any, what: str, error: type[Exception]) -> None:
         check_is_fitted(self)
-        if not has_atom(prior := self.fits_[0].options.prior):
+        if not selection.has_atom(prior := self.fits_[0].options.prior):
             raise error(
                 f"{what} needs prior='ard': under {prior.name!r} no weight is ever exactly zero. "
                 "See sign_probability in summary()."
@@ -206,7 +201,7 @@ class LinearModel(Reporting):
 
     def _effect_draws(self: Any, output: int, X: np.ndarray) -> np.ndarray:
         """The slopes allow for which columns are in, as those of `summary` do."""
-        if not needs_chain(self.fits_[output]):
+        if not selection.needs_chain(self.fits_[output]):
             return super()._effect_draws(output, X)  # type: ignore[misc]
         (columns, weights, _), centre = self._draws()[output], X.mean(axis=0, keepdims=True)
         levels = super()._effect_draws(output, centre)  # type: ignore[misc]
@@ -245,12 +240,16 @@ class LinearModel(Reporting):
         (columns, weights, correlations), sources = self._draws()[output], self._sources
         units = sources[group_heads(self.fits_[output].options.prior.leaders(len(sources)))]
         labels = units[columns[: len(correlations)]]
-        used, included = merged(weights[..., : len(labels)].any(axis=1), labels)
-        likeness = np.minimum(merged(merged(np.abs(correlations), labels)[1].T, labels)[1], 1)
+        used, included = selection.merged(weights[..., : len(labels)].any(axis=1), labels)
+        likeness = np.minimum(
+            selection.merged(selection.merged(np.abs(correlations), labels)[1].T, labels)[1], 1
+        )
         np.fill_diagonal(likeness, 1.0)
         return [
             (np.unique(sources[np.isin(units, used[members])]), *rest)
-            for members, *rest in credible_sets(included, likeness, checked_prob(prob), min_purity)
+            for members, *rest in selection.credible_sets(
+                included, likeness, checked_prob(prob), min_purity
+            )
         ]
 
     def credible_sets(self: Any, prob: float = 0.95, *, min_purity: float = _MIN_PURITY) -> Any:
@@ -289,8 +288,6 @@ class LinearModel(Reporting):
         >>> bk.ARDRegressor(random_state=0).fit(X, y).credible_sets()["features"].tolist()
         [[0, 1]]
         """
-        import pandas as pd
-
         check_is_fitted(self)
         names, tables = self._input_names, []
         for output in range(len(self.fits_)):

@@ -6,22 +6,11 @@ from typing import Any, ClassVar
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import Prior
-from bayeskern.support.parameters import (
-    BOOLEAN,
-    COUNT,
-    CV,
-    INTEGER,
-    POSITIVE,
-    Rules,
-    instance_of,
-    integer,
-    number,
-    one_of,
-    with_parameters,
-)
+from bayeskern.support import parameters
+from bayeskern.support.parameters import BOOLEAN, COUNT, CV, INTEGER, POSITIVE, Rules
 
 
-@with_parameters
+@parameters.with_parameters
 class CommonParameters:
     _: KW_ONLY
     likelihood: str | Likelihood = "auto"
@@ -42,26 +31,28 @@ class CommonParameters:
     progressbar: bool | None = None
 
     _rules: ClassVar[Rules] = {
-        "inference": one_of(*ENGINES),
+        "inference": parameters.one_of(*ENGINES),
         "calibrate": BOOLEAN,
         "fit_intercept": BOOLEAN,
-        "multi_output": one_of("independent", "shared"),
-        "noise": one_of("auto", "constant", "varying"),
-        "class_weight": one_of("balanced") | instance_of(dict, "a dict") | None,
+        "multi_output": parameters.one_of("independent", "shared"),
+        "noise": parameters.one_of("auto", "constant", "varying"),
+        "class_weight": parameters.one_of("balanced")
+        | parameters.instance_of(dict, "a dict")
+        | None,
         "union": BOOLEAN,
         "sample_kernel": BOOLEAN,
-        "width_prior": number(above=0, at_most=5) | None,
+        "width_prior": parameters.number(above=0, at_most=5) | None,
         "max_centres": COUNT | None,
         "max_vectors": COUNT | None,
         "cv": CV,
-        "solver": one_of("sequential", "reestimate"),
+        "solver": parameters.one_of("sequential", "reestimate"),
         "max_iter": COUNT,
         "tol": POSITIVE,
         "draws": COUNT,
         "chains": COUNT,
-        "tune": integer(0) | None,
+        "tune": parameters.integer(0) | None,
         "thin": COUNT | None,
-        "vi_method": one_of("auto", "coordinate", "advi", "fullrank_advi"),
+        "vi_method": parameters.one_of("auto", "coordinate", "advi", "fullrank_advi"),
         "n_jobs": INTEGER | None,
         "progressbar": BOOLEAN | None,
     }

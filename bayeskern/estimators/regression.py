@@ -14,10 +14,9 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
 from bayeskern.estimators.attributes import FittedAttributes, fitted_likelihood, one_or_all, per_fit
-from bayeskern.estimators.base import SparseEstimator, can_resume
+from bayeskern.estimators.base import Job, SparseEstimator, can_resume
 from bayeskern.estimators.predicting import RegressionMethods
 from bayeskern.fitting.fitted import Fit
-from bayeskern.fitting.options import Options
 from bayeskern.fitting.steps import fit
 from bayeskern.likelihoods import Binomial, Gaussian, Likelihood, Poisson, as_likelihood
 from bayeskern.likelihoods.distributions.predictive import Outputs
@@ -190,17 +189,8 @@ class SparseRegressor(
             self.output_names_ = np.array(names, dtype=str) if is_named else numbers
         return cells, y.reshape(len(y), -1).astype(np.float64)
 
-    def _fit_parts(
-        self,
-        options: Options,
-        X: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray,
-        seed: int,
-        groups: Any,
-        earlier: list[Fit] | None,
-    ) -> list[Fit]:
-        given, is_shared = (seed, groups), self.multi_output == "shared"
+    def _fit_parts(self, job: Job) -> list[Fit]:
+        X, y, weights, is_shared = job.X, job.y, job.weights, self.multi_output == "shared"
         if "trials" in self._given:  # a row of none says nothing
             weights = weights * np.any(self._given["trials"] > 0, axis=1)
             if not weights.any():
@@ -211,22 +201,13 @@ class SparseRegressor(
             raise ValueError(f"Output {name!r} of y is missing (NaN) in all rows, or all but one.")
         if is_shared and self._y_gaps is not None:
             # Shared vectors need every target, so a gap takes a draw from that output's own fit.
-            each = self._fit_outputs(options, X, y, weights, *given, None, False)
+            each = self._fit_outputs(job._replace(weights=weights, earlier=None), False)
             draws = Outputs([single.predictive(X) for single in each], False).sample(1, 0)[0]
             y = np.where(self._y_gaps, draws, y)
-        return self._fit_outputs(options, X, y, weights, *given, earlier, is_shared)
+        return self._fit_outputs(job._replace(y=y, weights=weights), is_shared)
 
-    def _fit_outputs(
-        self,
-        options: Options,
-        X: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray,
-        seed: int,
-        groups: Any,
-        earlier: list[Fit] | None,
-        is_shared: bool,
-    ) -> list[Fit]:
+    def _fit_outputs(self, job: Job, is_shared: bool) -> list[Fit]:
+        options, X, y, weights, seed, groups, earlier = job
         n_outputs = y.shape[1]
         noise = _checked_noise(self.noise_std, n_outputs, self._given.get("y_std"))
         parts = [slice(None)] if is_shared else [slice(k, k + 1) for k in range(n_outputs)]
@@ -248,22 +229,20 @@ class SparseRegressor(
                 return rows
             return replace(rows, has_gap=np.isnan(self._cells.values).any(axis=1))
 
-        jobs = [
-            partial(
-                fit,
-                options
-                if noise is None
-                else replace(options, likelihood=options.likelihood.with_noise(noise[part, None])),
-                data(part),
-                seed + index,
-                cv=self.cv,
-                groups=groups,
-                earlier=None if earlier is None else earlier[index],
-                feature_names=self._encoded_names,
-                target_names=self.output_names_[part],
-            )
-            for index, part in enumerate(parts)
-        ]
+        jobs, common = (
+            [],
+            partial(fit, cv=self.cv, groups=groups, feature_names=self._encoded_names),
+        )
+        for k, part in enumerate(parts):
+            if noise is not None:
+                options = replace(
+                    options, likelihood=options.likelihood.with_noise(noise[part, None])
+                )
+            known = {
+                "earlier": earlier and earlier[index],
+                "target_names": self.output_names_[part],
+            }
+            jobs.append(partial(common, options, data(part), seed + k, **known))
         if len(jobs) == 1:
             return [jobs[0]()]
         return run_jobs(operator.call, jobs, "Outputs", engine.n_jobs if is_parallel else 1, None)

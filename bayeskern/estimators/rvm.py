@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayeskern import kernels
 from bayeskern.estimators.attributes import one_or_all, per_fit
 from bayeskern.estimators.classification import SparseClassifier
 from bayeskern.estimators.regression import SparseRegressor
@@ -14,13 +15,7 @@ from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.joint import latent_gradient
 from bayeskern.fitting.options import default_kernel
-from bayeskern.kernels import (
-    Kernel,
-    Linear,
-    Precomputed,
-    RationalQuadratic,
-    as_kernel,
-)
+from bayeskern.kernels import Kernel, Linear, Precomputed, RationalQuadratic
 from bayeskern.kernels.adapters import is_precomputed
 from bayeskern.kernels.ties import on_encoded
 from bayeskern.model.priors import as_prior
@@ -110,7 +105,7 @@ class KernelMachine:
         return {"kernel": default_kernel(is_augmented=not is_sampled), "has_default_trend": True}
 
     def _given_kernel(self: Any, X: np.ndarray) -> Kernel:
-        kernel = as_kernel(self.kernel)
+        kernel = kernels.as_kernel(self.kernel)
         if kernel.is_symmetric:  # a later change to the user's object must not reach this fit
             kernel = copy.deepcopy(kernel)
         kernel = kernel.with_column_names(getattr(self, "feature_names_in_", None))

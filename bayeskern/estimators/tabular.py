@@ -15,9 +15,8 @@ from bayeskern.encoding.gaps import N_COMPLETIONS, Misses
 from bayeskern.fitting.fitted import Fit
 from bayeskern.likelihoods.predicting import Corrected
 from bayeskern.support.docstrings import documented
-from bayeskern.support.hashing import row_hashes
 from bayeskern.support.inputs import wild_rows, without_rounding
-from bayeskern.support.rows import by_blocks
+from bayeskern.support.rows import by_blocks, row_hashes
 
 _MOST_LEVERAGE = 0.9
 _MOST_ROWS = 2_000  # on which the variance of familiar gaps is measured

@@ -7,28 +7,11 @@ import numpy as np
 
 from bayeskern.evidence.working_set import Proposer
 from bayeskern.runtime.progress import remark
-from bayeskern.solvers.active_set import (
-    LEAST_WORKING_SET,
-    WORKING_ENTRIES,
-    Bases,
-    Fixed,
-    Settings,
-    Solution,
-    Start,
-)
+from bayeskern.solvers import active_set, greedy
+from bayeskern.solvers.active_set import Bases, Fixed, Settings, Solution, Start
 from bayeskern.solvers.design import Design
 from bayeskern.solvers.factor import LEAST_PRECISION, Products
-from bayeskern.solvers.greedy import (
-    ADD,
-    BASIS,
-    GAIN,
-    REESTIMATE,
-    Bounds,
-    Penalty,
-    climb,
-    reestimate,
-    share_precision,
-)
+from bayeskern.solvers.greedy import ADD, BASIS, GAIN, REESTIMATE, Bounds, Penalty
 from bayeskern.solvers.grouped import MOST_TRIED, group_precisions
 from bayeskern.solvers.mode import Mode, gaussian_mode, laplace_mode, pseudo_data
 from bayeskern.solvers.quadratic import LeastSquares, LocalLikelihood
@@ -86,13 +69,16 @@ class _Optimizer:
         self.is_exact = isinstance(likelihood, LeastSquares)
         self.noise = likelihood.noise if isinstance(likelihood, LeastSquares) else np.ones(1)
         # Bases are standardised as in the graph, however the rows' noise varies.
-        is_normal = isinstance(likelihood, LeastSquares)
-        self.counts = likelihood.counts if is_normal else likelihood.weights
+        self.counts = likelihood.weights
+        if isinstance(likelihood, LeastSquares):
+            self.counts = likelihood.counts
         self.n_bases, n_rows = len(design.home_rows), len(likelihood.weights)
         none = np.zeros((0, n_rows)), np.zeros(0, int), np.zeros(0)
         columns, latents, precisions = fixed or none
         self.n_fixed, ones = len(latents), np.ones(len(latents))
-        self.room = max(WORKING_ENTRIES // n_rows, LEAST_WORKING_SET) + self.n_fixed
+        self.room = (
+            max(active_set.WORKING_ENTRIES // n_rows, active_set.LEAST_WORKING_SET) + self.n_fixed
+        )
         self.logs: list[np.ndarray] = [np.empty((0, 4))]
         self.steps = 0
         self.latest: tuple[Bases, Products] | None = None  # the last round's working set
@@ -191,7 +177,7 @@ class _Optimizer:
         precisions = working.precisions.copy()
         precisions[free] = _FIRST_PRECISION * data.gram.diagonal()[free]
         bounds = Bounds(self.settings.max_variance, _LEAST_DETERMINED)
-        reestimate(data, precisions, self.n_fixed, self.noise, _PRUNING_STEPS, 0.0, bounds)
+        greedy.reestimate(data, precisions, self.n_fixed, self.noise, _PRUNING_STEPS, 0.0, bounds)
         added = self.n_fixed + np.flatnonzero(precisions[free])
         log = np.column_stack(np.broadcast_arrays(ADD, added, 1 + np.arange(len(added)), 0.0))
         self._adopt(working._replace(precisions=precisions), data, log)
@@ -309,7 +295,7 @@ class _Optimizer:
         working = working.take(chosen)
         # Unless the likelihood is Gaussian, the mode has moved since those products were made.
         data = _among(data, chosen) if self.is_exact else self._products(working)
-        gain = share_precision(data, working.precisions, size, self.noise)[0, GAIN]
+        gain = greedy.share_precision(data, working.precisions, size, self.noise)[0, GAIN]
         if gain < _LEAST_BLOCK_GAIN:
             return False
         added = np.arange(size, len(chosen))
@@ -359,17 +345,19 @@ class _Optimizer:
         settings, n_fixed = self.settings, self.n_fixed
         steps_left = settings.max_iter - self.steps
         if settings.method == "shared":
-            return share_precision(data, precisions, n_fixed, noise)
+            return greedy.share_precision(data, precisions, n_fixed, noise)
         if settings.method == "reestimate":
             steps = steps_left if self.is_exact else min(steps_left, 50)
-            return reestimate(data, precisions, n_fixed, noise, steps, tol)
+            return greedy.reestimate(data, precisions, n_fixed, noise, steps, tol)
         size = np.count_nonzero(precisions)
         free = precisions[n_fixed:size]
         np.maximum(free, LEAST_PRECISION * data.gram.diagonal()[n_fixed:size], out=free)
         rate = len(free) / np.sum(1 / free) if settings.lasso and len(free) else 0.0
         capacity = min(n_fixed + self._most_active, len(precisions))
         penalty = Penalty(float(settings.penalty), float(rate), float(settings.max_variance))
-        return climb(data, precisions, n_fixed, noise, penalty, capacity, steps_left, float(tol))
+        return greedy.climb(
+            data, precisions, n_fixed, noise, penalty, capacity, steps_left, float(tol)
+        )
 
     def solution(self, converged: bool) -> Solution:
         active, mode = self.active, self.mode

@@ -20,19 +20,12 @@ from bayeskern.fitting.type_ii import (
 )
 from bayeskern.inference.latent_at import LatentAt
 from bayeskern.inference.posterior import NormalPosterior, Posterior
-from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.model.data import TrainingData
 from bayeskern.model.remainder import unexplained
 from bayeskern.model.sparse import SparseModel
-from bayeskern.process.effort import (
-    FEWEST_ROWS,
-    JUDGED_ROWS,
-    NEIGHBOURS,
-    PROCESS_ROWS,
-    SCORED_ROWS,
-    exact_rows,
-)
+from bayeskern.process import effort
 from bayeskern.process.inducing import Nearness
 from bayeskern.process.neighbours import KrigedPosterior, Seen, optimum_by_blocks
 from bayeskern.runtime import run_all
@@ -50,7 +43,7 @@ def site_noise(stage: Stage) -> Noise:
 
 def with_penalty(stage: Stage) -> Stage:
     """Return the stage with an infinite penalty, and so no basis, unless f beats a constant."""
-    may_judge = stage.options.is_sequential and stage.data.counts.sum() >= FEWEST_ROWS
+    may_judge = stage.options.is_sequential and stage.data.counts.sum() >= effort.FEWEST_ROWS
     if may_judge and stage.judge.lead < CHANCE_LEAD:
         return replace(stage, penalty=np.inf)
     return stage
@@ -78,7 +71,7 @@ def _process_posterior(stage: Stage, model: SparseModel) -> NormalPosterior:
     """Return the process on as many rows as the sparse fit needs it for."""
     data, process = stage.data, stage.process
     assert process is not None
-    rows = data.sample(exact_rows(1) if stage.likelihood.has_noise else len(data.X))
+    rows = data.sample(effort.exact_rows(1) if stage.likelihood.has_noise else len(data.X))
     part, noise = replace(model, data=data.take(rows)), site_noise(stage)
     noise = noise._replace(sites=noise.sites.take(rows))
     return process_on(part, inducing_basis(part, process.kernel), noise, process)
@@ -167,7 +160,7 @@ def process_fit(stage: Stage, model: SparseModel, noise: Noise) -> Solved:
     variances = process.amplitude * basis.size * np.ones(model.n_functions)
     relative = 1 / (precisions * weights * variances[:, None])
     f = noise.sites.observed_by(stage.cavities, weights - data.others).mean
-    seen = Seen(targets - data.conditions.offset, relative, f, NEIGHBOURS)
+    seen = Seen(targets - data.conditions.offset, relative, f, effort.NEIGHBOURS)
     if data.n_groups:
         left = variances[:, None] * np.maximum(unexplained(basis, data.X)[1], 0.0)
         wider = noise._replace(sites=Sites(targets, 1 / (1 / precisions + weights * left)))
@@ -191,7 +184,7 @@ def at_all_rows(stage: Stage, fit: Posterior, data: TrainingData) -> Stage:
     whole = replace(stage, data=data, cavities=Latent(np.zeros(shape), np.ones(shape)))
     if has_fixed_sites(stage):
         return whole
-    error = whole_variance(plain, process.amplitude, data.X[data.sample(SCORED_ROWS)])
+    error = whole_variance(plain, process.amplitude, data.X[data.sample(effort.SCORED_ROWS)])
 
     def refine(rows: np.ndarray) -> Latent:
         part = data.take(rows)
@@ -200,7 +193,7 @@ def at_all_rows(stage: Stage, fit: Posterior, data: TrainingData) -> Stage:
         observed = observations(replace(stage, data=part, cavities=start))
         return observed.cavities_through(process, stage.options.sizes(data))
 
-    parts = Nearness(process.kernel, data.X).blocks(PROCESS_ROWS)
+    parts = Nearness(process.kernel, data.X).blocks(effort.PROCESS_ROWS)
     for rows, found in zip(parts, run_all(refine, parts, stage.options.engine.n_jobs), strict=True):
         whole.cavities.mean[:, rows], whole.cavities.variance[:, rows] = found.mean, found.variance
     return whole
@@ -211,7 +204,7 @@ def with_dense_judge(stage: Stage, fit: Solved) -> Stage:
     posterior, data = fit.posterior, fit.posterior.model.data
     if stage.held_out or not isinstance(posterior, KrigedPosterior):
         return stage
-    rows = fixed_sample(len(data.X), JUDGED_ROWS)
+    rows = fixed_sample(len(data.X), effort.JUDGED_ROWS)
     found, sites = posterior.left_out(rows), fit.noise.sites.take(rows)
     known = (fit.noise.sites.targets - posterior.seen.targets)[:, rows]  # exposures and groups
     cavities = sites.observed_by(Latent(found.mean + known, found.variance), data.others[rows])

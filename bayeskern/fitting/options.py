@@ -9,7 +9,6 @@ from bayeskern.evidence.ascent import Ascent, Optimum, Selection
 from bayeskern.inference.engine import Engine
 from bayeskern.kernels import RBF, Augmented, Kernel, Laplacian, Linear, Precomputed, Warped
 from bayeskern.likelihoods import Likelihood
-from bayeskern.mcmc.engine import MANY_VECTORS
 from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
 from bayeskern.model.data import TrainingData
 from bayeskern.model.kernel_prior import KernelPrior
@@ -120,11 +119,6 @@ class Options:
         has_blocks = self.is_process and not data.n_groups  # groups would tie the blocks together
         n_inducing = effort.inducing_rows(self.likelihood.n_functions)
         return n_inducing, effort.NEIGHBOURS if has_blocks else 1
-
-    def has_slow_tails(self, optimum: Optimum) -> bool:
-        """Whether heavy-tailed noise, which nobody asked for, would take minutes to sample."""
-        may_be_heavy = self.chooses_likelihood and self.likelihood.is_additive
-        return may_be_heavy and len(optimum.bases) > MANY_VECTORS
 
     def counted_rows(self, data: TrainingData) -> TrainingData:
         """Return the rows as a fit counts them. A kernel could learn copies by heart."""

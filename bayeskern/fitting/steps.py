@@ -1,6 +1,7 @@
 """One fit from start to finish: the reference process, type-II ML, then the engine asked for."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,22 +9,20 @@ import numpy as np
 from bayeskern.evidence.ascent import Optimum, Selection
 from bayeskern.fitting import kernel_fit
 from bayeskern.fitting.calibration import calibrated, calibrated_on_columns
-from bayeskern.fitting.choice.folds import Folds
-from bayeskern.fitting.choice.likelihood import (
-    chosen,
-    has_gross_outlier,
-    impossible_counts,
-    is_nonnegative,
-)
-from bayeskern.fitting.choice.refits import with_judge
+from bayeskern.fitting.choice import likelihood
+from bayeskern.fitting.choice.folds import Fold, Folds
+from bayeskern.fitting.choice.rounds import observations, settled
 from bayeskern.fitting.choice.stages import Stage
 from bayeskern.fitting.fitted import Fit, Tuning
 from bayeskern.fitting.options import Options
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.predicting import Corrected
 from bayeskern.model.data import TrainingData
 from bayeskern.model.sparse import SparseModel
-from bayeskern.process.effort import PROCESS_ROWS
-from bayeskern.runtime import one_blas_thread
+from bayeskern.process.effort import FEWEST_ROWS, PROCESS_ROWS
+from bayeskern.runtime import one_blas_thread, run_all
+
+_UNSEEN_WEIGHT = 1e-6  # at which a row's cavity is its prediction by the other folds
 
 
 def fit(
@@ -78,7 +77,7 @@ class _Job:
 
     def default(self, options: Options, data: TrainingData) -> Fit:
         stage, rows = self._chosen(options, data)
-        if len(outliers := impossible_counts(stage)):
+        if len(outliers := likelihood.impossible_counts(stage)):
             data = data.without(outliers)
             stage, rows = self._chosen(options, data)
         posterior, is_whole = stage.posterior, len(rows) == len(data.X)
@@ -90,9 +89,9 @@ class _Job:
             if not is_whole:
                 stage, solved = kernel_fit.extended(stage, solved, data, rows)
             posterior = solved.posterior
-        if _is_needlessly_slow(stage, posterior.optimum):
-            return self.default(replace(options, chooses_likelihood=False), data)
-        model = replace(posterior.model, is_nonnegative=is_nonnegative(stage), **self.fields)
+        model = replace(
+            posterior.model, is_nonnegative=likelihood.is_nonnegative(stage), **self.fields
+        )
         kernel, amplitude = (None, None) if stage.process is None else stage.process[:2]
         tuning = Tuning(stage.kernel, len(data.X), stage.penalty, kernel, amplitude, outliers)
         result = run_engine(stage.options, tuning, model, posterior.optimum, self.seed)
@@ -106,17 +105,10 @@ class _Job:
     def _chosen(self, options: Options, data: TrainingData) -> tuple[Stage, np.ndarray]:
         """Return the settled stage, and which of the rows it saw."""
         rows = data.sample(len(data.X) if options.kernel is None else PROCESS_ROWS)
-        return chosen(Stage.first(options, data.take(rows)), self.folds), rows
+        return likelihood.chosen(Stage.first(options, data.take(rows)), self.folds), rows
 
     def _start(self, model: SparseModel) -> Selection | None:
         return None if self.lender is None else _carried_over(self.lender, model)
-
-
-def _is_needlessly_slow(stage: Stage, optimum: Optimum) -> bool:
-    """Whether "auto" took tails that would be minutes in sampling, with no gross outlier to ask."""
-    options = stage.options
-    is_heavy = not (options.engine.is_calibrated or stage.likelihood.is_conjugate)
-    return is_heavy and options.has_slow_tails(optimum) and not has_gross_outlier(stage)
 
 
 def run_engine(
@@ -137,3 +129,36 @@ def _carried_over(earlier: Fit, model: SparseModel) -> Selection:
     bases = data.inputs[places] + (0 if old.terms is None else old.terms * (data.inputs.max() + 1))
     is_kept = places >= 0  # a row may have turned out to be an outlier
     return Selection(bases[is_kept], latents[is_kept], precisions[is_kept])
+
+
+def with_judge(stage: Stage, folds: Folds) -> Stage:
+    """Return the stage with a judge, if rows are dependent or the kernel could recall them."""
+    data, form = stage.data, stage.options.kernel
+    if form is None or stage.process is None:
+        return stage
+    is_dependent = folds.cv is not None or (folds.groups is not None and not data.n_groups)
+    is_doubtful = data.counts.sum() >= FEWEST_ROWS and (stage.is_doubtful or not form.is_guarded)
+    if not (usable := folds.of(data) if is_dependent or is_doubtful else []):
+        return stage
+    found = run_all(partial(_predicted, stage), usable, stage.options.engine.n_jobs)
+    rows = np.hstack([np.flatnonzero(fold.test) for fold in usable])
+    tested = replace(data.take(rows), weights=np.hstack([f.test[f.test > 0] for f in usable]))
+    cavities = Latent(np.hstack([f.mean for f in found]), np.hstack([f.variance for f in found]))
+    judge = replace(stage, data=tested, cavities=cavities).with_best_parameters()
+    likelihood = judge.likelihood if stage.likelihood.has_noise else stage.likelihood
+    return replace(stage, likelihood=likelihood, held_out=judge)
+
+
+def _predicted(stage: Stage, fold: Fold) -> Latent:
+    data, rows = stage.data, np.flatnonzero(fold.train)
+    training = replace(data, weights=fold.train).take(rows)
+    start = replace(stage, data=training, cavities=stage.cavities.take(rows), process=None)
+    refit = settled(start, Folds())
+    assert refit.process is not None
+    # Its noise must dwarf the signal too.
+    unseen = _UNSEEN_WEIGHT / max(1e-4 * stage.cavities.mean[0].var() / refit.process.noise[0], 1)
+    data = replace(data, weights=np.maximum(fold.train, unseen * data.weights))
+    whole = replace(stage, data=data, likelihood=refit.likelihood)
+    sizes = (len(data.X), 1) if stage.options.is_exact(data) else stage.options.sizes(data)
+    cavities = observations(whole).cavities_through(refit.process, sizes)
+    return cavities.take(np.flatnonzero(fold.test))

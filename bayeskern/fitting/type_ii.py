@@ -13,7 +13,7 @@ from bayeskern.inference.latent_at import LatentAt
 from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.likelihoods import Gaussian, Likelihood
 from bayeskern.likelihoods.censored import for_engines
-from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.model.basis import ColumnBasis
 from bayeskern.model.latent import Held, Terms

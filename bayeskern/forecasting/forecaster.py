@@ -15,21 +15,12 @@ from bayeskern.forecasting.futures import Futures
 from bayeskern.forecasting.regressors import Regressors
 from bayeskern.forecasting.series.posterior import Member
 from bayeskern.kernels.families.periodogram import FEWEST_CYCLES
+from bayeskern.support import parameters
 from bayeskern.support.conventions import drafting, warn
 from bayeskern.support.display import DisplayedEstimator
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import WildCellWarning
-from bayeskern.support.parameters import (
-    ARRAY,
-    BOOLEAN,
-    Rules,
-    check_parameters,
-    integer,
-    number,
-    one_of,
-    with_methods,
-    with_parameters,
-)
+from bayeskern.support.parameters import ARRAY, BOOLEAN, Rules
 
 LIKELIHOODS = ("auto", "gaussian", "lognormal", "poisson", "negative_binomial")
 
@@ -37,7 +28,7 @@ _FEWEST_VALUES = 6
 
 
 @documented()
-@with_parameters
+@parameters.with_parameters
 class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
     """Forecasts a series several steps ahead, with intervals from simulated futures.
 
@@ -97,12 +88,12 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
 
     _shown = ("periods_", "likelihoods_", "outliers_", "breaks_", "lags_", "feature_names_")
     _rules: ClassVar[Rules] = {
-        "estimator": with_methods("fit", "predict") | None,
-        "lags": integer(0) | ARRAY | None,
-        "period": number(at_least=1) | ARRAY | None,
+        "estimator": parameters.with_methods("fit", "predict") | None,
+        "lags": parameters.integer(0) | ARRAY | None,
+        "period": parameters.number(at_least=1) | ARRAY | None,
         "trend": BOOLEAN | None,
-        "likelihood": one_of(*LIKELIHOODS),
-        "n_paths": integer(2),
+        "likelihood": parameters.one_of(*LIKELIHOODS),
+        "n_paths": parameters.integer(2),
     }
 
     estimator: Any = None
@@ -135,7 +126,7 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
         >>> bk.Forecaster().fit(pd.Series(np.arange(36.0) % 12, months)).periods_
         [12.0]
         """
-        check_parameters(self)
+        parameters.check_parameters(self)
         with drafting(self) as draft:
             draft.__dict__ = self.get_params(deep=False) | {"_members": None, "_regressors": None}
             draft._fit(y, X)

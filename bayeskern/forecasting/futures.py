@@ -19,6 +19,7 @@ from bayeskern.runtime import require_memory
 from bayeskern.runtime.progress import Reporting
 from bayeskern.support.conventions import checked_prob, warn
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pd
 
 _RECENT = 5  # values, whose median is where the series stands
 _LIVES, _HORIZONS = 5, (100, 5_000)  # time_to looks so many lengths of the series ahead
@@ -77,8 +78,6 @@ class Futures(Reporting):
 
     def _dated(self: Any, *columns: np.ndarray) -> Any:
         if self._timeline is not None:
-            import pandas as pd
-
             dates = self._labels(self._coming(len(columns[0])))
             columns = tuple(pd.Series(column, dates, name=self._name) for column in columns)
         return columns if len(columns) > 1 else columns[0]
@@ -252,8 +251,6 @@ class Futures(Reporting):
         >>> forecaster.components()["trend"].tail(2).round().tolist()
         [28.0, 29.0]
         """
-        import pandas as pd
-
         member = self._process[0]
         rows = self._future(steps, X) if steps else np.zeros((0, member.kernel.n_regressors))
         parts = member.components(member.kernel.design(self._times(self._coming(steps)), rows))

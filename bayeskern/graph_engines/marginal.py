@@ -20,8 +20,15 @@ from bayeskern.graphs.numeric import PointFunction
 from bayeskern.graphs.reading import density_of
 from bayeskern.graphs.structure import find_blocks, quoted, row_counts
 from bayeskern.mcmc.annealing import anneal
-from bayeskern.mcmc.bridging import BridgeProposal, Estimate, bridge
-from bayeskern.mcmc.exploring import N_CHAINS, Explorer, Position, Snapshot
+from bayeskern.mcmc.bridging import (
+    N_CHAINS,
+    BridgeProposal,
+    Estimate,
+    Explorer,
+    Position,
+    Snapshot,
+    bridge,
+)
 from bayeskern.model.latent import Point
 
 _TUNE, _PLAIN_TUNE, _FIRST_DRAWS = 300, 500, 250

@@ -14,6 +14,7 @@ from bayeskern.runtime import require_memory
 from bayeskern.solvers.shrinkage import Shrinkage, group_heads
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import column_labels, in_days
+from bayeskern.support.lazy import pm, pt
 
 # A parameter that a kernel leaves out is within a factor of 7 of its first guess, 19 times in 20.
 _FREE_LOG_SD = 1.0
@@ -100,9 +101,6 @@ def sparse_weights(
     >>> sorted(variable.name for variable in model.free_RVs)
     ['w_global', 'w_local', 'w_z']
     """
-    import pymc as pm
-    import pytensor.tensor as pt
-
     prior, model = as_prior(prior), pm.modelcontext(None)
     for given in (basis, scale):
         refuse_named_dims(given, f"An argument of '{name}'")
@@ -143,8 +141,6 @@ def sparse_weights(
 
 
 def _declare_global(name: str, constants: Shrinkage, dims: tuple[str, ...] | None) -> Tensor:
-    import pymc as pm
-
     if not constants.global_shape:
         half = pm.HalfNormal if constants.half_normal else pm.HalfCauchy
         return half(name, constants.scale, dims=dims)
@@ -156,8 +152,6 @@ def _declare_global(name: str, constants: Shrinkage, dims: tuple[str, ...] | Non
 
 
 def _root_of_inverse_gamma(shape: Tensor, rate: Tensor, size: Tensor) -> Tensor:
-    import pymc as pm
-
     return pm.math.sqrt(pm.InverseGamma.dist(shape, rate, size=size))
 
 
@@ -191,8 +185,6 @@ def _basis_dim(model: Any, name: str, basis: Any, n_columns: int) -> str:
 
 def _column_sizes(model: Any, name: str, basis: Any) -> tuple[Tensor, int]:
     """Return each column's root mean square on the present rows (1 if 0), and their number."""
-    import pytensor.tensor as pt
-
     if np.ndim(basis) != 2:
         raise ValueError(f"The basis of '{name}' must be a matrix of rows × bases.")
     held = _held(model, basis)
@@ -226,7 +218,6 @@ def _present(value: Any) -> np.ndarray:
 
 def _held(model: Any, value: Any) -> Tensor:
     """Return a value that later changes to ``pm.Data`` leave alone: an array, unless random."""
-    import pytensor.tensor as pt
     from pytensor.graph.traversal import ancestors
 
     from bayeskern.graphs.linear import substitute
@@ -273,9 +264,6 @@ def kernel_basis(
     >>> len(model.coords["basis"]), model.free_RVs
     (5, [basis_lengthscale])
     """
-    import pymc as pm
-    import pytensor.tensor as pt
-
     model, rows = pm.modelcontext(None), as_rows(_present(X))
     if not (len(rows) and np.isfinite(rows).all()):
         raise ValueError("X must have at least one row, and no NaN or infinity.")
@@ -330,8 +318,6 @@ def _centres(rows: np.ndarray, centres: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def _with_priors(kernel: Kernel, rows: np.ndarray, dim: str) -> Kernel:
     """Return the kernel with a random variable for each parameter that it leaves out."""
-    import pymc as pm
-
     paths, guess = kernel.free_parameters(), kernel.initialized(rows)
     if any(path.endswith("period") for path in paths):
         raise ValueError("Give Periodic its period, as a number or as a variable with a prior.")
@@ -368,9 +354,6 @@ def row_weights(name: str, observed: Tensor, weights: Any) -> Tensor:
     >>> model.potentials
     [counted]
     """
-    import pymc as pm
-    import pytensor.tensor as pt
-
     from bayeskern.graphs.linear import evaluated
 
     model = pm.modelcontext(None)

@@ -1,5 +1,6 @@
-"""The PyMC graph of the estimators' model."""
+"""The estimators' models as PyMC graphs, and the factor model behind Bayesian sparse PCA."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,12 +15,13 @@ from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.remainder import N_WAVES, Remainder
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import require_memory
+from bayeskern.support.lazy import pm, pt
+
+LOADING_DIMS = ("component", "feature")
 
 
 def to_pymc(parts: dict[str, tuple[SparseModel, Remainder | None]]) -> Any:
     """Return the graph of models on the same X. Each is a submodel, unless its name is empty."""
-    import pymc as pm
-
     with pm.Model() as graph:
         X = pm.Data("X", next(iter(parts.values()))[0].data.given_X, dims=("row", "feature"))
         for name, (model, remainder) in parts.items():
@@ -34,9 +36,6 @@ def prefix_of(name: str) -> str:
 
 
 def _declare(model: SparseModel, remainder: Remainder | None, X: Tensor, prefix: str) -> None:
-    import pymc as pm
-    import pytensor.tensor as pt
-
     data, lead, observed = model.data, model.lead_dims, model.observed
     require_memory(3.0 * len(data.given_X) * model.n_bases, "The PyMC graph", "Lower max_centres.")
     pm.modelcontext(None).add_coords(model.coords(prefix))
@@ -82,8 +81,6 @@ def _declare(model: SparseModel, remainder: Remainder | None, X: Tensor, prefix:
 
 def _declare_effects(model: SparseModel, X: Tensor, index: Tensor, prefix: str) -> Tensor:
     """Return what the groups' effects add to each row's functions."""
-    import pymc as pm
-
     data, dims = model.data, (*model.lead_dims, f"{prefix}group")
     z, is_vector = pm.Normal("group_z", dims=dims), model.n_components > 1
     sd_dims = f"{prefix}{GROUP_STD}_column" if is_vector else None
@@ -102,8 +99,6 @@ def _declare_effects(model: SparseModel, X: Tensor, index: Tensor, prefix: str) 
 
 def _declare_conditions(model: SparseModel, X: Tensor) -> Conditions:
     """Return the rows' conditions as data of the graph, which new rows replace along with X."""
-    import pymc as pm
-
     given, shape = model.data.given_conditions, model.data.noise_shape
     names = {"y_std": "y_std", "exposure": "exposure", "trials": "trials", "groups": "group_index"}
     known = {
@@ -120,8 +115,6 @@ def _observe(
     model: SparseModel, likelihood: Likelihood, latent: Tensor, is_floored: bool, **size: Any
 ) -> Tensor:
     """Add y, within any limits at which it is censored."""
-    import pymc as pm
-
     y, sides = model.observed, model.data.given_conditions.censored
     if sides is None and not is_floored:
         return likelihood.declare("y", latent, observed=y, **size)
@@ -142,9 +135,6 @@ def _observe(
 
 def _declare_parameters(model: SparseModel, scale: Any, prefix: str) -> Likelihood:
     """Return the likelihood with a variable of the graph for each of its parameters."""
-    import pymc as pm
-    import pytensor.tensor as pt
-
     variables = {}
     for name, prior in model.likelihood.priors(scale).items():
         is_vector = name in model.vector_parameters
@@ -164,9 +154,6 @@ def _declare_basis(
     model: SparseModel, X: Tensor, prefix: str
 ) -> tuple[Basis, Tensor, Tensor, Tensor]:
     """Return the bases, their values at X, and their means and scales on the training rows."""
-    import pymc as pm
-    import pytensor.tensor as pt
-
     basis, data = model.basis, model.data
     if model.kernel_prior:
         variables = model.kernel_prior.declare(prefix)
@@ -180,3 +167,60 @@ def _declare_basis(
         # A Python function has no graph, so its values stand in as data.
         return basis, pm.Data("basis_values", basis.values(data.given_X)), means, sizes
     return basis, basis.symbolic(X), means, sizes
+
+
+def factor_model(
+    X: np.ndarray, mean: np.ndarray, n_components: int, features: Sequence[Any], *, atom: bool
+) -> Any:
+    """Declare x = mean + Wᵀz + noise, with z standard normal and integrated out.
+
+    Each loading is normal with an ARD precision. With `atom`, that precision is either infinite
+    or its component's own, and each component has its own share of finite ones. Without it, each
+    is a Gamma multiple of its component's, so the loadings are Student-t: NUTS can sample that.
+    """
+    unit = float(np.sqrt(np.mean((X - mean) ** 2)))
+    coords = {"row": range(len(X)), "component": range(n_components), "feature": list(features)}
+    with pm.Model(coords=coords) as model:
+        # Free variables are in units of the data's spread, where the sampler's jitter makes sense.
+        scale = pt.shape_padright(pm.HalfNormal("w_scale", 2, dims="component"))
+        if atom:
+            share = pt.shape_padright(pm.Beta("w_share", 1, 1, dims="component"))
+            included = pm.Bernoulli("w_included", share, dims=LOADING_DIMS)
+            relative = included * pm.Normal("w_relative", 0, scale, dims=LOADING_DIMS)
+        else:
+            relative = pm.StudentT("w_relative", nu=1, sigma=scale, dims=LOADING_DIMS)
+        loadings = pm.Deterministic("w", unit * relative, dims=LOADING_DIMS)
+        sigma = pm.HalfNormal("sigma", unit)
+        pm.CustomDist(
+            "X",
+            mean,
+            loadings,
+            sigma,
+            logp=_log_density,
+            random=_draw_rows,
+            signature="(p),(k,p),()->(p)",
+            observed=X,
+            dims=("row", "feature"),
+        )
+    return model
+
+
+def _log_density(rows: Tensor, mean: Tensor, loadings: Tensor, sigma: Tensor) -> Tensor:
+    """log N(x; mean, WᵀW + σ²I), by Woodbury's identity: no features × features matrix."""
+    # PyMC pads the parameters with an axis for the rows.
+    sigma = sigma.squeeze()
+    relative = loadings.reshape(loadings.shape[-2:], ndim=2) / sigma
+    white = (rows - mean) / sigma
+    factor = pt.linalg.cholesky(pt.eye(relative.shape[0]) + relative @ relative.T)
+    explained = white @ pt.linalg.solve_triangular(factor, relative, lower=True).T
+    constant = pt.log(pt.diag(factor)).sum() + rows.shape[-1] * pt.log(np.sqrt(2 * np.pi) * sigma)
+    return ((explained**2).sum(axis=-1) - (white**2).sum(axis=-1)) / 2 - constant
+
+
+def _draw_rows(
+    mean: np.ndarray, loadings: np.ndarray, sigma: np.ndarray, rng: Any = None, size: Any = None
+) -> np.ndarray:
+    batch = () if size is None else tuple(size)
+    scores = rng.standard_normal((*batch, 1, loadings.shape[-2]))
+    noise = rng.standard_normal((*batch, loadings.shape[-1]))
+    return mean + (scores @ loadings)[..., 0, :] + np.asarray(sigma)[..., None] * noise

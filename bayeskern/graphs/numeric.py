@@ -16,17 +16,9 @@ from pymc.pytensorf import rewrite_pregrad, rvs_in_graph
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.traversal import ancestors
 
+from bayeskern.graphs import linear
 from bayeskern.graphs.blocks import KernelNote
 from bayeskern.graphs.errors import UnsupportedGraphError
-from bayeskern.graphs.linear import (
-    columns_of,
-    constant_part,
-    linear_parts,
-    note_of,
-    sources,
-    substitute,
-    unwrapped,
-)
 from bayeskern.graphs.structure import (
     Predictor,
     WeightBlock,
@@ -142,7 +134,9 @@ class NumericPredictor:
             nothing[rv] = pt.broadcast_to(_normal_params(rv)[0], self.shapes[rv.name]) + 0.0
         rvs = [rv for rv in self.model.basic_RVs if rv is not keep]
         values = dict(zip(rvs, self.model.replace_rvs_by_values(rvs), strict=True))
-        return substitute(substitute(outputs, {rv: rv for rv in rvs} | nothing), values)
+        return linear.substitute(
+            linear.substitute(outputs, {rv: rv for rv in rvs} | nothing), values
+        )
 
     def _build(self, predictor: Predictor) -> None:
         model, latent, n_functions = self.model, predictor.latent, self.n_functions
@@ -166,7 +160,7 @@ class NumericPredictor:
         def columns(leaf: Tensor) -> Tensor:
             shape = self.shapes[leaf.name]
             count = math.prod(shape) // n_functions
-            response = columns_of(latent, leaf, shape, count)
+            response = linear.columns_of(latent, leaf, shape, count)
             return response if self.lead else response.reshape((count, -1))[:, :, None]
 
         def by_function(value: Tensor, leaf: Tensor) -> Tensor:
@@ -177,7 +171,7 @@ class NumericPredictor:
 
         normals = predictor.normals
         bases = pt.concatenate([columns(block.weights)[:, :, 0] for block in self.blocks])
-        offset = constant_part(latent, [block.weights for block in self.blocks])
+        offset = linear.constant_part(latent, [block.weights for block in self.blocks])
         fixed = pt.concatenate([*map(columns, normals), pt.zeros((0, self.n_rows, n_functions))])
         terms = [
             joined([by_function(b.scale, b.weights) for b in self.blocks]),
@@ -189,7 +183,7 @@ class NumericPredictor:
         if not self._columns.inputs:
             self._columns.mode = "FAST_COMPILE"  # it runs once
         self._parts = PointFunction(model, self._of_values([*terms, *known]))
-        self.noise = unwrapped(known[2]) if self.family == "normal" else None
+        self.noise = linear.unwrapped(known[2]) if self.family == "normal" else None
 
     def by_function(self, values: np.ndarray) -> np.ndarray:
         """Arrange values that broadcast to the predictor's shape as K × N."""
@@ -222,8 +216,10 @@ class NumericPredictor:
     @cached_property
     def _kernel_notes(self) -> list[KernelNote]:
         weights = [block.weights for block in self.blocks]
-        made = sources([self.predictor.latent], [*self.model.basic_RVs, *weights])
-        notes = {id(note): note for note in map(note_of, made) if isinstance(note, KernelNote)}
+        made = linear.sources([self.predictor.latent], [*self.model.basic_RVs, *weights])
+        notes = {
+            id(note): note for note in map(linear.note_of, made) if isinstance(note, KernelNote)
+        }
         return list(notes.values())
 
     @property
@@ -280,7 +276,9 @@ class NumericPredictor:
         }
         terms, leaves = self.parts(point), [*self.predictor.normals, *leaves]
         drawn = {leaf: rng.standard_normal(self.shapes[leaf.name]) for leaf in leaves}
-        parts = linear_parts([self.predictor.latent], {k: pt.constant(v) for k, v in drawn.items()})
+        parts = linear.linear_parts(
+            [self.predictor.latent], {k: pt.constant(v) for k, v in drawn.items()}
+        )
         graph = self._of_values([parts[self.predictor.latent]])
         actual = PointFunction(self.model, graph, mode="FAST_COMPILE")(point)[0].T
         weights = np.hstack([values.reshape(self.n_functions, -1) for values in drawn.values()])
@@ -310,7 +308,7 @@ class NumericPredictor:
         densities = []
         for term in self.predictor.terms:
             held = {rv: rv for rv in model.basic_RVs if rv is not term}
-            (density,) = self._of_values(substitute([term], held | {latent: eta}), keep=term)
+            (density,) = self._of_values(linear.substitute([term], held | {latent: eta}), keep=term)
             if term in model.observed_RVs:
                 density = pm.logp(density, model.rvs_to_values[term], warn_rvs=False)
             densities.append(density.sum())

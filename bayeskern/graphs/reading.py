@@ -11,18 +11,12 @@ from pymc.initial_point import make_initial_point_fn
 from pymc.logprob.transforms import LogTransform
 from pytensor.graph.replace import vectorize_graph
 
+from bayeskern.graphs import refusals
 from bayeskern.graphs.compiled import GraphModel
 from bayeskern.graphs.effects import ANCHOR, FURTHEST_ANCHOR, NORMALS, with_normal_effects
 from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.linear import sources, substitute
 from bayeskern.graphs.numeric import NumericPredictor, PointFunction
-from bayeskern.graphs.refusals import (
-    check_integrated,
-    check_plain_tensors,
-    check_priors,
-    check_scales,
-    check_whole_data,
-)
 from bayeskern.graphs.structure import find_blocks, group_blocks, shapes_of
 
 MOST_PARAMETERS = 100
@@ -53,8 +47,8 @@ class EvidenceGraph:
     """All that type-II ML needs of a model. Its functions compile on first use."""
 
     def __init__(self, model: Any) -> None:
-        check_whole_data(model)
-        check_plain_tensors(model)
+        refusals.check_whole_data(model)
+        refusals.check_plain_tensors(model)
         if not find_blocks(model):
             raise UnsupportedGraphError(
                 "The model has no sparse weights to optimise. Declare them with "
@@ -72,9 +66,9 @@ class EvidenceGraph:
             rv for rv in model.free_RVs if rv not in taken and rv.name not in self.anchors
         ]
         for predictor in self.predictors:
-            check_priors(predictor)
-            check_integrated(predictor, self.parameters)
-        check_scales(
+            refusals.check_priors(predictor)
+            refusals.check_integrated(predictor, self.parameters)
+        refusals.check_scales(
             self.declared,
             [self.declared[rv.name] for rv in self.parameters],
             {name: math.prod(shape) for name, shape in shapes.items()},

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayeskern.inference.posterior import Posterior
-from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
-from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions, Latent
 from bayeskern.model.groups import Membership, along_last, block_diagonal
 from bayeskern.support.rows import by_blocks
 

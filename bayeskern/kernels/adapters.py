@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from bayeskern.kernels.base import Kernel, Tensor, as_rows
 from bayeskern.kernels.families.radial import RBF
 from bayeskern.kernels.formulas import parse_formula
+from bayeskern.support.lazy import pt
 
 
 class CallableKernel(Kernel):
@@ -29,12 +30,10 @@ class CallableKernel(Kernel):
     array([[1., 2.]])
     """
 
+    is_symmetric = False
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-
-    @property
-    def is_symmetric(self) -> bool:
-        return False
 
     @property
     def is_stationary(self) -> bool:
@@ -72,7 +71,6 @@ def _is_from_pymc(function: Any) -> bool:
 @lru_cache(maxsize=16)
 def _compiled(covariance: Any, n_features: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     import pytensor
-    import pytensor.tensor as pt
 
     X, Y = (pt.matrix(name, shape=(None, n_features)) for name in "XY")
     return pytensor.function([X, Y], covariance(X, Y))

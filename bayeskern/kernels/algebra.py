@@ -151,6 +151,8 @@ class Normalized(Transformed):
     array([[0.6]])
     """
 
+    _has_setup_cost = True
+
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
         left, right = self._inverse_norms(X, xp), self._inverse_norms(Y, xp)
         return self._inner(X, Y, xp) * left[:, None] * right[None, :]
@@ -158,10 +160,6 @@ class Normalized(Transformed):
     def _inverse_norms(self, X: Tensor, xp: Any) -> Tensor:
         squares = self.kernel.diag(X) if xp is np else xp.diagonal(self._inner(X, X, xp))
         return (squares > 0) / xp.sqrt(xp.where(squares > 0, squares, 1.0))
-
-    @property
-    def _has_setup_cost(self) -> bool:
-        return True
 
     def diag(self, X: ArrayLike) -> np.ndarray:
         return (self.kernel.diag(X) > 0).astype(np.float64)
@@ -188,21 +186,16 @@ class Centered(Transformed):
     array([[6.]])
     """
 
+    _has_setup_cost = True
+    is_stationary = False
+
     def __init__(self, kernel: Kernel, reference: ArrayLike | None = None) -> None:
         self.kernel = kernel
         self.reference = reference
 
     @property
-    def is_stationary(self) -> bool:
-        return False
-
-    @property
     def stationary_part(self) -> Kernel | None:
         return self.kernel.stationary_part
-
-    @property
-    def _has_setup_cost(self) -> bool:
-        return True
 
     @property
     def awaits_data(self) -> bool:

@@ -15,6 +15,7 @@ from bayeskern.kernels.paths import Parameterized
 from bayeskern.support.display import as_html
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import in_days
+from bayeskern.support.lazy import pt
 
 type Tensor = Any
 """A NumPy array or a PyTensor variable."""
@@ -138,8 +139,6 @@ class Kernel(Parameterized):
         >>> bk.kernels.RBF(1.0).symbolic(np.zeros((2, 1)), np.ones((3, 1))).ndim
         2
         """
-        import pytensor.tensor as pt
-
         X, Y = pt.as_tensor(X), pt.as_tensor(Y)
         width = n_features or X.type.shape[1] or Y.type.shape[1] or int(Y.shape[1].eval())
         rows = pt.specify_shape(X, (None, width))

@@ -57,6 +57,7 @@ class ChangePoint(Sum):
     array([[1., 0.]])
     """
 
+    is_stationary = False
     # A sum's short cuts leave out the windows.
     diag = Kernel.diag
     differentiated = Kernel.differentiated
@@ -87,10 +88,6 @@ class ChangePoint(Sum):
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
         before, after = self._windows(X, Y, xp)
         return before * self.left.formula(X, Y, xp) + after * self.right.formula(X, Y, xp)
-
-    @property
-    def is_stationary(self) -> bool:
-        return False
 
     @property
     def stationary_part(self) -> Kernel | None:

@@ -28,12 +28,10 @@ class Constant(Kernel):
     array([[1., 1.]])
     """
 
+    is_stationary = True
+
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
         return xp.ones((X.shape[0], Y.shape[0]))
-
-    @property
-    def is_stationary(self) -> bool:
-        return True
 
 
 class Sum(Kernel):

@@ -15,9 +15,8 @@ from bayeskern.kernels.composite import Constant, Power, Product, Scaled, Sum
 from bayeskern.kernels.families.dot_product import Linear, Polynomial, Sigmoid
 from bayeskern.kernels.families.radial import RBF, Matern, RationalQuadratic
 from bayeskern.kernels.families.separable import Laplacian, LinearSpline, Periodic
-from bayeskern.kernels.maps.augmented import Augmented
+from bayeskern.kernels.maps.columns import Augmented, Warped
 from bayeskern.kernels.maps.projected import Projected
-from bayeskern.kernels.maps.warped import Warped
 
 NAMED_KERNELS: dict[str, Callable[..., Kernel]] = {
     "rbf": RBF,

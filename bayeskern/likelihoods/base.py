@@ -12,10 +12,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from bayeskern.kernels.base import Tensor
-from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
+from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions, Latent
 from bayeskern.likelihoods.distributions.derived import log_density_of
 from bayeskern.likelihoods.distributions.predictive import Predictive
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import Hyperprior
 from bayeskern.likelihoods.predicting import Predicting
 from bayeskern.likelihoods.sites import Tilted, by_quadrature
@@ -363,14 +362,9 @@ class Likelihood(Predicting, DisplayedAsCall):
         return []
 
     def augment(
-        self,
-        y: np.ndarray,
-        f: np.ndarray,
-        weights: np.ndarray,
-        function: int,
-        rng: np.random.Generator,
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Generator
     ) -> PseudoData | None:
-        """Draw auxiliary variables that make it Gaussian in one function, if there are any."""
+        """Draw auxiliary variables that make it Gaussian in function k, if there are any."""
         return None
 
     def given_others(

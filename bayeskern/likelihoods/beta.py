@@ -10,6 +10,7 @@ from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.parameters import Hyperprior, LogNormalPrior
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pm, stats
 
 _MOST_LOGIT = 30.0  # beyond which a mean rounds to 1
 _MOST_PRECISION = 1e10  # beyond which the log density's terms cancel
@@ -61,16 +62,12 @@ class Beta(Likelihood):
         return logit(y @ weights / weights.sum()) * center, np.ones(1)
 
     def distribution(self, f: Any) -> Any:
-        from scipy.stats import beta
-
-        return beta(*self._shapes(f))
+        return stats.beta(*self._shapes(f))
 
     def mean_given(self, f: np.ndarray) -> np.ndarray:
         return expit(f)
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
-        import pymc as pm
-
         return pm.Beta(name, mu=pm.math.sigmoid(f), nu=self.precision, **observed)
 
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:

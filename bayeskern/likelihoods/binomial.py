@@ -8,11 +8,12 @@ from scipy.special import betaln, expit, logit
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import NORMAL_SCORES, NORMAL_SHARES
 from bayeskern.likelihoods.distributions.predictive import Predictive
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.solvers.exact import Exact
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pm, stats
 
 _SHIFTS = 6  # of the logit, each of which leaves under half of the error
 
@@ -63,9 +64,7 @@ class Binomial(Likelihood):
         return logit(share) * center, np.ones(1)
 
     def distribution(self, f: Any) -> Any:
-        from scipy.stats import binom
-
-        return binom(np.asarray(self._trials, dtype=int), expit(f))
+        return stats.binom(np.asarray(self._trials, dtype=int), expit(f))
 
     def predictive(self, latent: Latent) -> Predictive:
         """As for counts, the mode gives the mean, so a wider spread moves no expected total."""
@@ -81,8 +80,6 @@ class Binomial(Likelihood):
         return self._trials * expit(f)
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
-        import pymc as pm
-
         return pm.Binomial(name, self._trials, logit_p=f, **observed)
 
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:

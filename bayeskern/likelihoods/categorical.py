@@ -9,13 +9,14 @@ from sklearn.utils import column_or_1d
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.predictive import Predictive
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.predicting import Corrected, best_between
 from bayeskern.likelihoods.sites import Tilted, normalized
 from bayeskern.solvers.exact import Exact
 from bayeskern.solvers.quadratic import Quadratic, log_softmax
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pd, pm
 from bayeskern.support.rows import by_blocks
 
 # Σ shareᵢ Φ(slopeᵢ x) is within 1e-5 of the logistic function, and averages in closed form.
@@ -73,8 +74,6 @@ class Categorical(Likelihood):
         return (_LOGITS_PER_PROBABILITY / 2) ** 2
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
-        import pymc as pm
-
         family = pm.Bernoulli if self.n_classes == 2 else pm.Categorical
         return family(name, logit_p=f, **observed)
 
@@ -263,6 +262,4 @@ class Classes(Predictive):
         return self.quantile(np.random.default_rng(random_state).random((n, len(self.mean))))
 
     def _table(self, count: int) -> Any:
-        import pandas as pd
-
         return pd.DataFrame(self.mean[:count], columns=[f"P({label})" for label in self.classes])

@@ -9,10 +9,11 @@ from scipy.special import betaln, gammaincinv, gammaln, ndtr
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import Compound
 from bayeskern.likelihoods.distributions.predictive import Predictive
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import stats
 from bayeskern.support.rows import by_blocks
 
 # SciPy's count distributions need a rate above zero whose counts fit an integer.
@@ -127,9 +128,7 @@ class _GammaPoisson(Predictive):
 
     @cached_property
     def _distribution(self) -> Any:
-        from scipy.stats import nbinom
-
-        return nbinom(self.mean / self.excess, 1 / (1 + self.excess))
+        return stats.nbinom(self.mean / self.excess, 1 / (1 + self.excess))
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         counts, f = np.abs(y), np.log(self.mean)

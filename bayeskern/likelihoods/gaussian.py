@@ -8,11 +8,11 @@ from scipy.special import log_ndtr
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import PseudoData
-from bayeskern.likelihoods.conditions import NO_CONDITIONS
+from bayeskern.likelihoods.conditions import NO_CONDITIONS, Latent
 from bayeskern.likelihoods.distributions.predictive import Normal, Predictive, normal_log_density
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.noise import AdditiveNoise, normal_beyond_derivatives
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pm, stats
 
 
 @documented()
@@ -31,13 +31,9 @@ class Gaussian(AdditiveNoise):
     is_conjugate = True
 
     def distribution(self, f: Any) -> Any:
-        from scipy.stats import norm
-
-        return norm(f, self.sd)
+        return stats.norm(f, self.sd)
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
-        import pymc as pm
-
         return pm.Normal(name, f, self.sd, **observed)
 
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
@@ -60,15 +56,10 @@ class Gaussian(AdditiveNoise):
         return self.unit(scale)
 
     def augment(
-        self,
-        y: np.ndarray,
-        f: np.ndarray,
-        weights: np.ndarray,
-        function: int,
-        rng: np.random.Generator,
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Generator
     ) -> PseudoData:
-        precision = np.broadcast_to(weights / self.sd**2, y.shape)[function]
-        return PseudoData(precision, precision * y[function])
+        precision = np.broadcast_to(weights / self.sd**2, y.shape)[k]
+        return PseudoData(precision, precision * y[k])
 
     def absorb(self, variance: np.ndarray) -> tuple[Self, float]:
         return replace(self, sigma=np.sqrt(self.sd**2 + variance), conditions=NO_CONDITIONS), 0.0

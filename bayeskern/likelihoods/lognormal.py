@@ -8,11 +8,12 @@ import numpy as np
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.counts import far_log_variance, plain_moments
 from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.gaussian import Gaussian
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pm, stats
 from bayeskern.support.rows import by_blocks
 
 _MOST_LOG = 300.0  # so that a square is finite
@@ -61,13 +62,9 @@ class LogNormal(Gaussian):
         return self._of_logs, np.log(y), -np.log(y) * is_exact
 
     def distribution(self, f: Any) -> Any:
-        from scipy.stats import lognorm
-
-        return lognorm(self.sd, scale=_exp(f))
+        return stats.lognorm(self.sd, scale=_exp(f))
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
-        import pymc as pm
-
         return pm.LogNormal(name, f, self.sd, **observed)
 
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:

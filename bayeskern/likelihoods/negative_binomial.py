@@ -11,6 +11,7 @@ from bayeskern.likelihoods.counts import Counts, negative_binomial_log_density, 
 from bayeskern.likelihoods.parameters import Gamma, Hyperprior
 from bayeskern.solvers.exact import Exact
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pm, stats
 
 
 @documented()
@@ -42,13 +43,9 @@ class NegativeBinomial(Counts):
         return {"dispersion": Gamma(1.0, 1.0, start=0.3)}
 
     def distribution(self, f: Any) -> Any:
-        from scipy.stats import nbinom
-
-        return nbinom(1 / self.dispersion, 1 / (1 + self.dispersion * rate_of(f)))
+        return stats.nbinom(1 / self.dispersion, 1 / (1 + self.dispersion * rate_of(f)))
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
-        import pymc as pm
-
         return pm.NegativeBinomial(name, mu=pm.math.exp(f), alpha=1 / self.dispersion, **observed)
 
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:

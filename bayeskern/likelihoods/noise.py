@@ -9,9 +9,9 @@ from scipy.special import erfcx, log_ndtr, ndtri
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import Compound, Floored
 from bayeskern.likelihoods.distributions.predictive import Predictive
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import HalfCauchy, Hyperprior
 from bayeskern.likelihoods.predicting import Corrected, best_between, student_widening
 from bayeskern.likelihoods.sites import Tilted, normalized

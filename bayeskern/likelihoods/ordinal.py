@@ -9,11 +9,12 @@ from scipy.special import expit, log_expit
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.categorical import Categorical, mean_logistic
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import stratified_normals
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.parameters import Hyperprior, LogNormalPrior
 from bayeskern.solvers.exact import Exact
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pm, pt
 from bayeskern.support.rows import by_blocks
 
 MOST_LEVELS = 30  # type-II ML differences the evidence in each gap
@@ -87,9 +88,6 @@ class Ordinal(Categorical):
         return {"gaps": LogNormalPrior(1.5, usual, usual)}
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
-        import pymc as pm
-        import pytensor.tensor as pt
-
         gaps = np.zeros(0) if self.gaps is None else pt.reshape(self.gaps, (-1,))
         below = pm.math.sigmoid(self._cutpoints(gaps) - f[:, None])
         edges = pt.concatenate([0 * below[:, :1], below, 1 + 0 * below[:, :1]], axis=1)

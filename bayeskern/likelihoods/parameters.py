@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pm
 
 
 class Hyperprior:
@@ -65,8 +66,6 @@ class HalfCauchy(Hyperprior):
         return self.scale * np.abs(rng.standard_cauchy(np.shape(self.scale)))
 
     def declare(self, name: str, **size: Any) -> Any:
-        import pymc as pm
-
         return pm.HalfCauchy(name, self.scale, **size)
 
 
@@ -107,8 +106,6 @@ class Gamma(Hyperprior):
         return np.asarray(rng.gamma(self.shape, 1 / self.rate))
 
     def declare(self, name: str, **size: Any) -> Any:
-        import pymc as pm
-
         return pm.Gamma(name, self.shape, self.rate, **size)
 
 
@@ -130,6 +127,4 @@ class LogNormalPrior(Hyperprior):
         return np.asarray(rng.lognormal(np.log(self.median), self.sd))
 
     def declare(self, name: str, **size: Any) -> Any:
-        import pymc as pm
-
         return pm.LogNormal(name, np.log(self.median), self.sd, **size)

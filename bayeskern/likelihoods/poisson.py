@@ -9,6 +9,7 @@ from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.counts import Counts, poisson_log_density, rate_of
 from bayeskern.solvers.exact import Exact
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pm, stats
 
 
 @documented()
@@ -28,13 +29,9 @@ class Poisson(Counts):
     name = "poisson"
 
     def distribution(self, f: Any) -> Any:
-        from scipy.stats import poisson
-
-        return poisson(rate_of(f))
+        return stats.poisson(rate_of(f))
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
-        import pymc as pm
-
         return pm.Poisson(name, pm.math.exp(f), **observed)
 
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:

@@ -8,9 +8,9 @@ from numpy.polynomial.hermite_e import hermevander
 from scipy.optimize import minimize_scalar
 from scipy.special import factorial, ndtri, stdtrit
 
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import NORMAL_SCORES, NORMAL_SHARES, Compound
 from bayeskern.likelihoods.distributions.predictive import Predictive
-from bayeskern.likelihoods.latent import Latent
 
 if TYPE_CHECKING:
     from bayeskern.likelihoods.base import Likelihood

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
-from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.conditions import Latent
 
 _NODES, _SHARES = (np.reshape(values, (-1, 1, 1)) for values in hermegauss(9))
 _NEWTON_STEPS = 4

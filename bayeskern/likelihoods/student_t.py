@@ -5,25 +5,17 @@ from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import (
-    gammainccinv,
-    gammaincinv,
-    gammaln,
-    log_ndtr,
-    logsumexp,
-    ndtr,
-    stdtr,
-    stdtrit,
-)
+from scipy import special
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import PseudoData
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import NORMAL_SCORES, NORMAL_SHARES
 from bayeskern.likelihoods.distributions.predictive import Predictive, normal_log_density
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.likelihoods.noise import AdditiveNoise, robust_sd, weighted_quantile
 from bayeskern.likelihoods.parameters import Gamma, HalfCauchy, Hyperprior
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pm, stats
 from bayeskern.support.rows import by_blocks
 
 # Degrees of freedom stay above 2, so that a new observation has a variance.
@@ -38,8 +30,10 @@ _TABLE_SIZE = 200
 @lru_cache(maxsize=8)
 def _multiples(nu: float) -> np.ndarray:
     """Return the inverses of the noise's gamma precision, at the quantiles of the normal scores."""
-    half, tails = nu / 2, ndtr(-np.abs(NORMAL_SCORES))
-    return half / np.where(NORMAL_SCORES < 0, gammaincinv(half, tails), gammainccinv(half, tails))
+    half, tails = nu / 2, special.ndtr(-np.abs(NORMAL_SCORES))
+    return half / np.where(
+        NORMAL_SCORES < 0, special.gammaincinv(half, tails), special.gammainccinv(half, tails)
+    )
 
 
 @documented()
@@ -70,7 +64,7 @@ class StudentT(AdditiveNoise):
 
     @property
     def half_width(self) -> Any:
-        return stdtrit(self.nu, 0.975)
+        return special.stdtrit(self.nu, 0.975)
 
     @property
     def mixture(self) -> tuple[np.ndarray, np.ndarray]:
@@ -80,26 +74,26 @@ class StudentT(AdditiveNoise):
         return {**super().priors(scale), "nu": NU_PRIOR}
 
     def distribution(self, f: Any) -> Any:
-        from scipy.stats import t
-
-        return t(self.nu, f, self.sd)
+        return stats.t(self.nu, f, self.sd)
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
-        import pymc as pm
-
         return pm.StudentT(name, nu=self.nu, mu=f, sigma=self.sd, **observed)
 
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         nu, sigma = self.nu, self.sd
-        constant = gammaln((nu + 1) / 2) - gammaln(nu / 2) - np.log(sigma * np.sqrt(nu * np.pi))
+        constant = (
+            special.gammaln((nu + 1) / 2)
+            - special.gammaln(nu / 2)
+            - np.log(sigma * np.sqrt(nu * np.pi))
+        )
         return constant - (nu + 1) / 2 * np.log1p(((y - f) / sigma) ** 2 / nu)
 
     def log_beyond(self, y: np.ndarray, f: np.ndarray, sides: np.ndarray) -> np.ndarray:
-        return np.log(stdtr(self.nu, sides * (f - y) / self.sd) + 1e-300)
+        return np.log(special.stdtr(self.nu, sides * (f - y) / self.sd) + 1e-300)
 
     def outlying(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         sides = 0 if self.conditions.censored is None else self.conditions.censored
-        is_far = np.abs(y - f) > OUTLYING * self.sd * stdtrit(self.nu, ndtr(1.0))
+        is_far = np.abs(y - f) > OUTLYING * self.sd * special.stdtrit(self.nu, special.ndtr(1.0))
         return is_far & (sides * (y - f) >= 0)
 
     def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -123,18 +117,13 @@ class StudentT(AdditiveNoise):
         return [replace(self, sigma=self.sigma * np.exp(stage)) for stage in stages]
 
     def augment(
-        self,
-        y: np.ndarray,
-        f: np.ndarray,
-        weights: np.ndarray,
-        function: int,
-        rng: np.random.Generator,
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Generator
     ) -> PseudoData:
         """The noise is normal, given a gamma precision for each row."""
-        shapes = np.broadcast_to(weights * (self.nu + 1) / 2, y.shape)[function]
-        rates = (self.nu * self.sd**2 + (y - f) ** 2)[function] / 2
+        shapes = np.broadcast_to(weights * (self.nu + 1) / 2, y.shape)[k]
+        rates = (self.nu * self.sd**2 + (y - f) ** 2)[k] / 2
         precision = rng.standard_gamma(shapes) / rates
-        return PseudoData(precision, precision * y[function])
+        return PseudoData(precision, precision * y[k])
 
     def predictive(self, latent: Latent) -> Predictive:
         if not latent.is_normal:
@@ -156,7 +145,7 @@ class _NormalPlusStudent(Predictive):
 
         def block(rows: np.ndarray) -> np.ndarray:
             sds = np.sqrt(rows[:, 1:2] + rows[:, 2:] * multiples)
-            return logsumexp(log_term(np.abs(rows[:, :1]), sds), axis=1, b=shares)
+            return special.logsumexp(log_term(np.abs(rows[:, :1]), sds), axis=1, b=shares)
 
         residuals, variance = y - self.mean, self.latent_variance
         near = by_blocks(block, np.vstack([residuals, variance, self.sigma**2]).T, len(shares))
@@ -169,8 +158,8 @@ class _NormalPlusStudent(Predictive):
 
     def log_tail(self, y: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
-            far = np.log(stdtr(self.nu, -np.abs(y - self.mean) / self.sigma))
-        return np.log(2) + self._mixed(y, lambda gap, sd: log_ndtr(-gap / sd), far)
+            far = np.log(special.stdtr(self.nu, -np.abs(y - self.mean) / self.sigma))
+        return np.log(2) + self._mixed(y, lambda gap, sd: special.log_ndtr(-gap / sd), far)
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         tail = np.exp(self.log_tail(y)) / 2

@@ -16,9 +16,18 @@ import numpy as np
 from scipy.special import softmax
 
 from bayeskern.inference.importance import log_mean_exp
-from bayeskern.mcmc.bridging import HOPELESS, WIDEST_GAP, Estimate, bridge
+from bayeskern.mcmc.bridging import (
+    HOPELESS,
+    N_CHAINS,
+    WIDEST_GAP,
+    Estimate,
+    Explorer,
+    Mapper,
+    Position,
+    Snapshot,
+    bridge,
+)
 from bayeskern.mcmc.chain import Chain
-from bayeskern.mcmc.exploring import N_CHAINS, Explorer, Mapper, Position, Snapshot
 from bayeskern.mcmc.target import Target
 from bayeskern.model.latent import Held, Point
 

@@ -34,8 +34,7 @@ from bayeskern.support.conventions import warn
 DEFAULT_TUNE = 200
 MOST_THINNING = 64
 LEAST_DRAWS_TO_KEEP = 10
-MANY_VECTORS = 100
-"""Past these, a likelihood that is not conjugate takes minutes: each sweep forms a Gram matrix."""
+
 
 _SCREEN = ScreenSize(least=320, per_active=25, most=20_000)
 _NOTICED = 10.0  # a weight's prior variance over its sampling variance, from which it counts as in

@@ -15,14 +15,13 @@ from bayeskern.inference.variables import Variables
 from bayeskern.mcmc.engine import LEAST_DRAWS_TO_KEEP, monitored
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime.progress import Progress, lending_screen, may_end_early
+from bayeskern.support.lazy import pm
 
 DEFAULT_TUNE = 600
 
 
 def sample_with_progress(progressbar: Any = None, total: int = 0, **settings: Any) -> Any:
     """Call ``pm.sample``. A ``total`` of steps has them counted, which rules out nutpie."""
-    import pymc as pm
-
     with lending_screen(progressbar) as is_shown, Progress("Sampling", total) as progress:
         defaults: dict[str, Any] = {"quiet": not is_shown}
         if total:

@@ -5,14 +5,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayeskern.likelihoods.base import PseudoData
-from bayeskern.mcmc.sweeps.spaces import (
-    Columns,
-    GaussianRows,
-    OnDemand,
-    Space,
-    combination,
-    space_for,
-)
+from bayeskern.mcmc.sweeps import spaces
+from bayeskern.mcmc.sweeps.spaces import Columns, GaussianRows, OnDemand, Space
 from bayeskern.model.latent import LatentModel, Point, Terms
 from bayeskern.solvers.factor import LEAST_PRECISION
 from bayeskern.solvers.shrinkage import RIDGE, Shrinkage
@@ -59,7 +53,7 @@ class Target:
         key, prior = (group * (self.terms.ratios is not None), block), self.priors[group][block]
         if key not in self._spaces:
             columns = self.columns(group)
-            self._spaces[key] = space_for(
+            self._spaces[key] = spaces.space_for(
                 prior,
                 columns if self.is_simple else columns[self.places[block]],
                 self.rows[group] if self.rows else None,
@@ -118,9 +112,9 @@ class Target:
     def latent(self, weights: np.ndarray) -> np.ndarray:
         """Return the K functions at the rows."""
         if self.terms.ratios is None:
-            values = combination(weights, self.columns(0))
+            values = spaces.combination(weights, self.columns(0))
         else:
-            each = [combination(w[None], self.columns(k)) for k, w in enumerate(weights)]
+            each = [spaces.combination(w[None], self.columns(k)) for k, w in enumerate(weights)]
             values = np.vstack(each)
         return self.terms.offset + self.terms.units[:, None] * values
 

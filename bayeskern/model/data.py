@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
+from bayeskern.model.basis import NoiseShape
 from bayeskern.model.groups import Membership, Slope, group_keys
-from bayeskern.model.noise_shape import NoiseShape
 from bayeskern.runtime import compiled
 from bayeskern.solvers.design import column_moments
-from bayeskern.support.hashing import row_hashes
+from bayeskern.support.rows import row_hashes
 
 if TYPE_CHECKING:
-    from bayeskern.model.noise_shape import NoiseShape
+    from bayeskern.model.basis import NoiseShape
 
 
 _N_EXTREMES = 5

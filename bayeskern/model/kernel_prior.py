@@ -12,6 +12,7 @@ from bayeskern.kernels import Kernel
 from bayeskern.kernels.ties import tied_guess, width_inputs
 from bayeskern.likelihoods.parameters import LogNormalPrior
 from bayeskern.model.latent import Point, flattened, unflattened
+from bayeskern.support.lazy import pm, pt
 
 WIDTH = "width_factor"
 LOG_SD = 2.0
@@ -135,8 +136,6 @@ class KernelPrior:
 
     def declare(self, prefix: str) -> dict[str, Any]:
         """Add the variables to the PyMC model in context, each given those before it."""
-        import pymc as pm
-        import pytensor.tensor as pt
         from pymc.logprob.transforms import LogTransform
 
         def exp_of_normal(mean: Any, root: Any, size: Any) -> Any:

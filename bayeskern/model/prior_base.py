@@ -7,13 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bayeskern.solvers import shrinkage
 from bayeskern.solvers.active_set import Settings
-from bayeskern.solvers.shrinkage import (
-    LASSO,
-    TABULATED,
-    Shrinkage,
-    tabulate,
-)
+from bayeskern.solvers.shrinkage import LASSO, TABULATED, Shrinkage
 from bayeskern.support.display import DisplayedAsCall
 from bayeskern.support.docstrings import documented
 
@@ -174,7 +170,7 @@ class ScaleMixture(Prior):
 
     @cached_property
     def _table(self) -> np.ndarray:
-        return tabulate(self.local_distribution().logpdf)
+        return shrinkage.tabulate(self.local_distribution().logpdf)
 
     def constants(self, n_bases: int) -> Shrinkage:
         return super().constants(n_bases)._replace(table=self._table)

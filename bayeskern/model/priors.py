@@ -7,15 +7,9 @@ import numpy as np
 
 from bayeskern.model.prior_base import Prior
 from bayeskern.solvers.active_set import Settings
-from bayeskern.solvers.shrinkage import (
-    GAMMA,
-    HORSESHOE,
-    LASSO,
-    RIDGE,
-    STUDENT,
-    Shrinkage,
-)
+from bayeskern.solvers.shrinkage import GAMMA, HORSESHOE, LASSO, RIDGE, STUDENT, Shrinkage
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pm
 
 _HALF_NORMAL_SD = 3.0  # in logits, for a basis of mean square 1
 
@@ -46,8 +40,6 @@ class StudentT(Prior):
         return super().constants(n_bases)._replace(nu=float(self.nu))
 
     def declare_local(self, name: str, **size: Any) -> Any:
-        import pymc as pm
-
         return pm.Gamma(name, self.nu / 2, self.nu / 2, **size)
 
 
@@ -190,8 +182,6 @@ class Horseshoe(Prior):
         return super().constants(n_bases)._replace(**slab)  # type: ignore[arg-type]
 
     def declare_local(self, name: str, **size: Any) -> Any:
-        import pymc as pm
-
         return pm.HalfCauchy(name, 1.0, **size)
 
 
@@ -238,8 +228,6 @@ class R2D2(Prior):
         return super().constants(n_bases)._replace(nu=a / max(n_bases, 1), global_shape=float(b))
 
     def declare_local(self, name: str, **size: Any) -> Any:
-        import pymc as pm
-
         n_bases = int(pm.modelcontext(None).dim_lengths[size["dims"][-1]].eval())
         return pm.Gamma(name, self.constants(n_bases).nu, 1.0, **size)
 
@@ -265,8 +253,6 @@ class Lasso(Prior):
     method = "sequential"
 
     def declare_local(self, name: str, **size: Any) -> Any:
-        import pymc as pm
-
         return pm.Exponential(name, 0.5, **size)
 
 

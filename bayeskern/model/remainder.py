@@ -19,6 +19,7 @@ from bayeskern.model.basis import MeanFunction
 from bayeskern.model.data import TrainingData
 from bayeskern.model.familiarity import Extent
 from bayeskern.model.whitened import BLOCK_ROWS, JITTER, WhitenedBasis
+from bayeskern.support.lazy import pt
 from bayeskern.support.rows import by_blocks
 
 N_WAVES = 64
@@ -53,7 +54,6 @@ def unexplained(basis: WhitenedBasis, X: np.ndarray) -> np.ndarray:
 
 def _diagonal(basis: WhitenedBasis, X: Tensor) -> Tensor:
     """Return the graph of the kernel's variance at each row, without the rows × rows."""
-    import pytensor.tensor as pt
 
     def variance(row: Tensor) -> Tensor:
         return basis.kernel.symbolic(row[None], row[None], basis.centres.shape[1])[0, 0]
@@ -158,8 +158,6 @@ class Remainder:
 
         Where the model is itself a process, they follow the graph's ``basis`` and ``amplitude``.
         """
-        import pytensor.tensor as pt
-
         variance = pt.zeros((self.amplitudes.shape[1], X.shape[0]))
         if not isinstance(basis, WhitenedBasis):
             basis, amplitude = next(iter(self.bases), None), self.amplitudes[0]

@@ -12,6 +12,7 @@ from bayeskern.kernels import Kernel
 from bayeskern.kernels.base import Tensor, is_symbolic
 from bayeskern.kernels.squared import is_covariance
 from bayeskern.runtime.threads import interruptible
+from bayeskern.support.lazy import pt
 from bayeskern.support.rows import by_blocks
 
 JITTER = 1e-10
@@ -117,8 +118,6 @@ class WhitenedBasis:
 
     def symbolic_parts(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """Return `values` and `size` as PyTensor graphs, for all the bases."""
-        import pytensor.tensor as pt
-
         if any(map(is_symbolic, self.kernel.get_params().values())):
             K = self.kernel.symbolic(self.centres, self.centres)
             size = pt.max(pt.diagonal(K))

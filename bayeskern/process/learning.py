@@ -15,7 +15,7 @@ from scipy.sparse.linalg import lsqr
 from bayeskern.kernels import Kernel, Projected
 from bayeskern.kernels.leaf import log_derivative
 from bayeskern.kernels.ties import tied_guess
-from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.model.data import TrainingData
 from bayeskern.model.kernel_prior import KernelPrior

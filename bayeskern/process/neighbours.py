@@ -14,7 +14,7 @@ from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
 
 from bayeskern.evidence.ascent import Optimum
 from bayeskern.inference.posterior import NormalPosterior
-from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.model.groups import sparse_rows
 from bayeskern.model.remainder import Remainder
 from bayeskern.model.sparse import SparseModel

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayeskern.likelihoods import Likelihood
-from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.process.density import Batch, ProcessLikelihood, SolvedProcess
 from bayeskern.process.inducing import ScaledProcess

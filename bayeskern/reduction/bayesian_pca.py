@@ -8,36 +8,19 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from sklearn.utils.validation import check_is_fitted
 
+from bayeskern.reduction import projection
 from bayeskern.reduction.alternation import Eigensystem
-from bayeskern.reduction.projection import (
-    LinearProjection,
-    adjusted_variance,
-    centre,
-    column_norms,
-    guarded_fit,
-    leading_signs,
-    principal_axes,
-    unit_columns,
-    warn_unconverged,
-)
+from bayeskern.reduction.projection import LinearProjection
 from bayeskern.reduction.sparse_pca import SparsePCA
 from bayeskern.reduction.variational import fit_factors
+from bayeskern.support import parameters
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import usable_rows, validated
-from bayeskern.support.parameters import (
-    BOOLEAN,
-    COUNT,
-    INTEGER,
-    POSITIVE,
-    SEED,
-    Rules,
-    one_of,
-    with_parameters,
-)
+from bayeskern.support.parameters import BOOLEAN, COUNT, INTEGER, POSITIVE, SEED, Rules
 
 
 @documented()
-@with_parameters
+@parameters.with_parameters
 class BayesianSparsePCA(LinearProjection):
     """Probabilistic PCA with ARD on the loadings, which finds how many components there are.
 
@@ -104,7 +87,7 @@ class BayesianSparsePCA(LinearProjection):
     _rules: ClassVar[Rules] = {
         **dict.fromkeys(["draws", "tune", "chains", "max_iter"], COUNT),
         "n_components": COUNT | None,
-        "inference": one_of("evidence", "nuts"),
+        "inference": parameters.one_of("evidence", "nuts"),
         "n_jobs": INTEGER | None,
         "progressbar": BOOLEAN | None,
         "random_state": SEED,
@@ -123,7 +106,7 @@ class BayesianSparsePCA(LinearProjection):
     max_iter: int = 5000
     tol: float = 1e-4
 
-    @guarded_fit
+    @projection.guarded_fit
     @documented(SparsePCA.fit)
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find the components, and sample them if `inference="nuts"`.
@@ -135,7 +118,7 @@ class BayesianSparsePCA(LinearProjection):
         """
         rows = validated(self, X, reset=True, ensure_min_samples=3, ensure_min_features=2)
         rows, _ = usable_rows(self, rows)
-        centred, self.mean_ = centre(rows)
+        centred, self.mean_ = projection.centre(rows)
         self._varying = np.flatnonzero(centred.any(axis=0))
         if len(self._varying) < 2:
             raise ValueError(
@@ -143,17 +126,19 @@ class BayesianSparsePCA(LinearProjection):
             )
         self._rows, centred = rows[:, self._varying], centred[:, self._varying]
         self._unit = float(np.sqrt(np.mean(centred**2)))
-        squares, axes = principal_axes(centred / self._unit)
+        squares, axes = projection.principal_axes(centred / self._unit)
         # One dimension must be left over to measure the noise in.
         most = min(self.n_components or len(rows), len(rows) - 2, len(self._varying) - 1)
         spectrum = Eigensystem(squares / len(rows), axes)
         factors = fit_factors(spectrum, len(rows), most, self.max_iter, self.tol)
         if not factors.converged:
-            warn_unconverged("The evidence was still rising", self.max_iter, "sweeps")
+            projection.warn_unconverged("The evidence was still rising", self.max_iter, "sweeps")
         self.n_components_, self.n_iter_ = len(factors.means), factors.n_iter
         self.lower_bound_ = factors.bound - centred.size * np.log(self._unit)
         self.noise_std_ = float(np.sqrt(factors.noise_variance) * self._unit)
-        loadings = factors.means * leading_signs(factors.means.T)[:, None] * self._unit + 0.0
+        loadings = (
+            factors.means * projection.leading_signs(factors.means.T)[:, None] * self._unit + 0.0
+        )
         self._spread = np.sqrt(factors.variances) * self._unit
         self._tree, self._sampled = None, self.inference == "nuts"
         self.diagnostics_: dict[str, float] = {}
@@ -164,8 +149,8 @@ class BayesianSparsePCA(LinearProjection):
             loadings = self._sample(loadings)
         self.loadings_ = np.zeros_like(self.alpha_)
         self.loadings_[:, self._varying] = loadings
-        self.components_ = unit_columns(self.loadings_.T).T
-        explained = adjusted_variance(centred @ self.components_.T[self._varying])
+        self.components_ = projection.unit_columns(self.loadings_.T).T
+        explained = projection.adjusted_variance(centred @ self.components_.T[self._varying])
         self.explained_variance_ = explained / (len(rows) - 1)
         self.explained_variance_ratio_ = explained / np.sum(centred**2)
         return self
@@ -187,7 +172,9 @@ class BayesianSparsePCA(LinearProjection):
         white = self._centred(X)[:, self._varying] / self.noise_std_
         _, lengths, axes = np.linalg.svd(self.loadings_[:, self._varying] / self.noise_std_, False)
         along = white @ axes.T
-        distances = column_norms((white - along @ axes).T) ** 2 + along**2 @ (1 / (1 + lengths**2))
+        distances = projection.column_norms((white - along @ axes).T) ** 2 + along**2 @ (
+            1 / (1 + lengths**2)
+        )
         volume = np.log1p(lengths**2).sum() + axes.shape[1] * np.log(2 * np.pi * self.noise_std_**2)
         return -(distances + volume) / 2
 
@@ -220,7 +207,7 @@ class BayesianSparsePCA(LinearProjection):
         >>> type(bk.BayesianSparsePCA().fit(X).to_pymc()).__name__
         'Model'
         """
-        from bayeskern.graphs.factors import factor_model
+        from bayeskern.graphs.declaration import factor_model
 
         check_is_fitted(self)
         if not self.n_components_:
@@ -279,7 +266,7 @@ class BayesianSparsePCA(LinearProjection):
     def _approximate_draws(self) -> Any:
         from arviz_base import from_dict
 
-        from bayeskern.graphs.factors import LOADING_DIMS
+        from bayeskern.graphs.declaration import LOADING_DIMS
 
         means, shape = self.loadings_[:, self._varying], (self.chains, self.draws)
         # The seed is fixed, so that the property gives the same draws each time.

@@ -12,31 +12,15 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_array
 
 from bayeskern.likelihoods.categorical import Classes
+from bayeskern.reduction import projection
 from bayeskern.reduction.elastic_net import Ridge
-from bayeskern.reduction.projection import (
-    LinearProjection,
-    check_semidefinite,
-    column_norms,
-    count_components,
-    encode_classes,
-    guarded_fit,
-    warn_unconverged,
-)
+from bayeskern.reduction.projection import LinearProjection
 from bayeskern.reduction.scoring import Discriminant, OptimalScoring
 from bayeskern.runtime.progress import counted
+from bayeskern.support import parameters
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import usable_rows, validated
-from bayeskern.support.parameters import (
-    ARRAY,
-    BOOLEAN,
-    COUNT,
-    CV,
-    NON_NEGATIVE,
-    POSITIVE,
-    Rules,
-    one_of,
-    with_parameters,
-)
+from bayeskern.support.parameters import ARRAY, BOOLEAN, COUNT, CV, NON_NEGATIVE, POSITIVE, Rules
 from bayeskern.support.rows import dealt
 
 type Splits = list[tuple[np.ndarray, np.ndarray]]
@@ -48,7 +32,7 @@ _MANY_COLUMNS = 100
 
 
 @documented()
-@with_parameters
+@parameters.with_parameters
 class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
     """Discriminant directions that use few features (Clemmensen et al., 2011).
 
@@ -112,8 +96,8 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
 
     _rules: ClassVar[Rules] = {
         "n_components": COUNT | None,
-        "l1": NON_NEGATIVE | one_of("cv"),
-        "ridge": NON_NEGATIVE | one_of("auto"),
+        "l1": NON_NEGATIVE | parameters.one_of("cv"),
+        "ridge": NON_NEGATIVE | parameters.one_of("auto"),
         "penalty_matrix": ARRAY | None,
         "standardize": BOOLEAN,
         "cv": CV,
@@ -131,7 +115,7 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
     max_iter: int = 1000
     tol: float = 1e-4
 
-    @guarded_fit
+    @projection.guarded_fit
     @documented()
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Find the directions, choosing the penalty first if `l1="cv"`.
@@ -148,16 +132,16 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
         (2, 4)
         """
         rows, labels = validated(self, X, y, reset=True)
-        self.classes_, labels = encode_classes(labels)
+        self.classes_, labels = projection.encode_classes(labels)
         usable, kept = usable_rows(self, rows, labels)
         splits = self._splits(rows, labels, kept) if self.l1 == "cv" else []
         rows, labels = usable, labels[kept]
         most = min(len(self.classes_) - 1, rows.shape[1])
         reason = "the lesser of n_classes - 1 and n_features"
-        count = count_components(self.n_components, most, reason)
+        count = projection.count_components(self.n_components, most, reason)
         omega = _checked_penalty(self.penalty_matrix, rows.shape[1])
         problem = OptimalScoring(rows, labels, self.standardize)
-        spreads = column_norms(problem.nets.root)
+        spreads = projection.column_norms(problem.nets.root)
         if not spreads.any():
             raise ValueError("X does not vary, so nothing in it separates the classes.")
         spread = float(np.median(spreads[spreads > 0]))
@@ -174,7 +158,7 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
             self.l1_ = float(self.l1)
         model = solve(problem, self.l1_, self.tol)
         if not model.converged:
-            warn_unconverged("The class scores were still moving", self.max_iter)
+            projection.warn_unconverged("The class scores were still moving", self.max_iter)
         self.mean_, self.components_ = model.mean, model.directions.T
         self.separation_, self.n_iter_ = model.separation, model.n_iter
         self.support_ = np.flatnonzero(self.components_.any(axis=0))
@@ -289,5 +273,5 @@ def _checked_penalty(matrix: Any, n_features: int) -> Ridge:
         )
     if omega.ndim == 1:
         omega = sparse.diags_array(omega, format="csr")
-    check_semidefinite(omega, "penalty_matrix")
+    projection.check_semidefinite(omega, "penalty_matrix")
     return sparse.csr_array(omega) if sparse.issparse(omega) else omega

@@ -9,18 +9,11 @@ from scipy import linalg, sparse
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
+from bayeskern.reduction import projection
 from bayeskern.reduction.coding import CODER_RULES, check_options, cut_segment, least_l1
 from bayeskern.reduction.elastic_net import tie_breakers
 from bayeskern.reduction.homotopy import lasso_until
-from bayeskern.reduction.projection import (
-    LinearProjection,
-    centre,
-    column_norms,
-    count_components,
-    guarded_fit,
-    leading_signs,
-    principal_axes,
-)
+from bayeskern.reduction.projection import LinearProjection
 from bayeskern.runtime.progress import counted
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import usable_rows, validated
@@ -99,7 +92,7 @@ class SparsityPreservingProjection(LinearProjection):
     supervision: str = "none"
     n_principal: int | None = None
 
-    @guarded_fit
+    @projection.guarded_fit
     @documented()
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """Code every row, then solve the eigenproblem.
@@ -128,11 +121,13 @@ class SparsityPreservingProjection(LinearProjection):
                 f"X has {len(rows):,} rows, and the limit is {_MOST_ROWS:,}, since each is coded "
                 "on all the others. Fit to a sample, then transform them all."
             )
-        centred, self.mean_ = centre(rows)
-        squares, axes = principal_axes(centred)
+        centred, self.mean_ = projection.centre(rows)
+        squares, axes = projection.principal_axes(centred)
         rank = len(squares)
         kept = min(rank, self.n_principal or max(len(rows) // 4, self.n_components or 1))
-        count = count_components(self.n_components, kept, "the number of principal components")
+        count = projection.count_components(
+            self.n_components, kept, "the number of principal components"
+        )
         squares, axes = squares[:kept], axes[:, :kept]
         # Gross errors sit in single features. And in few dimensions a small class would rebuild
         # its rows exactly, which says nothing of which directions are noise.
@@ -146,7 +141,7 @@ class SparsityPreservingProjection(LinearProjection):
         misfit = white - codes @ white
         losses, vectors = linalg.eigh(misfit.T @ misfit, subset_by_index=(0, count - 1))
         directions = whitening @ vectors * np.sqrt(len(rows) - 1)
-        self.components_ = (directions * leading_signs(directions)).T
+        self.components_ = (directions * projection.leading_signs(directions)).T
         self.eigenvalues_, self.n_principal_ = 1 - losses, kept
         return self
 
@@ -196,7 +191,7 @@ def affine_code(offsets: np.ndarray, epsilon: float) -> np.ndarray:
     """
     if len(offsets) > offsets.shape[1]:
         offsets = np.linalg.qr(offsets, mode="r")
-    distances = column_norms(offsets)
+    distances = projection.column_norms(offsets)
     if distances.min() <= 1e-7:
         return np.eye(1, len(distances), distances.argmin())[0]
     # All convex weights have ‖s‖₁ = 1. Of those that fit, favour the nearest atoms.

@@ -7,42 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array, check_is_fitted
 
+from bayeskern.reduction import projection
 from bayeskern.reduction.alternation import Eigensystem, Limit, Loadings, Search, alternate, refit
-from bayeskern.reduction.projection import (
-    LinearProjection,
-    adjusted_variance,
-    centre,
-    check_semidefinite,
-    count_components,
-    eigen_axes,
-    guarded_fit,
-    leading_signs,
-    principal_axes,
-    warn_unconverged,
-)
+from bayeskern.reduction.projection import LinearProjection
 from bayeskern.reduction.scotlass import scotlass
 from bayeskern.runtime.threads import interruptible
+from bayeskern.support import parameters
 from bayeskern.support.conventions import warn
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import usable_rows, validated
-from bayeskern.support.parameters import (
-    ARRAY,
-    BOOLEAN,
-    COUNT,
-    INTEGER,
-    NUMBER,
-    POSITIVE,
-    Rules,
-    number,
-    one_of,
-    with_parameters,
-)
+from bayeskern.support.parameters import ARRAY, BOOLEAN, COUNT, INTEGER, NUMBER, POSITIVE, Rules
 
 _LIMITS: tuple[Limit, ...] = ("l1", "n_nonzero", "l1_bound")
 
 
 @documented()
-@with_parameters
+@parameters.with_parameters
 class SparsePCA(LinearProjection):
     """Sparse principal components by the elastic net (Zou, Hastie and Tibshirani, 2006).
 
@@ -107,11 +87,11 @@ class SparsePCA(LinearProjection):
         "n_components": COUNT | None,
         "l1": NUMBER | ARRAY | None,
         "n_nonzero": INTEGER | ARRAY | None,
-        "method": one_of("elastic_net", "adaptive", "scotlass"),
+        "method": parameters.one_of("elastic_net", "adaptive", "scotlass"),
         "l1_bound": NUMBER | ARRAY | None,
         "positive": BOOLEAN,
-        "ridge": number(at_least=0, at_most=np.inf) | one_of("auto"),
-        "refit": BOOLEAN | one_of("auto"),
+        "ridge": parameters.number(at_least=0, at_most=np.inf) | parameters.one_of("auto"),
+        "refit": BOOLEAN | parameters.one_of("auto"),
         "max_iter": COUNT,
         "tol": POSITIVE,
     }
@@ -128,7 +108,7 @@ class SparsePCA(LinearProjection):
     max_iter: int = 20_000
     tol: float = 1e-4
 
-    @guarded_fit
+    @projection.guarded_fit
     @documented()
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Fit to the covariance matrix of X, which is never formed if X is wide.
@@ -144,11 +124,11 @@ class SparsePCA(LinearProjection):
         array([0.8])
         """
         rows, _ = usable_rows(self, validated(self, X, reset=True, ensure_min_samples=2))
-        centred, self.mean_ = centre(rows)
-        squares, axes = principal_axes(centred)
+        centred, self.mean_ = projection.centre(rows)
+        squares, axes = projection.principal_axes(centred)
         return self._fit(Eigensystem(squares / (len(centred) - 1), axes))
 
-    @guarded_fit
+    @projection.guarded_fit
     @documented()
     def fit_covariance(self, S: ArrayLike) -> Self:
         """Fit to a covariance or correlation matrix. `transform` then takes X as centred.
@@ -165,9 +145,9 @@ class SparsePCA(LinearProjection):
         array([[0.71, 0.71, 0.  ]])
         """
         matrix = validated(self, S, reset=True)
-        check_semidefinite(matrix, "The covariance matrix")
+        projection.check_semidefinite(matrix, "The covariance matrix")
         self.mean_ = np.zeros(len(matrix))
-        return self._fit(Eigensystem(*eigen_axes(matrix)))
+        return self._fit(Eigensystem(*projection.eigen_axes(matrix)))
 
     def inverse_transform(self, scores: ArrayLike) -> np.ndarray:
         """Return the best linear prediction of the rows that gave these scores.
@@ -195,8 +175,8 @@ class SparsePCA(LinearProjection):
         kind, limits = self._limits(spectrum)
         loadings = self._search(spectrum, kind, limits)
         if not loadings.converged:
-            warn_unconverged("The loadings were still moving", self.max_iter)
-        columns = loadings.columns * leading_signs(loadings.columns) + 0.0
+            projection.warn_unconverged("The loadings were still moving", self.max_iter)
+        columns = loadings.columns * projection.leading_signs(loadings.columns) + 0.0
         empty = np.flatnonzero(~columns.any(axis=0))
         if empty.size:
             warn(
@@ -207,7 +187,7 @@ class SparsePCA(LinearProjection):
         scores = root @ columns
         self.components_ = columns.T
         self.n_components_, self.n_iter_ = len(limits), loadings.n_iter
-        self.explained_variance_ = adjusted_variance(scores)
+        self.explained_variance_ = projection.adjusted_variance(scores)
         self.explained_variance_ratio_ = self.explained_variance_ / spectrum.variances.sum()
         inverse = interruptible(10 * scores.size * len(limits), np.linalg.pinv, scores, rtol=None)
         self._reconstruction = inverse @ root
@@ -233,7 +213,7 @@ class SparsePCA(LinearProjection):
             )
         asked = values.size if self.n_components is None and values.ndim else self.n_components
         rank = len(spectrum.variances)
-        count = count_components(asked, rank, "the rank of the covariance matrix")
+        count = projection.count_components(asked, rank, "the rank of the covariance matrix")
         if values.ndim and values.size != count:
             raise ValueError(f"{kind} has {values.size} entries for {count} components.")
         if not given and self.method == "scotlass":

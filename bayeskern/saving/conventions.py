@@ -9,9 +9,8 @@ import numpy as np
 from bayeskern.fitting.fitted import Fit, VarianceParts
 from bayeskern.inference.latent_at import LatentAt
 from bayeskern.likelihoods import Likelihood, Predictive
-from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
+from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions, Latent
 from bayeskern.likelihoods.counts import rate_of
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.saving.tree import Record
 from bayeskern.support.rows import by_blocks

@@ -6,9 +6,8 @@ from bayeskern.fitting.fitted import Fit, Tuning
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.squared import Squared
 from bayeskern.likelihoods.parameters import LogNormalPrior
-from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis, MeanFunction
+from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis, MeanFunction, NoiseShape
 from bayeskern.model.kernel_prior import KernelPrior
-from bayeskern.model.noise_shape import NoiseShape
 from bayeskern.model.remainder import Remainder
 from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.saving.tree import Record

@@ -13,7 +13,7 @@ from llvmlite.binding import add_symbol
 from numba import types
 
 from bayeskern.runtime import compiled
-from bayeskern.solvers.elementary import exp, log
+from bayeskern.solvers.primitives import exp, log
 
 _NONE = np.zeros((0, 0))
 

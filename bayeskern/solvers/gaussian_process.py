@@ -12,6 +12,7 @@ from scipy.linalg import lapack, solve_triangular
 from scipy.optimize import minimize_scalar
 
 from bayeskern.runtime.threads import interruptible
+from bayeskern.support.lazy import stats
 
 # Ridges to try, as shares of tr(K). Below the last, eigenvalues are mostly rounding error.
 _RIDGE_SHARES = np.logspace(6, -13, 39)
@@ -90,10 +91,8 @@ class Spectrum:
 
     def log_evidence(self, y: np.ndarray, ridge: float, amplitude: float) -> float:
         """Return log p(y). To be a density it needs a proper prior on b: N(mean y, var y)."""
-        from scipy.stats import norm  # slow to import
-
         variances = self.values + ridge
-        total = norm.logpdf(y @ self.vectors, scale=np.sqrt(amplitude * variances)).sum()
+        total = stats.norm.logpdf(y @ self.vectors, scale=np.sqrt(amplitude * variances)).sum()
         if not self.has_intercept:
             return float(total)
         # The one direction left, along the constant, given the contrasts.
@@ -101,7 +100,7 @@ class Spectrum:
         explained = np.sum((self.row_means @ self.vectors) ** 2 / variances)
         unexplained = max(self.row_means.mean() - explained, 0) + ridge / len(y)
         spread = np.sqrt(y.var() + amplitude * unexplained)
-        return float(total + norm.logpdf(shift, scale=spread) - np.log(len(y)) / 2)
+        return float(total + stats.norm.logpdf(shift, scale=spread) - np.log(len(y)) / 2)
 
     def variances(
         self, K_new: np.ndarray, self_products: np.ndarray, ridges: np.ndarray

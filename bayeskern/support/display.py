@@ -4,16 +4,15 @@ import html
 import textwrap
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn import get_config
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 type Section = str | dict[str, str] | pd.DataFrame
 """A paragraph, values by their labels, or a table."""
+
+from bayeskern.support.lazy import pd
 
 _WIDTH = 100
 _MOST_LISTED = 10

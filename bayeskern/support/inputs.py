@@ -10,7 +10,7 @@ from sklearn.utils.validation import validate_data
 
 from bayeskern.runtime import require_memory
 from bayeskern.support.conventions import abridged, warn
-from bayeskern.support.hashing import row_hashes
+from bayeskern.support.rows import row_hashes
 
 _DAYS_TO_YEAR_10000 = 2_932_897
 

@@ -13,17 +13,11 @@ from scipy.linalg import solve_triangular
 from bayeskern.mcmc.sweeps.collapsed import Collapsed, System, collapse, draw_weights
 from bayeskern.mcmc.sweeps.spaces import DenseSpace, GaussianRows
 from bayeskern.runtime import compiled
+from bayeskern.solvers import shrinkage
 from bayeskern.solvers.active_set import Start
 from bayeskern.solvers.factor import LEAST_NOISE
 from bayeskern.solvers.quadratic import with_reference_class
-from bayeskern.solvers.shrinkage import (
-    HORSESHOE,
-    RIDGE,
-    STUDENT,
-    Shrinkage,
-    local_log_density,
-    local_log_normalizer,
-)
+from bayeskern.solvers.shrinkage import HORSESHOE, RIDGE, STUDENT, Shrinkage
 
 _GRID_POINTS = 160
 _HALF_CAUCHY = Shrinkage(HORSESHOE, 1.0)
@@ -56,7 +50,9 @@ def _tilt(prior: Shrinkage, count: float, rates: np.ndarray) -> tuple[np.ndarray
         step = (upper - lower) / _GRID_POINTS
         for i in range(_GRID_POINTS):
             x = lower + i * step
-            objectives[i] = local_log_density(prior, x) - 0.5 * (count * x + rate * np.exp(-x))
+            objectives[i] = shrinkage.local_log_density(prior, x) - 0.5 * (
+                count * x + rate * np.exp(-x)
+            )
         highest, total, moment = objectives.max(), 0.0, 0.0
         for i in range(_GRID_POINTS):
             mass = np.exp(objectives[i] - highest)
@@ -135,7 +131,7 @@ class _Ascent:
             rates = squares * np.exp(point.shared[index])
             log_totals, local = _tilt(prior, float(n_targets), rates)
             point.local[index] = np.log(local)
-            share += np.sum(log_totals + local_log_normalizer(prior) + rates * local / 2)
+            share += np.sum(log_totals + shrinkage.local_log_normalizer(prior) + rates * local / 2)
         count = n_targets * len(squares)
         rate = squares @ np.exp(point.local[index]) / prior.scale**2
         log_total, precision = _tilt(_HALF_CAUCHY, float(count), np.array([rate]))

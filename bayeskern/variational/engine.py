@@ -18,6 +18,7 @@ from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime.progress import Progress
 from bayeskern.solvers.active_set import Settings, Start
 from bayeskern.support.conventions import warn
+from bayeskern.support.lazy import pm
 from bayeskern.variational.coordinate import VariationalProblem, ascend, draw
 
 HIGHEST_SHIFT, SD_RATIO_RANGE = 1.0, (0.5, 2.0)
@@ -88,8 +89,6 @@ class Variational(Engine):
     def _advi(
         self, model: SparseModel, start: Optimum, rng: np.random.Generator
     ) -> SampledPosterior:
-        import pymc as pm
-
         graph, seed = to_pymc({"": (model, None)}), int(rng.integers(2**31))
         steps = min(self.max_iter, _MOST_ADVI_STEPS)
         with Progress("ADVI", steps, self.progressbar) as progress:

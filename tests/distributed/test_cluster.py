@@ -12,8 +12,7 @@ import pytest
 from joblib import parallel_config
 
 import bayeskern as bk
-from bayeskern.cli import cluster as cli_cluster
-from bayeskern.cli import main
+from bayeskern.cli import commands, main
 from bayeskern.runtime import run_all
 
 distributed = pytest.importorskip("distributed")
@@ -145,7 +144,7 @@ def test_killing_a_worker_loses_nothing(client, serial_table):
 
 
 def test_a_scheduler_with_no_workers_is_reported(monkeypatch, capsys):
-    monkeypatch.setattr(cli_cluster, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(commands, "PATIENCE_SECONDS", 1)
     with start(0) as cluster:
         assert main(["fit", "--example", "penguins", "--scheduler", cluster.scheduler_address]) == 1
     assert "has 0 worker threads" in capsys.readouterr().err

@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 import bayeskern as bk
 from bayeskern.solvers.factor import factorize, factorize_many
 from bayeskern.solvers.quadratic import LeastSquares, weighted_gram
-from bayeskern.support.hashing import row_hashes
+from bayeskern.support.rows import row_hashes
 
 
 @given(st.integers(0, 1_000), st.integers(1, 3))

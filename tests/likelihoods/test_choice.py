@@ -7,7 +7,7 @@ from scipy import integrate, stats
 
 import bayeskern as bk
 from bayeskern.likelihoods import Gaussian, StudentT
-from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.conditions import Latent
 
 NOISES = {
     "gaussian": lambda f, rng: 5 + f + rng.normal(0, 0.2, len(f)),

@@ -12,8 +12,8 @@ from scipy import integrate, stats
 import bayeskern as bk
 from bayeskern.kernels import RBF
 from bayeskern.likelihoods import Gaussian, Likelihood, NegativeBinomial, Poisson, StudentT
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import log_density_of
-from bayeskern.likelihoods.latent import Latent
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
 X, Y = bk.datasets.make_sinc(50, random_state=0)

@@ -18,8 +18,7 @@ from bayeskern.likelihoods import (
     Poisson,
     StudentT,
 )
-from bayeskern.likelihoods.conditions import Conditions
-from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.conditions import Conditions, Latent
 from bayeskern.likelihoods.sites import Sites, log_scores
 
 SIGMA, NU, DISPERSION = 0.5, 4.0, 0.5

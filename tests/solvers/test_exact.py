@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayeskern.likelihoods import Categorical, NegativeBinomial, Ordinal, Poisson, StudentT
-from bayeskern.solvers.elementary import exp, log
 from bayeskern.solvers.exact import CalledBack, evaluate
+from bayeskern.solvers.primitives import exp, log
 
 LIKELIHOODS = [
     Categorical(2),

@@ -25,15 +25,15 @@ from bayeskern.inference.importance import log_mean_exp
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods.parameters import HalfCauchy
 from bayeskern.mcmc.annealing import anneal
-from bayeskern.mcmc.bridging import Estimate
+from bayeskern.mcmc.bridging import ChainExplorer, Estimate
 from bayeskern.mcmc.engine import CollapsedSampler
-from bayeskern.mcmc.exploring import ChainExplorer
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.process import marginal
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.runtime.jobs import run_jobs
+from bayeskern.support.lazy import pm
 
 SEARCHED = "the settings that a search chose by their fit to y"
 
@@ -222,8 +222,6 @@ def by_smc(
     graph: Any, n_weights: int, rng: np.random.Generator, effort: Effort, **described: Any
 ) -> MarginalLikelihood:
     """Return ``pm.sample_smc``'s estimate, which shares no code with annealing."""
-    import pymc as pm
-
     tree = pm.sample_smc(
         effort.particles,
         model=graph,

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayeskern.comparison.structures.climbing import Scored
 from bayeskern.comparison.structures.components import Component
 from bayeskern.comparison.structures.expressions import Term
 from bayeskern.comparison.structures.rows import Input, Rows
+from bayeskern.comparison.structures.scoring import Scored
 from bayeskern.comparison.structures.search import StructurePosterior
 from bayeskern.support.conventions import in_series
 

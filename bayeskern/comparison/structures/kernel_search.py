@@ -8,22 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.comparison import refitting
+from bayeskern.comparison import refitting, structures
 from bayeskern.comparison.comparing import assemble, compare
 from bayeskern.comparison.contenders import Refitted, attempt
 from bayeskern.comparison.problem import Problem, Split
 from bayeskern.comparison.refitting import Outcome
-from bayeskern.comparison.structures import (
-    Budget,
-    Input,
-    Rows,
-    StructurePosterior,
-    explore,
-    shortlist,
-    weigh,
-)
-from bayeskern.comparison.structures.climbing import Scored
+from bayeskern.comparison.structures import Budget, Input, Rows, StructurePosterior
 from bayeskern.comparison.structures.result import KernelSearch
+from bayeskern.comparison.structures.scoring import Scored
 from bayeskern.encoding.cells import as_table
 from bayeskern.encoding.encoder import holding_out
 from bayeskern.estimators import GPC, GPR
@@ -112,10 +104,12 @@ def search_kernels(
     split, seed = problem.splits(cv, rng)[-1], int(rng.integers(2**31))
     rows = _rows(problem, np.arange(len(problem.y)), 2 * max_rows)
     budget = Budget(n_jobs, deadlines[0])
-    ranked, seen = explore(_rows(problem, split.train, max_rows), budget)
-    chosen = shortlist(ranked)[: _KEPT_IN_HASTE if budget.stopped_by == "Ctrl-C" else None]
+    ranked, seen = structures.explore(_rows(problem, split.train, max_rows), budget)
+    chosen = structures.shortlist(ranked)[
+        : _KEPT_IN_HASTE if budget.stopped_by == "Ctrl-C" else None
+    ]
     budget.deadline = deadlines[1]
-    posterior = weigh(chosen, rows, budget, seed)
+    posterior = structures.weigh(chosen, rows, budget, seed)
     budget.deadline = deadlines[2]
     with one_blas_thread(), holding_out():
         result = _result(problem, split, posterior, (chosen, seen), budget, seed)

@@ -8,7 +8,7 @@ import numpy as np
 from bayeskern.comparison.structures.density import LOG_SIZE
 from bayeskern.comparison.structures.expressions import Change, InputKernel, Structure, Term
 from bayeskern.comparison.structures.rows import Rows
-from bayeskern.comparison.structures.screening import ResidualScreen
+from bayeskern.comparison.structures.scoring import ResidualScreen
 
 type Starts = list[Structure]
 

@@ -11,17 +11,13 @@ import numpy as np
 from joblib import effective_n_jobs
 from scipy.special import softmax
 
-from bayeskern.comparison.structures.climbing import (
-    MOST_EVALUATIONS,
-    Scored,
-    climb,
-    without_outliers,
-)
+from bayeskern.comparison.structures import scoring
 from bayeskern.comparison.structures.components import AdditiveProcess
 from bayeskern.comparison.structures.density import StructureDensity
 from bayeskern.comparison.structures.expressions import Structure
 from bayeskern.comparison.structures.moves import Edits, Starts
 from bayeskern.comparison.structures.rows import Rows
+from bayeskern.comparison.structures.scoring import MOST_EVALUATIONS, Scored
 from bayeskern.inference.importance import Laplace, importance_sample
 from bayeskern.likelihoods.distributions.predictive import Mixture
 from bayeskern.runtime import leaves_process, one_blas_thread, run_all
@@ -68,7 +64,7 @@ def _in_time[T](task: Callable[[Any], T], deadline: float, item: Any) -> T | Non
 
 
 def _climb(rows: Rows, most_evaluations: int, starts: Starts) -> Scored:
-    return climb(starts, rows, most_evaluations)
+    return scoring.climb(starts, rows, most_evaluations)
 
 
 class _Search:
@@ -77,7 +73,7 @@ class _Search:
         self._begin(rows)
 
     def _begin(self, rows: Rows) -> None:
-        self.rows, self.found = rows, {Structure().key: climb([Structure()], rows)}
+        self.rows, self.found = rows, {Structure().key: scoring.climb([Structure()], rows)}
         self.expanded: dict[Any, float] = {}  # each at the score that it then had
 
     @property
@@ -114,7 +110,7 @@ class _Search:
     def run(self) -> None:
         # The best single term judges outliers, before a longer structure is bent to fit them.
         self.expand(self.ranked[0])
-        tamer, idle = without_outliers(self.ranked[0].structure, self.rows), 0
+        tamer, idle = scoring.without_outliers(self.ranked[0].structure, self.rows), 0
         if tamer is not self.rows and not self.budget.stopped_by:
             self._begin(tamer)
         for _ in range(_MOST_ROUNDS):
@@ -172,7 +168,7 @@ class StructurePosterior:
 
 
 def _refit(rows: Rows, scored: Scored) -> Scored:
-    return climb([scored.structure], rows)
+    return scoring.climb([scored.structure], rows)
 
 
 def _sampled(rows: Rows, seed: int, scored: Scored) -> Scored:
@@ -190,7 +186,7 @@ def weigh(shortlist: Sequence[Scored], rows: Rows, budget: Budget, seed: int) ->
     Importance sampling corrects Laplace's method for those that matter, if there is time for all.
     """
     with one_blas_thread():
-        rows = without_outliers(shortlist[0].structure, rows)
+        rows = scoring.without_outliers(shortlist[0].structure, rows)
         scored = [_refit(rows, shortlist[0])]
         try:
             remark("weighing the best")

@@ -11,7 +11,7 @@ from bayeskern.fitting.choice.stages import Stage, lead
 from bayeskern.fitting.options import Options
 from bayeskern.fitting.type_ii import latent_at_rows, left_out, telling_variance
 from bayeskern.inference.posterior import NormalPosterior
-from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.noise import outlier_nats
 from bayeskern.model.sparse import SparseModel
 from bayeskern.process.effort import FEWEST_ROWS

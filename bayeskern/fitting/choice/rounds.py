@@ -8,7 +8,7 @@ from bayeskern.fitting.choice.columns import on_columns
 from bayeskern.fitting.choice.folds import Folds
 from bayeskern.fitting.choice.stages import Stage
 from bayeskern.kernels.squared import process_form
-from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.process import effort
 from bayeskern.process.learning import Learner

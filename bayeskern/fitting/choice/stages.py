@@ -10,7 +10,7 @@ from bayeskern.fitting.options import Options
 from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.kernels import Kernel
 from bayeskern.likelihoods import Likelihood
-from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.parameters import Hyperprior
 from bayeskern.likelihoods.sites import Sites, log_scores
 from bayeskern.model.data import TrainingData

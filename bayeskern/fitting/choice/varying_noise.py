@@ -7,10 +7,9 @@ import numpy as np
 from bayeskern.evidence.rounds import condition, maximize
 from bayeskern.fitting.choice.stages import Stage
 from bayeskern.fitting.reference import smoothed
-from bayeskern.likelihoods.latent import Latent
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.noise import AdditiveNoise
-from bayeskern.model.basis import MeanFunction
-from bayeskern.model.noise_shape import NoiseShape
+from bayeskern.model.basis import MeanFunction, NoiseShape
 from bayeskern.solvers.active_set import Fixed, Settings
 from bayeskern.solvers.design import Design, column_moments
 from bayeskern.solvers.quadratic import Quadratic

@@ -8,13 +8,8 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import gammaln
 
-from bayeskern.forecasting.series.kalman import (
-    Filtered,
-    StateSpace,
-    Steps,
-    run_filter,
-    run_smoother,
-)
+from bayeskern.forecasting.series import kalman
+from bayeskern.forecasting.series.kalman import Filtered, StateSpace, Steps
 from bayeskern.forecasting.series.kernel import SeriesKernel, Times
 from bayeskern.forecasting.series.shocks import find_episode, with_shocks
 from bayeskern.inference.importance import Laplace
@@ -62,7 +57,7 @@ class SeriesDensity:
         return system._replace(variance=variance, innovation=innovation, noise=0 * system.noise)
 
     def evaluate(self, points: np.ndarray) -> SeriesEvaluation:
-        filtered, is_scored = run_filter(self.system(points), self.data), self.data.is_scored
+        filtered, is_scored = kalman.run_filter(self.system(points), self.data), self.data.is_scored
         errors = self.data.y[is_scored, None] - filtered.predicted[is_scored]
         variances, half = filtered.variance[is_scored], len(errors) / 2
         mean, sd = self.kernel.prior
@@ -231,7 +226,7 @@ class _PseudoObservations:
             variance = 1 / np.maximum(curvature, 1e-8)
             values[self.is_known], noise[self.is_known] = f + gradient * variance, variance
             density = SeriesDensity(self.kernel, self.data._replace(y=values, known_noise=noise))
-            states = run_smoother(density.system(self.point[None]), density.data).states
+            states = kalman.run_smoother(density.system(self.point[None]), density.data).states
             step = np.sum(states * self.data.design, axis=1)[self.is_known] - f
             self.f = f + np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
             if np.abs(step).max() < _TOLERANCE:

@@ -9,8 +9,8 @@ from bayeskern.forecasting.series.kalman import StateSpace
 from bayeskern.forecasting.series.kernel import SeriesKernel, Times
 from bayeskern.forecasting.series.shocks import wild_score
 from bayeskern.likelihoods import Likelihood
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import paired_normals
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.runtime.progress import counted
 
 # A steady trend that has lasted n steps may yet turn, at this rate in the next n. No series shows

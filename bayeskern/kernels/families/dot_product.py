@@ -156,11 +156,8 @@ class Sigmoid(DotProduct):
     array([[0.   , 0.762]])
     """
 
+    is_mercer = False
     offset: Tensor = -1.0
-
-    @property
-    def is_mercer(self) -> bool:
-        return False
 
     def _profile(self, argument: Tensor, xp: Any) -> Tensor:
         return xp.tanh(argument + self._value("offset"))

@@ -7,7 +7,7 @@ import numpy as np
 from bayeskern.kernels.base import Differentiated, Gradient, Tensor
 from bayeskern.kernels.leaf import Profiled
 from bayeskern.runtime import compiled
-from bayeskern.solvers.elementary import exp
+from bayeskern.solvers.primitives import exp
 from bayeskern.support.docstrings import documented
 from bayeskern.support.parameters import with_parameters
 
@@ -67,9 +67,7 @@ class Radial(Profiled):
     Rasmussen and Williams (2006). *Gaussian Processes for Machine Learning*. MIT Press.
     """
 
-    @property
-    def is_stationary(self) -> bool:
-        return True
+    is_stationary = True
 
     def _on_columns(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
         # Shifting first keeps the digits of inputs such as timestamps.

@@ -18,9 +18,7 @@ from bayeskern.support.parameters import with_parameters
 class Separable(Leaf):
     """A product over columns, computed by default as the exponential of a sum of terms."""
 
-    @property
-    def is_stationary(self) -> bool:
-        return True
+    is_stationary = True
 
     def _term(self, x: Tensor, y: Tensor, xp: Any, *args: Tensor, **kwargs: Tensor) -> Tensor:
         """One column's share, for a column vector x and a row vector y."""
@@ -85,9 +83,7 @@ class Laplacian(Separable):
     array([[0.135]])
     """
 
-    @property
-    def is_rough(self) -> bool:
-        return True
+    is_rough = True
 
     def _term(self, x: Tensor, y: Tensor, xp: Any, lengthscale: Tensor) -> Tensor:
         return abs(x - y) * (-1 / lengthscale)
@@ -201,12 +197,9 @@ class LinearSpline(Separable):
     array([[3.833]])
     """
 
+    is_stationary = False
     _: KW_ONLY
     origin: Tensor = None
-
-    @property
-    def is_stationary(self) -> bool:
-        return False
 
     @property
     def is_mercer(self) -> bool:

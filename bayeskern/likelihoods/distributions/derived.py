@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import logsumexp, ndtr, ndtri, softmax
 
+from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.predictive import Predictive, normal_log_density
-from bayeskern.likelihoods.latent import Latent
 from bayeskern.support.rows import by_blocks
 
 if TYPE_CHECKING:

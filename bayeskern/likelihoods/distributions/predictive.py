@@ -10,6 +10,7 @@ from scipy.special import log_ndtr, logsumexp, ndtr, ndtri
 from bayeskern.support.conventions import central_levels
 from bayeskern.support.display import Displayed, Section
 from bayeskern.support.docstrings import documented
+from bayeskern.support.lazy import pd
 
 _MOST_STEPS = 200
 _LEVEL_TOL = 1e-10
@@ -212,8 +213,6 @@ class Predictive(Displayed):
 
     def _table(self, count: int) -> Any:
         """Describe the first rows."""
-        import pandas as pd
-
         lower, upper = self.interval()
         columns = {"mean": self.mean, "std": self.std, "2.5%": lower, "97.5%": upper}
         shape = self.mean[:count].shape

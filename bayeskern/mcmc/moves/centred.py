@@ -7,15 +7,8 @@ where the data do not. So the sampler takes both in turn (Yu and Meng, 2011).
 import numpy as np
 
 from bayeskern.runtime import compiled
-from bayeskern.solvers.shrinkage import (
-    GLOBAL,
-    RIDGE,
-    SLAB,
-    Shrinkage,
-    extra_precision,
-    local_log_density,
-    shared_log_density,
-)
+from bayeskern.solvers import shrinkage
+from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, SLAB, Shrinkage
 
 _PASSES, _SHARED_STEPS = 2, 4
 _LOCAL_STEP = 1.8  # 2.4 sds of log ξ, under the default prior
@@ -30,9 +23,9 @@ def shift_global(
     step, accepted, objective = 3.0 / np.sqrt(len(local) + 1), 0.0, 0.0
     for attempt in range(_SHARED_STEPS + 1):
         shift = accepted + (step * rng.standard_normal() if attempt else 0.0)
-        trial = shared_log_density(prior, shared[GLOBAL] + shift, shared[SLAB])
+        trial = shrinkage.shared_log_density(prior, shared[GLOBAL] + shift, shared[SLAB])
         for j in range(first, len(local)):
-            trial += local_log_density(prior, local[j] - shift)
+            trial += shrinkage.local_log_density(prior, local[j] - shift)
         if attempt == 0 or trial - objective > -rng.standard_exponential():
             accepted, objective = shift, trial
     shared[GLOBAL] += accepted
@@ -61,8 +54,8 @@ def _walk_shared(
         which = attempt % n_shared
         if attempt:
             trial[which] += (step if which == GLOBAL else 1.0) * rng.standard_normal()
-        value = shared_log_density(prior, trial[GLOBAL], trial[SLAB])
-        inverse, extra = np.exp(-trial[GLOBAL]), extra_precision(prior, trial[SLAB])
+        value = shrinkage.shared_log_density(prior, trial[GLOBAL], trial[SLAB])
+        inverse, extra = np.exp(-trial[GLOBAL]), shrinkage.extra_precision(prior, trial[SLAB])
         for j in range(first, len(local)):
             value += _log_normal(inverse * inverses[j] + extra, squares[j], n_targets)
         if attempt == 0 or value - objective > -rng.standard_exponential():
@@ -84,12 +77,12 @@ def update_active(
         _walk_shared(prior, local, shared, squares, n_targets, rng)
         if prior.family == RIDGE:
             return
-        extra = extra_precision(prior, shared[SLAB])
+        extra = shrinkage.extra_precision(prior, shared[SLAB])
         for m in range(int(prior.intercept_precision > 0), len(local)):
             trial, log_ratio = local[m] + _LOCAL_STEP * rng.standard_normal(), 0.0
             for value, sign in ((trial, 1.0), (local[m], -1.0)):
                 fit = _log_normal(np.exp(-value - shared[GLOBAL]) + extra, squares[m], n_targets)
-                log_ratio += sign * (fit + local_log_density(prior, value))
+                log_ratio += sign * (fit + shrinkage.local_log_density(prior, value))
             if log_ratio > -rng.standard_exponential():
                 local[m] = trial
         shift_global(prior, local, shared, rng)

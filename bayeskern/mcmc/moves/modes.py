@@ -7,19 +7,9 @@ import numpy as np
 
 from bayeskern.mcmc.sweeps.spaces import GaussianRows, SparseSpace, combination
 from bayeskern.mcmc.sweeps.sparse import sparse_sweep
+from bayeskern.solvers import shrinkage
 from bayeskern.solvers.factor import Products
-from bayeskern.solvers.shrinkage import (
-    GLOBAL,
-    LEAST_CANDIDATES,
-    STUDENT,
-    Scales,
-    Shrinkage,
-    draw_locals,
-    draw_scales,
-    local_log_density,
-    local_log_normalizer,
-    set_log_odds,
-)
+from bayeskern.solvers.shrinkage import GLOBAL, LEAST_CANDIDATES, STUDENT, Scales, Shrinkage
 
 _SCOUTS, _BANNED_SWEEPS, _FREE_SWEEPS, _STEADY_SWEEPS = 4, 6, 6, 4
 _LARGEST_CORE = 60  # a dense fit has no few columns to exchange
@@ -49,7 +39,7 @@ def scout(
         )
     cores: list[Core] = []
     for index in range(_SCOUTS):
-        scales = draw_scales(prior, n_bases, np.where(noise > 0, noise, 1.0), rng)
+        scales = shrinkage.draw_scales(prior, n_bases, np.where(noise > 0, noise, 1.0), rng)
         scales.included[first:], scales.shared[:], scales.chances[:] = False, 0.0, 1.0
         # A whole core may hold columns that every mode needs, so later runs keep half.
         known = np.array(list(cores[rng.integers(index)] if index else ()), dtype=int)
@@ -126,10 +116,10 @@ class Jumps:
         signs = self.signs[possible[rng.integers(len(possible))]]
         trial = scales._replace(local=scales.local.copy(), included=scales.included.copy())
         changed, is_added = self.columns[signs != 0], signs[signs != 0] > 0
-        trial.local[changed] = draw_locals(prior, len(changed), rng)
+        trial.local[changed] = shrinkage.draw_locals(prior, len(changed), rng)
         if prior.exclusion:
             trial.included[changed] = is_added
-            log_odds = set_log_odds(prior, scales, trial)
+            log_odds = shrinkage.set_log_odds(prior, scales, trial)
         else:  # the prior would seldom give a large scale, so those come from around the core's
             centres = self.log_variances[signs != 0] - scales.shared[GLOBAL]
             drawn = rng.normal(centres, _LOG_VARIANCE_SD)
@@ -143,7 +133,7 @@ class Jumps:
 
 
 def _log_prior_over_normal(prior: Shrinkage, local: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    logs = np.array([local_log_density(prior, value) for value in local])
+    logs = np.array([shrinkage.local_log_density(prior, value) for value in local])
     normal = -0.5 * ((local - centres) / _LOG_VARIANCE_SD) ** 2
     log_width = np.log(_LOG_VARIANCE_SD * (2 * np.pi) ** 0.5)
-    return logs + local_log_normalizer(prior) - normal + log_width
+    return logs + shrinkage.local_log_normalizer(prior) - normal + log_width

@@ -9,27 +9,13 @@ import numpy as np
 from bayeskern.mcmc.moves.centred import shift_global, update_active
 from bayeskern.mcmc.moves.proposals import TARGET_ACCEPTANCE
 from bayeskern.mcmc.moves.weights import Entries, place_functions, tries
-from bayeskern.mcmc.sweeps.collapsed import (
-    Collapsed,
-    System,
-    collapse,
-    draw_weights,
-    log_marginal,
-    solve_lower,
-)
+from bayeskern.mcmc.sweeps import collapsed
+from bayeskern.mcmc.sweeps.collapsed import Collapsed, System
 from bayeskern.mcmc.sweeps.dense import sweep_locals
 from bayeskern.runtime import compiled
+from bayeskern.solvers import shrinkage
 from bayeskern.solvers.exact import Form
-from bayeskern.solvers.shrinkage import (
-    GLOBAL,
-    RIDGE,
-    SLAB,
-    Scales,
-    Shrinkage,
-    local_log_density,
-    shared_log_density,
-    variances,
-)
+from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, SLAB, Scales, Shrinkage
 
 # Each has a step: the share of the local scales that move, and the angle that the weights turn by.
 _LOCALS, _WEIGHTS = 2, 3
@@ -51,8 +37,10 @@ def _mean(
     """Return the weights' posterior mean, given the coordinates of another target."""
     targets = (target if cheapest.is_dual else dual.matrix @ target).reshape(1, -1)
     system = System(cheapest.is_dual, cheapest.matrix, targets, cheapest.totals, 1.0)
-    moved = Collapsed(at.variances, at.cholesky, solve_lower(at.cholesky, targets), 0.0, at.misfit)
-    return draw_weights(system, moved, np.zeros(1), rng)[0]
+    moved = Collapsed(
+        at.variances, at.cholesky, collapsed.solve_lower(at.cholesky, targets), 0.0, at.misfit
+    )
+    return collapsed.draw_weights(system, moved, np.zeros(1), rng)[0]
 
 
 @compiled
@@ -117,8 +105,10 @@ def _rescale(
     change *= weights[j] * np.expm1(log_factor) / change[j]
     local = scales.local.copy()
     local[j] += 2 * log_factor
-    variance, moved = variances(prior, local, scales.shared), weights + change
-    log_odds = local_log_density(prior, local[j]) - local_log_density(prior, scales.local[j])
+    variance, moved = shrinkage.variances(prior, local, scales.shared), weights + change
+    log_odds = shrinkage.local_log_density(prior, local[j]) - shrinkage.local_log_density(
+        prior, scales.local[j]
+    )
     log_odds += 0.5 * np.sum(weights**2 / present.variances - moved**2 / variance)
     log_odds += 2 * log_factor - 0.5 * np.log(variance[j] / present.variances[j])
     log_odds += np.log(sizes[-1] / np.sum(np.abs(moved[first:])))
@@ -144,10 +134,12 @@ def carried_sweep(
     weights, noise, size = entries.weights, scales.noise, len(entries.weights)
     place_functions(form, entries)
     update_active(prior, scales.local, scales.shared, weights**2, 1, rng)
-    present = collapse(cheapest, variances(prior, scales.local, scales.shared))
+    present = collapsed.collapse(cheapest, shrinkage.variances(prior, scales.local, scales.shared))
     for _ in range(_RESCALES * (prior.family != RIDGE and size > (prior.intercept_precision > 0))):
         if _rescale(form, entries, dual, cheapest, prior, scales, present, rng):
-            present = collapse(cheapest, variances(prior, scales.local, scales.shared))
+            present = collapsed.collapse(
+                cheapest, shrinkage.variances(prior, scales.local, scales.shared)
+            )
     normals = _normals(size + dual.matrix.shape[1], rng)
     gap = weights - _carried(dual, cheapest, present, normals, rng)
     normals += np.concatenate((gap / np.sqrt(present.variances), gap @ dual.matrix))
@@ -161,13 +153,13 @@ def carried_sweep(
             turned = np.cos(angle) * normals + np.sin(angle) * _normals(len(normals), rng)
         elif move == _LOCALS:
             local = _swept(dual, prior, scales, steps[move], rng)
-            trial = collapse(cheapest, variances(prior, local, shared))
+            trial = collapsed.collapse(cheapest, shrinkage.variances(prior, local, shared))
         else:
             shared[move] += steps[move] * rng.standard_normal()
-            trial = collapse(cheapest, variances(prior, local, shared))
+            trial = collapsed.collapse(cheapest, shrinkage.variances(prior, local, shared))
             for at, global_variance, sign in ((trial, shared, 1.0), (present, scales.shared, -1.0)):
-                log_odds += sign * log_marginal(at, 0.0, noise, 0 * noise)
-                log_odds += sign * shared_log_density(
+                log_odds += sign * collapsed.log_marginal(at, 0.0, noise, 0 * noise)
+                log_odds += sign * shrinkage.shared_log_density(
                     prior, global_variance[GLOBAL], global_variance[SLAB]
                 )
         carried = _carried(dual, cheapest, trial, turned, rng)

@@ -11,26 +11,17 @@ import numpy as np
 
 from bayeskern.mcmc.moves.centred import shift_global, update_active
 from bayeskern.runtime import compiled
-from bayeskern.solvers.blas import factor_in_place, self_product
+from bayeskern.solvers import shrinkage
 from bayeskern.solvers.factor import LEAST_NOISE, combine_rows, contribution, solve_lower
-from bayeskern.solvers.shrinkage import (
-    GAMMA,
-    GLOBAL,
-    RIDGE,
-    SLAB,
-    Scales,
-    Shrinkage,
-    draw_local,
-    half_cauchy_log_density,
-    local_log_density,
-    shared_log_density,
-    variances,
-)
+from bayeskern.solvers.primitives import factor_in_place, self_product
+from bayeskern.solvers.shrinkage import GAMMA, GLOBAL, RIDGE, SLAB, Scales, Shrinkage
 
 _SLICE_WIDTH = 16.0
 _LOWEST_JUMP, _HIGHEST_JUMP = -14.0, 3.0  # of log ξ, for a gamma prior
 _TARGET_ACCEPTANCE = 0.4
 _SHARED_STEPS = 3  # under a continuous prior, where each costs little beside the local scales
+
+type Scores = tuple[float, float, int]  # a basis's sparsity and quality, and the count of targets
 
 
 class System(NamedTuple):
@@ -122,52 +113,44 @@ def log_marginal(
 
 @compiled
 def _jump_local(
-    local: float,
-    sparsity: float,
-    quality: float,
-    n_targets: int,
-    prior: Shrinkage,
-    log_global: float,
-    extra: float,
-    rng: np.random.Generator,
+    local: float, fit: Scores, prior: Shrinkage, shared: np.ndarray, rng: np.random.Generator
 ) -> float:
     """Propose log ξ from its gamma prior or from a flat band, with even odds.
 
     That prior spreads over thousands of units in which the weight is nil, too far for a slice.
     """
+    log_global, extra = shared[GLOBAL], shrinkage.extra_precision(prior, shared[SLAB])
     width = _HIGHEST_JUMP - _LOWEST_JUMP
-    trial = draw_local(prior, rng) if rng.random() < 0.5 else _LOWEST_JUMP + width * rng.random()
+    trial = (
+        shrinkage.draw_local(prior, rng)
+        if rng.random() < 0.5
+        else _LOWEST_JUMP + width * rng.random()
+    )
     log_ratio = 0.0
     for value, sign in ((trial, 1.0), (local, -1.0)):
         variance = 1 / (np.exp(-value - log_global) + extra)
-        log_ratio += sign * contribution(variance, sparsity, quality, n_targets)
+        log_ratio += sign * contribution(variance, *fit)
         if _LOWEST_JUMP <= value <= _HIGHEST_JUMP:
-            density = np.exp(local_log_density(prior, value) - math.lgamma(prior.nu))
+            density = np.exp(shrinkage.local_log_density(prior, value) - math.lgamma(prior.nu))
             log_ratio -= sign * np.log1p(1 / (width * density))
     return trial if log_ratio > -rng.standard_exponential() else local
 
 
 @compiled
 def update_local(
-    local: float,
-    sparsity: float,
-    quality: float,
-    n_targets: int,
-    prior: Shrinkage,
-    log_global: float,
-    extra: float,
-    rng: np.random.Generator,
+    local: float, fit: Scores, prior: Shrinkage, shared: np.ndarray, rng: np.random.Generator
 ) -> float:
     """Slice-sample one log ξ. The bracket is wide, so that it can jump between on and off."""
     # A random choice keeps the move reversible, as a proposal must be.
     if prior.family == GAMMA and rng.random() < 0.5:
-        return _jump_local(local, sparsity, quality, n_targets, prior, log_global, extra, rng)
+        return _jump_local(local, fit, prior, shared, rng)
+    log_global, extra = shared[GLOBAL], shrinkage.extra_precision(prior, shared[SLAB])
     lower = local - _SLICE_WIDTH * rng.random()
     upper, trial, threshold = lower + _SLICE_WIDTH, local, 0.0
     for attempt in range(60):
         variance = 1 / (np.exp(-trial - log_global) + extra)
-        objective = contribution(variance, sparsity, quality, n_targets)
-        objective += local_log_density(prior, trial)
+        objective = contribution(variance, *fit)
+        objective += shrinkage.local_log_density(prior, trial)
         if attempt == 0:
             threshold = objective - rng.standard_exponential()
         elif objective > threshold:
@@ -221,15 +204,15 @@ def finish_sweep(
     if prior.family != RIDGE:
         shift_global(prior, local, shared, rng)
     rates = draw_noise_rates(noise, rng) if learn_noise else np.zeros(len(noise))
-    current = collapse(system, variances(prior, local, shared))
+    current = collapse(system, shrinkage.variances(prior, local, shared))
     objective = log_marginal(current, system.n_rows, noise, rates)
-    objective += shared_log_density(prior, shared[GLOBAL], shared[SLAB])
+    objective += shrinkage.shared_log_density(prior, shared[GLOBAL], shared[SLAB])
     for attempt in range(n_shared if prior.exclusion else _SHARED_STEPS):
         moved, which = shared.copy(), attempt % n_shared
         moved[which] += scales.step_sizes[which] * rng.standard_normal()
-        trial = collapse(system, variances(prior, local, moved))
+        trial = collapse(system, shrinkage.variances(prior, local, moved))
         trial_objective = log_marginal(trial, system.n_rows, noise, rates)
-        trial_objective += shared_log_density(prior, moved[GLOBAL], moved[SLAB])
+        trial_objective += shrinkage.shared_log_density(prior, moved[GLOBAL], moved[SLAB])
         accepted = trial_objective - objective > -rng.standard_exponential()
         if accepted:
             current, objective, shared[which] = trial, trial_objective, moved[which]
@@ -238,7 +221,9 @@ def finish_sweep(
         draw_noise(noise, rates, current.misfit, system.n_rows, rng)
     scales.evidence[0] = log_marginal(current, system.n_rows, noise, 0 * rates)
     for log_noise in np.log(noise[: len(noise) * learn_noise]):
-        scales.evidence[0] += half_cauchy_log_density(log_noise) - 0.5 * system.n_rows * log_noise
+        scales.evidence[0] += (
+            shrinkage.half_cauchy_log_density(log_noise) - 0.5 * system.n_rows * log_noise
+        )
     drawn = draw_weights(system, current, noise, rng)
     weights, squares = np.zeros((len(noise), len(scales.local))), np.zeros(len(active))
     for place, j in enumerate(active):

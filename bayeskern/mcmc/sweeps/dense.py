@@ -2,24 +2,12 @@
 
 import numpy as np
 
-from bayeskern.mcmc.sweeps.collapsed import (
-    System,
-    cholesky_with_diagonal,
-    finish_sweep,
-    scatter,
-    update_local,
-)
+from bayeskern.mcmc.sweeps import collapsed
+from bayeskern.mcmc.sweeps.collapsed import System
 from bayeskern.runtime import compiled
-from bayeskern.solvers.blas import invert_in_place, self_product, whiten_in_place
-from bayeskern.solvers.shrinkage import (
-    GLOBAL,
-    RIDGE,
-    SLAB,
-    Scales,
-    Shrinkage,
-    extra_precision,
-    variances,
-)
+from bayeskern.solvers import shrinkage
+from bayeskern.solvers.primitives import invert_in_place, self_product, whiten_in_place
+from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, SLAB, Scales, Shrinkage
 
 _LEAST_BLOCK = 40
 
@@ -42,7 +30,7 @@ def _sweep_block(
     a left-looking Cholesky factorisation.
     """
     size = len(variance)
-    log_global, extra = shared[GLOBAL], extra_precision(prior, shared[SLAB])
+    log_global, extra = shared[GLOBAL], shrinkage.extra_precision(prior, shared[SLAB])
     gains, links = np.zeros(size), np.empty(size)
     for j in range(min(size, last)):
         for i in range(j):
@@ -64,9 +52,8 @@ def _sweep_block(
         for k in range(len(noise)):
             quality += (products[j, size + k] / remainder) ** 2 / noise[k]
         sparsity = max(row[0], 0.0) / remainder
-        local[j] = update_local(
-            local[j], sparsity, quality, len(noise), prior, log_global, extra, rng
-        )
+        fit = sparsity, quality, len(noise)
+        local[j] = collapsed.update_local(local[j], fit, prior, shared, rng)
         updated = 1 / (np.exp(-local[j] - log_global) + extra)
         gains[j] = (updated - variance[j]) / (remainder * (1 + updated * sparsity))
         variance[j] = updated
@@ -76,7 +63,7 @@ def _sweep_block(
 def _primal_products(system: System, variance: np.ndarray) -> np.ndarray:
     """Return φᵀB⁻¹[Φ y] for all bases, which is Λ − ΛΣΛ beside ΛΣb."""
     gram, precision, size = system.matrix, 1 / variance, len(variance)
-    covariance = cholesky_with_diagonal(gram, precision)
+    covariance = collapsed.cholesky_with_diagonal(gram, precision)
     invert_in_place(covariance)
     products = np.empty((size, size + len(system.targets)))
     for j in range(size):
@@ -108,7 +95,7 @@ def sweep_locals(
     """Update the local scales of the first ``count`` bases, a block at a time."""
     coordinates = system.matrix
     n_bases, rank = coordinates.shape
-    variance = variances(prior, local, shared)
+    variance = shrinkage.variances(prior, local, shared)
     if not system.is_dual:
         products, first = _primal_products(system, variance), int(prior.intercept_precision > 0)
         _sweep_block(products, variance, local, first, count, prior, shared, noise, rng)
@@ -118,21 +105,23 @@ def sweep_locals(
     later = np.zeros((n_blocks + 1, rank, rank))
     for block in range(n_blocks - 1, -1, -1):
         start, stop = block * n_bases // n_blocks, (block + 1) * n_bases // n_blocks
-        added = scatter(coordinates[start:stop], variance[start:stop])
+        added = collapsed.scatter(coordinates[start:stop], variance[start:stop])
         _sum_into(later[block], later[block + 1], added)
     earlier, total = np.zeros((rank, rank)), np.empty((rank, rank))
     for block in range(n_blocks):
         start, stop = block * n_bases // n_blocks, (block + 1) * n_bases // n_blocks
         _sum_into(total, earlier, later[block])
         whitened = np.concatenate((coordinates[start:stop], system.targets))
-        whiten_in_place(cholesky_with_diagonal(total, np.ones(rank)), whitened)
+        whiten_in_place(collapsed.cholesky_with_diagonal(total, np.ones(rank)), whitened)
         products = self_product(whitened, True)
         first = int(prior.intercept_precision > 0 and block == 0)
         span = variance[start:stop], local[start:stop]
         _sweep_block(products, span[0], span[1], first, count - start, prior, shared, noise, rng)
         if stop >= count:
             break
-        _sum_into(earlier, earlier, scatter(coordinates[start:stop], variance[start:stop]))
+        _sum_into(
+            earlier, earlier, collapsed.scatter(coordinates[start:stop], variance[start:stop])
+        )
 
 
 @compiled
@@ -148,7 +137,7 @@ def dense_sweep(
     if prior.family != RIDGE:
         local = scales.local
         sweep_locals(system, prior, local, scales.shared, scales.noise, len(local), rng)
-    return finish_sweep(system, prior, scales, learn_noise, adaptation, rng)
+    return collapsed.finish_sweep(system, prior, scales, learn_noise, adaptation, rng)
 
 
 @compiled

@@ -13,7 +13,7 @@ from bayeskern.mcmc.sweeps.sparse import sparse_sweep, submatrix, working_set
 from bayeskern.runtime import compiled
 from bayeskern.solvers.factor import Products, solve_lower
 from bayeskern.solvers.quadratic import weighted_gram
-from bayeskern.solvers.shrinkage import Scales, Shrinkage
+from bayeskern.solvers.shrinkage import Shrinkage
 
 _LARGEST_STORED_GRAM = 3_000
 _PRIMAL_BASES_PER_RANK = 1.8  # where the two forms take equal work
@@ -125,23 +125,15 @@ class SparseSpace:
         gram = gram if factor * power == 1 else factor * power * gram
         return System(False, gram, power * projections, power * rows.totals, power * rows.n_rows)
 
-    def sweep(
-        self,
-        rows: GaussianRows,
-        power: float,
-        prior: Shrinkage,
-        scales: Scales,
-        learn_noise: bool,
-        adaptation: float,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
+    def sweep(self, rows: GaussianRows, power: float, *state: Any) -> np.ndarray:
         """Sweep a working set, often enough to repay a new Gram matrix; return the weights."""
+        _, scales, *_, rng = state  # as `sparse_sweep` takes it
         working, is_stored = working_set(scales, rng), rows is self.usual and power == 1
         data = Products(*(self._stored if is_stored else self.system(working, rows, power))[1:])
         is_new = not _factor(rows, self.usual)
         n_more = min(len(rows.weights) // _ROWS_PER_SWEEP, _MOST_SWEEPS) * is_new
         for _ in range(1 + n_more):
-            weights = sparse_sweep(data, working, prior, scales, learn_noise, adaptation, rng)
+            weights = sparse_sweep(data, working, *state)
         return weights
 
 
@@ -237,19 +229,9 @@ class DenseSpace:
         dual = self.dual(rows)
         return dual, self.system(None, rows) if self._is_primal else dual
 
-    def sweep(
-        self,
-        rows: GaussianRows,
-        power: float,
-        prior: Shrinkage,
-        scales: Scales,
-        learn_noise: bool,
-        adaptation: float,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
+    def sweep(self, rows: GaussianRows, power: float, *state: Any) -> np.ndarray:
         """Sweep every basis; return a draw of the weights."""
-        system = self.system(None, rows, power)
-        return dense_sweep(system, prior, scales, learn_noise, adaptation, rng)
+        return dense_sweep(self.system(None, rows, power), *state)
 
 
 type Space = SparseSpace | DenseSpace

@@ -11,17 +11,10 @@ Groups of bases are held as they are, since `grouped.py` moves them.
 
 import numpy as np
 
-from bayeskern.mcmc.sweeps.collapsed import (
-    System,
-    cholesky_with_diagonal,
-    draw_noise,
-    draw_noise_rates,
-    finish_sweep,
-    update_local,
-)
+from bayeskern.mcmc.sweeps import collapsed
+from bayeskern.mcmc.sweeps.collapsed import System
 from bayeskern.runtime import compiled
-from bayeskern.solvers.blas import self_product, whiten_in_place
-from bayeskern.solvers.elementary import exp, log
+from bayeskern.solvers import shrinkage
 from bayeskern.solvers.factor import (
     Factor,
     Products,
@@ -32,15 +25,8 @@ from bayeskern.solvers.factor import (
     misfits,
     scores,
 )
-from bayeskern.solvers.shrinkage import (
-    GLOBAL,
-    SLAB,
-    Scales,
-    Shrinkage,
-    draw_local,
-    extra_precision,
-    variances,
-)
+from bayeskern.solvers.primitives import exp, log, self_product, whiten_in_place
+from bayeskern.solvers.shrinkage import GLOBAL, SLAB, Scales, Shrinkage
 
 _FLIP_PASSES = 3
 _BLOCK_SIZE = 110
@@ -67,14 +53,14 @@ def _flip(
 ) -> None:
     """Propose for each basis in turn its birth, with a scale from the prior, or its death."""
     n_targets, size = data.projections.shape
-    log_global, extra = scales.shared[GLOBAL], extra_precision(prior, scales.shared[SLAB])
+    log_global, extra = scales.shared[GLOBAL], shrinkage.extra_precision(prior, scales.shared[SLAB])
     sparsity, quality, slots = np.empty(size), np.empty(size), factor.slots
     scores(factor, data, scales.noise, sparsity, quality)
     for j in range(size):
         is_active = slots[j] >= 0
         others = active_elsewhere + factor.size[0] - is_active
         if not is_active:
-            local[j] = draw_local(prior, rng)
+            local[j] = shrinkage.draw_local(prior, rng)
         precision = np.exp(-local[j] - log_global) + extra
         gain = rarity[j] + birth_log_odds(prior, n_bases, others)
         gain += contribution(1 / precision, sparsity[j], quality[j], n_targets)
@@ -129,7 +115,7 @@ def _relocate(
 ) -> None:
     """Lift out active bases in turn, and redraw where each goes and its scale (Gibbs moves)."""
     n_targets, size = data.projections.shape
-    log_global, extra = scales.shared[GLOBAL], extra_precision(prior, scales.shared[SLAB])
+    log_global, extra = scales.shared[GLOBAL], shrinkage.extra_precision(prior, scales.shared[SLAB])
     sparsity, quality = np.empty(size), np.empty(size)
     for _ in range(count):
         basis = factor.active[int(rng.random() * factor.size[0])]
@@ -137,9 +123,8 @@ def _relocate(
         delete(factor, basis)
         scores(factor, data, scales.noise, sparsity, quality)
         basis = draw_place(factor, variance, sparsity, quality, rarity, rng)
-        local[basis] = update_local(
-            value, sparsity[basis], quality[basis], n_targets, prior, log_global, extra, rng
-        )
+        fit = sparsity[basis], quality[basis], n_targets
+        local[basis] = collapsed.update_local(value, fit, prior, scales.shared, rng)
         add(factor, data, basis, np.exp(-local[basis] - log_global) + extra)
 
 
@@ -162,7 +147,7 @@ def _beside(
     projections = submatrix(data.projections, np.arange(n_targets), block)
     if not len(held):
         return Products(gram, projections, totals, data.n_rows)
-    cholesky = cholesky_with_diagonal(submatrix(data.gram, held, held), precisions)
+    cholesky = collapsed.cholesky_with_diagonal(submatrix(data.gram, held, held), precisions)
     known = submatrix(data.projections, np.arange(n_targets), held)
     solved = np.concatenate((submatrix(data.gram, block, held), known))
     whiten_in_place(cholesky, solved)
@@ -201,7 +186,7 @@ def sparse_sweep(
     n_working, first = len(working), int(prior.intercept_precision > 0)
     places = working if len(data.gram) > n_working else np.arange(n_working)
     local, rarity, noise = scales.local[working], -np.log(scales.chances[working]), scales.noise
-    precisions, homes = variances(prior, local, scales.shared), np.full(n_working, -1)
+    precisions, homes = shrinkage.variances(prior, local, scales.shared), np.full(n_working, -1)
     n_blocks = max(n_working // _BLOCK_SIZE, 1)
     likeness = np.zeros(n_working)
     if n_blocks > 1:
@@ -224,8 +209,8 @@ def sparse_sweep(
             n_lifted = (factor.size[0] + _FLIP_PASSES - 1) // _FLIP_PASSES
             _relocate(factor, part, prior, scales, moving, rare, n_lifted, rng)
             if learn_noise:
-                rates = draw_noise_rates(noise, rng)
-                draw_noise(noise, rates, misfits(factor, part), data.n_rows, rng)
+                rates = collapsed.draw_noise_rates(noise, rng)
+                collapsed.draw_noise(noise, rates, misfits(factor, part), data.n_rows, rng)
         for place, j in enumerate(block):
             local[j], precisions[j] = moving[place], factor.precisions[place]
             scales.local[working[j]], scales.included[working[j]] = local[j], precisions[j] > 0
@@ -233,7 +218,7 @@ def sparse_sweep(
     projections = submatrix(data.projections, np.arange(len(noise)), active)
     gram = submatrix(data.gram, active, active)
     system = System(False, gram, projections, data.totals, data.n_rows)
-    return finish_sweep(system, prior, scales, learn_noise, adaptation, rng)
+    return collapsed.finish_sweep(system, prior, scales, learn_noise, adaptation, rng)
 
 
 @compiled

@@ -11,9 +11,9 @@ from bayeskern.mcmc.sweeps.collapsed import Collapsed, System, collapse, solve_u
 from bayeskern.mcmc.sweeps.spaces import Columns
 from bayeskern.mcmc.sweeps.sparse import submatrix, working_set
 from bayeskern.runtime import compiled
-from bayeskern.solvers.elementary import log
 from bayeskern.solvers.exact import Exact, Form
 from bayeskern.solvers.factor import Factor, Products, factorize
+from bayeskern.solvers.primitives import log
 from bayeskern.solvers.quadratic import Quadratic
 from bayeskern.solvers.shrinkage import (
     GLOBAL,

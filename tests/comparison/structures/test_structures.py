@@ -8,10 +8,10 @@ from scipy.special import logsumexp
 
 import bayeskern as bk
 from bayeskern.comparison.structures import Budget, Input, Rows, weigh
-from bayeskern.comparison.structures.climbing import climb
 from bayeskern.comparison.structures.components import AdditiveProcess
 from bayeskern.comparison.structures.density import StructureDensity
 from bayeskern.comparison.structures.expressions import KINDS, Change, InputKernel, Structure, Term
+from bayeskern.comparison.structures.scoring import climb
 from bayeskern.kernels import as_kernel
 from bayeskern.model.data import TrainingData
 

@@ -1,11 +1,13 @@
-"""Cheap guesses at what a fitted structure has missed: inputs, pairs, periods and changes.
+"""A structure's score, by Laplace's method, and cheap guesses at what it has missed.
 
 Each guess is a few features. With the structure's parameters held, what they add to the log
 marginal likelihood is exact, and needs no new factorisation.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +15,68 @@ from bayeskern.comparison.structures.density import StructureDensity
 from bayeskern.comparison.structures.expressions import Structure
 from bayeskern.comparison.structures.rows import Axis, Rows
 from bayeskern.kernels.families.periodogram import FEWEST_CYCLES, peak_periods
+from bayeskern.likelihoods.noise import outlier_nats
+from bayeskern.process.optimizers import climb_informed
 
+MOST_EVALUATIONS = 25
+_GAIN_MARGIN = 4.0  # far from the mode, Newton's model promises too little
+_MOST_WILD = 0.03  # of the rows; more are a feature of the data
 _N_FEATURES, _N_PAIRED = 6, 3  # of an input alone, and in a pair
 _MOST_PAIRED, _MOST_CYCLIC = 50, 25  # inputs
 _N_PEAKS, _OVERTONES, _HARMONICS = 4, np.arange(1, 5), np.arange(1, 5)
 _MOST_PLACES = 240
+
+
+class Scored(NamedTuple):
+    """A structure at the best values found."""
+
+    structure: Structure
+    log_z: float
+    log_prior: float
+    covariance: np.ndarray  # of its point
+    gain: float = 0.0  # that one more step promises; 0 once the climb is over
+    se: float = np.nan  # of log_z, if importance sampling has corrected it
+
+    @property
+    def score(self) -> float:
+        """The log posterior probability, up to a constant."""
+        return self.log_z + self.log_prior
+
+    @property
+    def best_case(self) -> float:
+        """The most that the score is likely to reach."""
+        return self.score + _GAIN_MARGIN * self.gain
+
+
+def climb(
+    starts: Sequence[Structure], rows: Rows, most_evaluations: int = MOST_EVALUATIONS
+) -> Scored:
+    """Climb from the best of some values of one structure."""
+    density = StructureDensity(starts[0], rows)
+    points = [density.bounded(start.point) for start in starts]
+    point = max(points, key=density.value) if len(points) > 1 else points[0]
+    mode, gain = climb_informed(
+        density.derivatives, point, density.sd, density.reach, most_evaluations
+    )
+    structure = starts[0].at(density.bounded(mode.point))
+    return Scored(structure, mode.log_z, structure.log_prior(rows), mode.covariance, gain)
+
+
+def without_outliers(structure: Structure, rows: Rows) -> Rows:
+    """Drop, one by one, the rows that a structure cannot predict from the others."""
+    for _ in range(0 if rows.are_labels else round(_MOST_WILD * len(rows.X))):
+        solution = StructureDensity(structure, rows).evaluate(structure.point, False).solution
+        if solution is None:
+            break
+        squares = np.max(solution.scores**2, axis=1) / solution.precision.diagonal()
+        if not squares.max() / 2 > outlier_nats(len(squares)):
+            break
+        # An input's only other value would go with its row, and the structure may rest on it.
+        fewer = rows.without(int(squares.argmax()))
+        if [axis.kinds for axis in fewer.axes] != [axis.kinds for axis in rows.axes]:
+            break
+        rows = fewer
+    return rows
 
 
 def _features(axis: Axis) -> np.ndarray:
