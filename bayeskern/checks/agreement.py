@@ -172,8 +172,7 @@ def places(some: Basis, among: Basis) -> list[int]:
 
 def tallies(tables: dict[str, pd.DataFrame]) -> dict[str, dict[str, int]]:
     """Return rows of the check's table, given each engine's `Support.table`."""
-    likely = {
-        n: np.sum((table["group_inclusion"] > 0.5) & table["chosen"]) for n, table in tables.items()
-    }
+    pairs = tables.items()
+    likely = {n: np.sum((table["group_inclusion"] > 0.5) & table["chosen"]) for n, table in pairs}
     missed = {name: np.sum(~table["chosen"]) for name, table in tables.items()}
     return {"of them, probably included": likely, "probable groups missed": missed}

@@ -20,7 +20,7 @@ from bayeskern.comparison.problem import Problem, Split
 from bayeskern.comparison.refitting import is_graph, refuse_data
 from bayeskern.comparison.verdicts import Findings, Judgement, Parameter
 from bayeskern.estimators.conditions import among
-from bayeskern.graphs.errors import UnsupportedGraphError
+from bayeskern.graphs.blocks import UnsupportedGraphError
 from bayeskern.inference.diagnostics import SamplingWarning
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.jobs import run_jobs
@@ -131,9 +131,8 @@ def check_evidence(
         summary = checked.summarize(fits)
         marginal: MarginalLikelihood | str = "The marginal likelihood was not estimated."
         if marginal_likelihood:
-            effort = Effort(
-                _ANNEALING_TOLERANCE, n_jobs=n_jobs, progressbar=progressbar, factors=()
-            )
+            tolerance = _ANNEALING_TOLERANCE
+            effort = Effort(tolerance, n_jobs=n_jobs, progressbar=progressbar, factors=())
             marginal = _marginal(checked, fits, summary.evidence[_EVIDENCE]["type-II"], rng, effort)
 
     def judged(engine: str) -> dict[str, Judgement]:

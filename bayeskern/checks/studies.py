@@ -260,9 +260,8 @@ def width_curve(
     models = {float(value): clone(estimator) for value in values}
     for value, model in models.items():
         fixed = dict.fromkeys(kernel.widths(), value)
-        sparse_step(model).kernel = (
-            kernel.widened(value) if widths is None else kernel.replace(**fixed)
-        )
+        widened = kernel.widened(value) if widths is None else kernel.replace(**fixed)
+        sparse_step(model).kernel = widened
     return _curve(models, "width_factor" if widths is None else "width", X, y, settings)
 
 
@@ -311,8 +310,7 @@ def _curve(models: dict[Any, Any], dim: str, X: Any, y: Any, settings: Any) -> "
 
 def _typical(kernels: list[Any]) -> Any:
     """Return one kernel for independent outputs, with the geometric mean of their widths."""
-    logs = {
-        path: [np.log(kernel.lookup(path)) for kernel in kernels] for path in kernels[0].widths()
-    }
+    paths = kernels[0].widths()
+    logs = {path: [np.log(kernel.lookup(path)) for kernel in kernels] for path in paths}
     means = {path: np.exp(np.mean(widths, axis=0)) for path, widths in logs.items()}
     return kernels[0].replace(**means)

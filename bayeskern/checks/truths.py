@@ -9,7 +9,7 @@ from pymc.backends.arviz import find_observations
 from bayeskern.comparison.graph_folds import ObservedVariables
 from bayeskern.graph_engines.marginal import check_proper, is_ordered
 from bayeskern.graph_engines.sampling import GraphSampler, frozen_copy
-from bayeskern.graphs.errors import UnsupportedGraphError
+from bayeskern.graphs.blocks import UnsupportedGraphError
 from bayeskern.graphs.structure import find_blocks, quoted
 from bayeskern.inference.variables import Variables
 from bayeskern.runtime import one_blas_thread

@@ -249,9 +249,8 @@ class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
         return gram
 
     def _unfitted_kernel(self) -> Kernel:
-        return kernels.as_kernel(self.kernel).with_column_names(
-            getattr(self, "feature_names_in_", None)
-        )
+        names = getattr(self, "feature_names_in_", None)
+        return kernels.as_kernel(self.kernel).with_column_names(names)
 
     def _completed(self, kernel: Kernel, X: np.ndarray, y: np.ndarray | None) -> Kernel:
         return kernel.initialized(X, y)

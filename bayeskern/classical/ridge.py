@@ -244,9 +244,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMethod):
     def _latent_covariance(self, rows: np.ndarray) -> np.ndarray:
         if isinstance(self.kernel_, Precomputed):
             raise ValueError("A precomputed kernel does not give the new rows' own covariance.")
-        across, among_new = (
-            finite(self.kernel_.matrix(rows, each)) for each in (self._centres, rows)
-        )
+        sides = (self._centres, rows)
+        across, among_new = (finite(self.kernel_.matrix(rows, each)) for each in sides)
         joint = self._spectrum.covariances(across, among_new, self._penalties)
         return self._amplitudes[:, None, None] * joint
 

@@ -163,11 +163,8 @@ class ScoredTarget:
             assert predictions.classes is not None
             distribution = Classes(predictions.probabilities, predictions.classes)
             chances = np.exp(distribution.log_tail(predictions.observed))
-        cells = {
-            "chance": chances,
-            "observed": predictions.observed,
-            "predicted": predictions.predicted,
-        }
+        cells = {"chance": chances, "observed": predictions.observed}
+        cells["predicted"] = predictions.predicted
         table = pd.DataFrame({name: np.ravel(values) for name, values in cells.items()}, self.rows)
         # A class's probability is never stated as much less than one in the number of rows.
         limit = (_FALSE_ALARMS if predictions.classes is None else 20 * _FALSE_ALARMS) / len(table)

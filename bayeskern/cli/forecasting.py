@@ -208,15 +208,7 @@ def _write_report(args: Namespace, results: list[Result], notes: list[str]) -> N
     for title, forecaster, X, _ in results[:_MOST_CHARTS]:
         draw = partial(plot_forecast, forecaster, args.steps, X, prob=args.prob)
         count, caption = n_panels(forecaster), "The forecast, and the mean of each component."
-        parts.append(
-            page.chart(
-                title,
-                caption,
-                draw,
-                (WIDTH, PANEL_HEIGHT * count),
-                (count, 1),
-            )
-        )
+        parts.append(page.chart(title, caption, draw, (WIDTH, PANEL_HEIGHT * count), (count, 1)))
     if len(results) > _MOST_CHARTS:
         parts += page.prose(f"Only the first {_MOST_CHARTS} of {len(results)} series are drawn.")
     chapters = {"Forecasts": parts, "Notes": [page.bullets(notes)]}

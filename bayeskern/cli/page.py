@@ -14,7 +14,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayeskern.cli.console import Section, formatted, tell
-from bayeskern.runtime.files import replacing
+from bayeskern.support.folders import replacing
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;

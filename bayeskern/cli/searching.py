@@ -29,16 +29,9 @@ class SearchStudy(Study):
         tell("Searching for the kernel. Ctrl-C stops the search and keeps what it has found.")
         usual = signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
-            self.comparison = bk.search_kernels(
-                data.X,
-                data.y,
-                task=data.schema.task,
-                cv=args.folds,
-                groups=data.groups,
-                max_time=args.max_time,
-                random_state=args.seed,
-                n_jobs=args.jobs,
-            )
+            rows = {"task": data.schema.task, "cv": args.folds, "groups": data.groups}
+            effort = {"max_time": args.max_time, "random_state": args.seed, "n_jobs": args.jobs}
+            self.comparison = bk.search_kernels(data.X, data.y, **rows, **effort)
         finally:
             signal.signal(signal.SIGINT, usual)
         self.name, self.contenders = self.comparison.best, self.comparison.models

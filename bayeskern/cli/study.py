@@ -120,9 +120,8 @@ class Study:
         for place, target in enumerate(self.data.schema.target_names):
             data = self.data.part([target]) if self.has_gaps else self.data
             chosen = {self.name: self.contenders[self.name]}
-            found = self._sound(
-                self._judged(bk.compare, chosen, data) if self.has_gaps else self.comparison
-            )
+            compared = self._judged(bk.compare, chosen, data) if self.has_gaps else self.comparison
+            found = self._sound(compared)
             held_out = found.held_out[self.name].output(0 if self.has_gaps else place)
             # Without several folds, twenty runs of rows give nearly the same baseline.
             sizes = np.cumsum([len(split.test) for split in found.splits])[:-1]
@@ -331,9 +330,8 @@ def _baselines(data: Dataset, seed: int) -> dict[str, Any]:
     margins = {"C": [1, 10, 100, 1000], "gamma": np.array([0.03, 0.2, 1.0]) / n_features}
     network = {"hidden_layer_sizes": (32,), "solver": "lbfgs", "max_iter": 300}
     if is_regression:
-        perceptron = TransformedTargetRegressor(
-            MLPRegressor(**network), transformer=StandardScaler()
-        )
+        network_model = MLPRegressor(**network)
+        perceptron = TransformedTargetRegressor(network_model, transformer=StandardScaler())
         models = {
             "elastic net": ElasticNetCV(l1_ratio=[0.5, 1.0], alphas=30, eps=1e-4, cv=3, n_jobs=1),
             "SVR": tuned(_ScaledSVR(max_iter=200_000), margins),

@@ -55,15 +55,9 @@ def source_path(args: Namespace) -> Path:
 
 
 def read(args: Namespace) -> Table:
-    return read_table(
-        source_path(args),
-        args.sheet,
-        header_row=args.header_row,
-        decimal=args.decimal,
-        dayfirst=args.dayfirst,
-        delimiter="\t" if args.delimiter in ("tab", r"\t") else args.delimiter,
-        encoding=args.encoding,
-    )
+    given = {key: getattr(args, key) for key in ("header_row", "decimal", "dayfirst", "encoding")}
+    delimiter = "\t" if args.delimiter in ("tab", r"\t") else args.delimiter
+    return read_table(source_path(args), args.sheet, delimiter=delimiter, **given)
 
 
 def column_names(table: Table, given: list[str] | None) -> list[str]:

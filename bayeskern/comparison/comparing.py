@@ -113,9 +113,8 @@ def compare(
     whole = {}
     if not (method == "loo" and obstacle):
         whole = {name: outcomes[0] for name, outcomes in field.run([None], "Fitting").items()}
-        obstacle = obstacle or loo.tuned_noise(
-            {name: outcome.value for name, outcome in whole.items()}
-        )
+        fitted = {name: outcome.value for name, outcome in whole.items()}
+        obstacle = obstacle or loo.tuned_noise(fitted)
     if method == "loo" and obstacle:
         raise ValueError(f"PSIS-LOO cannot be used: {obstacle}. Use method='kfold'.")
     held_out: dict[Any, Predictions] = {}
@@ -140,17 +139,10 @@ def compare(
             held_out[name] = Predictions.joined([outcome.value for outcome in outcomes])
     fits = {name: whole[name].value for name in held_out}
     is_weighed = marginal_likelihood or prior_odds is not None
-    return assemble(
-        problem,
-        splits,
-        held_out,
-        fits,
-        seconds={name: whole[name].seconds for name in fits},
-        errors=field.errors,
-        marginals=field.marginals(fits) if is_weighed else None,
-        prior_odds=prior_odds,
-        notes=notes,
-    )
+    found: dict[str, Any] = {"errors": field.errors, "prior_odds": prior_odds, "notes": notes}
+    found["seconds"] = {name: whole[name].seconds for name in fits}
+    marginals = field.marginals(fits) if is_weighed else None
+    return assemble(problem, splits, held_out, fits, marginals=marginals, **found)
 
 
 def assemble(
@@ -174,14 +166,9 @@ def assemble(
         rows, units = np.concatenate([split.test for split in splits]), problem.units(splits)
     if held_out and "censored" not in problem.conditions:
         is_counted = np.any([predicted.is_discrete for predicted in held_out.values()], axis=0)
-        held_out = {
-            name: predicted.by_probabilities(is_counted) for name, predicted in held_out.items()
-        }
-    densities = {
-        name: predicted.log_density.sum(axis=1)
-        for name, predicted in held_out.items()
-        if predicted.log_density is not None
-    }
+        held_out = {name: seen.by_probabilities(is_counted) for name, seen in held_out.items()}
+    logs = {name: predicted.log_density for name, predicted in held_out.items()}
+    densities = {name: values.sum(axis=1) for name, values in logs.items() if values is not None}
     ranked, ties = rank(densities, units[rows], splits)
     table = _tabulate(held_out, ranked, fits, seconds or {}, errors or {})
     notes = [
@@ -194,9 +181,7 @@ def assemble(
         notes = [*notes, *remarks]
     names = [name for name in table.index if name in held_out]
     fits, held_out = {n: fits[n] for n in names}, {n: held_out[n] for n in names}
-    results = {
-        n: marginal for n, marginal in (marginals or {}).items() if not isinstance(marginal, str)
-    }
+    results = {n: found for n, found in (marginals or {}).items() if not isinstance(found, str)}
     return Comparison(table, fits, held_out, rows, splits, list(notes), results)
 
 

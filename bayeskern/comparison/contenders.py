@@ -124,7 +124,7 @@ class Contenders:
         self._attempt = partial(attempt, problem, seed)
 
     def _outcomes(self, names: list[Any], parts: Sequence[Part], stage: str) -> dict[Any, Any]:
-        outcomes = {}
+        outcomes: dict[Any, Any] = {}
         for is_parallel, n_jobs in ((True, self.n_jobs), (False, 1)):
             batch = [name for name in names if self.candidates[name].is_parallel == is_parallel]
             jobs = [(self.candidates[name], part) for name in batch for part in parts]

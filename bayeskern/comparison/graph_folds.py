@@ -18,8 +18,7 @@ from bayeskern.comparison.problem import Problem, Split
 from bayeskern.graph_engines.evidence import maximize_evidence
 from bayeskern.graph_engines.results import constant_data, sampled_tree
 from bayeskern.graph_engines.sampling import GraphSampler, frozen_copy
-from bayeskern.graphs.blocks import row_weights
-from bayeskern.graphs.errors import UnsupportedGraphError
+from bayeskern.graphs.blocks import UnsupportedGraphError, row_weights
 from bayeskern.graphs.linear import note_of
 from bayeskern.graphs.structure import find_blocks, inputs_of, ordinary_names, quoted, row_counts
 from bayeskern.inference.diagnostics import convergence
@@ -99,9 +98,8 @@ class FoldedGraph:
         self.model, self.observed = model, _observed_rows(model)
         self.y = np.column_stack(list(self.observed.values()))
         rv = model.observed_RVs[0]
-        self.has_labels = self.y.shape[1] == 1 and isinstance(
-            rv.owner.op, pm.Bernoulli | pm.Categorical
-        )
+        is_discrete = isinstance(rv.owner.op, pm.Bernoulli | pm.Categorical)
+        self.has_labels = self.y.shape[1] == 1 and is_discrete
         self.counts = {
             rv.name: row_counts(model.potentials, rv).eval(mode="FAST_COMPILE")
             for rv in model.observed_RVs

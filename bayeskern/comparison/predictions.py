@@ -318,12 +318,9 @@ class Predictions(Displayed):
             columns = {"concordance": [concordance(*output, np.ones(len(y))) for output in each]}
         else:
             columns = {
-                "rmse": metrics.rmse(y, predicted),
-                "mae": metrics.mae(y, predicted),
-                "mape": metrics.mape(y, predicted),
-                "coverage": np.nan,
-                "interval_width": np.nan,
+                name: getattr(metrics, name)(y, predicted) for name in ("rmse", "mae", "mape")
             }
+            columns |= dict.fromkeys(["coverage", "interval_width"], np.nan)
             if self.sd is not None:
                 ends = self.interval(prob)
                 columns["coverage"] = metrics.coverage(y, *ends)

@@ -104,9 +104,7 @@ def check_prior_odds(prior_odds: Any, models: dict[Any, Any]) -> None:
 
 def _comparable(marginals: Marginals) -> tuple[dict[Any, MarginalLikelihood], list[str]]:
     """Set aside those that would give a false Bayes factor, and say why."""
-    results = [
-        marginal for marginal in marginals.values() if isinstance(marginal, MarginalLikelihood)
-    ]
+    results = [found for found in marginals.values() if isinstance(found, MarginalLikelihood)]
     most = np.nanmax([0.0, *(marginal.n_rows for marginal in results if not marginal.is_tuned)])
     kept, notes = {}, []
     for name, marginal in marginals.items():
@@ -152,9 +150,8 @@ def _sensitivity(names: pd.Index, usual: np.ndarray, *varied: np.ndarray) -> str
     for word, odds in zip(("halved", "doubled"), varied, strict=True):
         if (varied_order := np.argsort(-odds, kind="stable")).tolist() != order.tolist():
             moves.append(f"{word}, it is {' > '.join(str(names[i]) for i in varied_order)}")
-    shift = max(
-        np.abs((odds - odds[order[0]]) - (usual - usual[order[0]])).max() for odds in varied
-    )
+    lead = usual - usual[order[0]]
+    shift = max(np.abs((odds - odds[order[0]]) - lead).max() for odds in varied)
     change = max(np.abs(softmax(odds) - softmax(usual)).max() for odds in varied)
     ranking = f"changes: {'; '.join(moves)}" if moves else "stays"
     return (

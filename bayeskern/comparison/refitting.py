@@ -119,9 +119,8 @@ def _argument(estimator: Any, name: str) -> str | None:
         inner = _argument(estimator[-1], name)
         return inner and f"{estimator.steps[-1][0]}__{inner}"
     if isinstance(estimator, TransformedTargetRegressor):  # where error bars have other units
-        return (
-            None if name == "y_std" else _argument(estimator.regressor or LinearRegression(), name)
-        )
+        regressor = estimator.regressor or LinearRegression()
+        return None if name == "y_std" else _argument(regressor, name)
     if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):  # a search
         return name if name == "groups" else _argument(estimator.estimator, name)
     return name if has_fit_parameter(estimator, name) else None

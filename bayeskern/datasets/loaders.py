@@ -98,14 +98,8 @@ def _load(name: str, return_X_y: bool, as_frame: bool) -> Any:
         data, target = data.to_numpy(copy=True), target.to_numpy(copy=True)
     if return_X_y:
         return data, target
-    return Bunch(
-        data=data,
-        target=target,
-        feature_names=features,
-        target_names=target_names,
-        frame=frame if as_frame else None,
-        DESCR=example.description,
-    )
+    names = {"feature_names": features, "target_names": target_names, "DESCR": example.description}
+    return Bunch(data=data, target=target, frame=frame if as_frame else None, **names)
 
 
 def make_sinc(

@@ -174,10 +174,8 @@ class SparseEstimator(
         check_is_fitted(self)
         if len(self.fits_) == 1:
             return {"": self.fits_[0]}
-        return {
-            str(name).replace("/", "_"): fit
-            for name, fit in zip(self._function_names(), self.fits_, strict=True)
-        }
+        pairs = zip(self._function_names(), self.fits_, strict=True)
+        return {str(name).replace("/", "_"): fit for name, fit in pairs}
 
     def _function_names(self) -> np.ndarray:
         raise NotImplementedError
@@ -260,9 +258,8 @@ class SparseEstimator(
         size = 2.0 * len(rows) * engine.chains * engine.draws * len(names)
         require_memory(size, f"Draws for {len(rows):,} rows", "Predict fewer rows at a time.")
         given = conditions.for_prediction(self.fits_, len(rows), groups, exposure=exposure)
-        parts = [
-            fit.latent_draws(rows, known) for fit, known in zip(self.fits_, given, strict=True)
-        ]
+        pairs = zip(self.fits_, given, strict=True)
+        parts = [fit.latent_draws(rows, known) for fit, known in pairs]
         if cells is not None:
             for fit, part, added in zip(self.fits_, parts, self._gap_variances(cells), strict=True):
                 scores = np.random.default_rng([fit.seed, 2]).standard_normal(part.shape[:-1])

@@ -77,9 +77,8 @@ def group_labels(groups: Any, n_rows: int) -> np.ndarray | None:
     cells = values.astype(str)
     is_missing = np.isin(cells, ["nan", "None", "<NA>", "NaT"])
     is_missing[is_missing] = [not isinstance(value, str) for value in values[is_missing]]
-    labels = [
-        "=" + _BETWEEN.join(cell.removesuffix(".0") for cell in row) for row in cells.tolist()
-    ]
+    rows = cells.tolist()
+    labels = ["=" + _BETWEEN.join(cell.removesuffix(".0") for cell in row) for row in rows]
     return np.where(is_missing.any(axis=1), "", labels)
 
 

@@ -241,16 +241,11 @@ class LinearModel(Reporting):
         units = sources[group_heads(self.fits_[output].options.prior.leaders(len(sources)))]
         labels = units[columns[: len(correlations)]]
         used, included = selection.merged(weights[..., : len(labels)].any(axis=1), labels)
-        likeness = np.minimum(
-            selection.merged(selection.merged(np.abs(correlations), labels)[1].T, labels)[1], 1
-        )
+        by_label = selection.merged(np.abs(correlations), labels)
+        likeness = np.minimum(selection.merged(by_label[1].T, labels)[1], 1)
         np.fill_diagonal(likeness, 1.0)
-        return [
-            (np.unique(sources[np.isin(units, used[members])]), *rest)
-            for members, *rest in selection.credible_sets(
-                included, likeness, checked_prob(prob), min_purity
-            )
-        ]
+        sets = selection.credible_sets(included, likeness, checked_prob(prob), min_purity)
+        return [(np.unique(sources[np.isin(units, used[chosen])]), *rest) for chosen, *rest in sets]
 
     def credible_sets(self: Any, prob: float = 0.95, *, min_purity: float = _MIN_PURITY) -> Any:
         """Return small sets of correlated columns, each of which holds a real effect.

@@ -221,27 +221,20 @@ class SparseRegressor(
 
         def data(part: slice) -> TrainingData:
             counted = weights * is_known[:, part].all(axis=1)
-            known = conditions.for_training(
-                self._given, groups, y[:, part], counted, part.start or 0
-            )
+            first = part.start or 0
+            known = conditions.for_training(self._given, groups, y[:, part], counted, first)
             rows = TrainingData.of(X, y[:, part], counted, 0, self._ties, *known)
             if self._cells is None:
                 return rows
             return replace(rows, has_gap=np.isnan(self._cells.values).any(axis=1))
 
-        jobs, common = (
-            [],
-            partial(fit, cv=self.cv, groups=groups, feature_names=self._encoded_names),
-        )
+        jobs = []
+        common = partial(fit, cv=self.cv, groups=groups, feature_names=self._encoded_names)
         for k, part in enumerate(parts):
             if noise is not None:
-                options = replace(
-                    options, likelihood=options.likelihood.with_noise(noise[part, None])
-                )
-            known = {
-                "earlier": earlier and earlier[index],
-                "target_names": self.output_names_[part],
-            }
+                likelihood = options.likelihood.with_noise(noise[part, None])
+                options = replace(options, likelihood=likelihood)
+            known = {"earlier": earlier and earlier[k], "target_names": self.output_names_[part]}
             jobs.append(partial(common, options, data(part), seed + k, **known))
         if len(jobs) == 1:
             return [jobs[0]()]

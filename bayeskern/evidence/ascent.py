@@ -106,21 +106,18 @@ class EvidenceProblem:
             sd, n_groups = terms.noise_sd, 1
             self.units = terms.units if terms.keeps_units else sd.max(axis=1)
             self.jacobian = float(np.log(sd).sum(axis=0) @ terms.weights)
-            self.likelihood = LeastSquares(
-                (terms.y - terms.offset) / self.units[:, None],
-                terms.weights * (self.units[0] / sd[0]) ** 2,
-                np.full(len(sd), float(not terms.learns_noise)),
-                terms.weights,
-            )
+            targets = (terms.y - terms.offset) / self.units[:, None]
+            weights = terms.weights * (self.units[0] / sd[0]) ** 2
+            noise = np.full(len(sd), float(not terms.learns_noise))
+            self.likelihood = LeastSquares(targets, weights, noise, terms.weights)
         else:
             self.units = terms.units.max(keepdims=True)
             self.likelihood = _Local(terms, float(self.units[0]))
             if terms.groups is not None:
                 variance = (terms.group_sd / self.units[0]) ** 2
                 modes = np.zeros((n_groups, terms.groups.size))
-                self.likelihood = Marginal(
-                    self.likelihood.expand, terms.weights, terms.groups, variance, modes
-                )
+                expand = self.likelihood.expand
+                self.likelihood = Marginal(expand, terms.weights, terms.groups, variance, modes)
         precisions = (self.units[0] / terms.fixed_sds[:n_groups].ravel()) ** 2
         latents = np.repeat(np.arange(n_groups), len(terms.fixed))
         self.fixed = Fixed(np.tile(terms.fixed, (n_groups, 1)), latents, precisions)
@@ -188,17 +185,10 @@ class EvidenceProblem:
     def optimum(
         self, solution: Solution, point: Point, log: np.ndarray, converged: bool
     ) -> Optimum:
-        return Optimum(
-            *solution[:5],
-            solution.mode.means * self.units[:, None],
-            solution.mode.root(),
-            solution.mode.noise * self.units**2,
-            point,
-            float(solution.mode.log_evidence - self.shortfall(solution)),
-            log,
-            converged,
-            self.effects(solution),
-        )
+        mode, effects = solution.mode, self.effects(solution)
+        posterior = mode.means * self.units[:, None], mode.root(), mode.noise * self.units**2
+        log_evidence = float(mode.log_evidence - self.shortfall(solution))
+        return Optimum(*solution[:5], *posterior, point, log_evidence, log, converged, effects)
 
 
 class Ascent:
@@ -233,9 +223,8 @@ class Ascent:
         """Optimise the precisions, on from the present ones. Return whether that converged."""
         self.solved = []
         for index, terms in enumerate(self.model.at(point)):
-            easier = (
-                [] if index in self.selections else terms.likelihood.easier(terms.y, terms.weights)
-            )
+            is_begun = index in self.selections
+            easier = [] if is_begun else terms.likelihood.easier(terms.y, terms.weights)
             for stage in [*(replace(terms, likelihood=likelihood) for likelihood in easier), terms]:
                 problem = EvidenceProblem(stage)
                 settings, earlier = self.settings, self.selections.get(index)

@@ -76,9 +76,8 @@ class _Optimizer:
         none = np.zeros((0, n_rows)), np.zeros(0, int), np.zeros(0)
         columns, latents, precisions = fixed or none
         self.n_fixed, ones = len(latents), np.ones(len(latents))
-        self.room = (
-            max(active_set.WORKING_ENTRIES // n_rows, active_set.LEAST_WORKING_SET) + self.n_fixed
-        )
+        room = max(active_set.WORKING_ENTRIES // n_rows, active_set.LEAST_WORKING_SET)
+        self.room = room + self.n_fixed
         self.logs: list[np.ndarray] = [np.empty((0, 4))]
         self.steps = 0
         self.latest: tuple[Bases, Products] | None = None  # the last round's working set

@@ -120,7 +120,7 @@ def description(fit: Fit) -> str:
 
 def loo_refusal(fit: Fit) -> str | None:
     """Say why ``az.loo`` would be optimistic about this fit, if it would."""
-    from bayeskern.inference.unscored import TYPE_II
+    from bayeskern.inference.datatree import TYPE_II
 
     engine = fit.options.engine
     if engine.is_calibrated:

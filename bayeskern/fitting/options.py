@@ -221,14 +221,9 @@ class Options:
             if not self.max_vectors:
                 most = min(most, _USUAL_MOST_VECTORS + 10 * n_functions)
             penalty = max(penalty, _PENALTY)
-            settings = replace(
-                settings,
-                most_active=most,
-                may_rank=n_rows * n_functions <= effort.WHOLE_ROWS,
-                add_blocks=False,
-                tol=100 * settings.tol,
-                first_batch=_FIRST_BATCH,
-            )
+            may_rank, tol = n_rows * n_functions <= effort.WHOLE_ROWS, 100 * settings.tol
+            settings = replace(settings, most_active=most, may_rank=may_rank, tol=tol)
+            settings = replace(settings, add_blocks=False, first_batch=_FIRST_BATCH)
         if penalty > prior.penalty:
             prior = replace(prior, penalty=penalty)
         optimized = replace(model, prior=prior, kernel_prior=KernelPrior())

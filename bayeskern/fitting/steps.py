@@ -89,9 +89,8 @@ class _Job:
             if not is_whole:
                 stage, solved = kernel_fit.extended(stage, solved, data, rows)
             posterior = solved.posterior
-        model = replace(
-            posterior.model, is_nonnegative=likelihood.is_nonnegative(stage), **self.fields
-        )
+        is_nonnegative = likelihood.is_nonnegative(stage)
+        model = replace(posterior.model, is_nonnegative=is_nonnegative, **self.fields)
         kernel, amplitude = (None, None) if stage.process is None else stage.process[:2]
         tuning = Tuning(stage.kernel, len(data.X), stage.penalty, kernel, amplitude, outliers)
         result = run_engine(stage.options, tuning, model, posterior.optimum, self.seed)

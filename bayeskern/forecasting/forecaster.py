@@ -172,16 +172,9 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
         if self.period is None and self._timeline:
             day, week, _, year = self._timeline.calendar
             periods = [span for span in (day, week, year) if 0 < FEWEST_CYCLES * span <= len(steps)]
-        members = self._members = fit_series(
-            self._series,
-            X,
-            self._times,
-            periods,
-            seeks_seasons=self.period is None,
-            trend=self.trend is None or bool(self.trend),
-            likelihood=self.likelihood,
-            rng=rng,
-        )
+        form: dict[str, Any] = {"seeks_seasons": self.period is None, "likelihood": self.likelihood}
+        form["trend"] = self.trend is None or bool(self.trend)
+        members = self._members = fit_series(self._series, X, self._times, periods, **form, rng=rng)
         self.periods_ = [season.period for season in members[0].kernel.seasons]
         if steps[-1] in members[0].outliers:
             warn(

@@ -9,9 +9,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bayeskern.evidence.ascent import Ascent, EvidenceProblem, Optimum, Selection, alternate
 from bayeskern.graph_engines.results import optimum_tree
+from bayeskern.graphs.blocks import UnsupportedGraphError
 from bayeskern.graphs.compiled import GraphModel, check_likelihood, check_numbers, flat_constant
 from bayeskern.graphs.effects import ANCHOR, FURTHEST_ANCHOR, NORMALS
-from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.reading import EvidenceGraph, as_model
 from bayeskern.graphs.structure import quoted
 from bayeskern.model.latent import Point, Terms, flattened, unflattened

@@ -14,8 +14,8 @@ from pymc.distributions.transforms import Ordered
 
 from bayeskern.graph_engines.sampling import GraphSampler, frozen_copy
 from bayeskern.graph_engines.step import GraphChain
+from bayeskern.graphs.blocks import UnsupportedGraphError
 from bayeskern.graphs.compiled import GraphModel
-from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.numeric import PointFunction
 from bayeskern.graphs.reading import density_of
 from bayeskern.graphs.structure import find_blocks, quoted, row_counts

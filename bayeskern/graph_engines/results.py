@@ -10,7 +10,7 @@ from bayeskern.evidence.ascent import Optimum
 from bayeskern.graphs.compiled import GraphModel, WeightLayout
 from bayeskern.graphs.numeric import NumericPredictor
 from bayeskern.graphs.reading import EvidenceGraph
-from bayeskern.inference.unscored import TYPE_II, unscored
+from bayeskern.inference.datatree import TYPE_II, unscored
 from bayeskern.inference.variables import Variables, chosen_share, scale_variables, scales_of
 from bayeskern.runtime import require_memory
 

@@ -15,7 +15,7 @@ from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 from pymc.step_methods.compound import CompoundStep
 
 from bayeskern.graph_engines.step import CollapsedStep, GraphChain
-from bayeskern.graphs.errors import UnsupportedGraphError
+from bayeskern.graphs.blocks import UnsupportedGraphError
 from bayeskern.graphs.numeric import PointFunction
 from bayeskern.graphs.reading import as_model
 from bayeskern.graphs.refusals import check_whole_data

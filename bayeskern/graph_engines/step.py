@@ -8,8 +8,8 @@ import numpy as np
 from pymc.step_methods.compound import BlockedStep
 from pymc.util import get_random_generator
 
+from bayeskern.graphs.blocks import UnsupportedGraphError
 from bayeskern.graphs.compiled import GraphModel, check_likelihood, check_numbers
-from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.numeric import NumericPredictor, PointFunction
 from bayeskern.graphs.reading import as_model, density_of, owned
 from bayeskern.graphs.refusals import check_plain_tensors, check_whole_data

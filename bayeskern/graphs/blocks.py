@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.kernels import Kernel, Precomputed, as_kernel
 from bayeskern.kernels.base import Tensor, as_rows, is_symbolic
 from bayeskern.model.priors import Prior, as_prior
@@ -18,6 +17,23 @@ from bayeskern.support.lazy import pm, pt
 
 # A parameter that a kernel leaves out is within a factor of 7 of its first guess, 19 times in 20.
 _FREE_LOG_SD = 1.0
+
+
+class UnsupportedGraphError(ValueError):
+    """A PyMC graph lacks the structure that an engine needs. The message names the variable.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import bayeskern as bk
+    >>> with pm.Model() as model:
+    ...     y = pm.Normal("y", pm.Normal("mean"), observed=[1.0, 2.0])
+    >>> try:
+    ...     bk.maximize_evidence(model)
+    ... except bk.UnsupportedGraphError as error:
+    ...     print("sparse_weights" in str(error))
+    True
+    """
 
 
 class SparseNote(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayeskern.graphs.blocks import UnsupportedGraphError
 from bayeskern.graphs.effects import FLAT_SD, NORMALS
-from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.numeric import NumericPredictor, Parts, PointFunction
 from bayeskern.graphs.structure import quoted
 from bayeskern.likelihoods import Categorical, Gaussian, Likelihood, StudentT

@@ -125,10 +125,8 @@ def _observe(
         return pm.Censored("y", unlimited, floor, None, observed=y, **size)
     y = y + sides * unlimited.dtype.startswith("int")  # PyMC's limits include themselves
     lower, upper = (
-        pm.Data(name, np.where(sides == side, y, side * np.inf), dims="row")
-        if np.any(sides == side)
-        else None
-        for name, side in (("lower", -1), ("upper", 1))
+        pm.Data(name, np.where(sides == s, y, s * np.inf), dims="row") if s in sides else None
+        for name, s in (("lower", -1), ("upper", 1))
     )
     return pm.Censored("y", unlimited, lower, upper, observed=y, **size)
 
@@ -191,17 +189,8 @@ def factor_model(
             relative = pm.StudentT("w_relative", nu=1, sigma=scale, dims=LOADING_DIMS)
         loadings = pm.Deterministic("w", unit * relative, dims=LOADING_DIMS)
         sigma = pm.HalfNormal("sigma", unit)
-        pm.CustomDist(
-            "X",
-            mean,
-            loadings,
-            sigma,
-            logp=_log_density,
-            random=_draw_rows,
-            signature="(p),(k,p),()->(p)",
-            observed=X,
-            dims=("row", "feature"),
-        )
+        form = {"logp": _log_density, "random": _draw_rows, "signature": "(p),(k,p),()->(p)"}
+        pm.CustomDist("X", mean, loadings, sigma, **form, observed=X, dims=("row", "feature"))
     return model
 
 

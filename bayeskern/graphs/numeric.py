@@ -17,8 +17,7 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.traversal import ancestors
 
 from bayeskern.graphs import linear
-from bayeskern.graphs.blocks import KernelNote
-from bayeskern.graphs.errors import UnsupportedGraphError
+from bayeskern.graphs.blocks import KernelNote, UnsupportedGraphError
 from bayeskern.graphs.structure import (
     Predictor,
     WeightBlock,
@@ -134,9 +133,8 @@ class NumericPredictor:
             nothing[rv] = pt.broadcast_to(_normal_params(rv)[0], self.shapes[rv.name]) + 0.0
         rvs = [rv for rv in self.model.basic_RVs if rv is not keep]
         values = dict(zip(rvs, self.model.replace_rvs_by_values(rvs), strict=True))
-        return linear.substitute(
-            linear.substitute(outputs, {rv: rv for rv in rvs} | nothing), values
-        )
+        frozen = linear.substitute(outputs, {rv: rv for rv in rvs} | nothing)
+        return linear.substitute(frozen, values)
 
     def _build(self, predictor: Predictor) -> None:
         model, latent, n_functions = self.model, predictor.latent, self.n_functions
@@ -276,9 +274,8 @@ class NumericPredictor:
         }
         terms, leaves = self.parts(point), [*self.predictor.normals, *leaves]
         drawn = {leaf: rng.standard_normal(self.shapes[leaf.name]) for leaf in leaves}
-        parts = linear.linear_parts(
-            [self.predictor.latent], {k: pt.constant(v) for k, v in drawn.items()}
-        )
+        constants = {k: pt.constant(v) for k, v in drawn.items()}
+        parts = linear.linear_parts([self.predictor.latent], constants)
         graph = self._of_values([parts[self.predictor.latent]])
         actual = PointFunction(self.model, graph, mode="FAST_COMPILE")(point)[0].T
         weights = np.hstack([values.reshape(self.n_functions, -1) for values in drawn.values()])

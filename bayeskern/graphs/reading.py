@@ -12,9 +12,9 @@ from pymc.logprob.transforms import LogTransform
 from pytensor.graph.replace import vectorize_graph
 
 from bayeskern.graphs import refusals
+from bayeskern.graphs.blocks import UnsupportedGraphError
 from bayeskern.graphs.compiled import GraphModel
 from bayeskern.graphs.effects import ANCHOR, FURTHEST_ANCHOR, NORMALS, with_normal_effects
-from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.linear import sources, substitute
 from bayeskern.graphs.numeric import NumericPredictor, PointFunction
 from bayeskern.graphs.structure import find_blocks, group_blocks, shapes_of
@@ -68,12 +68,10 @@ class EvidenceGraph:
         for predictor in self.predictors:
             refusals.check_priors(predictor)
             refusals.check_integrated(predictor, self.parameters)
-        refusals.check_scales(
-            self.declared,
-            [self.declared[rv.name] for rv in self.parameters],
-            {name: math.prod(shape) for name, shape in shapes.items()},
-            [name for predictor in self.predictors for name in predictor.basis_inputs],
-        )
+        declared = [self.declared[rv.name] for rv in self.parameters]
+        sizes = {name: math.prod(shape) for name, shape in shapes.items()}
+        shaping = [name for predictor in self.predictors for name in predictor.basis_inputs]
+        refusals.check_scales(self.declared, declared, sizes, shaping)
         self.shapes = {
             (name := model.rvs_to_values[rv].name): start[name].shape for rv in self.parameters
         }

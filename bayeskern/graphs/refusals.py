@@ -11,9 +11,8 @@ from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.math import Dot
 
-from bayeskern.graphs.blocks import refuse_named_dims
+from bayeskern.graphs.blocks import UnsupportedGraphError, refuse_named_dims
 from bayeskern.graphs.effects import NORMALS, without_location
-from bayeskern.graphs.errors import UnsupportedGraphError
 from bayeskern.graphs.linear import linear_parts, operation_of, sources
 from bayeskern.graphs.numeric import NumericPredictor
 from bayeskern.graphs.structure import MOST_INTEGRATED, inputs_of, is_signed
@@ -51,10 +50,8 @@ def check_priors(predictor: NumericPredictor) -> None:
                 f"Type-II ML cannot fit the {prior.name} prior of '{block.name}'. It fits "
                 "'ard', 'lasso' and 'ridge'; bayeskern.sample fits every prior."
             )
-        is_alike = (prior.penalty, prior.max_variance) == (
-            priors[0].penalty,
-            priors[0].max_variance,
-        )
+        first = priors[0]
+        is_alike = prior.penalty == first.penalty and prior.max_variance == first.max_variance
         if is_many and not (prior.name == "ard" and is_alike):
             raise UnsupportedGraphError(
                 f"'{block.name}' has the {prior.name} prior, but type-II ML fits several sets of "

@@ -9,8 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import expit, softmax
 
-from bayeskern.graphs.blocks import SparseNote
-from bayeskern.graphs.errors import UnsupportedGraphError
+from bayeskern.graphs.blocks import SparseNote, UnsupportedGraphError
 from bayeskern.graphs.linear import linear_parts, note_of, sources, substitute, unwrapped
 from bayeskern.kernels.base import Tensor
 from bayeskern.model.priors import Prior

@@ -1,10 +1,11 @@
-"""Draws of the estimators' graphs, labelled for ArviZ."""
+"""Draws of the estimators' graphs, labelled for ArviZ, which must not cross-validate some."""
 
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from bayeskern.graphs.declaration import prefix_of
 from bayeskern.inference.latent_at import LatentAt
@@ -20,6 +21,11 @@ _MOST_WIDE_ENTRIES, _LEAST_WIDE_DRAWS = 2**22, 200
 
 _LAST_DIMS = dict.fromkeys(["w", "w_z", "w_local", "w_included"], "basis") | {"remainder_z": "wave"}
 _LAST_DIMS |= dict.fromkeys(["group_effect", "group_z"], "group")
+REASON = "why_no_log_likelihood"
+TYPE_II = (
+    "Type-II ML tuned its precisions on every row, so leaving one out of these draws would "
+    "flatter the fit. Use bayeskern.compare, which refits, or sample the model."
+)
 
 
 def _dims(model: SparseModel, name: str, values: np.ndarray, prefix: str) -> list[str]:
@@ -51,9 +57,8 @@ def _top_log_priors(posterior: SampledPosterior) -> dict[str, np.ndarray]:
     model, variables = posterior.model, posterior.variables
     priors = model.parameter_priors | model.hyperpriors
     with np.errstate(divide="ignore"):
-        logs = {
-            name: prior.log_density(variables[name] - prior.least) for name, prior in priors.items()
-        }
+        items = priors.items()
+        logs = {name: prior.log_density(variables[name] - prior.least) for name, prior in items}
     shared = model.prior.constants(model.n_bases)
     density = np.vectorize(partial(shared_log_density, shared._replace(slab_scale=0.0)))
     tau = variables["w_global"]
@@ -76,8 +81,6 @@ def to_datatree(parts: dict[str, SampledPosterior], loo_refusal: str | None = No
     Draws are thinned where it would pass 2²⁵ numbers (270 MB), or those of wide data 2²².
     """
     from arviz_base import from_dict
-
-    from bayeskern.inference.unscored import unscored
 
     groups: dict[str, dict[str, np.ndarray]] = {
         group: {}
@@ -123,3 +126,27 @@ def to_datatree(parts: dict[str, SampledPosterior], loo_refusal: str | None = No
     joint = sum(logs.sum(set(logs.dims) & {"output"}) for logs in each.values())
     tree["log_likelihood"] = joint.to_dataset(name="y")  # type: ignore[union-attr]
     return tree
+
+
+class OptimisticScoreError(TypeError):
+    """Leave-one-out scores from these draws would be better than the model deserves."""
+
+    def __str__(self) -> str:
+        # az.compare raises an error of the same class in words of its own, from the first.
+        return f"{super().__str__()} {self.__cause__ or ''}".strip()
+
+
+class UnscoredTree(xr.DataTree):
+    """A DataTree with no ``log_likelihood``. ArviZ's own error would not give the reason."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "log_likelihood" and REASON in self.attrs:
+            raise OptimisticScoreError(self.attrs[REASON])
+        return super().__getattr__(name)
+
+
+def unscored(tree: xr.DataTree, reason: str) -> UnscoredTree:
+    """Return the same groups in a tree that refuses to give a log likelihood."""
+    return UnscoredTree(xr.Dataset(attrs=tree.attrs | {REASON: reason}), dict(tree.children))

@@ -132,12 +132,9 @@ def variables_at_optimum(
     if optimum.effects is not None:
         first, effects = int(model.fit_intercept), optimum.effects.draws(normals, rng)
         placed = np.concatenate([placed[..., :first], effects, placed[..., first:]], axis=-1)
-    draws = with_constant_scales(
-        placed,
-        np.ones((*shape, 1)) * np.ravel(model.unit(likelihood, model.scale[:, None])) ** 2,
-        scales_of(model.prior, variances),
-        np.concatenate([[], *map(np.ravel, hyper)]),
-    )
+    noise = np.ones((*shape, 1)) * np.ravel(model.unit(likelihood, model.scale[:, None])) ** 2
+    point = np.concatenate([[], *map(np.ravel, hyper)])
+    draws = with_constant_scales(placed, noise, scales_of(model.prior, variances), point)
     variables = graph_variables(model, draws, rng)
     if "w_share" in variables:
         variables["w_share"][...] = chosen_share(model.prior)
@@ -153,10 +150,8 @@ def bases_of_draws(
     runs = np.cumsum(np.append(False, np.diff(values, axis=0).any(axis=1))).reshape(shape)
     for run in counted(range(runs.max() + 1), "Kernels"):
         is_in_run = runs == run
-        yield (
-            is_in_run,
-            model.basis_at({name: variables[name][is_in_run][0] for name in model.basis_inputs}),
-        )
+        point = {name: variables[name][is_in_run][0] for name in model.basis_inputs}
+        yield is_in_run, model.basis_at(point)
 
 
 def graph_variables(model: SparseModel, draws: Draw, rng: np.random.Generator) -> Variables:

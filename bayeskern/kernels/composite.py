@@ -96,11 +96,9 @@ class Sum(Kernel):
         balance = 1.0 if self.balance is None else self.balance
 
         def gradient(weights: np.ndarray) -> Gradient:
-            return (
-                of_operand("left", left_gradient(weights))
-                | of_operand("right", right_gradient(weights), balance)
-                | {"balance": np.asarray(balance * np.vdot(weights, right))}
-            )
+            result = of_operand("left", left_gradient(weights))
+            result |= of_operand("right", right_gradient(weights), balance)
+            return result | {"balance": np.asarray(balance * np.vdot(weights, right))}
 
         return left + balance * right, gradient
 

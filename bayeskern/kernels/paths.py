@@ -14,9 +14,7 @@ class Parameterized:
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters by name and, if ``deep``, those of its parts by their paths."""
         parameters = {name: getattr(self, name) for name in signature(type(self)).parameters}
-        parts = {
-            name: part for name, part in parameters.items() if deep and hasattr(part, "get_params")
-        }
+        parts = {k: part for k, part in parameters.items() if deep and hasattr(part, "get_params")}
         for name, part in parts.items():
             parameters |= {f"{name}__{path}": value for path, value in part.get_params().items()}
         return parameters

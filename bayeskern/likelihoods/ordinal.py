@@ -128,9 +128,8 @@ class Ordinal(Categorical):
         added = np.broadcast_to(latent.added, latent.shape)[0]
         if latent.is_normal:
             variance = latent.variance[0] + added
-            below = np.array(
-                [mean_logistic(cut - latent.mean[0], variance) for cut in self.cutpoints]
-            )
+            mean = latent.mean[0]
+            below = np.array([mean_logistic(cut - mean, variance) for cut in self.cutpoints])
         else:
             cuts = np.atleast_2d(self.cutpoints)[..., None]
             scores = stratified_normals(latent.n_draws)[:, None, None]

@@ -83,8 +83,6 @@ def by_quadrature(likelihood: Any, y: np.ndarray, cavity: Latent) -> Tilted:
     log_score, shares = normalized(np.nan_to_num(logs, nan=-1e300, neginf=-1e300), _SHARES)
     shift = np.sum(shares * _NODES, axis=0)
     spread = np.sum(shares * (_NODES - shift) ** 2, axis=0) / precision
-    return Tilted(
-        log_score - np.log(2 * np.pi * variance * precision) / 2,
-        (mode + shift / np.sqrt(precision) - mean) / variance,
-        (1 - spread / variance) / variance,
-    )
+    log_score = log_score - np.log(2 * np.pi * variance * precision) / 2
+    slope = (mode + shift / np.sqrt(precision) - mean) / variance
+    return Tilted(log_score, slope, (1 - spread / variance) / variance)

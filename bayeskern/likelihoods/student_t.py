@@ -31,9 +31,8 @@ _TABLE_SIZE = 200
 def _multiples(nu: float) -> np.ndarray:
     """Return the inverses of the noise's gamma precision, at the quantiles of the normal scores."""
     half, tails = nu / 2, special.ndtr(-np.abs(NORMAL_SCORES))
-    return half / np.where(
-        NORMAL_SCORES < 0, special.gammaincinv(half, tails), special.gammainccinv(half, tails)
-    )
+    lower = special.gammaincinv(half, tails)
+    return half / np.where(NORMAL_SCORES < 0, lower, special.gammainccinv(half, tails))
 
 
 @documented()
@@ -81,11 +80,7 @@ class StudentT(AdditiveNoise):
 
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         nu, sigma = self.nu, self.sd
-        constant = (
-            special.gammaln((nu + 1) / 2)
-            - special.gammaln(nu / 2)
-            - np.log(sigma * np.sqrt(nu * np.pi))
-        )
+        constant = -special.betaln(0.5, nu / 2) - np.log(sigma * np.sqrt(nu))
         return constant - (nu + 1) / 2 * np.log1p(((y - f) / sigma) ** 2 / nu)
 
     def log_beyond(self, y: np.ndarray, f: np.ndarray, sides: np.ndarray) -> np.ndarray:

@@ -64,15 +64,10 @@ class NUTS(Engine):
     def run(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> SampledPosterior:
         model, start = self.prepared(model, start)
         graph = to_pymc({"": (model, None)})
-        tree = run_nuts(
-            graph,
-            rng,
-            draws=self.draws,
-            tune=DEFAULT_TUNE if self.tune is None else self.tune,
-            chains=self.chains,
-            cores=effective_n_jobs(-1 if self.n_jobs is None else self.n_jobs),
-            progressbar=self.progressbar,
-        )
+        tune = DEFAULT_TUNE if self.tune is None else self.tune
+        lengths: dict[str, Any] = {"draws": self.draws, "tune": tune, "chains": self.chains}
+        cores = effective_n_jobs(-1 if self.n_jobs is None else self.n_jobs)
+        tree = run_nuts(graph, rng, **lengths, cores=cores, progressbar=self.progressbar)
         statistics = arrays_of(tree.sample_stats)
         variables = arrays_of(tree.posterior, graph)
         posterior = SampledPosterior(model, start, variables, statistics=statistics)

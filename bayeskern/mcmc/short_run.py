@@ -47,9 +47,8 @@ def expanded(terms: Terms, optimum: Optimum) -> tuple[Quadratic, np.ndarray]:
     count = len(optimum.bases)
     renumbered = optimum._replace(bases=np.arange(count))
     bases = terms.design.standardized(optimum.bases, terms.weights).columns
-    part = renumbered.placed(renumbered.weights, len(terms.units), count) @ np.vstack(
-        [terms.fixed, bases]
-    )
+    placed = renumbered.placed(renumbered.weights, len(terms.units), count)
+    part = placed @ np.vstack([terms.fixed, bases])
     expand = partial(terms.likelihood.expand, terms.y, weights=terms.weights)
     if terms.groups is None or optimum.effects is None:
         return expand(terms.offset + part), part

@@ -53,22 +53,18 @@ class Target:
         key, prior = (group * (self.terms.ratios is not None), block), self.priors[group][block]
         if key not in self._spaces:
             columns = self.columns(group)
-            self._spaces[key] = spaces.space_for(
-                prior,
-                columns if self.is_simple else columns[self.places[block]],
-                self.rows[group] if self.rows else None,
-                bool(self.model.basis_inputs) and prior.family == RIDGE,
-            )
+            columns = columns if self.is_simple else columns[self.places[block]]
+            usual = self.rows[group] if self.rows else None
+            is_brief = bool(self.model.basis_inputs) and prior.family == RIDGE
+            self._spaces[key] = spaces.space_for(prior, columns, usual, is_brief)
         return self._spaces[key]
 
     @property
     def leaders(self) -> list[np.ndarray]:
         """Each block's, as in `Scales`."""
         each = (prior.leaders(span.stop - span.start) for span, prior in self.terms.blocks)
-        return [
-            np.append(np.full(self.first, -1), places + self.first * (places >= 0))
-            for places in each
-        ]
+        intercept = np.full(self.first, -1)
+        return [np.append(intercept, places + self.first * (places >= 0)) for places in each]
 
     @cached_property
     def fixed_variances(self) -> np.ndarray:

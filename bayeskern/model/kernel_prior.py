@@ -159,15 +159,9 @@ class KernelPrior:
             if earlier:
                 logs = pt.log(pt.concatenate([variables[other] for other in earlier]))
                 mean = mean + slopes @ (logs - self.means[known])
-            variables[name] = pm.CustomDist(
-                name,
-                mean,
-                np.linalg.cholesky(self.covariance[np.ix_(span, span)] - slopes @ cross),
-                dist=exp_of_normal,
-                signature="(n),(n,n)->(n)",
-                default_transform=VectorLog(),
-                dims=dims,
-            )
+            root = np.linalg.cholesky(self.covariance[np.ix_(span, span)] - slopes @ cross)
+            form = {"signature": "(n),(n,n)->(n)", "default_transform": VectorLog(), "dims": dims}
+            variables[name] = pm.CustomDist(name, mean, root, dist=exp_of_normal, **form)
         return variables
 
     def gradient(self, kernel: Kernel, by_path: dict[str, np.ndarray]) -> np.ndarray:

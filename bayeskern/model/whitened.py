@@ -9,8 +9,8 @@ import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
 from bayeskern.kernels import Kernel
+from bayeskern.kernels.adapters import is_covariance
 from bayeskern.kernels.base import Tensor, is_symbolic
-from bayeskern.kernels.squared import is_covariance
 from bayeskern.runtime.threads import interruptible
 from bayeskern.support.lazy import pt
 from bayeskern.support.rows import by_blocks

@@ -132,9 +132,8 @@ def plot_path(
     """
     if method not in _X_LABELS:
         raise ValueError(f"method must be one of {list(_X_LABELS)}, not {method!r}.")
-    rows, target = check_X_y(
-        in_days(X)[0], y, dtype=np.float64, y_numeric=True, ensure_min_samples=2
-    )
+    days = in_days(X)[0]
+    rows, target = check_X_y(days, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
     names = feature_labels(feature_names, column_labels(X), rows.shape[1])
     unit, target = unit_columns(centre(rows)[0]), centre(target.astype(np.float64))[0]
     if not (target @ unit).any():

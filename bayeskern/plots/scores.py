@@ -108,9 +108,7 @@ def plot_calibration(source: Any, X: Any = None, y: Any = None, *, ax: Axes | No
     'probability of the central interval'
     """
     given = source if isinstance(source, dict) else {"": _predictions(source, X, y)}
-    given = {
-        name: predicted for name, predicted in given.items() if predicted.log_density is not None
-    }
+    given = {name: seen for name, seen in given.items() if seen.log_density is not None}
     if not given:
         raise ValueError("Calibration needs a predictive sd or class probabilities.")
     first, ax, levels = next(iter(given.values())), axes(ax), np.linspace(0, 1, 101)

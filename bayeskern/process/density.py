@@ -196,7 +196,6 @@ class ProcessDensity:
                 weights = np.zeros(K.shape)
                 weights[:n_rows, :n_rows] = by_K
                 weights[peak, peak] -= by_term[0] / variances[0]
-                gradient[: len(logs)] = signal * self.prior.gradient(
-                    kernel, kernel_gradient(weights)
-                )
+                by_path = kernel_gradient(weights)
+                gradient[: len(logs)] = signal * self.prior.gradient(kernel, by_path)
         return Evaluation(float(value), gradient, solutions)

@@ -136,9 +136,8 @@ class BayesianSparsePCA(LinearProjection):
         self.n_components_, self.n_iter_ = len(factors.means), factors.n_iter
         self.lower_bound_ = factors.bound - centred.size * np.log(self._unit)
         self.noise_std_ = float(np.sqrt(factors.noise_variance) * self._unit)
-        loadings = (
-            factors.means * projection.leading_signs(factors.means.T)[:, None] * self._unit + 0.0
-        )
+        signs = projection.leading_signs(factors.means.T)
+        loadings = factors.means * signs[:, None] * self._unit + 0.0
         self._spread = np.sqrt(factors.variances) * self._unit
         self._tree, self._sampled = None, self.inference == "nuts"
         self.diagnostics_: dict[str, float] = {}
@@ -172,9 +171,8 @@ class BayesianSparsePCA(LinearProjection):
         white = self._centred(X)[:, self._varying] / self.noise_std_
         _, lengths, axes = np.linalg.svd(self.loadings_[:, self._varying] / self.noise_std_, False)
         along = white @ axes.T
-        distances = projection.column_norms((white - along @ axes).T) ** 2 + along**2 @ (
-            1 / (1 + lengths**2)
-        )
+        outside = projection.column_norms((white - along @ axes).T)
+        distances = outside**2 + along**2 @ (1 / (1 + lengths**2))
         volume = np.log1p(lengths**2).sum() + axes.shape[1] * np.log(2 * np.pi * self.noise_std_**2)
         return -(distances + volume) / 2
 
@@ -224,7 +222,7 @@ class BayesianSparsePCA(LinearProjection):
         """The aligned NUTS draws, or draws from the variational posterior, as a DataTree."""
         if not hasattr(self, "_tree"):
             raise AttributeError("idata_ exists after fit.")
-        from bayeskern.inference.unscored import unscored
+        from bayeskern.inference.datatree import unscored
 
         reason = "This model keeps no density of single rows. Cross-validate its score instead."
         return unscored(self._approximate_draws() if self._tree is None else self._tree, reason)
@@ -239,17 +237,11 @@ class BayesianSparsePCA(LinearProjection):
         from bayeskern.inference.diagnostics import convergence, warn_unless_converged
         from bayeskern.mcmc.nuts import run_nuts
 
-        tree = run_nuts(
-            self.to_pymc(),
-            np.random.default_rng(self.random_state),
-            draws=self.draws,
-            tune=self.tune,
-            chains=self.chains,
-            cores=effective_n_jobs(-1 if self.n_jobs is None else self.n_jobs),
-            progressbar=self.progressbar,
-            target_accept=0.9,
-            initvals={"w_relative": start / self._unit, "sigma": self.noise_std_},
-        )
+        settings = {key: getattr(self, key) for key in ("draws", "tune", "chains", "progressbar")}
+        settings["cores"] = effective_n_jobs(-1 if self.n_jobs is None else self.n_jobs)
+        settings["initvals"] = {"w_relative": start / self._unit, "sigma": self.noise_std_}
+        rng = np.random.default_rng(self.random_state)
+        tree = run_nuts(self.to_pymc(), rng, target_accept=0.9, **settings)
         posterior = tree.posterior
         order, signs = align(posterior["w"].values, start)
         for name in ("w", "w_relative"):

@@ -1,6 +1,7 @@
 """Sparse codes: the few weights s for which a dictionary's atoms add up to a signal."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -217,15 +218,9 @@ def least_l1(
     if sum_to_one:
         matrix = sparse.vstack([matrix, (np.arange(len(costs)) < n_atoms)[None].astype(float)])
         signal = np.append(signal, 1.0)
-    result = interruptible(
-        30 * n_features * matrix.nnz,
-        optimize.linprog,
-        np.tile(costs, 2),
-        A_eq=sparse.hstack([matrix, -matrix]),
-        b_eq=signal,
-        method="highs-ds",
-        options={"presolve": False},
-    )
+    equations = {"A_eq": sparse.hstack([matrix, -matrix]), "b_eq": signal}
+    solve = partial(optimize.linprog, method="highs-ds", options={"presolve": False})
+    result = interruptible(30 * n_features * matrix.nnz, solve, np.tile(costs, 2), **equations)
     if not result.success:
         raise RuntimeError(f"The linear programme for a sparse code failed: {result.message}")
     code = np.subtract(*np.split(result.x, 2))[:n_atoms]

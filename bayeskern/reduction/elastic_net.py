@@ -227,14 +227,12 @@ class ElasticNets:
             return value, np.concatenate([thresholds + slope, thresholds - slope])
 
         upper = np.repeat([np.inf, 0.0 if self.positive else np.inf], start.size)
-        result = optimize.minimize(
-            objective,
+        parts, bounds = (
             np.maximum(np.concatenate([start, -start]), 0.0),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=optimize.Bounds(0.0, upper),
-            options={"ftol": 1e-14, "gtol": 1e-7 * np.abs(target).max()},
+            optimize.Bounds(0.0, upper),
         )
+        options = {"ftol": 1e-14, "gtol": 1e-7 * np.abs(target).max()}
+        result = optimize.minimize(objective, parts, jac=True, bounds=bounds, options=options)
         if result.status == 1:
             _warn_inexact("A large elastic net ran out of iterations")
         return np.subtract(*np.split(result.x, 2))

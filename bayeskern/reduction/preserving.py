@@ -125,9 +125,8 @@ class SparsityPreservingProjection(LinearProjection):
         squares, axes = projection.principal_axes(centred)
         rank = len(squares)
         kept = min(rank, self.n_principal or max(len(rows) // 4, self.n_components or 1))
-        count = projection.count_components(
-            self.n_components, kept, "the number of principal components"
-        )
+        reason = "the number of principal components"
+        count = projection.count_components(self.n_components, kept, reason)
         squares, axes = squares[:kept], axes[:, :kept]
         # Gross errors sit in single features. And in few dimensions a small class would rebuild
         # its rows exactly, which says nothing of which directions are noise.

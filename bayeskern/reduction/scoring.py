@@ -103,15 +103,9 @@ class OptimalScoring:
         directions, means, within = directions * unit, means * unit, within * np.outer(unit, unit)
         slopes = np.linalg.solve(within, means.T).T
         order = np.argsort(-separation, kind="stable")
-        return Discriminant(
-            mean=self.mean,
-            directions=directions[:, order] + 0.0,
-            separation=separation[order],
-            coef=slopes @ directions.T,
-            intercept=np.log(self.shares) - (slopes * means).sum(axis=1) / 2,
-            n_iter=n_iter,
-            converged=converged,
-        )
+        intercept = np.log(self.shares) - (slopes * means).sum(axis=1) / 2
+        ordered, coef = (directions[:, order] + 0.0, separation[order]), slopes @ directions.T
+        return Discriminant(self.mean, *ordered, coef, intercept, n_iter, converged)
 
 
 def _first_score(between: np.ndarray, threshold: float) -> np.ndarray:

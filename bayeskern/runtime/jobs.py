@@ -13,10 +13,9 @@ from typing import Any
 
 import joblib
 
-from bayeskern.runtime.files import replacing
 from bayeskern.runtime.progress import Progress
 from bayeskern.runtime.threads import run_all
-from bayeskern.support.folders import PACKAGE
+from bayeskern.support.folders import PACKAGE, replacing
 
 type Folder = str | os.PathLike[str]
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from bayeskern import __version__
-from bayeskern.runtime.files import replacing
 from bayeskern.runtime.progress import reported
 from bayeskern.saving.errors import ModelFileError
 from bayeskern.support.docstrings import documented
+from bayeskern.support.folders import replacing
 from bayeskern.tables.schema import Schema
 
 FORMAT, FORMAT_VERSION = "bayeskern model", 4

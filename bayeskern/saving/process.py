@@ -4,7 +4,7 @@ from typing import Any
 
 from bayeskern.fitting.fitted import Fit, Tuning
 from bayeskern.kernels import Kernel
-from bayeskern.kernels.squared import Squared
+from bayeskern.kernels.adapters import Squared
 from bayeskern.likelihoods.parameters import LogNormalPrior
 from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis, MeanFunction, NoiseShape
 from bayeskern.model.kernel_prior import KernelPrior

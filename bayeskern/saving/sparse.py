@@ -72,11 +72,9 @@ def write_sparse(estimator: Any, with_data: bool) -> Record:
         _write_fit(fit) | {"derived": None if with_data else write_derived(fit)}
         for fit in estimator.fits_
     ]
-    return (
-        (_write_rows(estimator) if with_data else dict.fromkeys(_ROWS))
-        | write_encoding(estimator, with_data)
-        | {"y_is_vector": getattr(estimator, "_y_is_vector", None), "fits": fits}
-    )
+    rows = _write_rows(estimator) if with_data else dict.fromkeys(_ROWS)
+    record = {"y_is_vector": getattr(estimator, "_y_is_vector", None), "fits": fits}
+    return rows | write_encoding(estimator, with_data) | record
 
 
 def _write_rows(estimator: Any) -> Record:

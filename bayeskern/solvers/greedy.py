@@ -269,9 +269,8 @@ def share_precision(
     values, vectors = np.linalg.eigh(data.gram[free, free] - link.T @ link)
     squares = ((data.projections[:, free] - explained @ link) @ vectors) ** 2
     spectrum = np.maximum(values, 0.0), squares, data.totals - np.sum(explained**2, axis=1)
-    before = _shared_objectives(
-        precisions[free].max(initial=0.0, keepdims=True), *spectrum, data.n_rows, noise
-    )
+    present = precisions[free].max(initial=0.0, keepdims=True)
+    before = _shared_objectives(present, *spectrum, data.n_rows, noise)
     largest = data.gram.diagonal()[free].max(initial=1e-30)
     grid = np.log(largest) + np.arange(np.log(LEAST_PRECISION), 20.0)
     for reach in (1.0, 0.1, 0.01, 0.0):

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn import get_config
 
+from bayeskern.support.lazy import pd
+
 type Section = str | dict[str, str] | pd.DataFrame
 """A paragraph, values by their labels, or a table."""
-
-from bayeskern.support.lazy import pd
 
 _WIDTH = 100
 _MOST_LISTED = 10

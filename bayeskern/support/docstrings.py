@@ -73,6 +73,7 @@ _RETURNS = {
     "predict_interval": "lower, upper : ndarray of shape (n_samples,) or (n_samples, n_outputs)\n"
     "    The ends at each row.",
 }
+_EXAMPLES_BY_MODULE: dict[str, list[str]] = {}
 _HEADING = re.compile(r"\n+^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 _ENTRY = re.compile(r"^(\S.*?)(?: : (.*))?$((?:\n+ .*)*)", re.MULTILINE)
 _STARS: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
@@ -145,8 +146,8 @@ def documented[T](*sources: Any) -> Callable[[T], T]:
 
     A parameter that it leaves out, or an attribute that it only names, is described as in
     ``sources``, its base classes or the entries above, with the default of its own signature. So is
-    what a function returns, and what a class cites. An example continues theirs, and a method's
-    those above it in its class, and is given the lines that let it run alone.
+    what a function returns, and what a class cites. An example continues theirs and those above it
+    in its file, and is given the lines that let it run alone.
     """
 
     def complete(thing: Any) -> Any:
@@ -174,12 +175,13 @@ def documented[T](*sources: Any) -> Callable[[T], T]:
             for heading, text in sections.items()
             if text
         )
+        above = _EXAMPLES_BY_MODULE.setdefault(thing.__module__, [])
         # A method waits for its class, whose example comes first.
         methods = filter(isfunction, vars(thing).values()) if isinstance(thing, type) else ()
         for each in (thing, *methods) if "." not in thing.__qualname__ else ():
             if "Examples" in (each.__doc__ or ""):
-                each.__doc__ = _with_set_up(each.__doc__, texts[:-1])
-                texts.insert(-1, each.__doc__)
+                each.__doc__ = _with_set_up(each.__doc__, texts[:-1] + above)
+                above.append(each.__doc__)
         return thing
 
     return complete

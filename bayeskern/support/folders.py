@@ -1,11 +1,15 @@
-"""Where machine code may be cached. It is run when loaded, so no other user may write there."""
+"""The disk: writing a file whole or not at all, and a private folder for machine code.
+
+That code is run when loaded, so no other user may write there.
+"""
 
 import os
 import shlex
 import stat
 import tempfile
+import uuid
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -62,3 +66,20 @@ def house_pytensor() -> None:
     if not is_settled and (folder := cache_folder()):
         flag = f"base_compiledir={shlex.quote(str(folder / 'pytensor'))}"
         os.environ["PYTENSOR_FLAGS"] = f"{flag},{os.environ.get('PYTENSOR_FLAGS', '')}"
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` if the block succeeds."""
+    if Path(path).exists() and not Path(path).is_file():  # A pipe or a device must stay one.
+        yield Path(path)
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield draft
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -56,10 +57,8 @@ def read_delimited(path: Path, encoding: str | None, delimiter: str | None) -> G
 def _decode(path: Path, encoding: str | None) -> tuple[str, tuple[str, ...]]:
     data = path.read_bytes()
     advice = "Save it as CSV UTF-8, or give its `encoding`."
-    name = (
-        encoding
-        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
-    )
+    detect = partial(chardet.detect, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    name = encoding or detect(data)["encoding"]
     if name is None:
         raise TableError(f"{path} is not text in UTF-8, UTF-16, cp1252 or GBK. {advice}")
     try:

@@ -6,7 +6,7 @@ from typing import TextIO
 
 import pandas as pd
 
-from bayeskern.runtime.files import replacing
+from bayeskern.support.folders import replacing
 from bayeskern.tables.errors import TableError
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")

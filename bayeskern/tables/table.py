@@ -257,9 +257,8 @@ class Table:
         year = 1900 + int((known.min() + known.max()) / 730.5) if len(known) else None
         notes = (f"Took the two-digit years in column {quoted(name)} for {span}.",) * bool(span)
         stray = np.isnan(values) & ~cells.missing
-        return Column(
-            name, "time", values, cells.missing, stray, Habits(None, dayfirst, year), notes
-        )
+        found = Habits(None, dayfirst, year)
+        return Column(name, "time", values, cells.missing, stray, found, notes)
 
     def checked(self, column: Column) -> Column:
         """The column, unless it has a stray cell or shares its name: that raises `TableError`."""

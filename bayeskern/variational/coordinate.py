@@ -50,9 +50,8 @@ def _tilt(prior: Shrinkage, count: float, rates: np.ndarray) -> tuple[np.ndarray
         step = (upper - lower) / _GRID_POINTS
         for i in range(_GRID_POINTS):
             x = lower + i * step
-            objectives[i] = shrinkage.local_log_density(prior, x) - 0.5 * (
-                count * x + rate * np.exp(-x)
-            )
+            misfit = count * x + rate * np.exp(-x)
+            objectives[i] = shrinkage.local_log_density(prior, x) - 0.5 * misfit
         highest, total, moment = objectives.max(), 0.0, 0.0
         for i in range(_GRID_POINTS):
             mass = np.exp(objectives[i] - highest)

@@ -92,15 +92,10 @@ class Variational(Engine):
         graph, seed = to_pymc({"": (model, None)}), int(rng.integers(2**31))
         steps = min(self.max_iter, _MOST_ADVI_STEPS)
         with Progress("ADVI", steps, self.progressbar) as progress:
-            fitted = pm.fit(
-                steps,
-                method="fullrank_advi" if self.vi_method == "fullrank_advi" else "advi",
-                model=graph,
-                random_seed=seed,
-                obj_optimizer=pm.adam(learning_rate=3e-3),
-                progressbar=False,
-                callbacks=[lambda *_: progress.advance()],
-            )
+            method = "fullrank_advi" if self.vi_method == "fullrank_advi" else "advi"
+            settings = {"obj_optimizer": pm.adam(learning_rate=3e-3), "progressbar": False}
+            settings["callbacks"] = [lambda *_: progress.advance()]
+            fitted = pm.fit(steps, method=method, model=graph, random_seed=seed, **settings)
         if len(fitted.hist) < steps:  # PyMC takes Ctrl-C as the end of the fit
             raise KeyboardInterrupt
         with graph:

@@ -10,8 +10,7 @@ from sklearn.metrics.pairwise import sigmoid_kernel
 
 from bayeskern.fitting.options import default_kernel
 from bayeskern.kernels import RBF, Augmented, Linear, Sigmoid
-from bayeskern.kernels.adapters import Precomputed
-from bayeskern.kernels.squared import Squared, process_form
+from bayeskern.kernels.adapters import Precomputed, Squared, process_form
 
 rng = np.random.default_rng(0)
 X, NEW = rng.normal(size=(40, 3)), rng.normal(size=(6, 3))

@@ -12,8 +12,9 @@ from scipy.special import softmax
 
 from bayeskern.likelihoods import Categorical, Gaussian, Likelihood, NegativeBinomial, Poisson
 from bayeskern.mcmc.chain import Chain
-from bayeskern.mcmc.moves import modes, proposals
+from bayeskern.mcmc.moves import modes
 from bayeskern.mcmc.moves import scales as moves
+from bayeskern.mcmc.moves import walk as walking
 from bayeskern.mcmc.sweeps import spaces
 from bayeskern.mcmc.sweeps import team as team_sweep
 from bayeskern.mcmc.target import Target
@@ -130,7 +131,9 @@ def walk(chain, latent):
 
 
 def without_judging(patch):
-    patch.setattr(moves.Edits, "accepts", lambda self, log_ratio, move=None: log_ratio > -np.inf)
+    patch.setattr(
+        moves.ScaleMoves, "accepts", lambda self, log_ratio, move=None: log_ratio > -np.inf
+    )
 
 
 def with_the_surrogate_as_judge(patch):
@@ -144,7 +147,7 @@ def with_the_surrogate_as_judge(patch):
 
         return CalledBack(start.shape, lambda f: expand(f)[0], expand)
 
-    patch.setattr(moves.Edits, "_exact", flawed)
+    patch.setattr(moves.ScaleMoves, "_exact", flawed)
 
 
 def with_a_fixed_lot(patch):
@@ -174,8 +177,8 @@ def without_jump_odds(patch):
 
 
 def without_walk_odds(patch):
-    sound = proposals.Proposal.draw
-    patch.setattr(proposals.Proposal, "draw", lambda *given: sound(*given)._replace(log_odds=0.0))
+    sound = walking.Proposal.draw
+    patch.setattr(walking.Proposal, "draw", lambda *given: sound(*given)._replace(log_odds=0.0))
 
 
 WIDTHS = ("widths",)

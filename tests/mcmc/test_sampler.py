@@ -13,7 +13,7 @@ from scipy.special import betaln, expit, log_expit, logsumexp
 from sklearn.datasets import load_diabetes
 
 import bayeskern as bk
-from bayeskern.inference.unscored import OptimisticScoreError
+from bayeskern.inference.datatree import OptimisticScoreError
 from bayeskern.inference.variables import Draw, graph_variables
 from bayeskern.kernels import RBF
 from bayeskern.mcmc.chain import Chain

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from bayeskern.io import TableError, write_csv
-from bayeskern.runtime.files import replacing
+from bayeskern.support.folders import replacing
 
 
 @pytest.mark.parametrize("dtype", ["str", "object", "category"])

@@ -117,10 +117,8 @@ def _front_reads_y(template: Any, fitted: Any, problem: Problem, rng: np.random.
     if not isinstance(template, Pipeline):
         return False
     y = np.asarray(problem.y)
-    found = (
-        clone(template[:-1]).fit_transform(problem.X, targets)
-        for targets in (y, rng.permutation(y))
-    )
+    shuffled = rng.permutation(y)
+    found = (clone(template[:-1]).fit_transform(problem.X, targets) for targets in (y, shuffled))
     first, second = (table.toarray() if issparse(table) else np.asarray(table) for table in found)
     if not np.array_equal(first, second):
         return True
@@ -222,15 +220,10 @@ def by_smc(
     graph: Any, n_weights: int, rng: np.random.Generator, effort: Effort, **described: Any
 ) -> MarginalLikelihood:
     """Return ``pm.sample_smc``'s estimate, which shares no code with annealing."""
-    tree = pm.sample_smc(
-        effort.particles,
-        model=graph,
-        chains=_SMC_CHAINS,
-        cores=effective_n_jobs(effort.n_jobs),
-        random_seed=int(rng.integers(2**31)),
-        progressbar=False,
-        compute_convergence_checks=False,
-    )
+    runs = {"chains": _SMC_CHAINS, "cores": effective_n_jobs(effort.n_jobs)}
+    quiet = {"progressbar": False, "compute_convergence_checks": False}
+    seed = int(rng.integers(2**31))
+    tree = pm.sample_smc(effort.particles, model=graph, random_seed=seed, **runs, **quiet)
     stages = tree.sample_stats["log_marginal_likelihood"].values.reshape(_SMC_CHAINS, -1)
     padded = [np.hstack(list(chain)).astype(np.float64) for chain in stages]
     chains = np.array([values[~np.isnan(values)][-1] for values in padded])

@@ -139,12 +139,8 @@ class Structure(NamedTuple):
         def moved(term: Term) -> Term:
             log_sd, factors = next(values), term.factors
             if not term.is_plain_line:
-                factors = tuple(
-                    InputKernel(
-                        factor.kind, factor.input, tuple(next(values) for _ in factor.values)
-                    )
-                    for factor in factors
-                )
+                moved = (tuple(next(values) for _ in factor.values) for factor in factors)
+                factors = tuple(InputKernel(f.kind, f.input, next(moved)) for f in factors)
             return Term(factors, log_sd, term.side)
 
         changes = tuple(Change(next(values), next(values)) for _ in self.changes)

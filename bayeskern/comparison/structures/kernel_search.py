@@ -105,9 +105,8 @@ def search_kernels(
     rows = _rows(problem, np.arange(len(problem.y)), 2 * max_rows)
     budget = Budget(n_jobs, deadlines[0])
     ranked, seen = structures.explore(_rows(problem, split.train, max_rows), budget)
-    chosen = structures.shortlist(ranked)[
-        : _KEPT_IN_HASTE if budget.stopped_by == "Ctrl-C" else None
-    ]
+    most = _KEPT_IN_HASTE if budget.stopped_by == "Ctrl-C" else None
+    chosen = structures.shortlist(ranked)[:most]
     budget.deadline = deadlines[1]
     posterior = structures.weigh(chosen, rows, budget, seed)
     budget.deadline = deadlines[2]
@@ -199,14 +198,10 @@ def _result(
     for place in sound:
         fitted, count = outcomes[place][0].value, len(posterior.scored[place].structure.point)
         fitted.fits_ = [allowing_for(fit, count) for fit in fitted.fits_]
-    comparison = assemble(
-        problem,
-        [split],
-        {name: outcomes[place][1].value for place, name in sound.items()},
-        {name: outcomes[place][0].value for place, name in sound.items()},
-        seconds={name: outcomes[place][0].seconds for place, name in sound.items()},
-        errors=errors,
-    )
+    held_out = {name: outcomes[place][1].value for place, name in sound.items()}
+    fits = {name: outcomes[place][0].value for place, name in sound.items()}
+    seconds = {name: outcomes[place][0].seconds for place, name in sound.items()}
+    comparison = assemble(problem, [split], held_out, fits, seconds=seconds, errors=errors)
     posterior = replace(posterior, scored=[posterior.scored[place] for place in sound])
     return KernelSearch.of(comparison, posterior)
 

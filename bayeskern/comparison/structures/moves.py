@@ -135,9 +135,8 @@ class Edits:
         for (a, left), (b, right) in combinations(enumerate(self.terms), 2):
             if left.side == right.side:
                 pairs = [(min(i, j), max(i, j)) for i in left.inputs for j in right.inputs]
-                merges.append(
-                    (min((ranks.get(pair, len(ranks)) for pair in pairs), default=0), a, b)
-                )
+                best = min((ranks.get(pair, len(ranks)) for pair in pairs), default=0)
+                merges.append((best, a, b))
         for _, a, b in sorted(merges)[: _N_PAIRS + 1]:
             left, right = self.terms[a], self.terms[b]
             size = max(left.log_sd, right.log_sd)

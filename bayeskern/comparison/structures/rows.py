@@ -121,9 +121,8 @@ class Rows:
 
     @cached_property
     def axes(self) -> list[Axis]:
-        return [
-            Axis.of(self.X[:, column.active], column.kind == "category") for column in self.inputs
-        ]
+        inputs = self.inputs
+        return [Axis.of(self.X[:, column.active], column.kind == "category") for column in inputs]
 
     @cached_property
     def usable(self) -> list[int]:

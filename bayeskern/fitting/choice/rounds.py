@@ -7,7 +7,7 @@ import numpy as np
 from bayeskern.fitting.choice.columns import on_columns
 from bayeskern.fitting.choice.folds import Folds
 from bayeskern.fitting.choice.stages import Stage
-from bayeskern.kernels.squared import process_form
+from bayeskern.kernels.adapters import process_form
 from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.process import effort
@@ -54,13 +54,10 @@ def observations(stage: Stage) -> Observations:
     """Return the rows as the process sees them."""
     if not _has_moving_sites(stage):
         return _held_still(stage)
-    return Propagated(
-        stage.data,
-        Sites(*map(np.copy, stage.sites)),
-        stage.options.fit_intercept,
-        likelihood=stage.likelihood.given(stage.data.conditions),
-        cavities=Latent(stage.cavities.mean.copy(), stage.cavities.variance.copy()),
-    )
+    data, sites = stage.data, Sites(*map(np.copy, stage.sites))
+    bound = stage.likelihood.given(data.conditions)
+    cavities = Latent(stage.cavities.mean.copy(), stage.cavities.variance.copy())
+    return Propagated(data, sites, stage.options.fit_intercept, likelihood=bound, cavities=cavities)
 
 
 def _round(

@@ -70,14 +70,12 @@ class Ramps:
         self.fine = np.clip((values[:, None] - self.knots[:, :-1, None]) * slopes[..., None], 0, 1)
         # Each candidate is the sum of a run of neighbouring ramps.
         places, is_few = np.arange(len(_KNOTS) - 1), len(values) <= _FEW_INPUTS
-        self.runs = np.array(
-            [
-                (start <= places) & (places < start + length)
-                for length in (places + 1 if is_few else (1, 2, 4, 8))
-                for start in range(0, len(places) - length + 1, 1 if is_few else length)
-            ],
-            dtype=float,
-        )
+        runs = [
+            (start <= places) & (places < start + length)
+            for length in (places + 1 if is_few else (1, 2, 4, 8))
+            for start in range(0, len(places) - length + 1, 1 if is_few else length)
+        ]
+        self.runs = np.array(runs, dtype=float)
 
     def _promise(self, quadratic: Quadratic, weights: np.ndarray) -> float:
         """Return the most that one candidate would gain, by the score test."""

@@ -66,16 +66,11 @@ def fit_series(
 
     shape = "damped" if trend else "none"
     kernels = [SeriesKernel(len(y) - first, choice, X.shape[1], shape) for choice in choices]
-    tried = [
-        fit_candidate(likelihoods[0], each_kernel, *rows)
-        for each_kernel in counted(kernels, "Seasons")
-    ]
+    tried = [fit_candidate(likelihoods[0], form, *rows) for form in counted(kernels, "Seasons")]
     candidates = [max(tried, key=evidence)]
     kernel = candidates[0].density.kernel
     start = candidates[0].mode.point
-    candidates += [
-        fit_candidate(likelihood, kernel, *rows, start) for likelihood in likelihoods[1:]
-    ]
+    candidates += [fit_candidate(other, kernel, *rows, start) for other in likelihoods[1:]]
     logs = np.array([candidate.mode.log_z for candidate in candidates])
     power = np.interp(kernel.n_steps, *_TEMPERING)
     best, logs = logs.max(), power * (logs - logs.max())
@@ -122,9 +117,7 @@ def _likelihoods(y: np.ndarray, name: str) -> list[Likelihood]:
     are_counts = counts.admits(y).all()
     if are_counts and np.mean(y == 0) > _MANY_ZEROS:
         return [counts]
-    found: list[Likelihood] = [
-        likelihood for likelihood in (LogNormal(), Gaussian()) if likelihood.admits(y).all()
-    ]
+    found: list[Likelihood] = [kind for kind in (LogNormal(), Gaussian()) if kind.admits(y).all()]
     return found + [counts] * bool(are_counts and np.median(y) <= _LARGE_COUNT)
 
 

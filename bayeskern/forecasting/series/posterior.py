@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from bayeskern.forecasting.series.candidates import wild_score
 from bayeskern.forecasting.series.kalman import StateSpace
 from bayeskern.forecasting.series.kernel import SeriesKernel, Times
-from bayeskern.forecasting.series.shocks import wild_score
 from bayeskern.likelihoods import Likelihood
 from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import paired_normals

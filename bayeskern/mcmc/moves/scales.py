@@ -9,8 +9,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from bayeskern.mcmc.moves.coupling import Conditional, Coupling
-from bayeskern.mcmc.moves.proposals import FIRST_STEP, TARGET_ACCEPTANCE
-from bayeskern.mcmc.moves.weights import Entries, move_weights
+from bayeskern.mcmc.moves.weights import FIRST_STEP, TARGET_ACCEPTANCE, Entries, move_weights
 from bayeskern.mcmc.state import State
 from bayeskern.mcmc.sweeps.carried import N_STEPS, carried_sweep
 from bayeskern.mcmc.sweeps.spaces import DenseSpace, GaussianRows, combination
@@ -108,16 +107,16 @@ class ScaleMoves(State):
         rows = self.surrogate_rows(group, self.power, latent=latent, surrogate=surrogate)
         weights, owners = self.weights[group, places], np.zeros(len(places), int)
         arguments = target.terms.units[[group]], weights, latent[group, None], np.zeros(1)
-        self._exact(group, latent).run(
-            carried_sweep,
-            Entries(space.columns, owners, *arguments),
-            *space.both_forms(self.beside(group, block, rows)),
+        entries = Entries(space.columns, owners, *arguments)
+        systems = space.both_forms(self.beside(group, block, rows))
+        steps = self.steps.setdefault((group, block), np.full(N_STEPS, FIRST_STEP))
+        state = (
             target.priors[group][block],
             self.scales[group][block],
-            self.steps.setdefault((group, block), np.full(N_STEPS, FIRST_STEP)),
+            steps,
             float(self.adaptation),
-            self.rng,
         )
+        self._exact(group, latent).run(carried_sweep, entries, *systems, *state, self.rng)
         self.weights[group, places] = weights
 
     def slice_weights(self, group: int, latent: np.ndarray, power: float, count: int = 1) -> None:

@@ -8,6 +8,8 @@ from bayeskern.runtime import compiled
 from bayeskern.solvers.exact import Form, evaluate
 from bayeskern.solvers.factor import combine_rows
 
+FIRST_STEP, TARGET_ACCEPTANCE = 0.3, 0.4  # of any Metropolis move
+
 # A normal posterior needs a quarter turn of 1.6, but a one-sided bound leaves a wider one.
 _TRAJECTORY, _MOST_LEAPFROGS = 4.0, 32
 _RESCALED = 0.25  # the share of the weights

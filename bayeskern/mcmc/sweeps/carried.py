@@ -7,8 +7,7 @@ the exact likelihood judges the outcome.
 import numpy as np
 
 from bayeskern.mcmc.moves.centred import shift_global, update_active
-from bayeskern.mcmc.moves.proposals import TARGET_ACCEPTANCE
-from bayeskern.mcmc.moves.weights import Entries, place_functions, tries
+from bayeskern.mcmc.moves.weights import TARGET_ACCEPTANCE, Entries, place_functions, tries
 from bayeskern.mcmc.sweeps import collapsed
 from bayeskern.mcmc.sweeps.collapsed import Collapsed, System
 from bayeskern.mcmc.sweeps.dense import sweep_locals
@@ -37,9 +36,8 @@ def _mean(
     """Return the weights' posterior mean, given the coordinates of another target."""
     targets = (target if cheapest.is_dual else dual.matrix @ target).reshape(1, -1)
     system = System(cheapest.is_dual, cheapest.matrix, targets, cheapest.totals, 1.0)
-    moved = Collapsed(
-        at.variances, at.cholesky, collapsed.solve_lower(at.cholesky, targets), 0.0, at.misfit
-    )
+    whitened = collapsed.solve_lower(at.cholesky, targets)
+    moved = Collapsed(at.variances, at.cholesky, whitened, 0.0, at.misfit)
     return collapsed.draw_weights(system, moved, np.zeros(1), rng)[0]
 
 
@@ -106,9 +104,8 @@ def _rescale(
     local = scales.local.copy()
     local[j] += 2 * log_factor
     variance, moved = shrinkage.variances(prior, local, scales.shared), weights + change
-    log_odds = shrinkage.local_log_density(prior, local[j]) - shrinkage.local_log_density(
-        prior, scales.local[j]
-    )
+    log_odds = shrinkage.local_log_density(prior, local[j])
+    log_odds -= shrinkage.local_log_density(prior, scales.local[j])
     log_odds += 0.5 * np.sum(weights**2 / present.variances - moved**2 / variance)
     log_odds += 2 * log_factor - 0.5 * np.log(variance[j] / present.variances[j])
     log_odds += np.log(sizes[-1] / np.sum(np.abs(moved[first:])))

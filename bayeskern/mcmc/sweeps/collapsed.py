@@ -121,11 +121,8 @@ def _jump_local(
     """
     log_global, extra = shared[GLOBAL], shrinkage.extra_precision(prior, shared[SLAB])
     width = _HIGHEST_JUMP - _LOWEST_JUMP
-    trial = (
-        shrinkage.draw_local(prior, rng)
-        if rng.random() < 0.5
-        else _LOWEST_JUMP + width * rng.random()
-    )
+    is_drawn = rng.random() < 0.5
+    trial = shrinkage.draw_local(prior, rng) if is_drawn else _LOWEST_JUMP + width * rng.random()
     log_ratio = 0.0
     for value, sign in ((trial, 1.0), (local, -1.0)):
         variance = 1 / (np.exp(-value - log_global) + extra)
@@ -221,9 +218,8 @@ def finish_sweep(
         draw_noise(noise, rates, current.misfit, system.n_rows, rng)
     scales.evidence[0] = log_marginal(current, system.n_rows, noise, 0 * rates)
     for log_noise in np.log(noise[: len(noise) * learn_noise]):
-        scales.evidence[0] += (
-            shrinkage.half_cauchy_log_density(log_noise) - 0.5 * system.n_rows * log_noise
-        )
+        log_prior = shrinkage.half_cauchy_log_density(log_noise)
+        scales.evidence[0] += log_prior - 0.5 * system.n_rows * log_noise
     drawn = draw_weights(system, current, noise, rng)
     weights, squares = np.zeros((len(noise), len(scales.local))), np.zeros(len(active))
     for place, j in enumerate(active):

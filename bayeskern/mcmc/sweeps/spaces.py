@@ -207,9 +207,8 @@ class DenseSpace:
         if power == 1:
             return system
         _, matrix, targets, totals, n_rows = system
-        return System(
-            True, power**0.5 * matrix, power**0.5 * targets, power * totals, power * n_rows
-        )
+        root = power**0.5 * matrix
+        return System(True, root, power**0.5 * targets, power * totals, power * n_rows)
 
     @cached_property
     def _is_primal(self) -> bool:
