@@ -17,15 +17,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 import bayeskern as bk
 from bayeskern.checks import agreement
+from bayeskern.checks.agreement import Support, places
 from bayeskern.checks.checked_estimator import CheckedEstimator
-from bayeskern.checks.support import Support, places
-from bayeskern.cli.cluster import on_cluster
+from bayeskern.cli.commands import on_cluster
 from bayeskern.comparison.marginal import integration
 from bayeskern.comparison.verdicts import allows_verdict
 from bayeskern.kernels import RBF, Kernel, Matern
-from bayeskern.runtime.checkpoints import Checkpoints
-from bayeskern.runtime.files import replacing
-from bayeskern.runtime.jobs import run_jobs
+from bayeskern.runtime.jobs import Checkpoints, run_jobs
+from bayeskern.support.folders import replacing
 from bayeskern.validation import Predictions
 
 Record = dict[str, Any]  # nor would a `type` statement

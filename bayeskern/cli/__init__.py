@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from bayeskern.cli.console import showing_warnings, tell
 from bayeskern.cli.parser import parse
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
@@ -36,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         encoding = None if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     args = parse(argv)
+    from bayeskern.cli.console import showing_warnings, tell
+
     try:
         with _stopping_on_interrupt(), showing_warnings():
             from bayeskern.cli.commands import run

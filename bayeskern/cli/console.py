@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeskern.cli.parser import flag_of
 from bayeskern.support.display import as_text, format_number
 from bayeskern.tables.errors import counted
 from bayeskern.tables.output import write_csv
@@ -36,10 +37,6 @@ _FORMATS |= dict.fromkeys(("log_score", "se", "difference", "difference_se"), "{
 _FORMATS |= dict.fromkeys(_SHARES, "{:.1%}")
 
 type Section = str | pd.DataFrame
-
-
-def flag_of(keyword: str) -> str:
-    return f"--{keyword.replace('_', '-')}"
 
 
 def with_flags(message: str) -> str:

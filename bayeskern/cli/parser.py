@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from bayeskern import __version__
-from bayeskern.cli.console import flag_of
 from bayeskern.datasets.examples import EXAMPLES
 
 PRIORS = ("ard", "student_t", "horseshoe", "regularized_horseshoe", "r2d2", "lasso", "ridge", "gp")
@@ -27,6 +26,10 @@ examples:
 
 Results go to standard output; progress and notes go to standard error.
 Exit codes: 0 done, 1 a fault in the data or a file, 2 wrong usage, 130 interrupted."""
+
+
+def flag_of(keyword: str) -> str:
+    return f"--{keyword.replace('_', '-')}"
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:

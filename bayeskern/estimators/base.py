@@ -21,7 +21,6 @@ from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.options import Options
 from bayeskern.graphs.declaration import to_pymc
-from bayeskern.inference.datatree import to_datatree
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import as_prior
 from bayeskern.runtime import require_memory
@@ -221,6 +220,8 @@ class SparseEstimator(
     @reported_method
     def idata_(self) -> Any:
         """The draws of that graph's variables as an ``xarray.DataTree``, built on first use."""
+        from bayeskern.inference.datatree import to_datatree  # xarray is slow to import
+
         fits = self._named_fits()
         if "idata" not in self._derived:
             parts = {name: fit.graph_draws() for name, fit in fits.items()}

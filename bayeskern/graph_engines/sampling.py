@@ -61,6 +61,8 @@ def sample(
     ----------
     model : pm.Model, optional
         By default the one in context.
+    draws : int
+        The draws of each chain.
     tune : int, optional
         The length of the warm-up. By default 300 with `CollapsedStep`, and otherwise as in
         ``pm.sample``.

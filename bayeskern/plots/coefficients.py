@@ -127,6 +127,8 @@ def plot_path(
 
     Examples
     --------
+    >>> X = rng.normal(size=(60, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
     >>> bk.plots.plot_path(X, y).get_ylabel()
     'change in y per standard deviation of the feature'
     """

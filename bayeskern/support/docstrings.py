@@ -36,8 +36,6 @@ level : float
     Between 0 and 1.
 delta : float
     The share of training sets for which the bound may fail.
-draws : int
-    The draws of each chain.
 chains : int
     The number of chains.
 

@@ -22,15 +22,16 @@ def linear(n_rows, n_columns, seed=0):
     return X, 2 * X[:, 0] + rng.normal(size=n_rows)
 
 
-def test_all_three_agree_where_nothing_is_tuned_but_one_precision():
+def test_all_four_agree_where_nothing_is_tuned_but_one_precision():
     check = bk.check_evidence(bk.ARDRegressor(noise_std=1.0), *linear(60, 2), cv=2)
-    assert check.verdicts == dict.fromkeys(["predictions", "parameters", "evidence"], "agrees")
+    questions = "predictions", "function", "parameters", "evidence"
+    assert check.verdicts == dict.fromkeys(questions, "agrees")
     assert check.textbook == check.verdicts
 
 
-def test_all_three_fail_where_the_textbook_fit_interpolates():
+def test_all_four_fail_where_the_textbook_fit_interpolates():
     check = bk.check_evidence(bk.ARDRegressor(calibrate=False), *linear(30, 80), cv=2)
-    assert list(check.verdicts.values()) == ["overconfident", "disagrees", "disagrees"]
+    assert list(check.verdicts.values()) == ["overconfident"] * 2 + ["disagrees"] * 2
     assert "noise sd" in check.judgements["parameters"].reasons[0]
     assert "textbook" not in check.table
 
@@ -40,7 +41,7 @@ def test_a_fit_that_is_held_back_predicts_unlike_the_posterior():
     check = bk.check_evidence(
         bk.RVR(RBF(1.0), max_vectors=1), X, y, cv=2, marginal_likelihood=False
     )
-    assert list(check.verdicts.values()) == ["disagrees", "disagrees", "inconclusive"]
+    assert list(check.verdicts.values()) == ["disagrees", "agrees", "disagrees", "inconclusive"]
 
 
 def test_too_few_draws_settle_nothing_of_the_predictions_or_the_parameters():
@@ -58,7 +59,7 @@ def test_good_predictions_are_no_all_clear_for_ozone():
     assert check.verdicts["evidence"] == "disagrees"
     assert str(check).startswith("Verdict: disagrees on the evidence")
     assert "Do not compare models" in check.advice
-    assert list(check.textbook.values()) == ["overconfident", "disagrees", "disagrees"]
+    assert list(check.textbook.values()) == ["overconfident"] * 2 + ["disagrees"] * 2
     vectors, quantiles = check.table.loc["vectors"], check.table.loc["its posterior quantile"]
     assert vectors["textbook"] > 2 * vectors["MCMC"]
     assert quantiles["textbook"] < 0.005 < quantiles["type-II"] < 0.995

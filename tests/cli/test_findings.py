@@ -98,7 +98,7 @@ def test_data_are_kept_and_shown_only_when_asked(run, samples):
         page = Path("r.html").read_text(encoding="utf-8")
         assert '<th scope="row">10</th><td class="name">too high' in page
         assert [">S007<" in page, "Ada Example" in page] == [is_shown] * 2
-        assert page.index("R² is") < page.index("raises it") < page.index("prior ard")
+        assert page.index("R² is") < page.index("raises it") < page.index("The priors were ARD")
         assert (len(bk.load("m.nc").fits_[0].model.data.weights) == 50) == is_shown
 
 

@@ -25,14 +25,14 @@ def test_it_explains_reports_and_saves_a_formula_that_fit_takes(run, samples):
 
 
 def test_an_interrupt_ends_only_the_search(run, samples, monkeypatch):
-    climb, calls = search.climb, iter(range(100))
+    climb, calls = search._climb, iter(range(100))
 
     def interrupted(*given):
         if next(calls) == 4:
             signal.raise_signal(signal.SIGINT)
         return climb(*given)
 
-    monkeypatch.setattr(search, "climb", interrupted)
+    monkeypatch.setattr(search, "_climb", interrupted)
     assert "Ctrl-C cut the search short" in run(f"{SEARCH} -t grade").out
 
 

@@ -56,8 +56,10 @@ def test_scores_are_those_of_refitting_each_fold(result):
         assert row["log_score"] == pytest.approx(densities[name].mean())
         assert row["se"] == pytest.approx(stats.sem(densities[name]))
     gap = densities[result.table.index[1]] - densities[result.best]
+    refits = np.var(gap.reshape(len(result.splits), -1).mean(axis=1), ddof=1)
+    refits /= len(result.splits) - 1  # the held-out rows over the training rows
     assert list(result.table.iloc[1][["difference", "difference_se"]]) == pytest.approx(
-        [gap.mean(), stats.sem(gap)]
+        [gap.mean(), np.sqrt(stats.sem(gap) ** 2 + refits)]
     )
     assert np.array_equal(result.held_out["svr"].observed[:, 0], Y[result.rows])
 
@@ -185,7 +187,7 @@ def test_stacking_finds_the_mixture_in_any_units(shift):
     densities = {
         name: stats.norm(mean).logpdf(y) + shift for name, mean in enumerate([100, 0, 900])
     }
-    table = rank(densities, np.arange(400), np.arange(400))
+    table = rank(densities, np.arange(400), [])[0]
     assert list(table.index) == [1, 0, 2]
     assert list(table["weight"]) == pytest.approx([0.75, 0.25, 0.0], abs=2e-3)
 
@@ -295,3 +297,25 @@ def test_a_tables_own_gaps_raise_no_warning_in_its_folds():
     assert np.isfinite(result.table["log_score"].item())
     with pytest.warns(bk.UnknownCellWarning):
         result.models["line"].predict(rows)
+
+
+@pytest.mark.slow
+def test_models_that_are_truly_equal_are_tied_and_seldom_two_errors_apart():
+    models = {
+        k: make_pipeline(make_column_transformer(("passthrough", [k])), BayesianRidge())
+        for k in range(2)
+    }
+    apart = []
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(60, 2))
+        table = bk.compare(models, X, X.sum(axis=1) + 2 * rng.normal(size=60)).table
+        apart.append(-table["difference"].iloc[1] > 2 * table["difference_se"].iloc[1])
+        assert apart[-1] or table["weight"].tolist() == pytest.approx([0.5, 0.5])
+    assert np.mean(apart) <= 0.07
+
+
+def test_nearly_the_same_kernel_takes_half_the_weight():
+    for seed in range(3):
+        found = bk.compare([RBF(2.5), RBF(2.525)], *bk.datasets.make_sinc(60, random_state=seed))
+        assert found.table["weight"].tolist() == pytest.approx([0.5, 0.5])

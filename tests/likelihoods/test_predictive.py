@@ -24,9 +24,11 @@ NEW = np.array([[0.0], [11.0], [60.0]])
 @cache
 def predicted(likelihood, engine):
     model = bk.RVR(RBF(2.0), likelihood=likelihood, inference=engine, random_state=0)
-    y = Y if likelihood in ("gaussian", "student_t") else COUNTS
-    y = np.exp(Y) if likelihood == "lognormal" else y
-    return model.set_params(chains=1, draws=200, tune=50).fit(X, y).predict_distribution(NEW)
+    shares = 1 / (1 + np.exp(-Y))
+    targets = {"gaussian": Y, "student_t": Y, "lognormal": np.exp(Y), "beta": shares}
+    known = {"trials": 20} if likelihood == "binomial" else {}
+    model.set_params(chains=1, draws=200, tune=50).fit(X, targets.get(likelihood, COUNTS), **known)
+    return model.predict_distribution(NEW, **known)
 
 
 @pytest.mark.parametrize("engine", ["evidence", "mcmc"])

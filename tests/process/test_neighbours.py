@@ -19,7 +19,7 @@ KERNEL = Matern(1.5, nu=1.5)
 
 
 def with_neighbours(monkeypatch, count, **settings):
-    monkeypatch.setattr("bayeskern.fitting.kernel_fit.NEIGHBOURS", count)
+    monkeypatch.setattr("bayeskern.process.effort.NEIGHBOURS", count)
     settings |= {"likelihood": "gaussian", "noise": "constant", "random_state": 0}
     return bk.GPR(KERNEL, max_centres=12, fit_intercept=False, **settings).fit(X, y)
 

@@ -160,7 +160,8 @@ def test_every_likelihood_survives(likelihood, inference, path):
     model = bk.RVR(bk.kernels.RBF(2.0), likelihood=likelihood, inference=inference, **zoo["FEW"])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bk.SamplingWarning)  # so few draws never converge
-        model.fit(X, np.ceil(np.exp(Y + 1)))
+        y = np.ceil(np.exp(Y + 1)) / (20 if likelihood == "beta" else 1)
+        model.fit(X, y, trials=20 if likelihood == "binomial" else None)
     loaded, rows = reloaded(model, path), np.vstack([X[:3], 4 * X[:3]])
     assert loaded.likelihood_ == model.likelihood_
     for method in ("predict_interval", "predict_variance", "predict_draws"):

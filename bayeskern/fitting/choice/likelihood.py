@@ -193,18 +193,19 @@ def _on_log_scale(stage: Stage, family: Likelihood) -> Stage:
     unit, least = np.median(y[y > 0]), np.quantile(y[y > 0], 0.05) / 4
     features = np.column_stack([np.log(np.maximum(mean, least) / unit), mean / unit])
 
-    def regressed(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def regressed(targets: np.ndarray, weights: np.ndarray) -> Latent:
         """It must rise with the cavity, which on noise falls as its row's y rises."""
         centred = features - np.average(features, axis=0, weights=weights)
         slopes = nnls(centred * np.sqrt(weights)[:, None], targets * np.sqrt(weights))[0]
-        return np.average(targets, weights=weights) + centred @ slopes
+        f = np.average(targets, weights=weights) + centred @ slopes
+        return Latent(f[None], np.full((1, len(f)), np.var(family.link(y)) / len(f)))
 
-    f = regressed(family.link(y), data.weights)
-    for _ in range(0 if family.has_noise else 5):  # Poisson regression
-        f = regressed(f + np.minimum(y * np.exp(-f) - 1, 5.0), data.weights * np.exp(f))
-        f = np.clip(f, -10.0, np.log(y.max()))
-    cavities = Latent(f[None], np.full((1, len(f)), np.var(family.link(y)) / len(f)))
-    return _under(stage, family, cavities=cavities, process=None, posterior=None)
+    cavities = regressed(family.link(y), data.weights)
+    rival = _under(stage, family, cavities=cavities, process=None, posterior=None)
+    for _ in range(3):  # the logarithm of a count or of a limit is a poor target; its site is not
+        (targets,), (precisions,) = rival.sites
+        rival = replace(rival, cavities=regressed(targets, precisions * data.weights))
+    return rival.with_best_parameters()
 
 
 def _simpler_counts(stage: Stage, folds: Folds) -> Stage:

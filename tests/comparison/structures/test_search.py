@@ -130,8 +130,8 @@ def test_labels_give_a_kernel_for_a_classifier(frame):
 
 
 def test_max_time_bounds_it(monkeypatch):
-    climb = search.climb
-    monkeypatch.setattr(search, "climb", lambda *given: time.sleep(0.1) or climb(*given))
+    climb = search._climb
+    monkeypatch.setattr(search, "_climb", lambda *given: time.sleep(0.1) or climb(*given))
     started = time.monotonic()
     result = bk.search_kernels(t, y, max_time=0.5)
     assert time.monotonic() - started < 3  # the whole search would sleep for ten
@@ -139,14 +139,14 @@ def test_max_time_bounds_it(monkeypatch):
 
 
 def test_an_interrupt_keeps_what_was_found(monkeypatch):
-    climb, calls = search.climb, iter(range(100))
+    climb, calls = search._climb, iter(range(100))
 
     def interrupted(*given):
         if next(calls) == 6:
             raise KeyboardInterrupt
         return climb(*given)
 
-    monkeypatch.setattr(search, "climb", interrupted)
+    monkeypatch.setattr(search, "_climb", interrupted)
     result = bk.search_kernels(t, y)
     assert result.best != "constant"
     assert result.notes[-1].startswith("Ctrl-C")
