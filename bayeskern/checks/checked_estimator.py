@@ -101,10 +101,7 @@ class CheckedEstimator:
         return {name: predictions_of(fit, self.problem, split) for name, fit in fits.items()}
 
     def integrate(
-        self,
-        fits: dict[str, Any],
-        rng: np.random.Generator,
-        effort: integration.Effort,
+        self, fits: dict[str, Any], rng: np.random.Generator, effort: integration.Effort
     ) -> MarginalLikelihood:
         sampled = sparse_step(fits["MCMC"]).fits_
         parts = [

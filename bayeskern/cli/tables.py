@@ -15,7 +15,7 @@ from bayeskern.estimators.conditions import RULES
 from bayeskern.io import Encoded, Schema, Table, TableError, prepare, read_table
 from bayeskern.support.inputs import in_days, wild_cells
 from bayeskern.tables.errors import at_rows, counted, listed, quoted
-from bayeskern.tables.identifiers import repeating_identifier
+from bayeskern.tables.training import repeating_identifier
 
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _WITHOUT = {

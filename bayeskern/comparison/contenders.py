@@ -18,7 +18,7 @@ from bayeskern.estimators.base import SparseEstimator
 from bayeskern.runtime.jobs import run_jobs
 
 
-class Candidate(Protocol):
+class Contender(Protocol):
     """What a comparison asks of a model."""
 
     is_parallel: ClassVar[bool]  # whether several of its jobs may run at once
@@ -37,7 +37,7 @@ class Candidate(Protocol):
 
 @dataclass(frozen=True)
 class Refitted:
-    """An estimator as a `Candidate`. It has its own seed."""
+    """An estimator as a `Contender`. It has its own seed."""
 
     estimator: Any
     is_parallel: ClassVar[bool] = True
@@ -59,7 +59,7 @@ type Part = Split | integration.Effort | None
 """A job: to predict a fold, to integrate, or to fit all rows."""
 
 
-def attempt(problem: Problem, seed: int, job: tuple[Candidate, Part]) -> Outcome:
+def attempt(problem: Problem, seed: int, job: tuple[Contender, Part]) -> Outcome:
     (candidate, part), rng = job, np.random.default_rng(seed)
     if isinstance(part, Split):
         rng = np.random.default_rng([seed, part.test[0]])
@@ -112,7 +112,7 @@ class Contenders:
     def prepare(self, problem: Problem, seed: int) -> None:
         """Seed each estimator, and see that each graph observes the same y."""
 
-        def prepared(name: Any) -> Candidate:
+        def prepared(name: Any) -> Contender:
             if name in self.graphs:
                 self.graphs[name].check_rows(problem)
                 return self.graphs[name]

@@ -87,7 +87,7 @@ def _observed_rows(model: Any) -> dict[str, np.ndarray]:
 
 
 class FoldedGraph:
-    """A `Candidate`. A held-out row stays in the graph with a weight of 0, so no shape changes.
+    """A `Contender`. A held-out row stays in the graph with a weight of 0, so no shape changes.
 
     Its compiled functions serve one thread.
     """

@@ -35,6 +35,8 @@ def obstacle(estimators: dict[Any, Any], problem: Problem) -> str | None:
             return f"the kernel of {name!r} is tuned on all rows, the one left out among them"
     for name in problem.conditions:
         return f"{name} asks for folds"
+    if not problem.is_complete.all():
+        return "some rows lack a target"
     if problem.inputs.max() + 1 < len(problem.inputs):
         return "some rows repeat, and would stand in for one another"
     return None

@@ -52,7 +52,7 @@ class Problem:
             y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y[:, 0]
         if len(y) < 2:
             raise ValueError(f"Held-out scores need at least two rows; there are {len(y)}.")
-        if n_missing := int(pd.isna(np.asarray(y)).sum()):
+        if (n_missing := int(pd.isna(np.asarray(y)).sum())) and y.ndim == 1:
             raise ValueError(f"y has {n_missing:,} missing values (NaN).")
         given = checked((len(y), np.size(y) // len(y)), **facts)
         given = {name: values.reshape(y.shape) for name, values in given.items()}
@@ -66,7 +66,7 @@ class Problem:
             groups = pd.factorize(labels)[0]
         if not is_classification:
             y = in_days(y)[0]
-            check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
+            check_array(y, dtype=float, ensure_2d=False, ensure_all_finite="allow-nan")
             return cls(X, y, None, groups, weights, given)
         if y.ndim > 1:
             raise ValueError(f"Classifiers take one column of labels; y has {y.shape[1]}.")
@@ -74,6 +74,11 @@ class Problem:
 
     def conditions_at(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {name: values[rows] for name, values in self.conditions.items()}
+
+    @cached_property
+    def is_complete(self) -> np.ndarray:
+        """Whether each row has every target. The others are fitted, but not scored."""
+        return pd.DataFrame(self.y).notna().all(axis=1).to_numpy()
 
     @cached_property
     def inputs(self) -> np.ndarray:
@@ -109,6 +114,9 @@ class Problem:
             raise ValueError("Each fold needs rows to fit and different rows to hold out.")
         if any(np.isin(test, train).any() for train, test in splits):
             raise ValueError("A fold of cv holds out rows that it also trains on.")
+        splits = [Split(train, test[self.is_complete[test]]) for train, test in splits]
+        if not (splits := [split for split in splits if len(split.test)]):
+            raise ValueError("No held-out row has every target. Score the targets one at a time.")
         return splits
 
     def _deal(self, labels: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

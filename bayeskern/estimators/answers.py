@@ -46,7 +46,6 @@ class Answers(Reporting):
 
         Examples
         --------
-        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> np.round(model.predict_band([[0.0]]), 1)
         array([[1. ],
                [1.2]])
@@ -99,7 +98,6 @@ class Answers(Reporting):
 
         Examples
         --------
-        >>> rng = np.random.default_rng(0)
         >>> X = np.column_stack([rng.normal(size=100), np.arange(100) % 2])
         >>> y = np.sin(X[:, 0]) + 2 * X[:, 1] + rng.normal(0, 0.5, 100)
         >>> bk.RVR().fit(X, y).contrast(X, 1, 0, 1).round()

@@ -1,8 +1,8 @@
 """What all four estimators do alike: check their input, fit, and expose the graph and draws."""
 
 from collections.abc import Callable
-from dataclasses import fields
-from typing import Any, NamedTuple, Self
+from dataclasses import KW_ONLY, fields
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,6 @@ from bayeskern.encoding import Cells
 from bayeskern.estimators import conditions
 from bayeskern.estimators.answers import Answers
 from bayeskern.estimators.effects import SummaryMethods
-from bayeskern.estimators.parameters import CommonParameters
 from bayeskern.estimators.suggestion import Suggestion
 from bayeskern.estimators.tabular import Tabular
 from bayeskern.fitting.description import description, held_fixed, loo_refusal
@@ -22,7 +21,7 @@ from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.options import Options
 from bayeskern.graphs.declaration import to_pymc
 from bayeskern.likelihoods import Likelihood
-from bayeskern.model.priors import as_prior
+from bayeskern.model.priors import Prior, as_prior
 from bayeskern.runtime import require_memory
 from bayeskern.runtime.progress import reported_method
 from bayeskern.support import parameters
@@ -30,6 +29,55 @@ from bayeskern.support.conventions import drafting
 from bayeskern.support.display import DisplayedEstimator
 from bayeskern.support.docstrings import documented
 from bayeskern.support.lazy import xr
+from bayeskern.support.parameters import BOOLEAN, COUNT, CV, INTEGER, POSITIVE, Rules
+
+
+@parameters.with_parameters
+class CommonParameters:
+    _: KW_ONLY
+    likelihood: str | Likelihood = "auto"
+    prior: str | Prior = "ard"
+    inference: str = "evidence"
+    calibrate: bool = True
+    fit_intercept: bool = True
+    cv: Any = None
+    max_iter: int = 100_000
+    tol: float = 1e-3
+    draws: int = 500
+    chains: int = 4
+    tune: int | None = None
+    thin: int | None = None
+    vi_method: str = "auto"
+    random_state: Any = None
+    n_jobs: int | None = None
+    progressbar: bool | None = None
+
+    _rules: ClassVar[Rules] = {
+        "inference": parameters.one_of(*ENGINES),
+        "calibrate": BOOLEAN,
+        "fit_intercept": BOOLEAN,
+        "multi_output": parameters.one_of("independent", "shared"),
+        "noise": parameters.one_of("auto", "constant", "varying"),
+        "class_weight": parameters.one_of("balanced")
+        | parameters.instance_of(dict, "a dict")
+        | None,
+        "union": BOOLEAN,
+        "sample_kernel": BOOLEAN,
+        "width_prior": parameters.number(above=0, at_most=5) | None,
+        "max_centres": COUNT | None,
+        "max_vectors": COUNT | None,
+        "cv": CV,
+        "solver": parameters.one_of("sequential", "reestimate"),
+        "max_iter": COUNT,
+        "tol": POSITIVE,
+        "draws": COUNT,
+        "chains": COUNT,
+        "tune": parameters.integer(0) | None,
+        "thin": COUNT | None,
+        "vi_method": parameters.one_of("auto", "coordinate", "advi", "fullrank_advi"),
+        "n_jobs": INTEGER | None,
+        "progressbar": BOOLEAN | None,
+    }
 
 
 class Job(NamedTuple):

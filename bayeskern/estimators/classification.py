@@ -29,8 +29,11 @@ from bayeskern.support.parameters import check_values, checked_weights, number, 
 MOST_CLASSES = 200
 
 
+@documented()
 @with_parameters
 class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
+    """What the Bayesian classifiers share."""
+
     _: KW_ONLY
     class_weight: Any = None
 
@@ -54,10 +57,9 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
         >>> X = np.linspace(-3, 3, 40)[:, None]
-        >>> bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out")).classes_.tolist()
+        >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
+        >>> model.classes_.tolist()
         ['in', 'out']
         """
         return self._commit(lambda draft: draft._learn(X, y, sample_weight, groups=groups))
@@ -87,10 +89,6 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X = np.linspace(-3, 3, 40)[:, None]
-        >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
         >>> model.partial_fit([[4.0], [4.5]], ["out", "out"]).predict([[4.2]]).tolist()
         ['out']
         """
@@ -189,10 +187,6 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X = np.linspace(-3, 3, 40)[:, None]
-        >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
         >>> model.predict_distribution([[0.0], [2.5]]).quantile(0.5).tolist()
         ['in', 'out']
         """
@@ -206,10 +200,6 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X = np.linspace(-3, 3, 40)[:, None]
-        >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
         >>> model.predict_proba([[0.0], [1.5]]).round(1)
         array([[1. , 0. ],
                [0.6, 0.4]])
@@ -234,10 +224,6 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X = np.linspace(-3, 3, 40)[:, None]
-        >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
         >>> model.predict_log_proba([[1.5]]).round(1)
         array([[-0.5, -1. ]])
         """
@@ -250,10 +236,6 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X = np.linspace(-3, 3, 40)[:, None]
-        >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
         >>> model.decision_function([[0.0], [2.5]]) > 0
         array([False,  True])
         """
@@ -273,10 +255,6 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> X = np.linspace(-3, 3, 40)[:, None]
-        >>> model = bk.RVC("rbf").fit(X, np.where(abs(X[:, 0]) < 1.5, "in", "out"))
         >>> model.predict([[0.0], [2.5]]).tolist()
         ['in', 'out']
         """

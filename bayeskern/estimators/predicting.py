@@ -58,7 +58,6 @@ class RegressionMethods(Reporting):
 
         Examples
         --------
-        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> model.predict_distribution([[0.0], [5.0]]).cdf(0.5).round(2)
         array([0., 1.])
         """

@@ -43,10 +43,13 @@ def _noise_std(fit: Fit) -> Any:
     return likelihood.sigma
 
 
+@documented()
 @with_parameters
 class SparseRegressor(
     FittedAttributes, RegressionMethods, MultiOutputMixin, RegressorMixin, SparseEstimator
 ):
+    """What the Bayesian regressors share."""
+
     _: KW_ONLY
     noise: str = "auto"
     noise_std: Any = None
@@ -102,8 +105,6 @@ class SparseRegressor(
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
         >>> X, y = bk.datasets.make_sinc(60, random_state=0)
         >>> model = bk.RVR("rbf").fit(X, np.minimum(y, 0.8), censored=y > 0.8)
         >>> model.predict([[0.0]]) > 0.8
@@ -138,8 +139,6 @@ class SparseRegressor(
 
         Examples
         --------
-        >>> import bayeskern as bk
-        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
         >>> model = bk.RVR("rbf").fit(X[:40], y[:40]).partial_fit(X[40:], y[40:])
         >>> model.predict([[0.0]]).round(1)
         array([1.1])

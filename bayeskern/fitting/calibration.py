@@ -9,9 +9,8 @@ from scipy.special import ndtri
 from bayeskern.fitting.choice.stages import Stage
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.kernel_fit import site_noise
-from bayeskern.fitting.probes import like_rows, whole_variance
 from bayeskern.fitting.reference import reference
-from bayeskern.fitting.type_ii import Solved, left_out
+from bayeskern.fitting.type_ii import Solved, left_out, like_rows, whole_variance
 from bayeskern.inference.posterior import Posterior
 from bayeskern.likelihoods.predicting import Corrected
 from bayeskern.process.effort import SAMPLE_ROWS

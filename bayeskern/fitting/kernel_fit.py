@@ -8,15 +8,16 @@ import numpy as np
 from bayeskern.evidence.ascent import Selection
 from bayeskern.fitting.choice.rounds import has_fixed_sites, observations
 from bayeskern.fitting.choice.stages import CHANCE_LEAD, Stage
-from bayeskern.fitting.probes import Probes, whole_variance
 from bayeskern.fitting.reference import inducing_basis, process_on
 from bayeskern.fitting.type_ii import (
     Noise,
+    Probes,
     Solved,
     conditioned,
     group_part,
     latent_at_rows,
     maximized,
+    whole_variance,
 )
 from bayeskern.inference.latent_at import LatentAt
 from bayeskern.inference.posterior import NormalPosterior, Posterior

@@ -9,11 +9,7 @@ from scipy.special import expit, ndtri
 
 from bayeskern.evidence.ascent import Optimum
 from bayeskern.evidence.groups import Effects
-from bayeskern.inference.variables import (
-    Variables,
-    restricted,
-    variables_at_optimum,
-)
+from bayeskern.inference.variables import Variables, restricted, variables_at_optimum
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis, MeanFunction
 from bayeskern.model.priors import ARD

@@ -8,10 +8,7 @@ import numpy as np
 
 from bayeskern.evidence.groups import Effects
 from bayeskern.inference.posterior import NormalPosterior, Posterior
-from bayeskern.inference.variables import (
-    Variables,
-    bases_of_draws,
-)
+from bayeskern.inference.variables import Variables, bases_of_draws
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis, MeanFunction
 from bayeskern.model.groups import GROUP_STD

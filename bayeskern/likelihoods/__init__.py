@@ -4,14 +4,12 @@ from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.beta import Beta
 from bayeskern.likelihoods.binomial import Binomial
 from bayeskern.likelihoods.categorical import Categorical
-from bayeskern.likelihoods.counts import Counts
+from bayeskern.likelihoods.counts import Counts, NegativeBinomial, Poisson
 from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.gaussian import Gaussian
 from bayeskern.likelihoods.lognormal import LogNormal
-from bayeskern.likelihoods.negative_binomial import NegativeBinomial
 from bayeskern.likelihoods.ordinal import Ordinal
 from bayeskern.likelihoods.parameters import Gamma, HalfCauchy
-from bayeskern.likelihoods.poisson import Poisson
 from bayeskern.likelihoods.student_t import StudentT
 
 __all__ = [

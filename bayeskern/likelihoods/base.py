@@ -232,6 +232,10 @@ class Likelihood(Predicting, DisplayedAsCall):
         """Return whether it treats each observation as an outlier."""
         return np.zeros(y.shape, dtype=bool)
 
+    def watched(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        """Return what chains must agree on at each row: f or, if that can run away, p(y | f)."""
+        return np.exp(self.log_density(y, f)) if self.is_separable else f
+
     def described(self, noise_varies: bool, outliers: np.ndarray) -> Self:
         """Return it with what a fit found, for users to read."""
         return self

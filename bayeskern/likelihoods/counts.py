@@ -1,19 +1,21 @@
-"""What likelihoods of counts with mean exp(f) share."""
+"""Counts with mean exp(f): Poisson and negative binomial."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import betaln, gammaincinv, gammaln, ndtr
+from scipy.special import betaln, expit, gammaincinv, gammaln, ndtr
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import Compound
 from bayeskern.likelihoods.distributions.predictive import Predictive
+from bayeskern.likelihoods.parameters import Gamma, Hyperprior
+from bayeskern.solvers.exact import Exact
 from bayeskern.support.docstrings import documented
-from bayeskern.support.lazy import stats
+from bayeskern.support.lazy import pm, stats
 from bayeskern.support.rows import by_blocks
 
 # SciPy's count distributions need a rate above zero whose counts fit an integer.
@@ -149,3 +151,86 @@ class _GammaPoisson(Predictive):
     def draw(self, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         rates = self.excess * gammaincinv(self.mean / self.excess, ndtr(scores))
         return rng.poisson(np.minimum(rates, np.exp(_LOG_RATES[1])))
+
+
+@documented()
+@dataclass(frozen=True)
+class Poisson(Counts):
+    """Counts with mean and variance exp(f).
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 1))
+    >>> y = rng.poisson(np.exp(2 + 0.5 * X[:, 0]))
+    >>> bk.ARDRegressor(likelihood=bk.likelihoods.Poisson()).fit(X, y).coef_.round(1)
+    array([0.5])
+    """
+
+    name = "poisson"
+
+    def distribution(self, f: Any) -> Any:
+        return stats.poisson(rate_of(f))
+
+    def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
+        return pm.Poisson(name, pm.math.exp(f), **observed)
+
+    def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        return poisson_log_density(y, f)
+
+    def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rate = np.exp(f)
+        return y - rate, rate
+
+    def given_others(
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
+    ) -> Exact:
+        return Exact(weights * y, rates=weights[None])
+
+
+@documented()
+@dataclass(frozen=True)
+class NegativeBinomial(Counts):
+    """Counts with mean μ = exp(f) and variance μ + dispersion · μ².
+
+    Parameters
+    ----------
+    dispersion : float, optional
+        Learnt if left out.
+
+    Examples
+    --------
+    >>> counts = bk.likelihoods.NegativeBinomial(0.5).distribution(np.log([4.0]))
+    >>> counts.mean().round(2), counts.var().round(2)
+    (array([4.]), array([12.]))
+    """
+
+    name = "negative_binomial"
+
+    dispersion: Any = None
+
+    @property
+    def overdispersion(self) -> Any:
+        return self.dispersion
+
+    def priors(self, scale: np.ndarray) -> dict[str, Hyperprior]:
+        return {"dispersion": Gamma(1.0, 1.0, start=0.3)}
+
+    def distribution(self, f: Any) -> Any:
+        return stats.nbinom(1 / self.dispersion, 1 / (1 + self.dispersion * rate_of(f)))
+
+    def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
+        return pm.NegativeBinomial(name, mu=pm.math.exp(f), alpha=1 / self.dispersion, **observed)
+
+    def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        return negative_binomial_log_density(y, f, self.dispersion)
+
+    def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        trials, logit = y + 1 / self.dispersion, f + np.log(self.dispersion)
+        return y - trials * expit(logit), trials * expit(logit) * expit(-logit)
+
+    def given_others(
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
+    ) -> Exact:
+        size = np.ones(y.shape) / self.dispersion
+        return Exact(weights * y, trials=weights * (y + size), rivals=np.log(size))

@@ -33,12 +33,9 @@ def robust_sd(residuals: np.ndarray, weights: np.ndarray) -> float:
     return spread or float(np.average(distances, 0, weights))
 
 
-def outlier_nats(n_rows: float) -> float:
-    """Return how far below the usual a row's log density must lie for it to be an outlier.
-
-    The worst of N normal rows lies about log N below.
-    """
-    return 3 * float(np.log(n_rows + 1))
+def outlier_sds(count: float) -> float:
+    """The one rule for outliers: 1.7 sds beyond the largest of so many normal scores."""
+    return float(np.sqrt(2 * np.log(count)) + 1.7)
 
 
 def normal_beyond_derivatives(

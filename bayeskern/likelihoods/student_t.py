@@ -12,7 +12,7 @@ from bayeskern.likelihoods.base import PseudoData
 from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import NORMAL_SCORES, NORMAL_SHARES
 from bayeskern.likelihoods.distributions.predictive import Predictive, normal_log_density
-from bayeskern.likelihoods.noise import AdditiveNoise, robust_sd, weighted_quantile
+from bayeskern.likelihoods.noise import AdditiveNoise, outlier_sds, robust_sd, weighted_quantile
 from bayeskern.likelihoods.parameters import Gamma, HalfCauchy, Hyperprior
 from bayeskern.support.docstrings import documented
 from bayeskern.support.lazy import pm, stats
@@ -20,8 +20,6 @@ from bayeskern.support.rows import by_blocks
 
 # Degrees of freedom stay above 2, so that a new observation has a variance.
 NU_PRIOR = Gamma(2.0, 0.1, start=4.0, least=2.1)
-OUTLYING = 5.0
-"""An outlier lies so many robust sds from the fit: one normal row in two million does."""
 
 _FAR = 8.0  # sds, beyond which the quadrature has no component
 _TABLE_SIZE = 200
@@ -88,8 +86,8 @@ class StudentT(AdditiveNoise):
 
     def outlying(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         sides = 0 if self.conditions.censored is None else self.conditions.censored
-        is_far = np.abs(y - f) > OUTLYING * self.sd * special.stdtrit(self.nu, special.ndtr(1.0))
-        return is_far & (sides * (y - f) >= 0)
+        scores = (y - f) / (self.sd * special.stdtrit(self.nu, special.ndtr(1.0)))
+        return (np.abs(scores) > outlier_sds(y.shape[-1])) & (sides * scores >= 0)
 
     def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         residual, knee = y - f, self.nu * self.sd**2

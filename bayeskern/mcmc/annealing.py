@@ -41,7 +41,7 @@ _FIRST_ROWS = 1e-6
 _FIRST_DRAWS = 8
 
 
-class _Run(NamedTuple):
+class _Pass(NamedTuple):
     """A run: down from some positions, or with none, up from the prior."""
 
     point: Point
@@ -67,7 +67,7 @@ class _Annealer:
         return [Target(Held(terms), {}, usual) for terms, usual in pairs]
 
     def _walk(
-        self, index: int, target: Target, powers: np.ndarray, sweeps: int, job: _Run
+        self, index: int, target: Target, powers: np.ndarray, sweeps: int, job: _Pass
     ) -> tuple[float, np.ndarray]:
         """Return the gain up to the first rung, and those across each: rungs × sweeps."""
 
@@ -98,11 +98,11 @@ class _Annealer:
             first = first_rung([chain])[1]
         return first, gains
 
-    def gains(self, powers: np.ndarray, job: _Run) -> np.ndarray:
+    def gains(self, powers: np.ndarray, job: _Pass) -> np.ndarray:
         targets = enumerate(self.targets(job.point))
         return sum(self._walk(*target, powers, _PILOT_SWEEPS, job)[1] for target in targets)  # type: ignore[return-value]
 
-    def log_weight(self, powers: np.ndarray, job: _Run) -> float:
+    def log_weight(self, powers: np.ndarray, job: _Pass) -> float:
         """Return one run's estimate of the log density of the data and its hyperparameters."""
         with np.errstate(all="ignore"):
             total = self.model.log_prior(job.point, True)
@@ -125,11 +125,11 @@ def _gain(chain: Chain, lower: float, upper: float) -> float:
     return (upper - lower) * target.log_likelihood(target.latent(chain.weights))
 
 
-def _jobs(ups: list[Point], downs: list[Snapshot], rng: np.random.Generator) -> list[_Run]:
+def _jobs(ups: list[Point], downs: list[Snapshot], rng: np.random.Generator) -> list[_Pass]:
     starts: list[tuple[Point, list[Position] | None]] = [(point, None) for point in ups]
     starts += downs
     return [
-        _Run(*start, stream) for start, stream in zip(starts, rng.spawn(len(starts)), strict=True)
+        _Pass(*start, stream) for start, stream in zip(starts, rng.spawn(len(starts)), strict=True)
     ]
 
 

@@ -236,9 +236,7 @@ class Chain(ScaleMoves):
         target, terms = self.target, self.target.terms
         level = target.model.log_prior(target.point, True)
         level += self.scales[0][0].evidence[0] if target.rows else target.log_likelihood(latent)
-        if terms.likelihood.is_separable:
-            latent = np.exp(terms.likelihood.log_density(terms.y, latent))
-        return level, latent[:, rows]
+        return level, terms.likelihood.watched(terms.y, latent)[:, rows]
 
     def sample(self, count: int, thin: int = 1) -> Draw:
         """Advance a model with one block, and return ``count`` states ``thin`` sweeps apart."""

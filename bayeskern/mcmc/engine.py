@@ -48,9 +48,7 @@ def _predictions(posterior: SampledPosterior, rows: np.ndarray) -> np.ndarray:
     """Draws of the functions at some distinct rows or, if those can run away, of their fit."""
     data, likelihood = posterior.model.data, posterior.likelihood
     values = posterior.latent_draws(data.X[rows], posterior.averaged)
-    if likelihood.is_separable:
-        values = np.exp(likelihood.log_density(data.y[:, rows], values))
-    return values.reshape(*posterior.shape, -1)
+    return likelihood.watched(data.y[:, rows], values).reshape(*posterior.shape, -1)
 
 
 def watched_rows(posterior: SampledPosterior) -> np.ndarray:

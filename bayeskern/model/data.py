@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,10 +12,6 @@ from bayeskern.model.groups import Membership, Slope, group_keys
 from bayeskern.runtime import compiled
 from bayeskern.solvers.design import column_moments
 from bayeskern.support.rows import row_hashes
-
-if TYPE_CHECKING:
-    from bayeskern.model.basis import NoiseShape
-
 
 _N_EXTREMES = 5
 _MOST_LEVELS = 32  # so few distinct inputs are the levels of a design
@@ -41,7 +37,7 @@ class TrainingData:
     ties: np.ndarray | None = None  # equal for the columns that share a kernel's width
     given_conditions: Conditions = NO_CONDITIONS
     group_names: np.ndarray | None = None  # the label of each group's number
-    noise_shape: "NoiseShape | None" = None  # which gave the conditions' noise factor
+    noise_shape: NoiseShape | None = None  # which gave the conditions' noise factor
     has_gap: np.ndarray | None = None  # whether each of the user's rows had a missing cell
     emphasis: np.ndarray | None = None  # a factor on each of the user's rows, for the mean alone
     slopes: tuple[Slope, ...] = ()  # that each group has beside its intercept
@@ -103,7 +99,7 @@ class TrainingData:
             return None
         return Membership.of(self.conditions.groups, self.n_groups, self.X, self.slopes)
 
-    def with_noise(self, shape: "NoiseShape | None") -> Self:
+    def with_noise(self, shape: NoiseShape | None) -> Self:
         """Return the data under noise that varies so, or that is constant."""
         factor = None if shape is None else shape.at(self.given_X)
         conditions = replace(self.given_conditions, noise_factor=factor)

@@ -181,7 +181,7 @@ class SparsePCA(LinearProjection):
         if empty.size:
             warn(
                 f"Components {empty.tolist()} have no non-zero loading: ask for less sparsity or "
-                "fewer components.",
+                "fewer components."
             )
         root = spectrum.root()
         scores = root @ columns

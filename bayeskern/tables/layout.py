@@ -286,10 +286,7 @@ def _numbers(grid: Grid, rows: np.ndarray, columns: np.ndarray, style: NumberSty
 
 
 def _agrees(
-    row: np.ndarray,
-    above: np.ndarray,
-    statistic: Callable[..., float],
-    strict: bool = False,
+    row: np.ndarray, above: np.ndarray, statistic: Callable[..., float], strict: bool = False
 ) -> bool:
     """Whether most numbers in the row are their column's statistic, rounded (strictly: all)."""
     checks = []

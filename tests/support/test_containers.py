@@ -156,3 +156,29 @@ def test_periods_in_parquet_are_dates(tmp_path):
         pd.DataFrame({"month": column, "y": Y}).to_parquet(tmp_path / f"{name}.parquet")
     tables = (bk.read_table(tmp_path / f"{name}.parquet") for name in ("periods", "dates"))
     pd.testing.assert_frame_equal(*(table.frame for table in tables))
+
+
+@pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X, y: bk.compare([bk.ARDRegressor()], X, y, cv=2),
+        pytest.param(bk.search_kernels, marks=pytest.mark.slow),
+    ],
+)
+def test_rows_that_lack_one_target_are_fitted_but_not_scored(call):
+    targets = pd.DataFrame({"a": Y, "b": np.where(CODES == 0, np.nan, -Y)})
+    found = call(X, targets)
+    assert np.isfinite(found.table["log_score"].iloc[0])
+    assert 0 not in CODES[found.rows]
+    assert found.models[found.best].fits_[0].model.data.weights.sum() == len(Y)
+    with pytest.raises(ValueError, match="No held-out row has every target"):
+        call(X, targets.assign(a=np.where(CODES == 0, Y, np.nan)))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
+def test_a_check_takes_gaps_among_several_targets():
+    targets = np.column_stack([Y, np.where(CODES == 0, np.nan, -Y)])
+    check = bk.check_evidence(bk.ARDRegressor(**QUICK), X, targets, cv=2)
+    assert len(check.predictions["MCMC"].observed) == np.count_nonzero(CODES)

@@ -15,12 +15,12 @@ from bayeskern.comparison.structures.density import StructureDensity
 from bayeskern.comparison.structures.expressions import Structure
 from bayeskern.comparison.structures.rows import Axis, Rows
 from bayeskern.kernels.families.periodogram import FEWEST_CYCLES, peak_periods
-from bayeskern.likelihoods.noise import outlier_nats
+from bayeskern.likelihoods.noise import outlier_sds
 from bayeskern.process.optimizers import climb_informed
 
 MOST_EVALUATIONS = 25
 _GAIN_MARGIN = 4.0  # far from the mode, Newton's model promises too little
-_MOST_WILD = 0.03  # of the rows; more are a feature of the data
+_MOST_OUTLYING = 0.03  # of the rows; more are a feature of the data
 _N_FEATURES, _N_PAIRED = 6, 3  # of an input alone, and in a pair
 _MOST_PAIRED, _MOST_CYCLIC = 50, 25  # inputs
 _N_PEAKS, _OVERTONES, _HARMONICS = 4, np.arange(1, 5), np.arange(1, 5)
@@ -64,12 +64,12 @@ def climb(
 
 def without_outliers(structure: Structure, rows: Rows) -> Rows:
     """Drop, one by one, the rows that a structure cannot predict from the others."""
-    for _ in range(0 if rows.are_labels else round(_MOST_WILD * len(rows.X))):
+    for _ in range(0 if rows.are_labels else round(_MOST_OUTLYING * len(rows.X))):
         solution = StructureDensity(structure, rows).evaluate(structure.point, False).solution
         if solution is None:
             break
         squares = np.max(solution.scores**2, axis=1) / solution.precision.diagonal()
-        if not squares.max() / 2 > outlier_nats(len(squares)):
+        if not squares.max() > outlier_sds(len(squares)) ** 2:
             break
         # An input's only other value would go with its row, and the structure may rest on it.
         fewer = rows.without(int(squares.argmax()))

@@ -12,7 +12,7 @@ from bayeskern.fitting.options import Options
 from bayeskern.fitting.type_ii import latent_at_rows, left_out, telling_variance
 from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.likelihoods.conditions import Latent
-from bayeskern.likelihoods.noise import outlier_nats
+from bayeskern.likelihoods.noise import outlier_sds
 from bayeskern.model.sparse import SparseModel
 from bayeskern.process.effort import FEWEST_ROWS
 from bayeskern.runtime import run_all
@@ -73,7 +73,7 @@ class _Penalties:
             data = replace(self.model.data, X=self.model.data.X[:, :0])  # no score reads X
             part = replace(self.stage, data=data.take(held.rows), cavities=held.latent)
             scores = part.with_best_parameters().log_scores(np.arange(len(held.rows)))
-            least = np.median(scores) - outlier_nats(len(scores))  # so that no one row decides
+            least = np.median(scores) - outlier_sds(len(scores)) ** 2 / 2  # lest one row decide
             self.found[penalty] = held, np.maximum(scores, least)
         return self.found[penalty]
 

@@ -25,7 +25,7 @@ from bayeskern.likelihoods import (
     StudentT,
 )
 from bayeskern.likelihoods.conditions import Latent
-from bayeskern.likelihoods.noise import outlier_nats, robust_sd
+from bayeskern.likelihoods.noise import outlier_sds, robust_sd
 from bayeskern.model.groups import MOST_COLUMNS, Slope
 from bayeskern.process.effort import FEWEST_ROWS
 
@@ -243,7 +243,7 @@ def impossible_counts(stage: Stage) -> np.ndarray:
     others = replace(stage, data=data.take(usual), cavities=stage.cavities.take(usual))
     judge = replace(stage, likelihood=_under(others, NegativeBinomial()).likelihood)
     scores = judge.log_scores(rows) + np.log1p(data.y[0])  # densities of the logarithms
-    is_outlier = (scores < -outlier_nats(len(rows))) & (stage.residuals > 0)
+    is_outlier = (scores < -(outlier_sds(len(rows)) ** 2) / 2) & (stage.residuals > 0)
     return np.flatnonzero(np.isin(data.places, data.places[data.rows[is_outlier]]))
 
 

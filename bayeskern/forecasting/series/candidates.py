@@ -21,6 +21,7 @@ from bayeskern.forecasting.series.kernel import SeriesKernel, Times
 from bayeskern.inference.importance import Laplace
 from bayeskern.likelihoods import Gaussian, Likelihood
 from bayeskern.likelihoods.distributions.predictive import normal_log_density
+from bayeskern.likelihoods.noise import outlier_sds
 from bayeskern.process.optimizers import climb_informed
 
 _DIFFERENCE = 1e-3
@@ -31,7 +32,6 @@ _SHOCK_ROUNDS = 4
 _SHOCK_NATS = 3.5  # for a shock's sign, and for its size among all orders of magnitude
 _ROUNDS, _NEWTON_STEPS, _LONGEST_STEP, _TOLERANCE = 3, 20, 2.0, 0.01
 _LOG_PARAMETERS = -7.0, 4.0
-_MARGIN = 1.7  # sds beyond the largest that so many normal scores would show
 _MOST_SHOCKS = 0.1  # of the values; more are the nature of the series
 _RIVALS = 0.75  # of the largest score; a lesser one may be its echo
 _LESSER = 0.1
@@ -250,17 +250,12 @@ class _PseudoObservations:
         return replace(density, offset=self.offset + gaps.sum())
 
 
-def wild_score(count: int) -> float:
-    """Return the number of sds beyond which one of so many values is a shock."""
-    return float(np.sqrt(2 * np.log(count)) + _MARGIN)
-
-
 def with_shocks(system: StateSpace, data: Steps) -> Steps:
     """Return the data with outliers as gaps and with breaks marked, or else ``data`` itself."""
     count, found = int(np.sum(~np.isnan(data.y))), data
     if count < _FEWEST_VALUES:
         return data
-    limit, is_eligible = wild_score(count), _beyond_usual_events(data.y)
+    limit, is_eligible = outlier_sds(count), _beyond_usual_events(data.y)
     last, largest = np.flatnonzero(~np.isnan(data.y))[-1], 0.0
     while count - 1 - found.is_scored.sum() <= _MOST_SHOCKS * count:
         outliers, breaks = np.abs(run_smoother(system, found)[1:])
@@ -275,9 +270,9 @@ def with_shocks(system: StateSpace, data: Steps) -> Steps:
         if breaks.max() > max(outliers.max(), least, limit * typical / 1.2816):
             found = found._replace(is_break=found.is_break | (breaks == breaks.max()))
         elif outliers.max() > least:
-            is_wild = outliers > max(least, _RIVALS * outliers.max())
-            is_wild &= outliers == maximum_filter1d(outliers, 5)
-            found = found._replace(y=np.where(is_wild, np.nan, found.y))
+            is_outlier = outliers > max(least, _RIVALS * outliers.max())
+            is_outlier &= outliers == maximum_filter1d(outliers, 5)
+            found = found._replace(y=np.where(is_outlier, np.nan, found.y))
         else:
             return found
     return data
@@ -296,7 +291,7 @@ def find_episode(system: StateSpace, data: Steps) -> np.ndarray:
     squares = np.minimum(_squared_errors(system, onward), _squared_errors(system, back)[::-1])
     usual = max(np.median(squares[known]) / _MEDIAN_SQUARE, _LEAST_SD**2)
     squares = squares[known] * _beyond_usual_events(data.y)[known] / usual
-    wild = wild_score(len(known)) ** 2
+    wild = outlier_sds(len(known)) ** 2
     log_odds = (np.minimum(squares, wild) * (1 - 1 / wild) - np.log(wild)) / 2
     totals = np.append(0.0, np.cumsum(log_odds))
     stop = np.argmax(totals - np.minimum.accumulate(totals))
@@ -319,5 +314,5 @@ def _beyond_usual_events(y: np.ndarray) -> np.ndarray:
     if np.mean(changes == 0) > 0.5:
         usual = np.median(changes[changes > 0]) if np.count_nonzero(changes) > 2 else 0.0
         gaps = np.abs(known - median_filter(known, 5, mode="mirror"))
-        result[is_known] = gaps > wild_score(len(known)) * usual
+        result[is_known] = gaps > outlier_sds(len(known)) * usual
     return result

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.forecasting.series.candidates import wild_score
 from bayeskern.forecasting.series.kalman import StateSpace
 from bayeskern.forecasting.series.kernel import SeriesKernel, Times
 from bayeskern.likelihoods import Likelihood
 from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import paired_normals
+from bayeskern.likelihoods.noise import outlier_sds
 from bayeskern.runtime.progress import counted
 
 # A steady trend that has lasted n steps may yet turn, at this rate in the next n. No series shows
@@ -95,7 +95,9 @@ class Member:
         system, count = self.system.take(lanes), self.kernel.n_steps
         sd, noise_sd = scale * np.sqrt(system.innovation), scale * np.sqrt(system.noise)
         # Shocks come again as often as they came, at the least size that makes one.
-        shock = wild_score(count) * np.sqrt(noise_sd**2 + sd[0] ** 2 + sd[system.n_slopes + 1] ** 2)
+        shock = outlier_sds(count) * np.sqrt(
+            noise_sd**2 + sd[0] ** 2 + sd[system.n_slopes + 1] ** 2
+        )
         rates = np.array([[len(self.outliers)], [len(self.breaks)]]) / count
         slopes, moving = slice(1, system.n_slopes + 1), np.flatnonzero(sd.any(axis=1))
         turns = _Turns(self.kernel, mean[slopes], deviation[slopes], rng)

@@ -15,13 +15,7 @@ from bayeskern.solvers.exact import Exact, Form
 from bayeskern.solvers.factor import Factor, Products, factorize
 from bayeskern.solvers.primitives import log
 from bayeskern.solvers.quadratic import Quadratic
-from bayeskern.solvers.shrinkage import (
-    GLOBAL,
-    Scales,
-    Shrinkage,
-    has_indicator,
-    shared_log_density,
-)
+from bayeskern.solvers.shrinkage import GLOBAL, Scales, Shrinkage, has_indicator, shared_log_density
 
 _PASSES = 6
 _RELOCATED = 0.4  # the share of the active bases, in a pass
