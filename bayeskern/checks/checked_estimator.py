@@ -14,7 +14,7 @@ from bayeskern.comparison.marginal.result import MarginalLikelihood
 from bayeskern.comparison.predictions import Predictions, output_names
 from bayeskern.comparison.problem import Split
 from bayeskern.comparison.refitting import fit_rows, predictions_of, repeatable
-from bayeskern.comparison.verdicts import ChosenBases, allows_verdict
+from bayeskern.comparison.verdicts import ChosenBases
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.joint import function_draws
@@ -29,7 +29,6 @@ from bayeskern.variational.engine import Variational
 # A fold needs only predictive means and widths, which a short run gives.
 _SHORT_RUN: dict[str, Any] = {"chains": 2, "draws": 100, "progressbar": False, "n_jobs": 1}
 _FOLD_TUNE, _MOST_FOLD_THINNING = 60, 4
-_FIRST_TUNE = 100
 
 
 class CheckedEstimator:
@@ -78,18 +77,8 @@ class CheckedEstimator:
 
     def fit(self) -> dict[str, Any]:
         fits = self.approximations(np.arange(len(self.problem.y)), self.vi)
-        runs: list[dict[str, Any]] = [{}]
-        if (self.mcmc.thin, self.mcmc.draws) == (None, CollapsedSampler.draws):  # half often serves
-            tune = _FIRST_TUNE if self.mcmc.tune is None else self.mcmc.tune
-            runs.insert(0, {"draws": CollapsedSampler.draws // 2, "thin": 1, "tune": tune})
-        for settings in runs:
-            fits = self.sampled(fits, **settings)
-            sampled = sparse_step(fits["MCMC"]).fits_
-            self.diagnostics = [fit.posterior.diagnostics for fit in sampled]
-            if all(
-                allows_verdict(measured["r_hat"], measured["ess"]) for measured in self.diagnostics
-            ):
-                break
+        fits = self.sampled(fits, **vars(self.mcmc.for_summaries()))
+        self.diagnostics = [fit.posterior.diagnostics for fit in sparse_step(fits["MCMC"]).fits_]
         thinning = max(int(measured["thin"]) for measured in self.diagnostics)
         self.fold_thinning = min(thinning, _MOST_FOLD_THINNING)
         return fits

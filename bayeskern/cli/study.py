@@ -187,7 +187,7 @@ class Study:
             return None
         tell(f"Sampling the posterior of {self.name}.")
         data, fast = self.data, self.model
-        full = with_engine(fast, CollapsedSampler.of(vars(fast), progressbar=None))
+        full = with_engine(fast, CollapsedSampler.of(vars(fast), progressbar=None).for_summaries())
         return _by_target({"type-II": _summary(fast, data), "mcmc": _summary(full, data)}, "engine")
 
     @cached_property

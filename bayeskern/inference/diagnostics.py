@@ -66,8 +66,10 @@ def least_agreed(watched: dict[str, np.ndarray]) -> str:
     return f"They agree least on {worst}."
 
 
-def has_converged(diagnostics: dict[str, float]) -> bool:
-    mixed = diagnostics["r_hat"] <= HIGHEST_R_HAT and diagnostics["ess"] >= LEAST_ESS
+def has_converged(diagnostics: dict[str, float], least_ess: float = LEAST_ESS) -> bool:
+    """R-hat's own noise falls with the effective draws, and so does its limit."""
+    highest = 1 + (HIGHEST_R_HAT - 1) * LEAST_ESS / least_ess
+    mixed = diagnostics["r_hat"] <= highest and diagnostics["ess"] >= least_ess
     return mixed and not diagnostics.get("divergences")
 
 

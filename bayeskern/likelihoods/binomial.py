@@ -13,7 +13,7 @@ from bayeskern.likelihoods.distributions.derived import NORMAL_SCORES, NORMAL_SH
 from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.solvers.exact import Exact
 from bayeskern.support.docstrings import documented
-from bayeskern.support.lazy import pm, stats
+from bayeskern.support.lazy import pm, pt, stats
 
 _SHIFTS = 6  # of the logit, each of which leaves under half of the error
 
@@ -80,7 +80,7 @@ class Binomial(Likelihood):
         return self._trials * expit(f)
 
     def declare(self, name: str, f: Tensor, **observed: Any) -> Tensor:
-        return pm.Binomial(name, self._trials, logit_p=f, **observed)
+        return pm.Binomial(name, pt.cast(self._trials, "int64"), logit_p=f, **observed)
 
     def log_density(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         ways = -betaln(y + 1, self._trials - y + 1) - np.log1p(self._trials)

@@ -72,6 +72,8 @@ class Chain(ScaleMoves):
         if self.walk:
             with np.errstate(all="ignore"):  # a proposal that overflows is rejected
                 self.walk.step()
+                if self.target.terms.likelihood.has_noise and not self.target.rows:
+                    self.move_noise()
         for group, rows in enumerate(self.target.rows):
             self._sweep(group, rows, power)
         if not self.target.rows:

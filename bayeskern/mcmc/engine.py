@@ -180,6 +180,14 @@ class CollapsedSampler(Engine):
 
     tune: int | None = None
     thin: int | None = None
+    least_ess: float = LEAST_ESS
+
+    def for_summaries(self) -> "CollapsedSampler":
+        """Means and widths need a quarter of the draws that tails do. A run that was set stays."""
+        if (self.thin, self.draws) != (None, CollapsedSampler.draws):
+            return self
+        tune = DEFAULT_TUNE // 2 if self.tune is None else self.tune
+        return replace(self, draws=self.draws // 2, tune=tune, least_ess=LEAST_ESS / 4)
 
     def refusal(self, model: SparseModel) -> str | None:
         if (groups := model.data.membership) is None or groups.size <= MOST_COLUMNS:
@@ -202,7 +210,7 @@ class CollapsedSampler(Engine):
         way_out = "Lower draws or max_centres."
         require_memory(model.n_bases * size, f"Sampling {model.n_bases:,} bases", way_out)
         tune, thin = DEFAULT_TUNE if self.tune is None else self.tune, self.thin or 1
-        may_extend = self.thin is None and self.chains * self.draws >= 2 * LEAST_ESS
+        may_extend = self.thin is None and self.chains * self.draws >= 2 * self.least_ess
 
         def diagnose() -> dict[str, float]:
             watched = np.concatenate(list(_watched(model, run.draws()).values()), axis=-1)
@@ -217,7 +225,7 @@ class CollapsedSampler(Engine):
                     run.pool()
                 run.extend(self.draws, thin)
                 diagnostics = diagnose()
-                while may_extend and _is_worth_extending(diagnostics):
+                while may_extend and _is_worth_extending(diagnostics, self.least_ess):
                     thin, n_new = 2 * thin, self.draws - self.draws // 2
                     run.batches = [Draw(*(field[:, 1::2] for field in run.draws()))]
                     progress.total += n_new * thin
@@ -231,7 +239,7 @@ class CollapsedSampler(Engine):
                 warn(message, SamplingWarning)
                 diagnostics = diagnose()
         draws = run.draws()
-        if warns and not has_converged(diagnostics):
+        if warns and not has_converged(diagnostics, self.least_ess):
             warn_unless_converged(diagnostics, _advice(model, draws, diagnostics))
         n_active = draws.included[..., -model.n_bases :].sum(axis=(2, 3))
         statistics = {"log_density": draws.log_density, "n_active": n_active}
@@ -241,8 +249,8 @@ class CollapsedSampler(Engine):
         )
 
 
-def _is_worth_extending(diagnostics: dict[str, float]) -> bool:
+def _is_worth_extending(diagnostics: dict[str, float], least_ess: float) -> bool:
     """Whether the chains disagree, and are not already seen to need more than the longest run."""
     room = MOST_THINNING / diagnostics["thin"]
-    is_hopeless = room <= 4 and diagnostics["ess"] * room < LEAST_ESS / 4
-    return room > 1 and not is_hopeless and not has_converged(diagnostics)
+    is_hopeless = room <= 4 and diagnostics["ess"] * room < least_ess / 4
+    return room > 1 and not is_hopeless and not has_converged(diagnostics, least_ess)

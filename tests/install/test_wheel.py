@@ -25,10 +25,11 @@ def run(*command, **settings):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not UV or sys.platform == "win32", reason="needs uv and a POSIX layout")
-def test_the_wheel_runs_the_main_job_from_a_folder_it_cannot_write_to(tmp_path):
+def test_the_wheel_runs_the_main_job_on_the_lowest_versions_from_a_read_only_folder(tmp_path):
     run(UV, "build", "--wheel", "--out-dir", tmp_path, ROOT)
     run(UV, "venv", "--python", sys.executable, tmp_path / "env")
-    run(UV, "pip", "install", "--python", tmp_path / "env", next(tmp_path.glob("*.whl")))
+    lowest = "--resolution", "lowest-direct", *PROJECT["dependencies"]
+    run(UV, "pip", "install", "--python", tmp_path / "env", *lowest, *tmp_path.glob("*.whl"))
     package = next(tmp_path.glob("env/lib/*/site-packages/bayeskern"))
     assert (package / "py.typed").exists()
     # Permissions do not bind root; a file in the cache folder's place binds everyone.

@@ -10,7 +10,14 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from bayeskern.likelihoods import Categorical, Gaussian, Likelihood, NegativeBinomial, Poisson
+from bayeskern.likelihoods import (
+    Categorical,
+    Gaussian,
+    Likelihood,
+    NegativeBinomial,
+    Poisson,
+    StudentT,
+)
 from bayeskern.mcmc.chain import Chain
 from bayeskern.mcmc.moves import modes
 from bayeskern.mcmc.moves import scales as moves
@@ -27,6 +34,7 @@ X = np.linspace(-2, 2, 10)
 CENTRES = np.linspace(-2, 2, 8)
 SPARSE = ARD(scale=0.5, expected_active=3, half_normal=True)
 BOUNDED = Horseshoe(slab_scale=1.0, slab_df=10.0)
+HEAVY = StudentT(nu=4.0)
 CORES = [{1: 0.0, 2: 0.5}, {3: 0.0}, {5: 1.0, 6: 0.0}, {7: 0.0}, {4: 0.3}]
 
 
@@ -48,20 +56,24 @@ class Bumps(LatentModel):
         bases = Design.of(np.exp(-(((X - CENTRES[:, None]) / widths) ** 2)))
         blocks = [Block(slice(k * size, (k + 1) * size), p) for k, p in enumerate(self.priors)]
         y, rows = np.zeros((1, 10), int) if self.y is None else self.y, np.ones(10)
-        parts = 0 * ones, rows[None], ones, bases, tuple(blocks), ones[:, 0]
-        return [Terms(self.likelihood, y, rows, *parts, shared=len(ones) == 1)]
+        sigma = np.exp(np.sum(point.get("sigma", 0.0)) / 2)
+        likelihood = self.likelihood.with_noise(sigma) if "sigma" in point else self.likelihood
+        parts = 0 * ones, rows[None], ones, bases, tuple(blocks), sigma * ones[:, 0]
+        return [Terms(likelihood, y, rows, *parts, shared=len(ones) == 1)]
 
 
 def simulated(model, rng):
     """Return a chain at a draw from the prior, with data from that draw."""
     point = {name: rng.standard_normal(2) for name in model.basis_inputs}
+    point |= {"sigma": rng.standard_normal(2)} if model.likelihood == HEAVY else {}
     truth = Chain(Target(model, point), rng)
     f = truth.target.latent(truth.weights)
     if isinstance(model.likelihood, Categorical):
         logits = np.vstack([0 * f, f]) if len(f) == 1 else f
         y = np.sum(softmax(logits, axis=0).cumsum(axis=0) < rng.random(10), axis=0)[None]
     else:
-        y = model.likelihood.distribution(np.minimum(f, 20)).rvs(random_state=rng).reshape(1, -1)
+        distribution = truth.target.terms.likelihood.distribution(np.minimum(f, 20))
+        y = distribution.rvs(random_state=rng).reshape(1, -1)
     if np.abs(y).max() > 100:  # a choice that looks only at y changes no posterior
         return simulated(model, rng)
     chain = Chain(Target(replace(model, y=y), point), rng)
@@ -74,7 +86,7 @@ def simulated(model, rng):
 def statistics(chain):
     first, last = chain.scales[0][0], chain.scales[-1][-1]
     fit = chain.target.log_likelihood(chain.target.latent(chain.weights))
-    widths = chain.target.point.get("widths", np.zeros(2))
+    widths = chain.target.point.get("widths", chain.target.point.get("sigma", np.zeros(2)))
     sizes = first.included.sum(), last.included[::2].sum()
     weights = np.log1p(np.sum(chain.weights[:, 1:] ** 2)), np.tanh(chain.weights[0, 0] ** 2)
     scales = np.tanh(first.shared[0] / 3), np.sum(first.local[1:] * first.included[1:])
@@ -128,6 +140,10 @@ def walk(chain, latent):
     chain.walk.proposal.fit(np.random.default_rng(0).normal(0.7, 0.7, (200, size)))
     chain.walk.proposal.steps[-1] = 0.9
     chain.walk.step()
+
+
+def move_noise(chain, latent):
+    chain.move_noise()
 
 
 def without_judging(patch):
@@ -189,6 +205,7 @@ CASES = {
     "shear, lots": (Bumps(Categorical(2), (SPARSE,)), shear, with_a_fixed_lot, 300),
     "leapfrog": (Bumps(Poisson(), (SPARSE,)), leapfrog, with_the_surrogate_as_judge, 300),
     "stretch": (Bumps(Categorical(2), (SPARSE,)), stretch, without_judging, 300),
+    "noise": (Bumps(HEAVY, (SPARSE,)), move_noise, without_judging, 300),
     "scales": (Bumps(Poisson(), (BOUNDED,)), scales, with_the_surrogate_as_judge, 300),
     "jump, atom": (Bumps(Categorical(2), (SPARSE,)), jump, without_jump_odds, 2000),
     "jump, horseshoe": (Bumps(Categorical(2), (BOUNDED,)), jump, without_jump_odds, 1200),

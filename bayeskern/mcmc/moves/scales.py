@@ -18,7 +18,7 @@ from bayeskern.mcmc.target import Target
 from bayeskern.solvers.exact import Exact
 from bayeskern.solvers.shrinkage import Scales, shared_log_density, variances
 
-_HAMILTONIAN_ACCEPTANCE = 0.75
+_HAMILTONIAN_ACCEPTANCE, _NOISE_PASSES = 0.75, 4
 # The Hamiltonian move's mass matrix is dense, so it takes only so many weights.
 _DENSE_IN_HAMILTONIAN, _MOST_IN_HAMILTONIAN = 48, 400
 
@@ -188,6 +188,26 @@ class ScaleMoves(State):
             self._leapt("leapfrog", exact.run(move_weights, entries, *given))
             self.weights[free] = weights
         return len(functions) == np.count_nonzero(variance)
+
+    def move_noise(self) -> None:
+        """Move the parameters with the function held, as no surrogate suits heavy tails well."""
+        actual = self.weights * self.target.terms.units[:, None]
+
+        def level(target: Target) -> float:
+            units, groups = target.terms.units[:, None], range(len(target.groups))
+            variance = np.array([self.variances(group, target) for group in groups]) * units**2
+            prior = np.sum(actual**2 / variance + np.log(variance), where=variance > 0) / 2
+            fit = self.power * target.log_likelihood(target.latent(actual / units))
+            return fit - prior + target.model.log_prior(target.point, True)
+
+        present = level(self.target)
+        for name in self.parameters * _NOISE_PASSES:
+            model, point = self.target.model, self.target.point
+            step = self.steps[name] * self.rng.standard_normal(np.shape(point[name]))
+            moved = Target(model, point | {name: point[name] + step}, self.target)
+            if self.accepts((trial := level(moved)) - present, name):
+                self.target, present = moved, trial
+        self.weights = actual / self.target.terms.units[:, None]
 
     def stretch(self, latent: np.ndarray) -> None:
         """Scale the weights together with their prior, along which separable classes drift."""
