@@ -2,13 +2,18 @@
 
 import os
 import platform
+import re
+import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_info, threadpool_limits
 
+RESULTS = Path(__file__).parent / "results"
 type Row = dict[str, Any]
 
 
@@ -73,6 +78,10 @@ def print_header(*names: str) -> None:
 
 
 def print_table(title: str, rows: list[Row]) -> None:
+    """Print a table, and keep it in the results folder under its script's name and its title."""
+    name = "_".join(re.findall(r"\w+", f"{Path(sys.argv[0]).stem} {title}".lower()))
+    RESULTS.mkdir(exist_ok=True)
+    pd.DataFrame(rows).to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.4g")
     print(f"\n### {title}")
     print_header(*rows[0])
     for row in rows:

@@ -151,6 +151,7 @@ def test_every_likelihood_is_checked_with_the_prior_and_draws_given(likelihood):
     assert ("dispersion" in check.table.index) == (likelihood == "negative_binomial")
 
 
+@pytest.mark.slow
 def test_sampling_does_not_borrow_what_the_search_tuned_for_type_ii():
     X = np.random.default_rng(0).normal(size=(60, 2))
     model = bk.RVC(RBF(1.0), draws=10, chains=2, tune=10)

@@ -59,6 +59,7 @@ def test_a_repeated_identifier_is_held_out_together(run, name):
     assert run(f"{line} --no-group").json["scores"][0]["r2"] > 0.5
 
 
+@pytest.mark.slow
 def test_rare_positives_stand_beside_always_saying_no(run):
     x = np.random.default_rng(0).normal(size=200)
     label = np.where(
@@ -79,6 +80,7 @@ def test_rare_positives_stand_beside_always_saying_no(run):
     assert (found["y_class"] == "well").equals(found["y_prob_well"] >= 0.95)
 
 
+@pytest.mark.slow
 def test_a_gap_in_one_target_costs_only_that_target(run, samples):
     samples.loc[:19, "slump"] = np.nan
     samples.to_csv("samples.csv", index=False)

@@ -18,6 +18,7 @@ def sales(tmp_path):
     return frame
 
 
+@pytest.mark.slow
 def test_many_series_with_regressors(run, sales):
     result = run("forecast sales.csv --target units --steps 3 --use price --report page.html")
     found = pd.read_csv(io.StringIO(result.out)).sort_values(["shop", "step"])

@@ -42,6 +42,7 @@ def test_an_outlier_is_named_by_its_row_in_the_file(table, capsys):
     assert (found["name"], found["outliers"]) == ("student_t", [9])
 
 
+@pytest.mark.slow
 def test_predictions_use_the_exposures_and_groups_of_the_file(table, capsys):
     model = str(table.with_suffix(".nc"))
     fit(capsys, table, "cases", "--exposure", "years", "--group", "site", "--out", model)

@@ -11,6 +11,7 @@ from bayeskern.comparison.structures import search
 SEARCH = "compare samples.csv --use 温度 mix --search -j 1"
 
 
+@pytest.mark.slow
 def test_it_explains_reports_and_saves_a_formula_that_fit_takes(run, samples):
     found = run(f"{SEARCH} -t strength --json --report r.html -o m.nc --with-data").json
     chances = {row["feature"]: row["probability"] for row in found["findings"]}

@@ -202,6 +202,7 @@ def test_the_average_is_the_mixture(result):
     assert mean**2 + sd**2 == pytest.approx([0.3, 0.7] @ (means**2 + sds**2))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
 @pytest.mark.parametrize("is_regression", [True, False])
 def test_sampled_models_are_ranked_by_psis_loo(is_regression):

@@ -53,6 +53,7 @@ def coverage(model, X, y):
     return np.mean((lower < y) & (y < upper))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", REGRESSORS + CLASSIFIERS)
 def test_pure_noise_gives_the_mean_or_base_rate(kind):
     sizes = []
@@ -351,6 +352,7 @@ def test_a_faint_signal_in_many_rows_is_kept():
     assert_allclose(bk.ARDRegressor().fit(X, y).coef_, [2, -1, 0], atol=0.5)
 
 
+@pytest.mark.slow
 def test_a_rare_class_in_many_rows_is_learnt():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(20_000, 4))

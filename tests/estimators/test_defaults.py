@@ -115,6 +115,7 @@ def test_a_textbook_fit_finishes_a_kernel_with_no_width_to_learn(kernel):
     assert model.score(*single_index(500, seed=1)) > 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", [None, Projected(RBF())], ids=["augmented", "projected"])
 def test_the_graph_of_a_fit_along_a_learnt_direction_gives_its_predictions(kernel):
     X, y = single_index(120)

@@ -27,7 +27,8 @@ new, truth = make_friedman1(1_000_000, random_state=1)
 regressor, classifier = bk.RVR().fit(X, y), bk.RVC().fit(X, y > 14)
 regressor.idata_
 print(np.std(regressor.predict(new) - truth), classifier.score(new, truth > 14))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+# Unlike ru_maxrss, this peak is not inherited from the process that runs the tests.
+print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 2**20)
 """).split(),
     )
     assert error < 0.1

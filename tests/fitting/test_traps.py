@@ -66,6 +66,7 @@ def test_a_narrow_peak_is_not_taken_for_wild_rows():
     assert np.abs(bk.RVR().fit(x[:, None], y).predict(x[:, None]) - f).max() < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("likelihood", "draw"),
     [

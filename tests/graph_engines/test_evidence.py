@@ -35,6 +35,7 @@ def by_hand(is_logistic):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_logistic", [False, True])
 def test_graphs_by_hand_match_the_estimators_and_predict_new_rows(is_logistic):
     estimator = (bk.RVC if is_logistic else bk.RVR)(KERNEL, calibrate=False)

@@ -141,6 +141,7 @@ def test_strong_effects_are_those_of_maximum_likelihood(model, y, facts, log_lik
     np.testing.assert_allclose(np.ravel(model.fit(X, y, **facts).coef_), best.x[1:3], rtol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inference", ["evidence", pytest.param("mcmc", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")

@@ -64,6 +64,7 @@ def test_overdispersed_counts_widen_the_intervals():
     assert 0.91 < np.mean((lower <= new) & (new <= upper)) < 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "likelihood",
     [pytest.param("student_t", marks=pytest.mark.slow), "poisson", "negative_binomial"],

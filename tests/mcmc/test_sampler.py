@@ -220,6 +220,7 @@ def test_collapsed_sampler_agrees_with_nuts(estimator, target):
     assert np.all(gap < 4.5 * np.hypot(error_of_mean(ours), error_of_mean(theirs)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inference", ["evidence", "mcmc"])
 @pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:arviz_stats")  # of constants
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")

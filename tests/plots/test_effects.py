@@ -43,6 +43,7 @@ def test_classes_get_probabilities_and_counts_get_rates():
     assert rate == pytest.approx(np.exp(2 + grid), rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [int, "{} nm".format])
 def test_a_spectrum_is_drawn_along_its_wavelengths(name):
     waves, rng = np.arange(900, 1100, 5), np.random.default_rng(0)
