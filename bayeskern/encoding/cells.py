@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-import pandas as pd
 
 from bayeskern.support.inputs import dense, validated
+from bayeskern.support.lazy import pd
 
 _ISO_DATE = r"\d{4}-\d\d-\d\d"
 type Labels = dict[int, list[str]]
@@ -71,7 +71,7 @@ def label_of(value: Any) -> str:
     return str(value)
 
 
-def _codes(column: pd.Series, known: list[str]) -> tuple[np.ndarray, list[str]]:
+def _codes(column: "pd.Series", known: list[str]) -> tuple[np.ndarray, list[str]]:
     cells, found = pd.factorize(column)
     spelt = [label_of(value) for value in found]
     labels = [*known, *sorted(set(spelt).difference(known))]
@@ -79,7 +79,7 @@ def _codes(column: pd.Series, known: list[str]) -> tuple[np.ndarray, list[str]]:
     return np.array([*(places[label] for label in spelt), np.nan], dtype=float)[cells], labels
 
 
-def _measurements(column: pd.Series) -> Any:
+def _measurements(column: "pd.Series") -> Any:
     """Return a column as numbers or times, or None if it is a category."""
     held = pd.api.types.infer_dtype(column.dropna().astype(object))
     if held.startswith(("date", "timedelta", "period")):
@@ -107,11 +107,11 @@ def _measurements(column: pd.Series) -> Any:
     return None
 
 
-def _dates(column: pd.Series) -> pd.Series:
+def _dates(column: "pd.Series") -> "pd.Series":
     return pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
 
 
-def _as_fitted(column: pd.Series, kind: str) -> Any:
+def _as_fitted(column: "pd.Series", kind: str) -> Any:
     if column.isna().all():
         dtype = {"date": "M8[s]", "duration": "m8[s]"}.get(kind, "float64")
         return pd.Series(np.nan, column.index).astype(dtype)

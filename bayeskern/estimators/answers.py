@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayeskern.encoding import Cells
+from bayeskern.encoding.cells import Cells, label_of
 from bayeskern.estimators.conditions import for_prediction
 from bayeskern.fitting.joint import band, function_draws, mean_of_y
 from bayeskern.likelihoods.distributions.predictive import by_row
@@ -147,8 +147,6 @@ class Answers(Reporting):
 
     def _with_value(self: Any, cells: Cells, place: int, value: Any) -> np.ndarray:
         """Return the encoded rows, with one value throughout one of the user's columns."""
-        from bayeskern.encoding.cells import label_of  # pandas is slow to import
-
         name, values = self._input_names.tolist()[place], cells.values.copy()
         kind = getattr(self, "time_kinds_", ["number"] * (place + 1))[place]
         if (labels := cells.labels.get(place)) is not None:

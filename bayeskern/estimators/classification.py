@@ -11,7 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from bayeskern.encoding import Cells
+from bayeskern.encoding.cells import Cells, as_pandas
 from bayeskern.estimators import conditions
 from bayeskern.estimators.attributes import FittedAttributes
 from bayeskern.estimators.base import Job, SparseEstimator, can_resume
@@ -100,8 +100,6 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
     ) -> tuple[Cells, np.ndarray]:
         stated = None
         if not isinstance(y, np.ndarray):
-            from bayeskern.encoding.cells import as_pandas  # pandas is slow to import
-
             dtype: Any = getattr(as_pandas(y), "dtype", None)
             stated = dtype.categories if getattr(dtype, "ordered", False) else None
         if reset and self._skips_checks(X, y, "biu"):
