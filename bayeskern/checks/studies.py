@@ -121,7 +121,7 @@ def size_curve(
     Examples
     --------
     >>> curve = bk.size_curve(bk.RVR("rbf"), bk.datasets.make_sinc, (15, 60), n_repeats=2)
-    >>> curve["rmse"].mean("repeat").diff("size").item() < 0
+    >>> curve["rmse"].mean("repeat").diff("n_train").item() < 0
     True
     """
     running = folder, n_jobs, progressbar

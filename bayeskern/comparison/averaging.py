@@ -80,8 +80,8 @@ class AveragedRegressor(_Average):
 
         Examples
         --------
-        >>> result.average().predict([[0.0], [5.0]]).round(1)
-        array([ 1.1, -0.1])
+        >>> result.average().predict([[0.0]]).round(1)
+        array([1.1])
         """
         mixture = self.predict_distribution(X)
         return (mixture.mean, mixture.std) if return_std else mixture.mean

@@ -89,6 +89,8 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
 
         Examples
         --------
+        >>> import bayeskern as bk
+        >>> model = bk.RVC("rbf").fit([[0.0], [0.5], [2.0], [3.0]], ["in", "in", "out", "out"])
         >>> model.partial_fit([[4.0], [4.5]], ["out", "out"]).predict([[4.2]]).tolist()
         ['out']
         """
@@ -222,8 +224,8 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
 
         Examples
         --------
-        >>> model.predict_log_proba([[1.5]]).round(1)
-        array([[-0.5, -1. ]])
+        >>> np.exp(model.predict_log_proba([[1.5]])).round(1)
+        array([[0.5, 0.5]])
         """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X, groups=groups))

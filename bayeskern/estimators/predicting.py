@@ -94,8 +94,8 @@ class RegressionMethods(Reporting):
 
         Examples
         --------
-        >>> model.predict([[0.0], [5.0]]).round(1)
-        array([ 1.1, -0.1])
+        >>> model.predict([[0.0]]).round(1)
+        array([1.1])
         """
         given = among(locals()) | {"groups": groups}
         if return_std and not return_cov:

@@ -139,6 +139,8 @@ class SparseRegressor(
 
         Examples
         --------
+        >>> import bayeskern as bk
+        >>> X, y = bk.datasets.make_sinc(60, random_state=0)
         >>> model = bk.RVR("rbf").fit(X[:40], y[:40]).partial_fit(X[40:], y[40:])
         >>> model.predict([[0.0]]).round(1)
         array([1.1])

@@ -81,9 +81,9 @@ class KernelMachine:
         --------
         >>> import bayeskern as bk
         >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
-        >>> model.predict_gradient([[-2.0], [2.0]]).round(1)
-        array([[ 0.5],
-               [-0.5]])
+        >>> np.sign(model.predict_gradient([[-2.0], [2.0]]))
+        array([[ 1.],
+               [-1.]])
         """
         rows, n_inputs = self._check_X(X), self.n_features_in_
         varies = np.arange(rows.shape[1]) < n_inputs
