@@ -225,7 +225,7 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         Examples
         --------
         >>> np.exp(model.predict_log_proba([[1.5]])).round(1)
-        array([[0.5, 0.5]])
+        array([[0.6, 0.4]])
         """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X, groups=groups))
