@@ -42,7 +42,8 @@ except KeyboardInterrupt:
 """
 SMALL = "X[:60], y[:60]"
 CALLS = {
-    "RVR.fit": ("bk.RVR(bk.kernels.RBF(0.7), n_jobs=2)", SMALL, "model.fit(X, y)"),
+    # Every call must last far beyond two seconds, which a default fit to these rows does not.
+    "RVR.fit": ("bk.RVR(bk.kernels.RBF(0.7), calibrate=False, n_jobs=2)", SMALL, "model.fit(X, y)"),
     "RVR.predict_interval": (
         "bk.RVR(likelihood='student_t', inference='mcmc', draws=100)",
         SMALL,
