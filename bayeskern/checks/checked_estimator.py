@@ -110,6 +110,8 @@ class CheckedEstimator:
             for chain_fit, whole in zip(sampled, type_ii, strict=True)
         ):
             held.append("a choice of centres that holds those of type-II ML")
+        if any(fit.model.noise_priors for fit in sampled):
+            held.append("where the noise rises or falls, which was learnt from y")
         held += integration.tuned_columns(self.template, fits["type-II"], self.problem, rng)
         return integration.tuned_to(result, *held)
 

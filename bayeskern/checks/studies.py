@@ -1,7 +1,7 @@
 """Method studies: coverage, and error and sparsity against the rows and the kernel's width."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -13,7 +13,7 @@ from bayeskern import metrics
 from bayeskern.comparison import refitting
 from bayeskern.comparison.comparing import compare
 from bayeskern.comparison.engines import as_type_ii, prepared, sparse_step
-from bayeskern.comparison.predictions import Predictions
+from bayeskern.comparison.predictions import Predictions, final_step
 from bayeskern.comparison.problem import Problem, Split
 from bayeskern.comparison.refitting import repeatable
 from bayeskern.kernels import RationalQuadratic, as_kernel
@@ -26,8 +26,6 @@ from bayeskern.support.parameters import check_counts
 _PROBS = (0.5, 0.8, 0.9, 0.95, 0.99)
 _LIMITS = 5, 15, 50, 150, 500
 _FACTORS = tuple(2.0 ** np.arange(-4, 2.5, 0.5))
-
-type Measure = Callable[[Predictions], dict[str, Any]]
 
 
 @reported
@@ -54,6 +52,7 @@ def coverage_study(
     data : callable or (X, y)
         ``data(n, random_state=seed)`` returns n new rows as ``(X, y)``, as `make_sinc` does. From
         a fixed set, each repeat holds out a fifth and draws its training rows from the rest.
+        Where the true mean of y is known, either may be ``(X, y, f)``.
     n_train : int, default=100
         The training rows of each repeat.
     probs : sequence of float, default=(0.5, 0.8, 0.9, 0.95, 0.99)
@@ -71,7 +70,8 @@ def coverage_study(
     -------
     xarray.Dataset
         ``coverage`` and ``interval_width`` (model × repeat × prob), averaged over any outputs,
-        with ``vectors``, ``log_evidence``, ``seconds`` and any ``error`` of each fit.
+        with ``vectors``, ``log_evidence``, ``seconds`` and any ``error`` of each fit. Given f,
+        ``band_coverage`` is that of `predict_band`, or NaN for a model that has none.
 
     Examples
     --------
@@ -84,7 +84,7 @@ def coverage_study(
         raise ValueError(f"probs must lie between 0 and 1; got {probs!r}.")
     running = folder, n_jobs, progressbar
     design = [n_train], n_test, n_repeats, np.random.default_rng(random_state)
-    study = _study(models, data, *design, partial(_intervals, levels), running, "regression")
+    study = _study(models, data, *design, levels, running, "regression")
     return study.isel(n_train=0).assign_coords(prob=levels)
 
 
@@ -126,11 +126,7 @@ def size_curve(
     """
     running = folder, n_jobs, progressbar
     design = sorted(set(sizes)), n_test, n_repeats, np.random.default_rng(random_state)
-    return _study(models, data, *design, _scores, running, task)
-
-
-def _scores(predictions: Predictions) -> dict[str, Any]:
-    return dict(predictions.scores().mean())
+    return _study(models, data, *design, None, running, task)
 
 
 def _intervals(probs: np.ndarray, predictions: Predictions) -> dict[str, Any]:
@@ -141,13 +137,28 @@ def _intervals(probs: np.ndarray, predictions: Predictions) -> dict[str, Any]:
     }
 
 
-def _trial(measure: Measure, job: tuple[Any, Problem, Split]) -> dict[str, Any]:
-    estimator, problem, (train, test) = job
+def _band_coverage(probs: np.ndarray, fitted: Any, X: Any, f: np.ndarray) -> list[float]:
+    model, X = final_step(fitted, X)
+    if not hasattr(model, "predict_band"):
+        return [np.nan] * len(probs)
+    return [np.mean(metrics.coverage(f, *model.predict_band(X, prob))) for prob in probs]
+
+
+def _trial(probs: np.ndarray | None, job: tuple[Any, Problem, Split, Any]) -> dict[str, Any]:
+    """Fit, and measure the intervals of these probabilities or, without any, the usual scores."""
+    estimator, problem, split, f = job
     try:
         started = time.perf_counter()
-        fitted = refitting.fit_rows(estimator, problem, train)
-        record = refitting.describe(fitted) | {"seconds": time.perf_counter() - started}
-        return measure(refitting.predictions_of(fitted, problem, Split(train, test))) | record
+        fitted = refitting.fit_rows(estimator, problem, split.train)
+        record: dict[str, Any] = {"seconds": time.perf_counter() - started}
+        predictions = refitting.predictions_of(fitted, problem, split)
+        record |= refitting.describe(fitted)
+        if probs is None:
+            return dict(predictions.scores().mean()) | record
+        if f is not None:
+            X = problem.take(fitted, split.test, split.train)[0]
+            record["band_coverage"] = _band_coverage(probs, fitted, X, f[split.test])
+        return _intervals(probs, predictions) | record
     except Exception as error:  # one failed fit must not lose a long study
         return {"error": refitting.message_of(error)}
 
@@ -159,20 +170,23 @@ def _study(
     n_test: int,
     n_repeats: int,
     rng: np.random.Generator,
-    measure: Measure,
+    probs: np.ndarray | None,
     running: tuple[Folder | None, int | None, bool | None],
     task: str | None,
 ) -> "xr.Dataset":
     check_counts(1, n_test=n_test, n_repeats=n_repeats, **{"The number of sizes": len(sizes)})
     for size in sizes:
         check_counts(2, **{"The number of training rows": size})
-    if not callable(data) and not (isinstance(data, tuple | list) and len(data) == 2):
+    if not callable(data) and not (isinstance(data, tuple | list) and len(data) in (2, 3)):
         raise ValueError("data must be a function data(n, random_state=seed), or a pair (X, y).")
     models, jobs, problem = refitting.named(models), [], None
     for stream in rng.spawn(n_repeats):
         if callable(data) or problem is None:
             seed = int(stream.integers(2**31))
-            X, y = data(sizes[-1] + n_test, random_state=seed) if callable(data) else data
+            X, y, *truth = data(sizes[-1] + n_test, random_state=seed) if callable(data) else data
+            f = np.asarray(truth[0], dtype=np.float64) if truth else None
+            if f is not None and f.shape != np.shape(y):
+                raise ValueError(f"f must have y's shape, {np.shape(y)}; it has {f.shape}.")
             problem = Problem.of(X, y, refitting.is_classification(models, y, task))
         if callable(data):  # shuffled, in case the rows come sorted
             test, pool = np.split(stream.permutation(len(problem.y)), [n_test])
@@ -185,11 +199,11 @@ def _study(
             )
         for model in models.values():
             estimator = repeatable(refitting.as_estimator(model, problem), stream)
-            jobs += [(estimator, problem, Split(pool[:size], test[:n_test])) for size in sizes]
+            jobs += [(estimator, problem, Split(pool[:size], test[:n_test]), f) for size in sizes]
     folder, n_jobs, progressbar = running
     # A fit may have failed for want of memory, so a later call tries it again.
     kept = None if folder is None else Checkpoints(folder, is_final=lambda fit: "error" not in fit)
-    records = run_jobs(partial(_trial, measure), jobs, "Studying", n_jobs, progressbar, kept)
+    records = run_jobs(partial(_trial, probs), jobs, "Studying", n_jobs, progressbar, kept)
     sound = next((record for record in records if "error" not in record), None)
     if sound is None:
         raise ValueError(f"No model could be scored. {records[0]['error']}")

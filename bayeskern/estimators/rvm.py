@@ -100,9 +100,9 @@ class KernelMachine:
         if not (self.calibrate or as_prior(self.prior).is_whitened):
             # It holds the RBF as a limit, and its wide members stay far better conditioned.
             return {"kernel": RationalQuadratic()}
-        # A sampler cannot move the ridge column, which was fitted to y.
-        is_sampled = self.sample_kernel and not ENGINES[self.inference].is_calibrated
-        return {"kernel": default_kernel(is_augmented=not is_sampled), "has_default_trend": True}
+        # The ridge column was fitted to y. A posterior that held it would be too sure of itself.
+        is_augmented = ENGINES[self.inference].is_calibrated
+        return {"kernel": default_kernel(is_augmented), "has_default_trend": True}
 
     def _given_kernel(self: Any, X: np.ndarray) -> Kernel:
         kernel = kernels.as_kernel(self.kernel)

@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 
 from bayeskern.evidence.groups import Effects, Marginal
 from bayeskern.evidence.rounds import condition, maximize
+from bayeskern.likelihoods.parameters import Hyperprior
 from bayeskern.model.latent import LatentModel, Point, Terms, flattened, unflattened
 from bayeskern.solvers.active_set import Fixed, Settings, Solution, Start
 from bayeskern.solvers.design import Design
@@ -146,12 +147,30 @@ class EvidenceProblem:
 
     def maximize(self, settings: Settings, selection: Selection | None) -> Solution:
         settings = self.prior.penalized(settings)
+        if settings.method == "shared" and len(self.terms.blocks) > 1:
+            return self._maximize_ridges(settings.tol)
         if settings.max_variance < np.inf or self.terms.likelihood.is_separable:
             # A batch shares one variance, which heeds no bound and on labels needs one.
             cap = settings.max_variance * (self.terms.units.max() / self.units.max()) ** 2
             settings = replace(settings, max_variance=cap, add_blocks=False)
         start = selection and self.start(selection)
         return maximize(self.design, self.likelihood, settings, self.fixed, start)
+
+    def _maximize_ridges(self, tol: float) -> Solution:
+        """Give each of several blocks one precision."""
+        sizes = np.array([span.stop - span.start for span, _ in self.terms.blocks])
+        bases = np.arange(sizes.sum())
+
+        def solved(logs: np.ndarray) -> Solution:
+            start = Start(bases, 0 * bases, np.repeat(np.exp(logs), sizes))
+            return condition(self.design, self.likelihood, self.fixed, start)
+
+        def objective(logs: np.ndarray) -> float:
+            return solved(logs).mode.log_evidence
+
+        reach = np.full(len(sizes), Hyperprior.reach)
+        best, converged = alternate(lambda _: True, objective, np.log(sizes), reach, tol)
+        return solved(best)._replace(converged=converged)
 
     def selection(self, solution: Solution) -> Selection:
         is_relative = self.terms.learns_noise or len(self.units) > 1

@@ -28,7 +28,8 @@ def held_fixed(fit: Fit) -> list[str]:
         "the kernel's parameters": form and form.free_parameters() and not model.kernel_prior.paths,
         "the kernel's directions or change points": form and form.is_supervised,
         "the choice of the likelihood": fit.options.chooses_likelihood,
-        "the way in which the noise varies": model.data.noise_shape is not None,
+        "the places where the noise changes": model.noise_priors,
+        "the noise's ratios": model.noise_priors and not fit.options.engine.is_exact,
         "the choice of the groups' slopes": model.data.slopes,
         "the weights' prior variances": fit.posterior.is_normal,
         "the likelihood's parameters": fit.posterior.is_normal and model.parameter_priors,
@@ -71,7 +72,7 @@ def _observations(fit: Fit) -> str:
 def _priors(fit: Fit) -> str:
     model, form = fit.model, fit.options.kernel
     priors = [f"{model.prior!r} for the weights"]
-    for name, prior in (model.parameter_priors | model.hyperpriors).items():
+    for name, prior in (model.parameter_priors | model.hyperpriors | model.noise_priors).items():
         if name not in model.basis_inputs:
             priors.append(f"{prior.family} for {name}")
     if form is not None and form.free_parameters():
@@ -132,7 +133,7 @@ def loo_refusal(fit: Fit) -> str | None:
         )
     # Each number that was tuned adds about a nat, and the score's standard error is about √(N/2).
     shape = fit.model.data.noise_shape
-    count = _n_tuned(fit) + (0 if shape is None else len(np.unique(shape.rises)))
+    count = _n_tuned(fit) + (0 if shape is None else len(shape.log_ratios))
     if count**2 > fit.model.data.weights.sum() / 2:
         return (
             f"The {'kernel' if shape is None else 'model'} holds {count} numbers that were tuned "

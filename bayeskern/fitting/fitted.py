@@ -187,8 +187,8 @@ class Fit:
 
     def at(self, X: np.ndarray, conditions: Conditions) -> tuple[Likelihood, LatentAt]:
         """Return the likelihood and the functions at some rows, with the noise's factor there."""
-        if (factor := self.noise_factor(X)) is not None:
-            conditions = replace(conditions, noise_factor=factor)
+        if (shape := self.model.data.noise_shape) is not None:
+            conditions = replace(conditions, **shape.conditions(X))
         return self.corrected.likelihood.given(conditions), self.latent(X, conditions)
 
     def _predictive(self, likelihood: Likelihood, latent: LatentAt) -> Predictive:

@@ -12,6 +12,7 @@ from bayeskern.likelihoods import Likelihood
 from bayeskern.likelihoods.conditions import Conditions
 from bayeskern.model.basis import Basis
 from bayeskern.model.groups import GROUP_STD
+from bayeskern.model.noise_shape import NOISE_RATIO
 from bayeskern.model.remainder import N_WAVES, Remainder
 from bayeskern.model.sparse import SparseModel
 from bayeskern.runtime import require_memory
@@ -67,7 +68,7 @@ def _declare(model: SparseModel, remainder: Remainder | None, X: Tensor, prefix:
         sd = (pt.sqrt(pt.where(variance > 0, variance, 1.0)) * (variance > 0)).T
         latent += (sd if lead else sd[:, 0]) * (waves @ z.T)
     dims, shape = ("row", "output")[: observed.ndim], (latent.shape[0], *observed.shape[1:])
-    conditions = _declare_conditions(model, X)
+    conditions = _declare_conditions(model, X, prefix)
     if conditions.exposure is not None:
         latent += pt.log(conditions.exposure)
     if data.n_groups:
@@ -97,7 +98,7 @@ def _declare_effects(model: SparseModel, X: Tensor, index: Tensor, prefix: str) 
     )
 
 
-def _declare_conditions(model: SparseModel, X: Tensor) -> Conditions:
+def _declare_conditions(model: SparseModel, X: Tensor, prefix: str) -> Conditions:
     """Return the rows' conditions as data of the graph, which new rows replace along with X."""
     given, shape = model.data.given_conditions, model.data.noise_shape
     names = {"y_std": "y_std", "exposure": "exposure", "trials": "trials", "groups": "group_index"}
@@ -107,7 +108,9 @@ def _declare_conditions(model: SparseModel, X: Tensor) -> Conditions:
         if name in names
     }
     if shape is not None:
-        known["noise_factor"] = shape.symbolic(X)
+        ratios = shape.prior.declare(NOISE_RATIO, dims=f"{prefix}{NOISE_RATIO}_column")
+        factor, runs = shape.parts(X, pt)
+        known["noise_factor"] = factor * pt.exp(runs @ (pt.log(ratios) - shape.log_ratios))
     return Conditions(**known)
 
 

@@ -52,10 +52,13 @@ def check_priors(predictor: NumericPredictor) -> None:
             )
         first = priors[0]
         is_alike = prior.penalty == first.penalty and prior.max_variance == first.max_variance
-        if is_many and not (prior.name == "ard" and is_alike):
+        is_ridge = prior.method == first.method == "shared" and predictor.n_functions == 1
+        is_ard = prior.name == first.name == "ard"
+        if is_many and not (is_alike and (is_ard or is_ridge)):
             raise UnsupportedGraphError(
                 f"'{block.name}' has the {prior.name} prior, but type-II ML fits several sets of "
-                "weights in one predictor under 'ard' alone, with one penalty and one bound."
+                "weights in one predictor only if all are 'ard', with one penalty and one bound, "
+                "or all are 'ridge' and feed one function."
             )
 
 

@@ -29,7 +29,7 @@ TYPE_II = (
 
 
 def _dims(model: SparseModel, name: str, values: np.ndarray, prefix: str) -> list[str]:
-    if name in (*model.basis_inputs, *model.vector_parameters, GROUP_STD):
+    if name in (*model.basis_inputs, *model.vector_parameters, *model.noise_priors, GROUP_STD):
         return [f"{prefix}{name}_column"][: values.ndim - 2]
     last = [prefix + _LAST_DIMS[name]] if name in _LAST_DIMS else []
     return [*model.lead_dims[: values.ndim - 2 - len(last)], *last]
@@ -55,7 +55,7 @@ def _top_log_priors(posterior: SampledPosterior) -> dict[str, np.ndarray]:
     parts of the weights as well would change the model, and report a conflict that is not there.
     """
     model, variables = posterior.model, posterior.variables
-    priors = model.parameter_priors | model.hyperpriors
+    priors = model.parameter_priors | model.hyperpriors | model.noise_priors
     with np.errstate(divide="ignore"):
         items = priors.items()
         logs = {name: prior.log_density(variables[name] - prior.least) for name, prior in items}

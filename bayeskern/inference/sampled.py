@@ -12,6 +12,7 @@ from bayeskern.inference.variables import Variables, bases_of_draws
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis, MeanFunction
 from bayeskern.model.groups import GROUP_STD
+from bayeskern.model.noise_shape import NOISE_RATIO
 from bayeskern.model.sparse import SparseModel
 from bayeskern.support.conventions import central_levels
 
@@ -66,7 +67,10 @@ class SampledPosterior(Posterior):
     def likelihood(self) -> Likelihood:
         names, count = self.model.parameter_priors, np.prod(self.shape)
         draws: dict[str, Any] = {name: self.variables[name].reshape(count, -1, 1) for name in names}
-        return replace(self.model.likelihood, **draws)
+        likelihood = replace(self.model.likelihood, **draws)
+        if (ratios := self.variables.get(NOISE_RATIO)) is None:
+            return likelihood
+        return self.model.tilted(likelihood, np.log(ratios).reshape(count, -1))
 
     def coefficient_draws(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
         return self.averaged.reshape(*self.shape, *self.mean.shape)

@@ -174,6 +174,8 @@ def graph_variables(model: SparseModel, draws: Draw, rng: np.random.Generator) -
     main = {"w": w, "intercept": level - offset, "w_z": z} | ({"level": level} if first else {})
     likelihood = model.likelihood_at(point, draws.noise)
     others = kernel_draws
+    for name, prior in model.noise_priors.items():
+        others[name] = np.exp(point[name]) if name in point else np.tile(prior.start, (*shape, 1))
     if (groups := model.data.membership) is not None:
         others[GROUP_STD] = np.exp(point[GROUP_STD])
         main["group_effect"] = draws.weights[..., first : -model.n_bases]

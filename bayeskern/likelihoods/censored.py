@@ -7,6 +7,7 @@ import numpy as np
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
+from bayeskern.solvers.exact import Exact
 from bayeskern.support.rows import by_blocks
 
 
@@ -27,6 +28,14 @@ class Censored(Likelihood):
 
     def derivatives(self, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.inner.likelihood_derivatives(y, f)
+
+    def given_others(
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
+    ) -> Exact:
+        if not self.inner.is_conjugate:
+            return super().given_others(y, f, weights, functions)
+        parts = np.broadcast_arrays(y, self.unit(1.0), weights, self.inner.conditions.censored)
+        return Exact(np.zeros(f.shape), normals=np.vstack(parts))
 
     def easier(self, y: np.ndarray, weights: np.ndarray) -> list[Any]:
         return [Censored(stage) for stage in self.inner.easier(y, weights)]

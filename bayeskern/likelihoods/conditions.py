@@ -17,6 +17,7 @@ class Conditions:
     trials: Any = None
     groups: Any = None  # numbered from 0; numbers past the training rows' are new groups
     noise_factor: Any = None  # on the likelihood's own noise
+    noise_runs: Any = None  # rows × the slopes of that factor's logarithm by `noise_tilts`
 
     @property
     def known(self) -> dict[str, np.ndarray]:

@@ -45,11 +45,11 @@ class LogNormal(Gaussian):
 
     name = "lognormal"
     is_additive, has_log_link = False, True
-    takes = frozenset({"censored", "groups", "noise_factor"})
+    takes = Gaussian.takes - {"y_std"}
 
     @property
     def _of_logs(self) -> Gaussian:
-        return Gaussian(self.sigma, conditions=self.conditions)
+        return Gaussian(self.sigma, conditions=self.conditions, noise_tilts=self.noise_tilts)
 
     def link(self, y: np.ndarray) -> np.ndarray:
         return np.log(y)

@@ -16,6 +16,7 @@ from bayeskern.likelihoods.parameters import HalfCauchy, Hyperprior
 from bayeskern.likelihoods.predicting import Corrected, best_between, student_widening
 from bayeskern.likelihoods.sites import Tilted, normalized
 from bayeskern.support.docstrings import documented
+from bayeskern.support.rows import by_blocks
 
 _NODE_STEP = 3  # through a mixture's normals, which leaves the three digits that sites need
 _MOST_WIDENING = 5.0
@@ -61,20 +62,25 @@ class AdditiveNoise(Likelihood):
         square over the training rows.
     outliers : tuple of int, default=()
         Set by a fit: the training rows that it treated as outliers, counting from 0.
+    noise_tilts : ndarray, optional
+        Set by a sampler: how far the noise's log ratios are from those that it set out with.
     """
 
     is_additive = True
     has_noise = True
-    takes = frozenset({"y_std", "censored", "groups", "noise_factor"})
+    takes = frozenset({"y_std", "censored", "groups", "noise_factor", "noise_runs"})
 
     sigma: Any = None
     noise_varies: bool = field(default=False, kw_only=True, compare=False)
     outliers: tuple[int, ...] = field(default=(), kw_only=True, compare=False)
+    noise_tilts: Any = field(default=None, kw_only=True, repr=False)  # … × runs × 1
 
     @property
     def sd(self) -> Any:
         """The noise's scale at each row, with any error bars."""
         factor, known = self.conditions.noise_factor, self.conditions.y_std
+        if self.noise_tilts is not None and (runs := self.conditions.noise_runs) is not None:
+            factor = factor * np.exp(np.sum(self.noise_tilts * runs.T, axis=-2, keepdims=True))
         learnt = self.sigma if factor is None else self.sigma * factor
         return learnt if known is None else (learnt**2 + known**2) ** 0.5
 
@@ -104,7 +110,8 @@ class AdditiveNoise(Likelihood):
         return replace(self, sigma=noise_std)
 
     def described(self, noise_varies: bool, outliers: np.ndarray) -> Self:
-        return replace(self, noise_varies=noise_varies, outliers=tuple(outliers.tolist()))
+        rows = tuple(outliers.tolist())
+        return replace(self, noise_varies=noise_varies, outliers=rows, noise_tilts=None)
 
     def typical(self) -> Self:
         if np.ndim(self.sigma) < 3:
@@ -124,11 +131,13 @@ class AdditiveNoise(Likelihood):
         return f
 
     def noise(self, latent: Latent) -> np.ndarray:
-        ratio, learnt = self.variance_ratio, self.sigma**2 * self.variance_ratio
-        if np.ndim(learnt) == 3:
-            ratio, learnt = np.mean(ratio), learnt.mean(axis=0)
-        at_rows = replace(self, sigma=np.sqrt(learnt / ratio)).sd if self.conditions.known else None
-        return np.broadcast_to(learnt if at_rows is None else ratio * at_rows**2, latent.shape)
+        def variance(rows: np.ndarray) -> np.ndarray:
+            each = self.at_rows(rows).sd ** 2 * self.variance_ratio
+            each = each.mean(axis=0) if np.ndim(each) == 3 else each
+            return np.broadcast_to(each, (latent.shape[0], len(rows)))
+
+        width = np.size(self.sigma) + np.size(self.noise_tilts) if self.conditions.known else 1
+        return by_blocks(variance, np.arange(latent.shape[1]), width, axis=-1)
 
     def predictive(self, latent: Latent) -> Predictive:
         variance = latent.variance + latent.added + self.noise(latent)

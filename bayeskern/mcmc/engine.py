@@ -197,6 +197,9 @@ class CollapsedSampler(Engine):
             f"takes {MOST_COLUMNS:,}. Use 'evidence' or 'nuts'."
         )
 
+    def prepared(self, model: SparseModel, start: Optimum) -> tuple[SparseModel, Optimum]:
+        return super().prepared(replace(model, moves_noise=True), start)
+
     def run(self, model: SparseModel, start: Optimum, rng: np.random.Generator) -> SampledPosterior:
         if may_screen(model) and model.n_bases > SPARSE_CENTRES:
             model, start, _ = screened(model, start, rng, _SCREEN)

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Conditions
-from bayeskern.model.basis import NoiseShape
 from bayeskern.model.groups import Membership, Slope, group_keys
+from bayeskern.model.noise_shape import NoiseShape
 from bayeskern.runtime import compiled
 from bayeskern.solvers.design import column_moments
 from bayeskern.support.rows import row_hashes
@@ -79,7 +79,7 @@ class TrainingData:
     @property
     def known(self) -> frozenset[str]:
         """The names of the conditions that the user gave."""
-        return frozenset(self.given_conditions.known) - {"noise_factor"}
+        return frozenset(self.given_conditions.known) - {"noise_factor", "noise_runs"}
 
     @property
     def n_groups(self) -> int:
@@ -101,8 +101,9 @@ class TrainingData:
 
     def with_noise(self, shape: NoiseShape | None) -> Self:
         """Return the data under noise that varies so, or that is constant."""
-        factor = None if shape is None else shape.at(self.given_X)
-        conditions = replace(self.given_conditions, noise_factor=factor)
+        conditions = replace(self.given_conditions, noise_factor=None, noise_runs=None)
+        if shape is not None:
+            conditions = replace(conditions, **shape.conditions(self.given_X))
         return replace(self, given_conditions=conditions, noise_shape=shape)
 
     @cached_property

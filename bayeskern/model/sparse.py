@@ -14,6 +14,7 @@ from bayeskern.model.data import TrainingData
 from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.latent import Block, LatentModel, Point, Terms, flattened, unflattened
+from bayeskern.model.noise_shape import NOISE_RATIO
 from bayeskern.model.priors import Prior
 from bayeskern.solvers.active_set import LEAST_WORKING_SET, WORKING_ENTRIES
 from bayeskern.solvers.design import Design, Standardized
@@ -50,6 +51,7 @@ class SparseModel(LatentModel):
     target_names: np.ndarray | None = None  # of outputs or classes
     group_std: Any = None  # each component's, if they are held
     is_nonnegative: bool = False  # whether new observations are, whatever the likelihood allows
+    moves_noise: bool = False  # whether its points hold the ratios of any varying noise
 
     @property
     def bound(self) -> Likelihood:
@@ -182,9 +184,20 @@ class SparseModel(LatentModel):
         """The priors of the likelihood's parameters that are learnt."""
         return self.likelihood.free_priors(self.scale if len(self.scale) > 1 else self.scale[0])
 
+    @property
+    def noise_priors(self) -> dict[str, Hyperprior]:
+        shape = self.data.noise_shape
+        return {} if shape is None else {NOISE_RATIO: shape.prior}
+
+    def tilted(self, likelihood: Any, log_ratios: np.ndarray) -> Likelihood:
+        """Return the likelihood under other ratios of the noise, which lie along the last axis."""
+        tilts = log_ratios - np.log(self.noise_priors[NOISE_RATIO].start)
+        return replace(likelihood, noise_tilts=tilts[..., None])
+
     @cached_property
     def _independent(self) -> dict[str, Hyperprior]:
         priors = {} if self.is_plain else self.parameter_priors
+        priors |= self.noise_priors if self.moves_noise else {}
         if self.data.n_groups and self.group_std is None:
             scales = np.full(self.n_components, self.scale[0])
             priors[GROUP_STD] = HalfCauchy(np.squeeze(scales)[()])
@@ -246,8 +259,11 @@ class SparseModel(LatentModel):
         likelihood, ones = self.likelihood_at(point, self.scale**2), np.ones((self.n_functions, 1))
         n_fixed, scale = int(self.fit_intercept), self.scale[:, None]
         conditions, groups = self.data.conditions, self.data.membership
+        bound = likelihood.given(conditions)
+        if NOISE_RATIO in point:
+            bound = self.tilted(bound, point[NOISE_RATIO])
         terms = Terms(
-            *for_engines(likelihood.given(conditions), self.data.y),
+            *for_engines(bound, self.data.y),
             self.data.weights,
             self.location[:, None] * ones + conditions.offset,
             np.ones((n_fixed, len(self.data.X))),
@@ -280,9 +296,9 @@ class SparseModel(LatentModel):
         names = np.arange(self.n_functions) if self.target_names is None else self.target_names
         labels = self.basis.labels(self.feature_names)
         columns = {
-            f"{prefix}{name}_column": np.arange(np.size(prior.median))
-            for name, prior in self.kernel_prior.hyperpriors.items()
-            if np.ndim(prior.median)
+            f"{prefix}{name}_column": np.arange(np.size(prior.start))
+            for name, prior in (self.kernel_prior.hyperpriors | self.noise_priors).items()
+            if np.ndim(prior.start)
         }
         for name, prior in self.likelihood.priors(self.scale).items():
             if name in self.vector_parameters:

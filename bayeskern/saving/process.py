@@ -6,8 +6,9 @@ from bayeskern.fitting.fitted import Fit, Tuning
 from bayeskern.kernels import Kernel
 from bayeskern.kernels.adapters import Squared
 from bayeskern.likelihoods.parameters import LogNormalPrior
-from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis, MeanFunction, NoiseShape
+from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis, MeanFunction
 from bayeskern.model.kernel_prior import KernelPrior
+from bayeskern.model.noise_shape import NoiseShape
 from bayeskern.model.remainder import Remainder
 from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.saving.tree import Record

@@ -196,7 +196,9 @@ def _read_fit(
     }
     posterior: Posterior = NormalPosterior(model, optimum, **notes)
     if record["draws"] is not None:
-        posterior = SampledPosterior(model, optimum, record["draws"], **notes)
+        shape = (*record["draws"]["w"].shape[:2], 1)  # before format 4 the noise's ratios were held
+        held = {name: np.tile(prior.start, shape) for name, prior in model.noise_priors.items()}
+        posterior = SampledPosterior(model, optimum, held | record["draws"], **notes)
     elif sites := record.get("sites"):
         seen = Seen(**sites)
         posterior = KrigedPosterior(model, optimum, seen=seen, n_jobs=options.engine.n_jobs)

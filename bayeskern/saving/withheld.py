@@ -7,9 +7,9 @@ import numpy as np
 
 from bayeskern.fitting.fitted import Fit
 from bayeskern.inference.sampled import SampledPosterior
-from bayeskern.model.basis import NoiseShape
 from bayeskern.model.data import WithheldData
 from bayeskern.model.familiarity import Cover, Extent
+from bayeskern.model.noise_shape import NoiseShape
 from bayeskern.saving.conventions import ConvertedFit
 from bayeskern.saving.errors import ModelFileError
 from bayeskern.saving.tree import Record

@@ -1,9 +1,11 @@
 """The exact log likelihood, for compiled moves to call.
 
-Classes, grades and counts share one form, which is compiled. Any other is called back in Python.
+Classes, grades, counts and censored normal noise share one form, which is compiled. Any other is
+called back in Python.
 """
 
 import ctypes
+import math
 from collections.abc import Callable
 from copy import copy
 from typing import Any, NamedTuple, Self
@@ -16,6 +18,8 @@ from bayeskern.runtime import compiled
 from bayeskern.solvers.primitives import exp, log
 
 _NONE = np.zeros((0, 0))
+_ROOT_TAU = math.sqrt(math.tau)
+_FAR_TAIL = -35.0  # sds, just short of where erfc underflows
 
 
 def _python(name: str, n_arguments: int) -> types.ExternalFunction:
@@ -34,13 +38,15 @@ _VALUE, _GRADIENT, _EXCEPTION = range(3)
 class Form(NamedTuple):
     """Σ linear · f − Σ rates · exp f − Σ trials · log(exp rivals + Σₖ exp fₖ), of K × N values f.
 
-    ``trials`` and ``rivals`` have a row for each such term.
+    ``trials`` and ``rivals`` have a row for each such term. Any ``normals`` add normal noise about
+    the first function: its targets, sds, weights, and sides as in `Conditions.censored`.
     """
 
     linear: np.ndarray
     rates: np.ndarray
     trials: np.ndarray
     rivals: np.ndarray
+    normals: np.ndarray
     values: np.ndarray  # where to evaluate it
     gradient: np.ndarray
     scratch: np.ndarray
@@ -57,8 +63,10 @@ class Exact:
         rates: np.ndarray = _NONE,
         trials: np.ndarray = _NONE,
         rivals: np.ndarray = _NONE,
+        normals: np.ndarray = _NONE,
     ) -> None:
-        given = [np.array(part, float, order="C") for part in (linear, rates, trials, rivals)]
+        parts = linear, rates, trials, rivals, normals
+        given = [np.array(part, float, order="C") for part in parts]
         count, n_rows = linear.shape
         buffers = [np.empty((size, n_rows)) for size in (count, count, count + 2)]
         self.form = Form._make([*given, *buffers, 1.0, np.zeros(3, np.intp)])
@@ -145,6 +153,25 @@ def _normalizers(form: Form, term: int, with_gradient: bool) -> float:
 
 
 @compiled
+def _normal_noise(form: Form) -> float:
+    """Return the term of ``normals``, and add its part to the gradient."""
+    normals, total = form.normals, 0.0
+    for i in range(normals.shape[1]):
+        sd, weight, side = normals[1, i], normals[2, i], normals[3, i]
+        z = (form.values[0, i] - normals[0, i]) / sd
+        value, slope = -z * z / 2, -z
+        if side and side * z > _FAR_TAIL:
+            tail = math.erfc(-side * z / math.sqrt(2.0)) / 2
+            value, slope = math.log(tail), side * math.exp(value) / (_ROOT_TAU * tail)
+        elif side:  # by the series of Mills' ratio
+            ratio = (1 - (1 - 3 / z**2) / z**2) / abs(z)
+            value, slope = value + math.log(ratio / _ROOT_TAU), side / ratio
+        total += weight * value
+        form.gradient[0, i] += weight * slope / sd
+    return total
+
+
+@compiled
 def _in_closed_form(form: Form, with_gradient: bool) -> float:
     total = 0.0
     for k in range(len(form.values)):
@@ -160,7 +187,7 @@ def _in_closed_form(form: Form, with_gradient: bool) -> float:
                 gradient[i] -= mean
     for term in range(len(form.trials)):
         total -= _normalizers(form, term, with_gradient)
-    return total
+    return total + _normal_noise(form)
 
 
 @compiled

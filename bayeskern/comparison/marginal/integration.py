@@ -16,6 +16,7 @@ from bayeskern.comparison.marginal.result import FACTORS, MarginalLikelihood
 from bayeskern.comparison.problem import Problem
 from bayeskern.comparison.refitting import fit_rows, repeatable
 from bayeskern.evidence.ascent import Optimum
+from bayeskern.fitting.choice.varying_noise import MOST_COLUMNS
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.options import default_kernel
@@ -28,6 +29,7 @@ from bayeskern.mcmc.annealing import anneal
 from bayeskern.mcmc.bridging import ChainExplorer, Estimate
 from bayeskern.mcmc.engine import CollapsedSampler
 from bayeskern.model.kernel_prior import KernelPrior
+from bayeskern.model.noise_shape import NoiseShape
 from bayeskern.model.priors import Prior, as_prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.process import marginal
@@ -66,13 +68,12 @@ def of_estimator(
     step, rows = sparse_step(estimator), np.arange(len(problem.y))
     template = repeatable(as_type_ii(estimator), rng)
     if as_prior(step.prior).is_whitened:  # or copies of a row would count once, unlike a rival's
-        if step._chooses_likelihood:  # the textbook fit would choose no likelihood
-            found = {
-                fit.options.likelihood.name
-                for fit in sparse_step(fit_rows(template, problem, rows)).fits_
-            }
-            if len(found) == 1:
-                sparse_step(template).set_params(likelihood=found.pop())
+        # The textbook fit would choose neither a likelihood nor varying noise.
+        chosen = sparse_step(fit_rows(template, problem, rows)).fits_
+        if step._chooses_likelihood and len({f.options.likelihood.name for f in chosen}) == 1:
+            sparse_step(template).set_params(likelihood=chosen[0].options.likelihood.name)
+        if any(fit.model.noise_priors for fit in chosen):
+            sparse_step(template).set_params(noise="varying")
         sparse_step(template).set_params(calibrate=False)
     if getattr(step, "kernel", "") is None and (step.calibrate or as_prior(step.prior).is_whitened):
         # The default's ridge column is fitted to y, and has no prior to integrate over.
@@ -96,7 +97,7 @@ def tuned_to(result: MarginalLikelihood, *conditions: str) -> MarginalLikelihood
 def tuned_columns(
     template: Any, fitted: Any, problem: Problem, rng: np.random.Generator
 ) -> list[str]:
-    """Name what made the model's columns, or its noise, with the help of y."""
+    """Name what made the model's columns with the help of y."""
     conditions, encoder = [], sparse_step(fitted)._encoder
     if _front_reads_y(template, fitted, problem, rng):
         conditions.append("the pipeline's earlier steps, which were fitted to y")
@@ -105,8 +106,6 @@ def tuned_columns(
         for category in encoder.categories.values()
     ):
         conditions.append("the encoding of a category with many levels by their effects on y")
-    if any(fit.model.data.noise_shape is not None for fit in sparse_step(fitted).fits_):
-        conditions.append("the way in which the noise varies, which was learnt from y")
     return conditions
 
 
@@ -154,10 +153,14 @@ def of_fit(
                 model, start = part, fit.options.optimum(part, fit.tuning.penalty)
             else:
                 model, start = engine.prepared(model, start)
-    model = replace(model, kernel_prior=kernel_prior)
-    result = of_model(model, start, engine.max_centres, rng, effort)
-    reason = "the kernel's projection or change point, which was learnt from y"
-    return tuned_to(result, *[reason] * is_supervised)
+    tuned = ["the kernel's projection or change point, which was learnt from y"] * is_supervised
+    if (data := model.data).noise_shape is not None:
+        if data.X.shape[1] <= MOST_COLUMNS:
+            data = data.with_noise(NoiseShape.even(data.X).normalized(data.X, data.weights))
+        else:
+            tuned.append("where the noise rises or falls, which was learnt from y")
+    model = replace(model, data=data, kernel_prior=kernel_prior, moves_noise=True)
+    return tuned_to(of_model(model, start, engine.max_centres, rng, effort), *tuned)
 
 
 def _kernel_prior(
@@ -207,7 +210,8 @@ def of_model(
 
 def _described(model: SparseModel) -> dict[str, Any]:
     stated = [f"the {model.likelihood.name} likelihood", f"the {model.prior.name} prior"]
-    for name, prior in model.kernel_prior.hyperpriors.items():
+    noise: Any = model.noise_priors
+    for name, prior in (model.kernel_prior.hyperpriors | noise).items():
         median = np.array2string(np.squeeze(prior.median), precision=3, threshold=6)
         stated.append(f"{name} log-normal, with median {median} and log sd {prior.sd:.2g}")
     is_placed = not model.data.n_classes and (model.fit_intercept or model.parameter_priors)

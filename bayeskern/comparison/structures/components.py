@@ -53,7 +53,8 @@ class AdditiveProcess:
 
     def _covariances(self, pieces: Pieces, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return those of the centred function at X with the rows, and its variances."""
-        rows, shares = self.rows.X, self.rows.likelihood.weights / self.rows.likelihood.count
+        rows, precisions = self.rows.X, self.rows.likelihood.weights
+        shares = precisions / precisions.sum()
         cross, variances = np.zeros((len(X), len(rows))), np.zeros(len(X))
         for kernel, size in pieces:
             across = kernel.matrix(X, rows)
@@ -75,8 +76,9 @@ class AdditiveProcess:
     def predictive(self, X: np.ndarray) -> Normal:
         """Return the distribution of new observations, outputs × rows."""
         mean, variance = self.moments([self.structure.scaled_kernel(self.rows)], X)
-        noise = self.noise_variance * (1 + 1 / self.rows.likelihood.count)
-        return Normal(mean + self.rows.location[:, None], variance + noise[:, None])
+        relative = self.rows.noise_factor(X) ** 2 + 1 / self.rows.likelihood.weights.sum()
+        variance += np.outer(self.noise_variance, relative)
+        return Normal(mean + self.rows.location[:, None], variance)
 
     def _component(self, terms: list[Term], place: int | None, pieces: Pieces) -> Component:
         values = self._mean(self._covariances(pieces, self.rows.X)[0])
@@ -84,8 +86,8 @@ class AdditiveProcess:
 
     def _variance(self, values: np.ndarray) -> np.ndarray:
         """Of each output, as a share of y's."""
-        likelihood = self.rows.likelihood
-        return np.average(values**2, axis=1, weights=likelihood.weights) / likelihood.scale**2
+        squares = np.average(values**2, axis=1, weights=self.rows.weights)
+        return squares / self.rows.likelihood.scale**2
 
     def _piece(self, terms: Sequence[Term]) -> tuple[Kernel, float]:
         changes = [self.structure.changes[abs(term.side) - 1] for term in terms[:1] if term.side]

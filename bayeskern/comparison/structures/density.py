@@ -178,6 +178,7 @@ class StructureDensity:
                 add_scaled(K, part.core, part.vector)
             solution = self.rows.likelihood.solve(K)
             value = -np.inf if solution is None else solution.value + self._log_prior(point)
+        value -= self.rows.cost_of_noise
         return StructureEvaluation(value, solution, parts) if np.isfinite(value) else _NOWHERE
 
     def solved(self) -> tuple[SolvedProcess, list[Part]]:

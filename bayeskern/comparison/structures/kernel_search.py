@@ -20,6 +20,10 @@ from bayeskern.encoding.cells import as_table
 from bayeskern.encoding.encoder import holding_out
 from bayeskern.estimators import GPC, GPR
 from bayeskern.fitting.calibration import allowing_for
+from bayeskern.fitting.choice import likelihood
+from bayeskern.fitting.choice.folds import Folds
+from bayeskern.fitting.choice.stages import Stage
+from bayeskern.fitting.options import default_kernel
 from bayeskern.kernels import Constant, Kernel
 from bayeskern.runtime import one_blas_thread, require_memory
 from bayeskern.runtime.progress import remark, reported
@@ -102,9 +106,10 @@ def search_kernels(
     size = _MATRICES * min(2.0 * max_rows, len(problem.y)) ** 2
     require_memory(size, f"A search on {max_rows:,} rows", "Lower max_rows.")
     split, seed = problem.splits(cv, rng)[-1], int(rng.integers(2**31))
-    rows = _rows(problem, np.arange(len(problem.y)), 2 * max_rows)
     budget = Budget(n_jobs, deadlines[0])
-    ranked, seen = structures.explore(_rows(problem, split.train, max_rows), budget)
+    ranked, seen = structures.explore(_rows(problem, split.train, max_rows, "auto"), budget)
+    noise = "varying" if seen.noise_shape else "constant"
+    rows = _rows(problem, np.arange(len(problem.y)), 2 * max_rows, noise)
     most = _KEPT_IN_HASTE if budget.stopped_by == "Ctrl-C" else None
     chosen = structures.shortlist(ranked)[:most]
     budget.deadline = deadlines[1]
@@ -124,16 +129,17 @@ def _check_limits(max_time: Any, max_rows: Any) -> None:
         raise ValueError(f"max_rows is at most {_MOST_ROWS:,}, as time grows with its cube.")
 
 
-def _estimator(problem: Problem, kernel: Kernel, **settings: Any) -> Any:
+def _estimator(problem: Problem, kernel: Kernel, noise: str, **settings: Any) -> Any:
     settings.setdefault("max_centres", _MOST_CENTRES if len(problem.y) > _MOST_CENTRES else None)
     if problem.classes is not None:
         return GPC(kernel, **settings)
-    return GPR(kernel, likelihood="gaussian", noise="constant", multi_output="shared", **settings)
+    return GPR(kernel, likelihood="gaussian", noise=noise, multi_output="shared", **settings)
 
 
-def _rows(problem: Problem, chosen: np.ndarray, most: int) -> Rows:
-    """Read some rows as the estimators do, by fitting a constant to them."""
-    pilot = refitting.fit_rows(_estimator(problem, Constant(), max_centres=1), problem, chosen)
+def _rows(problem: Problem, chosen: np.ndarray, most: int, noise: str) -> Rows:
+    """Read some rows as the estimators do, by fitting a constant; and so learn their noise too."""
+    constant = _estimator(problem, Constant(), "constant", max_centres=1)
+    pilot = refitting.fit_rows(constant, problem, chosen)
     encoder, count = pilot.encoder_, pilot.n_features_in_
     names = getattr(pilot, "feature_names_in_", np.arange(count)).tolist()
     kinds = list(getattr(pilot, "time_kinds_", None) or ["number"] * count)
@@ -145,7 +151,15 @@ def _rows(problem: Problem, chosen: np.ndarray, most: int) -> Rows:
             levels = tuple(zip(category.labels, category.values, strict=False))
             column = column._replace(kind="category", levels=levels)
         inputs.append(column)
-    return Rows.of(pilot.fits_[0].model.data, inputs, most)
+    fit = pilot.fits_[0]
+    data = fit.model.data.take(fit.model.data.sample(most))
+    options = replace(fit.options, kernel=default_kernel(is_augmented=False), noise=noise)
+    if not options.learns_noise_shape(data):
+        return Rows.of(data, inputs)
+    with one_blas_thread():
+        stage = likelihood.chosen(Stage.first(options, data), Folds())
+    shape = stage.data.noise_shape
+    return replace(Rows.of(data, inputs), noise_shape=shape, optimism=stage.optimism)
 
 
 def _weighted(problem: Problem, outliers: Any) -> Problem:
@@ -176,8 +190,9 @@ def _result(
         (scored.structure.scaled_kernel(rows)[0], earlier[scored.structure.key])
         for scored in posterior.scored
     ]
+    noise = "varying" if rows.noise_shape else "constant"
     jobs = [
-        (place, tuple(_estimator(problem, kernel, random_state=seed) for kernel in pair))
+        (place, tuple(_estimator(problem, kernel, noise, random_state=seed) for kernel in pair))
         for place, pair in enumerate(kernels)
     ]
     whole = _weighted(problem, rows.outliers)

@@ -109,7 +109,9 @@ class KernelSearch(Comparison):
         records = [(reading.sentence(part), part.share) for part in parts]
         rest = 1 - sum(part.share for part in parts)
         noise = f"Noise makes up {share_in_words(rest)}."
-        records.append((noise if parts else "No structure stands out from the noise.", rest))
+        noise = noise if parts else "No structure stands out from the noise."
+        varies = " Its size varies with the input." * bool(self.posterior.rows.noise_shape)
+        records.append((noise + varies, rest))
         return pd.DataFrame(records, columns=["sentence", "share"])
 
     @documented(Comparison.average)

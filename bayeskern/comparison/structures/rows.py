@@ -10,6 +10,7 @@ import numpy as np
 from bayeskern.kernels import RBF, Kernel, Periodic
 from bayeskern.model.data import TrainingData
 from bayeskern.model.kernel_prior import KernelPrior
+from bayeskern.model.noise_shape import NoiseShape
 from bayeskern.process.density import ProcessLikelihood
 
 # Shares of y's variance. The first keeps noise-free rows within reach of a Cholesky factor. The
@@ -91,25 +92,38 @@ class Rows:
     sources: np.ndarray  # each row's place among those given
     are_labels: bool = False
     outliers: tuple[int, ...] = ()  # the places of those that were dropped
+    noise_shape: NoiseShape | None = None
+    optimism: float = 0.0  # nats that this shape gains merely by being fitted
 
     @classmethod
-    def of(cls, data: TrainingData, inputs: Sequence[Input], most: int) -> Self:
-        """Take at most so many of the rows."""
-        data = data.take(data.sample(most))
+    def of(cls, data: TrainingData, inputs: Sequence[Input]) -> Self:
         Y = data.y.T
         if data.n_classes:
             classes = np.unique(Y)
             Y = (classes[int(len(classes) == 2) :] == Y) * 1.0
         return cls(data.X, Y, data.weights, inputs, data.rows, bool(data.n_classes))
 
-    def without(self, row: int) -> Self:
-        names = "X", "Y", "weights", "sources"
-        kept: dict[str, Any] = {name: np.delete(getattr(self, name), row, 0) for name in names}
-        return replace(self, **kept, outliers=(*self.outliers, int(self.sources[row])))
+    def without(self, sources: Sequence[int]) -> Self:
+        """Drop the rows that have these places among those given."""
+        is_out, names = np.isin(self.sources, sources), ("X", "Y", "weights", "sources")
+        kept: dict[str, Any] = {name: getattr(self, name)[~is_out] for name in names}
+        return replace(self, **kept, outliers=(*self.outliers, *self.sources[is_out].tolist()))
+
+    def noise_factor(self, X: np.ndarray) -> np.ndarray:
+        return np.ones(len(X)) if self.noise_shape is None else self.noise_shape.at(X)
+
+    @cached_property
+    def cost_of_noise(self) -> float:
+        """What varying noise takes from `likelihood`'s log density: its Jacobian and optimism."""
+        return float(self.weights @ np.log(self.noise_factor(self.X))) + self.optimism
+
+    @cached_property
+    def _precisions(self) -> np.ndarray:
+        return self.weights / self.noise_factor(self.X) ** 2
 
     @cached_property
     def location(self) -> np.ndarray:
-        return self.Y[0] + np.average(self.Y - self.Y[0], axis=0, weights=self.weights)
+        return self.Y[0] + np.average(self.Y - self.Y[0], axis=0, weights=self._precisions)
 
     @cached_property
     def likelihood(self) -> ProcessLikelihood:
@@ -117,7 +131,8 @@ class Rows:
         scale = np.sqrt(np.average(residuals**2, axis=0, weights=self.weights))
         scale = np.where(scale > 0, scale, 1.0)
         hidden = _HIDDEN_LABEL_NOISE if self.are_labels else _HIDDEN_NOISE
-        return ProcessLikelihood(residuals / scale, scale, self.weights, hidden_noise=hidden)
+        observed = residuals / scale, scale, self._precisions
+        return ProcessLikelihood(*observed, hidden_noise=hidden, n_observations=self.weights.sum())
 
     @cached_property
     def axes(self) -> list[Axis]:

@@ -72,7 +72,7 @@ def without_outliers(structure: Structure, rows: Rows) -> Rows:
         if not squares.max() > outlier_sds(len(squares)) ** 2:
             break
         # An input's only other value would go with its row, and the structure may rest on it.
-        fewer = rows.without(int(squares.argmax()))
+        fewer = rows.without([rows.sources[squares.argmax()]])
         if [axis.kinds for axis in fewer.axes] != [axis.kinds for axis in rows.axes]:
             break
         rows = fewer

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import batched
 from typing import Any
@@ -135,16 +135,21 @@ def shortlist(ranked: list[Scored]) -> list[Scored]:
 def explore(rows: Rows, budget: Budget) -> tuple[list[Scored], Rows]:
     """Return every structure that was scored, the best first, and the rows less any outliers.
 
-    Ctrl-C ends the search early.
+    Noise that seems to vary may be a structure that the default kernel missed, so constant noise
+    gets a search too. Ctrl-C ends them early.
     """
+    rivals = [rows] + [replace(rows, noise_shape=None, optimism=0.0)] * bool(rows.noise_shape)
     with one_blas_thread():
-        search = _Search(rows, budget)
+        searches = [_Search(each, budget) for each in rivals]
         try:
-            if rows.usable:
+            for search in searches if rows.usable else ():
                 search.run()
         except KeyboardInterrupt:
             budget.stopped_by = "Ctrl-C"
-    return search.ranked, search.rows
+        outliers, best = [row for search in searches for row in search.rows.outliers], searches[0]
+        if len(searches) > 1:  # judged on the same rows
+            best = max(searches, key=lambda s: _refit(s.rows.without(outliers), s.ranked[0]).score)
+    return best.ranked, best.rows
 
 
 @dataclass(frozen=True)

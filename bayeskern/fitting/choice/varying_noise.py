@@ -9,14 +9,15 @@ from bayeskern.fitting.choice.stages import Stage
 from bayeskern.fitting.reference import smoothed
 from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.noise import AdditiveNoise
-from bayeskern.model.basis import MeanFunction, NoiseShape
+from bayeskern.model.basis import MeanFunction
+from bayeskern.model.noise_shape import NoiseShape
 from bayeskern.solvers.active_set import Fixed, Settings
 from bayeskern.solvers.design import Design, column_moments
 from bayeskern.solvers.quadratic import Quadratic
 
 _LEAST_SQUARE = 1e-4  # of the usual, so that rows which are fitted exactly leave some noise
 _KNOTS = np.array([0.005, *np.arange(1, 8) / 8, 0.995])
-_MOST_COLUMNS, _FEW_INPUTS = 30, 3
+MOST_COLUMNS, _FEW_INPUTS = 30, 3
 _RAMP_PENALTY = 1.0  # nats
 _ROUNDING_VARIANCE = 1 / 12
 
@@ -52,14 +53,14 @@ class Ramps:
         # A search among so many gains this much on constant noise, one time in fifty.
         self.chance = 2.0 + np.log(15 * (X.shape[1] + 1)) / 2
         self.penalty = _RAMP_PENALTY
-        if X.shape[1] > _MOST_COLUMNS:
+        if X.shape[1] > MOST_COLUMNS:
             # The same residuals choose these columns, so each would gain by chance.
-            self.penalty += float(np.log(X.shape[1] / _MOST_COLUMNS))
+            self.penalty += float(np.log(X.shape[1] / MOST_COLUMNS))
             sizes = np.log1p(squares)
             variances = column_moments(X, np.bincount(rows, minlength=len(X)) * 1.0)[1]
             promise = np.abs(np.bincount(rows, sizes - sizes.mean(), len(X)) @ X)
             promise /= np.sqrt(np.where(variances > 0, variances, np.inf))
-            self.sources = np.sort(np.argsort(-promise.astype(np.float32))[:_MOST_COLUMNS])
+            self.sources = np.sort(np.argsort(-promise.astype(np.float32))[:MOST_COLUMNS])
         values = X[np.ix_(rows, self.sources)].T
         if mean is not None:
             self.sources, values = np.append(-1, self.sources), np.vstack([mean, values])
@@ -145,9 +146,7 @@ def with_varying_noise(stage: Stage) -> Stage | None:
     if (found := ramps.learn(_LogFactor(squares, nu, weights), is_forced)) is None:
         return None
     shape = replace(found[0], mean=mean if found[0].sources.min() < 0 else None)
-    data = stage.data
-    size = np.sqrt(np.average(shape.at(data.X) ** 2, weights=data.weights))
-    data = data.with_noise(replace(shape, level=-np.log(size)))
+    data = stage.data.with_noise(shape.normalized(stage.data.X, stage.data.weights))
     # A fit is surer where the noise is low.
     variance = stage.cavities.variance * data.conditions.noise_factor**2
     moved = Latent(stage.cavities.mean, variance)

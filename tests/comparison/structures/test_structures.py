@@ -19,7 +19,7 @@ rng = np.random.default_rng(0)
 X = np.column_stack([rng.uniform(0, 6, (30, 2)), np.eye(3)[np.arange(30) % 3]])
 Y = np.sin(2 * X[:, :2]) + X[:, 2:4] + 0.3 * rng.standard_normal((30, 2))
 INPUTS = [Input("t", (0,), is_ordered=True), Input("u", (1,)), Input("g", (2, 3, 4), "category")]
-ROWS = Rows.of(TrainingData.of(X, Y, 1 + np.arange(30) % 2), INPUTS, 30)
+ROWS = Rows.of(TrainingData.of(X, Y, 1 + np.arange(30) % 2), INPUTS)
 
 
 def random_structure(seed):
@@ -65,7 +65,7 @@ def test_equivalent_expressions_count_once():
             Term(tuple(InputKernel(kind, 0, (0.1 * i,)) for kind in own.split("*")), 0.0)
             for i, own in enumerate(products)
         ]
-        return Structure.of(terms).formula(Rows.of(TrainingData.of(X[:, :1], Y), INPUTS[:1], 30))
+        return Structure.of(terms).formula(Rows.of(TrainingData.of(X[:, :1], Y), INPUTS[:1]))
 
     assert formula("rbf*rbf") == "rbf"
     assert formula("matern12*linear*matern12") == "linear*matern12"
@@ -87,7 +87,7 @@ def test_the_marginal_likelihood_matches_quadrature():
         log = stats.norm.logpdf((y - y.mean()) @ vectors, 0, spread).sum(axis=-1) - np.log(15) / 2
         logs.append(log + shared + stats.norm.logpdf(log_width, np.log(x.std()), 2))
     exact = logsumexp(logs + np.log(tau * sigma)) + np.log([own[1] - own[0] for own in axes]).sum()
-    rows = Rows.of(TrainingData.of(x, y), INPUTS[:1], 14)
+    rows = Rows.of(TrainingData.of(x, y), INPUTS[:1])
     laplace = climb([Structure.of([Term((InputKernel("rbf", 0),), 0.0)])], rows)
     (found,) = weigh([laplace], rows, Budget(), seed=0).scored
     assert laplace.log_z == pytest.approx(exact, abs=0.7)
@@ -96,7 +96,7 @@ def test_the_marginal_likelihood_matches_quadrature():
 
 def test_a_smooth_structure_has_the_marginal_likelihood_of_its_estimator():
     x, y = X[:, :1], np.sin(np.pi * X[:, 0]) + np.random.default_rng(1).normal(0, 0.2, 30)
-    rows = Rows.of(TrainingData.of(x, y), INPUTS[:1], 30)
+    rows = Rows.of(TrainingData.of(x, y), INPUTS[:1])
     laplace = climb([Structure.of([Term((InputKernel("rbf", 0, (0.0,)),), 0.0)])], rows)
     (found,) = weigh([laplace], rows, Budget(), seed=0).scored
     expected = bk.marginal_likelihood(bk.GPR("rbf", likelihood="gaussian"), x, y, tolerance=0.1)
