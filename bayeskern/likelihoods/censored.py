@@ -32,10 +32,10 @@ class Censored(Likelihood):
     def given_others(
         self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
     ) -> Exact:
-        if not self.inner.is_conjugate:
+        if len(f) > 1 or not self.inner.is_conjugate:
             return super().given_others(y, f, weights, functions)
-        parts = np.broadcast_arrays(y, self.unit(1.0), weights, self.inner.conditions.censored)
-        return Exact(np.zeros(f.shape), normals=np.vstack(parts))
+        parts = y, self.unit(1.0), 0.0, weights, self.inner.conditions.censored
+        return Exact(np.zeros(f.shape), noise=np.vstack(np.broadcast_arrays(*parts)))
 
     def easier(self, y: np.ndarray, weights: np.ndarray) -> list[Any]:
         return [Censored(stage) for stage in self.inner.easier(y, weights)]

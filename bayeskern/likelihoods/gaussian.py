@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from bayeskern.kernels.base import Tensor
-from bayeskern.likelihoods.base import PseudoData
 from bayeskern.likelihoods.conditions import NO_CONDITIONS, Latent
 from bayeskern.likelihoods.distributions.predictive import Normal, Predictive, normal_log_density
 from bayeskern.likelihoods.noise import AdditiveNoise, normal_beyond_derivatives
@@ -54,12 +53,6 @@ class Gaussian(AdditiveNoise):
     def level_sd(self, scale: Tensor) -> Tensor:
         # The level lies within σ/√N of y's mean, so σ is already wide, and keeps it conjugate.
         return self.unit(scale)
-
-    def augment(
-        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Generator
-    ) -> PseudoData:
-        precision = np.broadcast_to(weights / self.sd**2, y.shape)[k]
-        return PseudoData(precision, precision * y[k])
 
     def absorb(self, variance: np.ndarray) -> tuple[Self, float]:
         return replace(self, sigma=np.sqrt(self.sd**2 + variance), conditions=NO_CONDITIONS), 0.0

@@ -14,6 +14,7 @@ from bayeskern.likelihoods.distributions.derived import NORMAL_SCORES, NORMAL_SH
 from bayeskern.likelihoods.distributions.predictive import Predictive, normal_log_density
 from bayeskern.likelihoods.noise import AdditiveNoise, outlier_sds, robust_sd, weighted_quantile
 from bayeskern.likelihoods.parameters import Gamma, HalfCauchy, Hyperprior
+from bayeskern.solvers.exact import Exact
 from bayeskern.support.docstrings import documented
 from bayeskern.support.lazy import pm, stats
 from bayeskern.support.rows import by_blocks
@@ -117,6 +118,14 @@ class StudentT(AdditiveNoise):
         rates = (self.nu * self.sd**2 + (y - f) ** 2)[k] / 2
         precision = rng.standard_gamma(shapes) / rates
         return PseudoData(precision, precision * y[k])
+
+    def given_others(
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
+    ) -> Exact:
+        if len(f) > 1:
+            return super().given_others(y, f, weights, functions)
+        parts = y, self.sd, self.nu, weights, 0.0
+        return Exact(np.zeros(f.shape), noise=np.vstack(np.broadcast_arrays(*parts)))
 
     def predictive(self, latent: Latent) -> Predictive:
         if not latent.is_normal:

@@ -6,6 +6,7 @@ auxiliary variables, or else has its moves shaped by a surrogate and judged by i
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Self
 
@@ -85,8 +86,12 @@ class Chain(ScaleMoves):
     def _update_functions(self) -> None:
         target, terms, rng = self.target, self.target.terms, self.rng
         latent, counts, unswept = target.latent(self.weights), self.power * terms.weights, []
+        sparse = [block for block, prior in enumerate(target.priors[0]) if prior.exclusion]
+        # Auxiliary variables slow the mixing, and repay that only where there are many weights.
+        is_few = sparse and target.is_simple and self._n_active <= _MOST_ACTIVE_IN_TEAM
+        augment = partial(terms.likelihood.augment, terms.y, latent, counts)
         for group, priors in enumerate(target.priors):
-            if pseudo := terms.likelihood.augment(terms.y, latent, counts, group, rng):
+            if not is_few and (pseudo := augment(group, rng)):
                 self._sweep(group, target.rows_of(pseudo, group), 1.0)
                 continue
             unswept.append(group)
@@ -101,7 +106,6 @@ class Chain(ScaleMoves):
             return
         if len(unswept) < len(latent):
             latent = target.latent(self.weights)
-        sparse = [block for block, prior in enumerate(target.priors[0]) if prior.exclusion]
         teams = self._teams(unswept) if sparse else []
         for block, groups in product(sparse, teams):
             self.shear(groups, block, latent)

@@ -1,7 +1,7 @@
 """The exact log likelihood, for compiled moves to call.
 
-Classes, grades, counts and censored normal noise share one form, which is compiled. Any other is
-called back in Python.
+Classes, grades, counts, Student-t and censored normal noise share one form, which is compiled. Any
+other is called back in Python.
 """
 
 import ctypes
@@ -38,15 +38,15 @@ _VALUE, _GRADIENT, _EXCEPTION = range(3)
 class Form(NamedTuple):
     """Σ linear · f − Σ rates · exp f − Σ trials · log(exp rivals + Σₖ exp fₖ), of K × N values f.
 
-    ``trials`` and ``rivals`` have a row for each such term. Any ``normals`` add normal noise about
-    the first function: its targets, sds, weights, and sides as in `Conditions.censored`.
+    ``trials`` and ``rivals`` have a row for each such term. Any ``noise`` adds a term for one
+    function. Its rows are y, the scale, ν (0 for normal noise), the weights and censoring's sides.
     """
 
     linear: np.ndarray
     rates: np.ndarray
     trials: np.ndarray
     rivals: np.ndarray
-    normals: np.ndarray
+    noise: np.ndarray
     values: np.ndarray  # where to evaluate it
     gradient: np.ndarray
     scratch: np.ndarray
@@ -63,9 +63,9 @@ class Exact:
         rates: np.ndarray = _NONE,
         trials: np.ndarray = _NONE,
         rivals: np.ndarray = _NONE,
-        normals: np.ndarray = _NONE,
+        noise: np.ndarray = _NONE,
     ) -> None:
-        parts = linear, rates, trials, rivals, normals
+        parts = linear, rates, trials, rivals, noise
         given = [np.array(part, float, order="C") for part in parts]
         count, n_rows = linear.shape
         buffers = [np.empty((size, n_rows)) for size in (count, count, count + 2)]
@@ -153,14 +153,16 @@ def _normalizers(form: Form, term: int, with_gradient: bool) -> float:
 
 
 @compiled
-def _normal_noise(form: Form) -> float:
-    """Return the term of ``normals``, and add its part to the gradient."""
-    normals, total = form.normals, 0.0
-    for i in range(normals.shape[1]):
-        sd, weight, side = normals[1, i], normals[2, i], normals[3, i]
-        z = (form.values[0, i] - normals[0, i]) / sd
+def _noise_term(form: Form) -> float:
+    """Return the term of ``noise``, and add its part to the gradient."""
+    noise, total = form.noise, 0.0
+    for i in range(noise.shape[1]):
+        sd, nu, weight, side = noise[1, i], noise[2, i], noise[3, i], noise[4, i]
+        z = (form.values[0, i] - noise[0, i]) / sd
         value, slope = -z * z / 2, -z
-        if side and side * z > _FAR_TAIL:
+        if nu:
+            value, slope = -(nu + 1) / 2 * math.log1p(z * z / nu), -(nu + 1) * z / (nu + z * z)
+        elif side and side * z > _FAR_TAIL:
             tail = math.erfc(-side * z / math.sqrt(2.0)) / 2
             value, slope = math.log(tail), side * math.exp(value) / (_ROOT_TAU * tail)
         elif side:  # by the series of Mills' ratio
@@ -187,7 +189,7 @@ def _in_closed_form(form: Form, with_gradient: bool) -> float:
                 gradient[i] -= mean
     for term in range(len(form.trials)):
         total -= _normalizers(form, term, with_gradient)
-    return total + _normal_noise(form)
+    return total + _noise_term(form)
 
 
 @compiled

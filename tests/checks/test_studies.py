@@ -108,3 +108,20 @@ def test_coverage_at_other_probabilities_is_not_taken_from_the_folder(tmp_path):
     )
     assert low["coverage"].item() < 0.3 < 0.8 < high["coverage"].item()
     assert again.identical(high)
+
+
+def test_a_known_function_is_scored_against_the_band():
+    def sine(n, random_state):
+        rng = np.random.default_rng(random_state)
+        x = rng.uniform(0, 6, (n, 1))
+        return x, np.sin(x[:, 0]) + rng.normal(0, 0.5, n), np.sin(x[:, 0])
+
+    models = {"right": bk.GPR("rbf"), "line": bk.ARDRegressor(), "no band": bk.KernelRidge()}
+    study = bk.coverage_study(models, sine, probs=[0.95], n_repeats=10).mean("repeat").squeeze()
+    assert np.all(study["coverage"] > 0.92)  # the noise hides the line's error
+    right, line, none = study["band_coverage"].values
+    assert right > 0.88
+    assert line < 0.6
+    assert np.isnan(none)
+    with pytest.raises(ValueError, match="f must have y's shape"):
+        bk.coverage_study(bk.RVR(), (X, Y, Y[1:]), 20)

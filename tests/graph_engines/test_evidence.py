@@ -5,7 +5,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 from scipy.special import logsumexp
 from sklearn.datasets import load_diabetes
 from sklearn.exceptions import ConvergenceWarning
@@ -254,3 +254,22 @@ def test_graphs_that_it_cannot_handle_are_refused_by_name(declare, message):
         declare()
     with pytest.raises(bk.UnsupportedGraphError, match=message):
         bk.maximize_evidence(model)
+
+
+def test_several_ridge_blocks_each_get_the_variance_of_highest_evidence():
+    rng = np.random.default_rng(0)
+    strong, weak = np.hsplit(rng.normal(size=(50, 9)), [4])
+    y = strong @ rng.normal(0, 2, 4) + weak @ rng.normal(0, 0.3, 5) + rng.normal(0, 0.5, 50)
+    with pm.Model():
+        a, b = bk.sparse_weights("a", "ridge", shape=4), bk.sparse_weights("b", "ridge", shape=5)
+        pm.Normal("y", strong @ a + weak @ b, pm.HalfFlat("sigma"), observed=y)
+        tree = bk.maximize_evidence()
+    parts = np.array([strong @ strong.T, weak @ weak.T, np.eye(50)])
+
+    def loss(log_sds):
+        return -stats.multivariate_normal.logpdf(y, cov=np.tensordot(np.exp(2 * log_sds), parts, 1))
+
+    best = optimize.minimize(loss, np.zeros(3))
+    assert tree.attrs["log_evidence"] == pytest.approx(-best.fun, abs=0.01)
+    sds = [tree["optimum"][name].item() for name in ("a_global", "b_global", "sigma")]
+    assert sds == pytest.approx(np.exp(best.x), rel=0.05)

@@ -18,6 +18,7 @@ from bayeskern.likelihoods import (
     Poisson,
     StudentT,
 )
+from bayeskern.likelihoods.conditions import Conditions
 from bayeskern.mcmc.chain import Chain
 from bayeskern.mcmc.moves import modes
 from bayeskern.mcmc.moves import scales as moves
@@ -58,6 +59,9 @@ class Bumps(LatentModel):
         y, rows = np.zeros((1, 10), int) if self.y is None else self.y, np.ones(10)
         sigma = np.exp(np.sum(point.get("sigma", 0.0)) / 2)
         likelihood = self.likelihood.with_noise(sigma) if "sigma" in point else self.likelihood
+        if "tilts" in point:
+            known = Conditions(noise_factor=rows, noise_runs=np.c_[X / 4, np.abs(X) / 2])
+            likelihood = replace(likelihood, noise_tilts=point["tilts"][:, None], conditions=known)
         parts = 0 * ones, rows[None], ones, bases, tuple(blocks), sigma * ones[:, 0]
         return [Terms(likelihood, y, rows, *parts, shared=len(ones) == 1)]
 
@@ -86,7 +90,7 @@ def simulated(model, rng):
 def statistics(chain):
     first, last = chain.scales[0][0], chain.scales[-1][-1]
     fit = chain.target.log_likelihood(chain.target.latent(chain.weights))
-    widths = chain.target.point.get("widths", chain.target.point.get("sigma", np.zeros(2)))
+    widths = next(iter(chain.target.point.values()), np.zeros(2))
     sizes = first.included.sum(), last.included[::2].sum()
     weights = np.log1p(np.sum(chain.weights[:, 1:] ** 2)), np.tanh(chain.weights[0, 0] ** 2)
     scales = np.tanh(first.shared[0] / 3), np.sum(first.local[1:] * first.included[1:])
@@ -202,6 +206,7 @@ CASES = {
     "sweep": (Bumps(Gaussian(1.0), (SPARSE,)), step, without_rarity, 300),
     "shear, counts": (Bumps(Poisson(), (SPARSE,)), shear, with_the_surrogate_as_judge, 500),
     "shear, classes": (Bumps(Categorical(3), (SPARSE,)), shear, with_the_surrogate_as_judge, 800),
+    "shear, heavy tails": (Bumps(HEAVY, (SPARSE,)), shear, with_the_surrogate_as_judge, 500),
     "shear, lots": (Bumps(Categorical(2), (SPARSE,)), shear, with_a_fixed_lot, 300),
     "leapfrog": (Bumps(Poisson(), (SPARSE,)), leapfrog, with_the_surrogate_as_judge, 300),
     "stretch": (Bumps(Categorical(2), (SPARSE,)), stretch, without_judging, 300),
@@ -210,6 +215,7 @@ CASES = {
     "jump, atom": (Bumps(Categorical(2), (SPARSE,)), jump, without_jump_odds, 2000),
     "jump, horseshoe": (Bumps(Categorical(2), (BOUNDED,)), jump, without_jump_odds, 1200),
     "walk, integrated": (Bumps(Gaussian(1.0), (Ridge(),), WIDTHS), walk, without_walk_odds, 300),
+    "walk, noise": (Bumps(Gaussian(1.0), (SPARSE,), ("tilts",)), walk, without_walk_odds, 300),
     "walk, carried": (Bumps(Categorical(3), (SPARSE,), WIDTHS), walk, without_walk_odds, 300),
 }
 

@@ -6,11 +6,22 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import special
 
-from bayeskern.likelihoods import Categorical, NegativeBinomial, Ordinal, Poisson, StudentT
+from bayeskern.likelihoods import (
+    Categorical,
+    Gaussian,
+    NegativeBinomial,
+    Ordinal,
+    Poisson,
+    StudentT,
+)
+from bayeskern.likelihoods.censored import Censored
+from bayeskern.likelihoods.conditions import Conditions
 from bayeskern.solvers.exact import CalledBack, evaluate
 from bayeskern.solvers.primitives import exp, log
 
+SIDES = Conditions(censored=np.resize([0, 1, -1], 20))
 LIKELIHOODS = [
     Categorical(2),
     Categorical(4),
@@ -18,6 +29,8 @@ LIKELIHOODS = [
     Poisson(),
     NegativeBinomial(0.3),
     StudentT(0.7, 4.0),
+    Censored(Gaussian(0.7, conditions=SIDES)),
+    Censored(StudentT(0.7, 4.0, conditions=SIDES)),
 ]
 
 
@@ -43,6 +56,15 @@ def test_it_changes_as_the_density_does_and_has_its_gradient(likelihood, power):
         exact.run(evaluate, True)
         gradient = likelihood.expand(y, moved, weights).gradient[chosen]
         np.testing.assert_allclose(exact.form.gradient, power * gradient, atol=1e-11)
+
+
+@pytest.mark.parametrize("sds", [-500.0, -35.1, -34.9, 0.0, 50.0])
+def test_a_limit_far_in_either_tail_keeps_its_digits(sds):
+    censored, f = Censored(Gaussian(1.0, conditions=SIDES.take([1]))), np.full((1, 1), sds)
+    exact = censored.given_others(0 * f, f, np.ones(1), np.arange(1))
+    assert exact(f) == pytest.approx(special.log_ndtr(sds), rel=1e-9)
+    exact.run(evaluate, True)
+    assert exact.form.gradient == pytest.approx(censored.derivatives(0 * f, f)[0], rel=1e-7)
 
 
 def test_logits_far_beyond_overflow_give_the_right_value():

@@ -197,3 +197,19 @@ def test_a_cycle_first_seen_at_three_times_its_period_is_brought_back(seed):
     assert result.best == "linear + periodic"
     (cycle,) = result.components["sentence"].str.extract(r"period (\S+)")[0].dropna()
     assert float(cycle) == pytest.approx(4, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_that_varies_is_no_structure_and_hides_none(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 10, 80)
+    growing = np.exp(0.3 * (x - 5)) * rng.normal(size=80)
+    nothing = bk.search_kernels(x, growing)
+    assert nothing.best == "constant"
+    assert "Its size varies" in nothing.components["sentence"].iloc[-1]
+    for sds in (
+        nothing.posterior.predictive(np.array([[1.0], [9.0]])).std[0],
+        nothing.models["constant"].predict([[1.0], [9.0]], return_std=True)[1],
+    ):
+        assert 4 * sds[0] < sds[1] == pytest.approx(np.exp(1.2), rel=0.35)
+    assert bk.search_kernels(x, x + growing).best == "linear"
