@@ -140,10 +140,10 @@ class RVR(_RelevanceVectorMachine, SparseRegressor):
     Parameters
     ----------
     kernel : Kernel, str or callable, optional
-        By default ``Augmented(Warped(RBF() + Laplacian())) + Linear()``, or with
-        ``calibrate=False`` ``RationalQuadratic()``. Parameters that it leaves out are learnt.
-        Names and formulas such as ``"rbf + linear"``, ``"precomputed"``, and scikit-learn's and
-        PyMC's kernels work too.
+        By default ``Augmented(Warped(RBF() + Laplacian())) + Linear()``, which samplers take
+        without `Augmented`; with ``calibrate=False``, ``RationalQuadratic()``. Parameters that it
+        leaves out are learnt. Names and formulas such as ``"rbf + linear"``, ``"precomputed"``, and
+        scikit-learn's and PyMC's kernels work too.
     likelihood : str or Likelihood, default='auto'
         ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"poisson"``, ``"negative_binomial"``,
         ``"beta"`` or ``"binomial"``. ``"auto"`` is the first, unless rows left out in turn clearly
@@ -194,7 +194,7 @@ class RVR(_RelevanceVectorMachine, SparseRegressor):
     tune : int, optional
         Warm-up length: by default 200 for ``"mcmc"`` and 600 for ``"nuts"``.
     thin : int, optional
-        Sweeps for each draw of ``"mcmc"``. By default it doubles, up to 16, until chains agree.
+        Sweeps for each draw of ``"mcmc"``. By default it doubles, up to 64, until chains agree.
     vi_method : {"auto", "coordinate", "advi", "fullrank_advi"}, default='auto'
         ``"auto"`` is coordinate ascent where the model allows it, and otherwise ADVI.
     random_state : int or Generator, optional
