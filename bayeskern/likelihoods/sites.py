@@ -36,7 +36,7 @@ class Sites(NamedTuple):
         if likelihood.is_conjugate and likelihood.conditions.censored is None:
             return cls(y, np.broadcast_to(likelihood.sd**-2.0, y.shape))
         _, slope, curvature = likelihood.tilted(y, cavity)
-        curvature = np.maximum(curvature, _LEAST_SHARE * curvature.max() + 1e-300)
+        curvature = np.maximum(curvature, _LEAST_SHARE * np.abs(curvature).max() + 1e-300)
         left = np.maximum(1 - curvature * cavity.variance, _LEAST_SHARE)
         return cls(cavity.mean + slope / curvature, curvature / left)
 

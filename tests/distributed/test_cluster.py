@@ -89,7 +89,8 @@ def test_estimators_run_on_the_workers_and_equal_serial(client, settings, target
 def test_a_sampled_classifier_equals_serial(client):
     model = bk.RVC(bk.kernels.RBF(2.0), inference="mcmc", draws=30, tune=30, random_state=0)
     remote = on_workers(client, lambda: model.fit(X, y > 0.2).predict_proba(X), 4)
-    np.testing.assert_array_equal(remote, model.fit(X, y > 0.2).predict_proba(X))
+    # Which copy of a compiled function runs, and so its rounding, depends on the order of loading.
+    np.testing.assert_allclose(remote, model.fit(X, y > 0.2).predict_proba(X), rtol=1e-9)
 
 
 @pytest.fixture(scope="module")

@@ -196,8 +196,9 @@ def _on_log_scale(stage: Stage, family: Likelihood) -> Stage:
     def regressed(targets: np.ndarray, weights: np.ndarray) -> Latent:
         """It must rise with the cavity, which on noise falls as its row's y rises."""
         centred = features - np.average(features, axis=0, weights=weights)
-        slopes = nnls(centred * np.sqrt(weights)[:, None], targets * np.sqrt(weights))[0]
-        f = np.average(targets, weights=weights) + centred @ slopes
+        # A constant feature is left with rounding error, which must find no level to fit.
+        level, roots = np.average(targets, weights=weights), np.sqrt(weights)
+        f = level + centred @ nnls(centred * roots[:, None], (targets - level) * roots)[0]
         return Latent(f[None], np.full((1, len(f)), np.var(family.link(y)) / len(f)))
 
     cavities = regressed(family.link(y), data.weights)
