@@ -70,6 +70,7 @@ nav:
       - Sparse linear models: notebooks/08_sparse_linear.ipynb
       - Noise, and your own model: notebooks/09_your_own_model.ipynb
       - Novelty detection: notebooks/10_novelty_detection.ipynb
+      - A randomised trial: notebooks/11_randomised_trial.ipynb
   - Reference:
       - Mathematics: mathematics.md
       - Moving from other packages: migrating.md

@@ -33,6 +33,7 @@ RESULTS = Path(__file__).parent / "results"
 TASKS = "regression", "classes"
 ENGINES = {"textbook": "textbook", "type-II": "default", "VI": "VI", "MCMC": "MCMC"}
 CENTRE = {"rows": 50, "noise": 0.4, "kernel": "RBF", "width": 1, "prior": "ard", "columns": None}
+CENTRE["pipeline"] = None
 LEVELS: dict[str, list[Any]] = {
     "rows": [20, 150],
     "noise": [0.1, 1],
@@ -40,6 +41,7 @@ LEVELS: dict[str, list[Any]] = {
     "width": [0.25, 0.5, 2, "learnt"],
     "prior": ["lasso", "ridge", "horseshoe", "gp"],
     "columns": [10, 40, 160],
+    "pipeline": ["default"],
 }
 TOO_SLOW = "classes", "columns", 160  # for chains this short to mix
 SMOOTHNESS = {"Matérn 3/2": 1.5, "Matérn 1/2": 0.5}
@@ -57,7 +59,7 @@ class Size(NamedTuple):
 
 
 SIZES = {
-    "full": Size(LEVELS, {"regression": 18, "classes": 9}, 250, (1, 3), 0.7, 6_000),
+    "full": Size(LEVELS, {"regression": 18, "classes": 9}, 250, (1, 3, 9), 0.7, 6_000),
     "small": Size({"columns": [10]}, {"regression": 2, "classes": 1}, 20, (1,), 5.0, 2_000),
 }
 
@@ -74,6 +76,9 @@ def simulate(case: Record, rng: np.random.Generator) -> tuple[np.ndarray, np.nda
     if case["columns"]:
         X = rng.normal(size=(count, case["columns"]))
         f = X[:, :N_EFFECTS].sum(axis=1)
+    elif case["pipeline"]:  # a kink beside an oblique ramp, which no kernel here would draw
+        X = rng.random((count, 3))
+        f = np.abs(3 * X[:, 0] - 1) + np.tanh(4 * (X[:, 1] - X[:, 2]))
     else:
         X = rng.random((count, 2))
         covariance = kernel_of(case, 1)(X, X) + 1e-8 * np.eye(count)
@@ -86,8 +91,10 @@ def simulate(case: Record, rng: np.random.Generator) -> tuple[np.ndarray, np.nda
 
 
 def estimator_of(case: Record, widening: float = 1) -> Any:
-    """Every engine is told the right kind of noise, so that all fit one model."""
+    """But for the default pipeline, every engine is told the right kind of noise."""
     settings = {"prior": case["prior"], "n_jobs": 1}
+    if case["pipeline"]:
+        return (bk.RVR if case["task"] == "regression" else bk.RVC)(**settings)
     if is_regression := case["task"] == "regression":
         settings |= {"likelihood": "gaussian", "noise": "constant"}
     if case["columns"]:
@@ -161,7 +168,7 @@ def replicate(job: tuple[Record, int, Record]) -> list[Record]:
         }
         records["MCMC"] |= {"r_hat": diagnostics["r_hat"], "ess": diagnostics["ess"]}
         records["MCMC"]["has_mixed"] = int(has_mixed)
-        if case["width"] != "learnt":
+        if case["width"] != "learnt" and not case["pipeline"]:
             # The rival is simpler: twice the width, or the first half of the columns.
             rival = checked(2, case["columns"] and case["columns"] // 2)
             for name, fit in rival.approximations(np.arange(len(train)), rival.vi).items():

@@ -19,6 +19,7 @@ CASES = {
     "width": "width × {}",
     "prior": "prior {}",
     "columns": "linear, {} columns",
+    "pipeline": "{} pipeline",
 }
 
 
@@ -131,5 +132,5 @@ def chart(rows: pd.DataFrame, *panels: tuple[str, str]) -> Figure:
 
 def headline(rows: pd.DataFrame) -> Figure:
     """Draw the README's figure."""
-    names = "coverage", "relative_noise", "bayes_factor_miss"
+    names = "coverage", "function_coverage", "bayes_factor_miss"
     return chart(rows, *(("regression", name) for name in names), ("classes", "function_coverage"))

@@ -38,7 +38,7 @@ def held_fixed(fit: Fit) -> list[str]:
 
 
 def _model(fit: Fit) -> str:
-    model, kernel = fit.model, fit.tuning.kernel
+    model, kernel = fit.model, fit.options.kernel  # without the many numbers that were learnt
     kind = "relevance vector machine (Tipping, 2001)"
     if model.prior.is_whitened:
         kind = "Gaussian process (Rasmussen and Williams, 2006)"
