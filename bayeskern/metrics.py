@@ -158,8 +158,6 @@ def report(estimator: Any, X: Any, y: ArrayLike, prob: float = 0.95) -> "pd.Data
     ----------
     estimator : estimator
         Any fitted regressor or classifier, alone or at the end of a pipeline.
-    prob : float, default=0.95
-        The probability of the central intervals.
 
     Returns
     -------
@@ -170,7 +168,6 @@ def report(estimator: Any, X: Any, y: ArrayLike, prob: float = 0.95) -> "pd.Data
 
     Examples
     --------
-    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
     >>> X, y = bk.datasets.make_sinc(200, random_state=1)
     >>> bk.metrics.report(model, X, y)[["rmse", "mae"]].round(1)
             rmse  mae

@@ -84,12 +84,6 @@ def check_evidence(
         One of bayeskern's Bayesian estimators, alone or at the end of a pipeline. It need not be
         fitted, and stays as it was. Its ``draws``, ``chains``, ``tune`` and ``thin`` set the
         sampler. A ``pm.Model`` with `sparse_weights` needs no X and y.
-    X : array or DataFrame of shape (n_samples, n_features), optional
-        The rows.
-    y : array of shape (n_samples,) or (n_samples, n_outputs), optional
-        The targets or labels.
-    sample_weight : array of shape (n_samples,), optional
-        How many times each row counts.
     cv : int, splitter or list of (train, test), optional
         The folds, as for `compare`. By default they stop once 400 rows have been held out, or after
         two if the verdict is clear.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextvars import ContextVar, copy_context
+from dataclasses import KW_ONLY
 from functools import cached_property
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from bayeskern.support.conventions import check_several_classes, drafting
 from bayeskern.support.display import DisplayedEstimator
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import usable_rows, validated, without_rounding
+from bayeskern.support.parameters import with_parameters
 from bayeskern.support.rows import fixed_sample
 
 _BLOCK_ROWS = 512
@@ -293,24 +295,15 @@ class KernelMethod(Reporting, DisplayedEstimator, BaseEstimator):
         return tags
 
 
+@with_parameters
 class SupportVectorMethod(KernelMethod):
     """A kernel method whose weights solve the quadratic programme of `Dual`."""
 
-    support_: np.ndarray
-    slack_: np.ndarray
-
-    def __init__(
-        self,
-        kernel: Any = None,
-        C: float | None = None,
-        nu: float | None = None,
-        *,
-        tol: float = 1e-6,
-    ) -> None:
-        self.kernel = kernel
-        self.C = C
-        self.nu = nu
-        self.tol = tol
+    kernel: Any = None
+    C: float | None = None
+    nu: float | None = None
+    _: KW_ONLY
+    tol: float = 1e-6
 
 
 class KernelClassifier(ClassifierMixin, KernelMethod):

@@ -63,6 +63,9 @@ class MarginClassifier(KernelClassifier, SupportVectorMethod):
     (array([1, 2]), 1.5)
     """
 
+    support_: np.ndarray
+    slack_: np.ndarray
+
     def _fit(self, X: ArrayLike, y: ArrayLike | None) -> None:
         gram, codes = self._labelled(X, y)
         if len(self.classes_) == 2:

@@ -9,14 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.classical.base import (
-    Gram,
-    KernelMethod,
-    SupportVectorMethod,
-    folds,
-    is_proven,
-    merged,
-)
+from bayeskern.classical import base
 from bayeskern.classical.bounds import Bound, centroid_error, check_gamma, ramp_terms
 from bayeskern.classical.dual import RESOLUTION, Dual, weight_cap
 from bayeskern.kernels.leaf import column_spread
@@ -33,7 +26,7 @@ def _squares(diagonal: np.ndarray, products: np.ndarray, centre_square: float) -
 
 
 @documented()
-class Ball(OutlierMixin, KernelMethod):
+class Ball(OutlierMixin, base.KernelMethod):
     """Calls a row novel if it lies outside a ball centred on a mixture of the training rows.
 
     Attributes
@@ -42,7 +35,7 @@ class Ball(OutlierMixin, KernelMethod):
         ``decision_function`` is ``score_samples`` less this.
     """
 
-    def _place(self, gram: Gram, weights: np.ndarray, products: np.ndarray) -> np.ndarray:
+    def _place(self, gram: base.Gram, weights: np.ndarray, products: np.ndarray) -> np.ndarray:
         """Set the centre, given K @ weights; return the training rows' squared distances."""
         self._keep(gram, weights, np.flatnonzero(weights))
         self._centre_square = float(weights @ products)
@@ -112,7 +105,7 @@ class Ball(OutlierMixin, KernelMethod):
 
 
 @documented()
-class Hypersphere(Ball, SupportVectorMethod):
+class Hypersphere(Ball, base.SupportVectorMethod):
     """The smallest ball in feature space that holds the training rows, or most of them.
 
     Its centre is Σaᵢφ(xᵢ), where a maximises Σaᵢκᵢᵢ − aᵀKa with Σa = 1 and 0 ≤ a ≤ C. With
@@ -163,7 +156,7 @@ class Hypersphere(Ball, SupportVectorMethod):
     def _restore(self, kept: np.ndarray, X: np.ndarray, y: Any) -> None:
         self.support_ = np.flatnonzero(kept)[self.support_]
         slack = np.maximum(self._squared_distances(X) + self.offset_, 0)
-        self.slack_ = merged(kept, self.slack_, slack)
+        self.slack_ = base.merged(kept, self.slack_, slack)
 
     def _is_out_of_reach(self, square: float) -> bool:
         """Whether no row can be this far out: under a local kernel, distance has a ceiling."""
@@ -263,9 +256,9 @@ class CentroidNovelty(Ball):
         )
 
     def _restore(self, kept: np.ndarray, X: np.ndarray, y: Any) -> None:
-        self.distances_ = merged(kept, self.distances_, np.sqrt(self._squared_distances(X)))
+        self.distances_ = base.merged(kept, self.distances_, np.sqrt(self._squared_distances(X)))
 
-    def _squared_radii(self, gram: Gram, rank: int, diameter: float) -> Iterator[float]:
+    def _squared_radii(self, gram: base.Gram, rank: int, diameter: float) -> Iterator[float]:
         """Yield ever tighter radii, all with the same bound on false alarms.
 
         A row past any of them is also the farther from the centroid that includes it. By
@@ -280,10 +273,10 @@ class CentroidNovelty(Ball):
         yield (max(farthest, held_out) * factor) ** 2
         yield farthest**2 + diameter / n_rows
 
-    def _reach(self, gram: Gram) -> tuple[float, float]:
+    def _reach(self, gram: base.Gram) -> tuple[float, float]:
         """Return the greatest squared distance of far rows from the centroid, and from a row."""
         sample = gram.sample(_PROBES)
-        if not is_proven(self.kernel_):
+        if not base.is_proven(self.kernel_):
             # Its domain is unknown, but if it looks local, far rows have κ = 0 with all the rest.
             self_products = gram.diagonal.max()
             if np.ptp(gram.diagonal) > 1e-6 * self_products or gram.block(sample).min() < 0:
@@ -301,8 +294,8 @@ class CentroidNovelty(Ball):
     def _held_out_distances(self, X: np.ndarray) -> np.ndarray:
         """Widths taken from the training rows make those rows look nearer than new ones."""
         kernel, distances = self._unfitted_kernel(), np.empty(len(X))
-        for kept, held in folds(len(X)):
-            gram, weights = Gram(kernel.initialized(X[kept]), X), np.zeros(len(X))
+        for kept, held in base.folds(len(X)):
+            gram, weights = base.Gram(kernel.initialized(X[kept]), X), np.zeros(len(X))
             weights[kept] = 1 / len(kept)
             products = gram.times(weights)
             distances[held] = np.sqrt(_squares(gram.diagonal, products, weights @ products)[held])

@@ -110,8 +110,7 @@ class AveragedClassifier(_Average):
     Attributes
     ----------
     models, weights
-    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
+    classes_
 
     Examples
     --------

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.estimators import selection
@@ -82,7 +82,8 @@ def _summarize(
     weights, posterior, count = draws.weights, fit.posterior, sources.max() + 1
     if posterior.is_normal and not selection.needs_chain(fit):
         mean, sd = posterior.weights, np.sqrt(posterior.weight_variances)
-        (lower, upper), sign = posterior.weight_interval(prob), ndtr(np.abs(mean) / (sd + 1e-300))
+        lower, upper = (mean + ndtri(level) * sd for level in central_levels(prob))
+        sign = ndtr(np.abs(mean) / (sd + 1e-300))
     else:
         mean, sd = weights.mean(axis=0), weights.std(axis=0)
         lower, upper = np.quantile(weights, central_levels(prob), axis=0)

@@ -178,8 +178,6 @@ class RegressionMethods(Reporting):
         ----------
         y : array of shape (n_samples,) or (n_samples, n_outputs)
             The true values.
-        sample_weight : array of shape (n_samples,), optional
-            How many times each row counts.
         censored : array shaped like y, optional
             As in ``fit``.
 

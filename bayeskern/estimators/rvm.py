@@ -189,8 +189,6 @@ class RVR(_RelevanceVectorMachine, SparseRegressor):
         The least gain in log evidence, in nats, that is worth a step.
     draws : int, default=500
         The posterior draws of each chain.
-    chains : int, default=4
-        The number of chains.
     tune : int, optional
         Warm-up length: by default 200 for ``"mcmc"`` and 600 for ``"nuts"``.
     thin : int, optional
@@ -303,8 +301,7 @@ class RVC(_RelevanceVectorMachine, SparseClassifier):
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
+    classes_
     relevance_, relevance_vectors_, relevance_terms_, n_vectors_, dual_coef_, coef_, intercept_
     alpha_, covariance_, inclusion_probability_, kernel_, prior_, likelihood_, group_std_
     group_effects_, log_evidence_, history_, n_iter_, idata_, diagnostics_, elbo_trace_

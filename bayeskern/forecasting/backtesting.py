@@ -83,8 +83,6 @@ def backtest(
         The most origins. They spread evenly from ``start`` to the last with a whole horizon left.
     start : int, optional
         The number of values known at the first origin; by default half of them.
-    prob : float, default=0.95
-        The intervals' probability.
     n_jobs : int, optional
         Workers for the origins.
 

@@ -140,8 +140,6 @@ class Futures(Reporting):
 
         Parameters
         ----------
-        return_std : bool, default=False
-            Whether to return the sd too.
 
         Returns
         -------

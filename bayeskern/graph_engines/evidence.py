@@ -52,8 +52,6 @@ def maximize_evidence(
         By default the one in context. Its compiled functions are kept for later calls.
     draws : int, default=500
         For each chain, the independent draws from the weights' posterior at the optimum.
-    chains : int, default=2
-        The number of chains in the result.
     max_iter : int, default=100000
         The most steps in each run of the sequential optimiser.
     tol : float, default=0.001

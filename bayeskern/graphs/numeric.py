@@ -16,16 +16,8 @@ from pymc.pytensorf import rewrite_pregrad, rvs_in_graph
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.traversal import ancestors
 
-from bayeskern.graphs import linear
+from bayeskern.graphs import linear, structure
 from bayeskern.graphs.blocks import KernelNote, UnsupportedGraphError
-from bayeskern.graphs.structure import (
-    Predictor,
-    WeightBlock,
-    family_of,
-    find_predictor,
-    quoted,
-    shapes_of,
-)
 from bayeskern.kernels.base import Tensor
 from bayeskern.model.latent import Point
 
@@ -97,11 +89,11 @@ class Parts(NamedTuple):
 class NumericPredictor:
     """offset + coefficients · fixed + weights · bases, and the likelihood that it feeds."""
 
-    def __init__(self, model: Any, blocks: list[WeightBlock], start: Point) -> None:
+    def __init__(self, model: Any, blocks: list[structure.WeightBlock], start: Point) -> None:
         self.model, self.blocks, self.start = model, blocks, start
-        self.shapes = shapes_of(model, start)
+        self.shapes = structure.shapes_of(model, start)
         self.shapes |= {block.name: self.shapes[block.variables["z"].name] for block in blocks}
-        predictor = find_predictor(model, blocks, self.shapes)
+        predictor = structure.find_predictor(model, blocks, self.shapes)
         self.label, self.shared = predictor.label, blocks[0].shared
         leads = {(self.shapes[block.name][:-1], block.shared) for block in blocks}
         self.lead = self.shapes[blocks[0].name][:-1]
@@ -136,10 +128,10 @@ class NumericPredictor:
         frozen = linear.substitute(outputs, {rv: rv for rv in rvs} | nothing)
         return linear.substitute(frozen, values)
 
-    def _build(self, predictor: Predictor) -> None:
+    def _build(self, predictor: structure.Predictor) -> None:
         model, latent, n_functions = self.model, predictor.latent, self.n_functions
         self.predictor = predictor
-        self.family, known = family_of(model, predictor)
+        self.family, known = structure.family_of(model, predictor)
         shaped = self._of_values([latent, *known[:1]])
         sizes = PointFunction(model, [v.shape for v in shaped], mode="FAST_COMPILE")(self.start)
         self.shape, *observed_shape = (tuple(size) for size in sizes)
@@ -315,8 +307,8 @@ class NumericPredictor:
             curvature = -pt.grad(gradient.sum(), eta, disconnected_inputs="ignore")
         except (NullTypeGradError, NotImplementedError) as error:
             raise UnsupportedGraphError(
-                f"PyTensor cannot differentiate {quoted(self.predictor.terms)} twice by the "
-                f"predictor of {self.label}."
+                f"PyTensor cannot differentiate {structure.quoted(self.predictor.terms)} twice by "
+                f"the predictor of {self.label}."
             ) from error
         return PointFunction(model, [total, gradient, curvature], [eta])
 

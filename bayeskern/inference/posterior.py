@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, ndtri
+from scipy.special import expit
 
 from bayeskern.evidence.ascent import Optimum
 from bayeskern.evidence.groups import Effects
@@ -139,10 +139,6 @@ class Posterior:
     @property
     def weight_variances(self) -> np.ndarray:
         return np.sum(self.spread[:, 1:] ** 2, axis=-1)
-
-    def weight_interval(self, prob: float) -> tuple[np.ndarray, np.ndarray]:
-        reach = ndtri(0.5 + prob / 2) * np.sqrt(self.weight_variances)
-        return self.weights - reach, self.weights + reach
 
     def inclusion(self) -> np.ndarray:
         """Return the probability that each basis is needed, K × M.

@@ -14,7 +14,6 @@ from bayeskern.model.basis import Basis, MeanFunction
 from bayeskern.model.groups import GROUP_STD
 from bayeskern.model.noise_shape import NOISE_RATIO
 from bayeskern.model.sparse import SparseModel
-from bayeskern.support.conventions import central_levels
 
 _TYPICAL_KERNELS = 100
 
@@ -97,10 +96,6 @@ class SampledPosterior(Posterior):
     @property
     def weight_variances(self) -> np.ndarray:
         return self.averaged[..., 1:].var(axis=0)
-
-    def weight_interval(self, prob: float) -> tuple[np.ndarray, np.ndarray]:
-        lower, upper = np.quantile(self.averaged[..., 1:], central_levels(prob), axis=0)
-        return lower, upper
 
     def precisions(self) -> np.ndarray:
         with np.errstate(divide="ignore"):

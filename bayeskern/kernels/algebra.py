@@ -188,6 +188,7 @@ class Centered(Transformed):
 
     _has_setup_cost = True
     is_stationary = False
+    from_rows = "reference"
 
     def __init__(self, kernel: Kernel, reference: ArrayLike | None = None) -> None:
         self.kernel = kernel
@@ -196,10 +197,6 @@ class Centered(Transformed):
     @property
     def stationary_part(self) -> Kernel | None:
         return self.kernel.stationary_part
-
-    @property
-    def awaits_data(self) -> bool:
-        return self.reference is None or super().awaits_data
 
     def _rows(self) -> np.ndarray:
         if self.reference is None:

@@ -53,6 +53,8 @@ class Kernel(Parameterized):
 
     operands: tuple[str, ...] = ()
     """Names of the parameters that are themselves kernels."""
+    from_rows = from_targets = ""
+    """The parameter, if any, that `initialized` fills in for good: from X alone, or from y too."""
 
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> np.ndarray:
         """Return the matrix of κ(x, y).
@@ -212,12 +214,14 @@ class Kernel(Parameterized):
     @property
     def awaits_data(self) -> bool:
         """Whether `initialized` has more to fill in than the parameters of `free_parameters`."""
-        return any(child.awaits_data for child in self._children().values())
+        is_open = getattr(self, self.from_rows or self.from_targets, True) is None
+        return is_open or any(child.awaits_data for child in self._children().values())
 
     @property
     def is_supervised(self) -> bool:
         """Whether `initialized` fills that in from y, which no prior then covers."""
-        return any(child.is_supervised for child in self._children().values())
+        is_open = getattr(self, self.from_targets, True) is None
+        return is_open or any(child.is_supervised for child in self._children().values())
 
     @property
     def is_guarded(self) -> bool:

@@ -1,7 +1,6 @@
 """A kernel that gives way to another at some value of one column."""
 
 from collections.abc import Sequence
-from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -9,12 +8,12 @@ import numpy as np
 from bayeskern.kernels.base import Gradient, Kernel, Tensor, check_positive, is_symbolic
 from bayeskern.kernels.composite import Sum
 from bayeskern.kernels.leaf import column_spread, standard_targets
-from bayeskern.solvers.gaussian_process import Cholesky
+from bayeskern.solvers.gaussian_process import Spectrum
 from bayeskern.support.inputs import imputed
 from bayeskern.support.rows import fixed_sample
 
 _MOST_ROWS, _N_PLACES = 250, 16  # of the scan for a location, which factorises at each place
-_WIDTH_FACTORS, _RIDGES = (0.1, 1.0), (0.01, 0.3)
+_WIDTH_FACTORS, _RIDGES = (0.1, 1.0), np.array([0.01, 0.3])
 _FIRST_WIDTH = 0.02  # of the column's sd
 
 
@@ -58,6 +57,7 @@ class ChangePoint(Sum):
     """
 
     is_stationary = False
+    from_targets = "location"
     # A sum's short cuts leave out the windows.
     diag = Kernel.diag
     differentiated = Kernel.differentiated
@@ -92,14 +92,6 @@ class ChangePoint(Sum):
     @property
     def stationary_part(self) -> Kernel | None:
         return Sum(self.left, self.right, self.balance).stationary_part
-
-    @property
-    def awaits_data(self) -> bool:
-        return self.location is None or super().awaits_data
-
-    @property
-    def is_supervised(self) -> bool:
-        return self.location is None or super().is_supervised
 
     def validate(self, n_features: int) -> None:
         if not (isinstance(self.column, int | np.integer) and 0 <= self.column < n_features):
@@ -159,10 +151,8 @@ class ChangePoint(Sum):
             is_after, total = X[:, self.column] > places[place], 0.0
             for is_on_side, matrices in zip((~is_after, is_after), sides, strict=True):
                 blocks = [K[np.ix_(is_on_side, is_on_side)] for K in matrices]
-                total += min(
-                    Cholesky(K / (K.diagonal().mean() or 1.0), Y[is_on_side], ridge, 1.0).loss
-                    for K, ridge in product(blocks, _RIDGES)
-                )
+                spectra = [Spectrum(1 + K / (K.diagonal().mean() or 1.0)) for K in blocks]
+                total += min(each.profile(Y[is_on_side]).losses(_RIDGES).min() for each in spectra)
             return total
 
         edge = min(2, (len(places) - 1) // 2)  # one or two rows would fit their own side exactly

@@ -32,6 +32,8 @@ _NEEDS = {
     "noise_factor": "noise='varying' needs likelihood='gaussian', 'student_t' or 'lognormal'",
 }
 
+type Placement = tuple[np.ndarray, np.ndarray]  # each output's location and scale
+
 
 class PseudoData(NamedTuple):
     """The log density pull · f − ½ precision · f² at each row, which stands in for a likelihood."""
@@ -312,9 +314,7 @@ class Likelihood(Predicting, DisplayedAsCall):
         with np.errstate(all="ignore"):
             return np.isfinite(replace(self, **starts).log_density(y, self.link(y)))
 
-    def locate(
-        self, y: np.ndarray, weights: np.ndarray, center: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def locate(self, y: np.ndarray, weights: np.ndarray, center: bool) -> Placement:
         """Return the location and the scale of each output's f, which place the priors."""
         f, shares = self.link(y), weights / weights.sum()
         location = f[:, 0] + (f - f[:, :1]) @ shares if center else np.zeros(len(f))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betaln, digamma, expit, logit, zeta
 
 from bayeskern.kernels.base import Tensor
-from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.base import Likelihood, Placement
 from bayeskern.likelihoods.parameters import Hyperprior, LogNormalPrior
 from bayeskern.support.docstrings import documented
 from bayeskern.support.lazy import pm, stats
@@ -56,9 +56,7 @@ class Beta(Likelihood):
     def link(self, y: np.ndarray) -> np.ndarray:
         return logit(y)
 
-    def locate(
-        self, y: np.ndarray, weights: np.ndarray, center: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def locate(self, y: np.ndarray, weights: np.ndarray, center: bool) -> Placement:
         return logit(y @ weights / weights.sum()) * center, np.ones(1)
 
     def distribution(self, f: Any) -> Any:

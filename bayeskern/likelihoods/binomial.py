@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betaln, expit, logit
 
 from bayeskern.kernels.base import Tensor
-from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.base import Likelihood, Placement
 from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import NORMAL_SCORES, NORMAL_SHARES
 from bayeskern.likelihoods.distributions.predictive import Predictive
@@ -57,9 +57,7 @@ class Binomial(Likelihood):
     def link(self, y: np.ndarray) -> np.ndarray:
         return logit((y + 0.5) / (self._trials + 1))
 
-    def locate(
-        self, y: np.ndarray, weights: np.ndarray, center: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def locate(self, y: np.ndarray, weights: np.ndarray, center: bool) -> Placement:
         share = (y @ weights + 0.5) / (np.sum(self._trials * weights) + 1)
         return logit(share) * center, np.ones(1)
 

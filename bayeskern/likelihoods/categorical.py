@@ -8,7 +8,7 @@ from scipy.special import log_ndtr, ndtr
 from sklearn.utils import column_or_1d
 
 from bayeskern.kernels.base import Tensor
-from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.base import Likelihood, Placement
 from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.predicting import Corrected, best_between
@@ -87,9 +87,7 @@ class Categorical(Likelihood):
     def link(self, y: np.ndarray) -> np.ndarray:
         return _LOGITS_PER_PROBABILITY * self._indicators(y)
 
-    def locate(
-        self, y: np.ndarray, weights: np.ndarray, center: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def locate(self, y: np.ndarray, weights: np.ndarray, center: bool) -> Placement:
         return np.zeros(1), np.ones(1)
 
     def moments(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -17,9 +17,6 @@ class Censored(Likelihood):
 
     inner: Likelihood
 
-    def link(self, y: np.ndarray) -> np.ndarray:
-        return self.inner.link(y)
-
     def unit(self, scale: Tensor) -> Tensor:
         return self.inner.unit(scale)
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import betaln, expit, gammaincinv, gammaln, ndtr
 
 from bayeskern.kernels.base import Tensor
-from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.base import Likelihood, Placement
 from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import Compound
 from bayeskern.likelihoods.distributions.predictive import Predictive
@@ -77,15 +77,9 @@ class Counts(Likelihood):
         exposure = self.conditions.exposure
         return np.ones(len(weights)) if exposure is None else exposure
 
-    def locate(
-        self, y: np.ndarray, weights: np.ndarray, center: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def locate(self, y: np.ndarray, weights: np.ndarray, center: bool) -> Placement:
         total = np.sum(weights * self._exposure(weights))
         return np.log((y @ weights + 0.5) / total) * center, np.ones(1)
-
-    def gradient(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Without the log density, whose gamma functions cost most."""
-        return np.where(weights > 0, weights * self.derivatives(y, f)[0], 0.0)
 
     def moments(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         exposure = self._exposure(weights)

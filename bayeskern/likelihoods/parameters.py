@@ -23,10 +23,6 @@ class Hyperprior:
     def log_density(self, excess: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """Return a draw of the excess."""
-        raise NotImplementedError
-
     def declare(self, name: str, **size: Any) -> Any:
         """Add the excess to the PyMC model in context."""
         raise NotImplementedError
@@ -61,9 +57,6 @@ class HalfCauchy(Hyperprior):
 
     def log_density(self, excess: np.ndarray) -> np.ndarray:
         return np.log(2 / (np.pi * self.scale)) - np.log1p((excess / self.scale) ** 2)
-
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        return self.scale * np.abs(rng.standard_cauchy(np.shape(self.scale)))
 
     def declare(self, name: str, **size: Any) -> Any:
         return pm.HalfCauchy(name, self.scale, **size)
@@ -102,9 +95,6 @@ class Gamma(Hyperprior):
         constant = self.shape * np.log(self.rate) - gammaln(self.shape)
         return constant + (self.shape - 1) * np.log(excess) - self.rate * excess
 
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        return np.asarray(rng.gamma(self.shape, 1 / self.rate))
-
     def declare(self, name: str, **size: Any) -> Any:
         return pm.Gamma(name, self.shape, self.rate, **size)
 
@@ -122,9 +112,6 @@ class LogNormalPrior(Hyperprior):
     def log_density(self, excess: np.ndarray) -> np.ndarray:
         scores = np.log(excess / self.median) / self.sd
         return -0.5 * scores**2 - np.log(excess * self.sd * np.sqrt(2 * np.pi))
-
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        return np.asarray(rng.lognormal(np.log(self.median), self.sd))
 
     def declare(self, name: str, **size: Any) -> Any:
         return pm.LogNormal(name, np.log(self.median), self.sd, **size)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from bayeskern.kernels.base import Tensor
-from bayeskern.likelihoods.base import PseudoData
+from bayeskern.likelihoods.base import Placement, PseudoData
 from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.distributions.derived import NORMAL_SCORES, NORMAL_SHARES
 from bayeskern.likelihoods.distributions.predictive import Predictive, normal_log_density
@@ -96,9 +96,7 @@ class StudentT(AdditiveNoise):
         precision = (self.nu + 1) / total
         return precision * residual, precision * (2 * knee / total - 1)
 
-    def locate(
-        self, y: np.ndarray, weights: np.ndarray, center: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def locate(self, y: np.ndarray, weights: np.ndarray, center: bool) -> Placement:
         median = weighted_quantile(y[0], 0.5, weights)
         location = median * center
         spread = np.hypot(robust_sd(y[0] - median, weights), median - location)

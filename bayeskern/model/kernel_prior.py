@@ -130,10 +130,6 @@ class KernelPrior:
         constant = np.log(np.sqrt(2 * np.pi) * self._factor[0].diagonal()).sum()
         return np.vecdot(logs - self.means, self.log_density_gradient(logs)) / 2 - constant
 
-    def draw(self, rng: np.random.Generator) -> Point:
-        factors = rng.standard_normal(self.loadings.shape[1])
-        return unflattened(self.means + self.loadings @ factors, self._medians)
-
     def declare(self, prefix: str) -> dict[str, Any]:
         """Add the variables to the PyMC model in context, each given those before it."""
         from pymc.logprob.transforms import LogTransform

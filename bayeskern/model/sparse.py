@@ -215,11 +215,6 @@ class SparseModel(LatentModel):
     def start(self) -> Point:
         return {name: np.log(p.start - p.least) for name, p in self.hyperpriors.items()}
 
-    def draw(self, rng: np.random.Generator) -> Point:
-        """Return a point from the prior."""
-        others = {name: np.log(prior.draw(rng)) for name, prior in self._independent.items()}
-        return others | self.kernel_prior.draw(rng)
-
     def reach(self, name: str) -> float:
         # Only where rows can pass for outliers must a scale fall by stages.
         is_closed = self.likelihood.is_conjugate and name not in self.basis_inputs

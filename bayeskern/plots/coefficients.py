@@ -116,8 +116,6 @@ def plot_path(
 
     Parameters
     ----------
-    X : array or DataFrame of shape (n_samples, n_features)
-        The rows.
     y : array of shape (n_samples,)
         Their targets.
     method : {"lasso", "lar", "ridge"}, default='lasso'

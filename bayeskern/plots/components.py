@@ -10,12 +10,13 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.comparison.structures import Input, Rows
 from bayeskern.comparison.structures.components import AdditiveProcess, Component
 from bayeskern.comparison.structures.result import KernelSearch
+from bayeskern.comparison.structures.rows import Input, Rows
 from bayeskern.forecasting import Forecaster
 from bayeskern.plots.canvas import escaped, label, legend, point_size
 from bayeskern.support.conventions import checked_prob, position
+from bayeskern.support.docstrings import documented
 
 PANEL_SIZE = 7.5, 2.3
 
@@ -39,6 +40,7 @@ def output_names(search: KernelSearch) -> list[Any]:
     return (predicted.outputs if predicted.classes is None else predicted.classes[-count:]).tolist()
 
 
+@documented()
 def plot_components(
     search: KernelSearch, *, ax: Any = None, output: Any = 0, prob: float = 0.95
 ) -> np.ndarray:
@@ -55,8 +57,6 @@ def plot_components(
         One for each panel.
     output : int or str, default=0
         Among several outputs, or three or more classes.
-    prob : float, default=0.95
-        Of the bands.
 
     Returns
     -------
@@ -65,8 +65,6 @@ def plot_components(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> t = np.linspace(0, 5, 20)
     >>> search = bk.search_kernels(t, t + np.random.default_rng(0).normal(0, 0.2, 20))
     >>> len(bk.plots.plot_components(search))
@@ -186,6 +184,7 @@ def n_panels(forecaster: Forecaster) -> int:
     return 1 + (len(forecaster._members[0].kernel.parts) if forecaster._members else 0)
 
 
+@documented()
 def plot_forecast(
     forecaster: Forecaster, steps: int, X: Any = None, *, prob: float = 0.95, ax: Any = None
 ) -> np.ndarray:
@@ -199,8 +198,6 @@ def plot_forecast(
         How far ahead to look.
     X : array or DataFrame of shape (steps, n_regressors), optional
         The regressors' future values.
-    prob : float, default=0.95
-        Of the band.
     ax : Axes or array of Axes, optional
         One for the forecast alone, or else one more for each component.
 
@@ -211,8 +208,6 @@ def plot_forecast(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import bayeskern as bk
     >>> y = np.arange(30.0) + np.random.default_rng(0).normal(0, 0.3, 30)
     >>> forecaster = bk.Forecaster(period=1, likelihood="gaussian").fit(y)
     >>> len(bk.plots.plot_forecast(forecaster, 5))

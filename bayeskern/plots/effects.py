@@ -44,8 +44,6 @@ def plot_effects(
         The rows to average over; by default the training rows.
     features : list of names or positions, optional
         By default the ``most`` most important.
-    prob : float, default=0.95
-        The bands' probability.
     most : int, default=6
         The most panels.
     ax : Axes or array of Axes, optional

@@ -45,8 +45,6 @@ def plot_fit(
         Their targets.
     feature : str or int, default=0
         The column along which to draw, by name or position.
-    prob : float, default=0.95
-        The band's probability.
 
     Examples
     --------

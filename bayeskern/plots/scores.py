@@ -40,12 +40,9 @@ def plot_predictions(
     ----------
     source : estimator or Predictions
         A fitted estimator, with X and y, or an entry of a comparison's ``held_out``.
-    prob : float, default=0.95
-        The intervals' probability.
 
     Examples
     --------
-    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
     >>> X, y = bk.datasets.make_sinc(50, random_state=1)
     >>> bk.plots.plot_predictions(model, X, y).get_xlabel()
     'observed y'
@@ -102,7 +99,6 @@ def plot_calibration(source: Any, X: Any = None, y: Any = None, *, ax: Axes | No
 
     Examples
     --------
-    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
     >>> X, y = bk.datasets.make_sinc(50, random_state=1)
     >>> bk.plots.plot_calibration(model, X, y).get_xlabel()
     'probability of the central interval'

@@ -59,7 +59,6 @@ def plot_history(estimator: Any, *, output: Any = 0, ax: Axes | None = None) -> 
 
     Examples
     --------
-    >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
     >>> bk.plots.plot_history(model).get_ylabel()
     'log evidence'
     """

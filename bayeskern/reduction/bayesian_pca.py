@@ -38,8 +38,6 @@ class BayesianSparsePCA(LinearProjection):
         The draws of each chain.
     tune : int, default=600
         The length of NUTS's warm-up.
-    chains : int, default=4
-        The number of chains.
     n_jobs : int, optional
         Workers for NUTS's chains. By default, every core.
     max_iter : int, default=5000

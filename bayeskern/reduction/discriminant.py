@@ -77,8 +77,7 @@ class SparseDiscriminantAnalysis(ClassifierMixin, LinearProjection):
         Those scores' constants.
     l1_ : float
         The penalty that was used.
-    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
+    classes_
     n_iter_ : int
         The number of alternations.
     mean_, n_features_in_, feature_names_in_

@@ -26,17 +26,10 @@ from bayeskern.model.priors import GaussianProcess, Prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.model.whitened import WhitenedBasis
 from bayeskern.process.neighbours import KrigedPosterior, Seen
-from bayeskern.saving import format3, process
+from bayeskern.saving import format3, process, withheld
 from bayeskern.saving.conventions import ConvertedFit, Format3Fit
 from bayeskern.saving.process import read_shape, write_shape
 from bayeskern.saving.tree import Record
-from bayeskern.saving.withheld import (
-    as_record,
-    read_centres,
-    restore_derived,
-    withheld_data,
-    write_derived,
-)
 
 _SETTINGS = (
     *("likelihood", "prior", "kernel", "has_default_trend"),
@@ -69,7 +62,7 @@ _ROWS = "X", "y", "y_gaps", "sample_weight", "groups", "row_weights", "condition
 def write_sparse(estimator: Any, with_data: bool) -> Record:
     """Return a record of each fit, with the training rows or with what it reads from them."""
     fits = [
-        _write_fit(fit) | {"derived": None if with_data else write_derived(fit)}
+        _write_fit(fit) | {"derived": None if with_data else withheld.write_derived(fit)}
         for fit in estimator.fits_
     ]
     rows = _write_rows(estimator) if with_data else dict.fromkeys(_ROWS)
@@ -108,7 +101,7 @@ def read_sparse(fitted: Record) -> Record:
         part = slice(start, start := start + len(record["scale"]))
         shape = read_shape(record.get("noise_shape"))
         if X is None:
-            data = withheld_data(record["derived"], n_classes, shape)
+            data = withheld.withheld_data(record["derived"], n_classes, shape)
         else:
             used = weights if gaps is None or len(records) == 1 else weights * ~gaps[:, part.start]
             labels = with_lone_groups(groups) if record["optimum"].get("group_effects") else None
@@ -213,7 +206,7 @@ def _read_fit(
     else:
         fit = (ConvertedFit if conventions else Format3Fit)(*parts, conventions=conventions)
     if derived:
-        restore_derived(fit, derived)
+        withheld.restore_derived(fit, derived)
     remainder = process.read_remainder(record["remainder"], fit)
     vars(fit).update(remainder=remainder, outliers=record["outliers"])
     return fit
@@ -254,7 +247,7 @@ def _read_bases(
         home_rows = np.arange(len(indices)) if derived else data.places[indices]
     if record["origins"] is not None:
         return ColumnBasis(indices, record["origins"]), home_rows
-    centres = read_centres(derived, len(indices)) if derived else data.given_X[indices]
+    centres = withheld.read_centres(derived, len(indices)) if derived else data.given_X[indices]
     if prior.is_whitened:
         return WhitenedBasis(kernel, centres, indices), home_rows
     return KernelBasis(kernel, centres, indices, record["terms"]), home_rows
@@ -271,7 +264,7 @@ def write_encoding(estimator: Any, with_data: bool) -> Record:
             "n_inputs": encoder.n_inputs,
             "categories": {str(j): each._asdict() for j, each in encoder.categories.items()},
             "marked": encoder.marked,
-            "imputer": as_record(encoder.imputer),
+            "imputer": withheld.as_record(encoder.imputer),
         },
         "cells": {"values": cells.values, "labels": {str(j): v for j, v in cells.labels.items()}}
         if with_data and cells

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import solve_triangular
 from scipy.optimize import minimize_scalar
 
 from bayeskern.runtime.threads import interruptible
@@ -16,32 +16,6 @@ from bayeskern.support.lazy import stats
 
 # Ridges to try, as shares of tr(K). Below the last, eigenvalues are mostly rounding error.
 _RIDGE_SHARES = np.logspace(6, -13, 39)
-
-
-def _loss(log_determinant: np.ndarray, amplitudes: np.ndarray, n_rows: int) -> np.ndarray:
-    """Sum over outputs, which are the last axis of ``amplitudes``."""
-    logs = np.log(np.maximum(amplitudes, np.finfo(float).tiny))
-    return (amplitudes.shape[-1] * log_determinant + n_rows * logs.sum(axis=-1)) / 2
-
-
-class Cholesky:
-    """The process at one covariance, K + constant + diag(noise), for Y of rows × outputs.
-
-    The posterior mean is (k(x, X) + constant) @ coefficients. A singular matrix has infinite loss.
-    """
-
-    def __init__(
-        self, K: np.ndarray, Y: np.ndarray, noise: np.ndarray | float, constant: float = 0.0
-    ) -> None:
-        total = K + constant
-        total.flat[:: len(K) + 1] += noise
-        self.factor, failed = lapack.dpotrf(total.T, lower=1, overwrite_a=1)
-        self.loss, self.coefficients = np.inf, np.zeros_like(Y)
-        if not failed and np.isfinite(self.factor[-1, -1]):
-            self.coefficients = lapack.dpotrs(self.factor, Y, lower=1)[0]
-            self.amplitudes = np.mean(self.coefficients * Y, axis=0)
-            log_determinant = 2 * np.log(self.factor.diagonal()).sum()
-            self.loss = float(_loss(log_determinant, self.amplitudes, len(K)))
 
 
 class Spectrum:
@@ -143,7 +117,8 @@ class Profile(NamedTuple):
         """Return the loss at each ridge."""
         logs = np.log(np.add.outer(ridges, self.values))
         log_determinant = logs.sum(axis=-1) + (self.n_rows - len(self.values)) * logs[..., -1]
-        return _loss(log_determinant, self.amplitudes(ridges), self.n_rows)
+        by_output = np.log(np.maximum(self.amplitudes(ridges), np.finfo(float).tiny))
+        return np.sum(log_determinant[..., None] + self.n_rows * by_output, axis=-1) / 2
 
     def best_ridge(self) -> float:
         """Return the ridge of least loss, which the outputs share."""

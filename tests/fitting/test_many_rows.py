@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 
 import bayeskern as bk
 from bayeskern.kernels import RBF, Laplacian
@@ -98,3 +99,18 @@ def test_student_t_noise_is_sampled_under_a_rough_kernel():
     X, y = bk.datasets.load_concrete(return_X_y=True)
     model = bk.RVR(likelihood="student_t", inference="mcmc", draws=10, tune=10, random_state=0)
     assert model.fit(X, y).score(X, y) > 0.85
+
+
+@pytest.mark.slow
+def test_a_process_past_its_sample_of_rows_uses_them_all():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (13_000, 2))
+    logit = 3 * np.sin(4 * X[:, 0]) * X[:, 1]
+    new, truth = X[12_000:], expit(logit[12_000:])
+    labels = rng.random(12_000) < expit(logit[:12_000])
+    lower, upper = (end[:, 1] for end in bk.GPC().fit(X[:12_000], labels).predict_band(new))
+    assert bk.metrics.coverage(truth, lower, upper) > 0.85
+    assert np.mean(upper - lower) < 0.15
+    noisy = logit + rng.normal(0, 0.5, 13_000)
+    ends = bk.GPR().fit(X[:12_000], noisy[:12_000]).predict_interval(new)
+    assert bk.metrics.coverage(noisy[12_000:], *ends) == pytest.approx(0.95, abs=0.025)

@@ -17,6 +17,7 @@ SETUP = """
 import os, signal, time, warnings
 import numpy as np
 import bayeskern as bk
+bk.compare, bk.backtest  # imported now, or that time would count as the call's
 signal.signal(signal.SIGINT, signal.default_int_handler)
 warnings.simplefilter("ignore", bk.SamplingWarning)
 rng = np.random.default_rng(0)

@@ -7,7 +7,6 @@ from scipy.stats import multivariate_normal
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from bayeskern.solvers.gaussian_process import (
-    Cholesky,
     LowRank,
     Spectrum,
     choose_landmarks,
@@ -28,26 +27,23 @@ def reference(X, y, amplitude=1.0, ridge=RIDGE):
     return model.fit(X, y)
 
 
-def test_cholesky_matches_scikit_learn():
-    process = Cholesky(K, Y, RIDGE / WEIGHTS)
-    fits = [reference(X, Y[:, k], process.amplitudes[k], RIDGE / WEIGHTS) for k in range(2)]
+def test_the_loss_is_scikit_learns_evidence():
+    profile = Spectrum(K.copy()).profile(Y)
+    fits = [reference(X, y, size) for y, size in zip(Y.T, profile.amplitudes(RIDGE), strict=True)]
     evidence = sum(fit.log_marginal_likelihood_value_ for fit in fits)
-    assert_allclose(process.loss + Y.size / 2 * np.log(2 * np.pi * np.e), -evidence)
-    assert_allclose(KERNEL(NEW, X) @ process.coefficients[:, 1], fits[1].predict(NEW))
-
-
-def test_an_indefinite_matrix_has_infinite_loss():
-    assert Cholesky(-K, Y, RIDGE).loss == np.inf
+    assert_allclose(profile.losses(RIDGE) + Y.size / 2 * np.log(2 * np.pi * np.e), -evidence)
 
 
 @pytest.mark.parametrize("features", [FEATURES, np.tile(FEATURES, 6), np.linalg.cholesky(K)])
-def test_the_three_factorisations_agree(features):
+def test_both_factorisations_agree_with_dense_algebra(features):
     ridges, matrix = np.array([1e-3, 0.1, 30.0]), features @ features.T
-    dense = [Cholesky(matrix, Y, ridge) for ridge in ridges]
+    totals = matrix + ridges[:, None, None] * np.eye(len(Y))
+    amplitudes = np.mean(Y * np.linalg.solve(totals, Y), axis=1)
+    losses = np.linalg.slogdet(totals)[1] + len(Y) / 2 * np.log(amplitudes).sum(axis=1)
     for process in (Spectrum(matrix.copy()), LowRank(features)):
         profile = process.profile(Y)
-        assert_allclose(profile.losses(ridges), [each.loss for each in dense], rtol=1e-6)
-        assert_allclose(profile.amplitudes(ridges), [each.amplitudes for each in dense], rtol=1e-6)
+        assert_allclose(profile.losses(ridges), losses, rtol=1e-6)
+        assert_allclose(profile.amplitudes(ridges), amplitudes, rtol=1e-6)
 
 
 def test_spectrum_predicts_as_scikit_learn():

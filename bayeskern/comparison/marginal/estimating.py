@@ -48,10 +48,6 @@ def marginal_likelihood(
         One of bayeskern's Bayesian estimators, alone or at the end of a pipeline. It names the
         model, and need not be fitted. Each parameter that its kernel leaves out gets the prior of
         ``sample_kernel=True``. A ``pm.Model`` needs no X and y.
-    X : array or DataFrame of shape (n_samples, n_features), optional
-        The rows.
-    y : array of shape (n_samples,) or (n_samples, n_outputs), optional
-        The targets or labels.
     groups : array of shape (n_samples,), optional
         Each group has a random intercept.
     width_prior : float, optional

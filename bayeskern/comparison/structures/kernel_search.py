@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from bayeskern.comparison import refitting, structures
+from bayeskern.comparison import refitting
 from bayeskern.comparison.comparing import assemble, compare
 from bayeskern.comparison.contenders import Refitted, attempt
 from bayeskern.comparison.problem import Problem, Split
 from bayeskern.comparison.refitting import Outcome
-from bayeskern.comparison.structures import Budget, Input, Rows, StructurePosterior
+from bayeskern.comparison.structures import search
 from bayeskern.comparison.structures.result import KernelSearch
+from bayeskern.comparison.structures.rows import Input, Rows
 from bayeskern.comparison.structures.scoring import Scored
+from bayeskern.comparison.structures.search import Budget, StructurePosterior
 from bayeskern.encoding.cells import as_table
 from bayeskern.encoding.encoder import holding_out
 from bayeskern.estimators import GPC, GPR
@@ -107,13 +109,13 @@ def search_kernels(
     require_memory(size, f"A search on {max_rows:,} rows", "Lower max_rows.")
     split, seed = problem.splits(cv, rng)[-1], int(rng.integers(2**31))
     budget = Budget(n_jobs, deadlines[0])
-    ranked, seen = structures.explore(_rows(problem, split.train, max_rows, "auto"), budget)
+    ranked, seen = search.explore(_rows(problem, split.train, max_rows, "auto"), budget)
     noise = "varying" if seen.noise_shape else "constant"
     rows = _rows(problem, np.arange(len(problem.y)), 2 * max_rows, noise)
     most = _KEPT_IN_HASTE if budget.stopped_by == "Ctrl-C" else None
-    chosen = structures.shortlist(ranked)[:most]
+    chosen = search.shortlist(ranked)[:most]
     budget.deadline = deadlines[1]
-    posterior = structures.weigh(chosen, rows, budget, seed)
+    posterior = search.weigh(chosen, rows, budget, seed)
     budget.deadline = deadlines[2]
     with one_blas_thread(), holding_out():
         result = _result(problem, split, posterior, (chosen, seen), budget, seed)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayeskern.comparison.averaging import AveragedClassifier, AveragedRegressor
-from bayeskern.comparison.structures import StructurePosterior
 from bayeskern.comparison.structures.explanation import Reading, features, share_in_words
+from bayeskern.comparison.structures.search import StructurePosterior
 from bayeskern.comparison.table import Comparison
 from bayeskern.kernels import Kernel
 from bayeskern.support.display import Section

@@ -10,13 +10,6 @@ from scipy.optimize import minimize_scalar
 from scipy.special import gammaln
 
 from bayeskern.forecasting.series import kalman
-from bayeskern.forecasting.series.kalman import (
-    Filtered,
-    StateSpace,
-    Steps,
-    run_filter,
-    run_smoother,
-)
 from bayeskern.forecasting.series.kernel import SeriesKernel, Times
 from bayeskern.inference.importance import Laplace
 from bayeskern.likelihoods import Gaussian, Likelihood
@@ -48,7 +41,7 @@ class SeriesEvaluation(NamedTuple):
     errors: np.ndarray  # of the scored steps, each predicted from those before it
     variances: np.ndarray  # of those errors
     scale: np.ndarray  # the likeliest factor on every variance of the system
-    filtered: Filtered
+    filtered: kalman.Filtered
 
 
 @dataclass(frozen=True)
@@ -56,14 +49,14 @@ class SeriesDensity:
     """Without known noise, only ratios of sizes count: their common scale is integrated out."""
 
     kernel: SeriesKernel
-    data: Steps
+    data: kalman.Steps
     offset: float = 0.0  # what turns the density of ``data`` into that of the user's values
 
     @property
     def is_scale_free(self) -> bool:
         return not self.data.known_noise.any()
 
-    def system(self, points: np.ndarray) -> StateSpace:
+    def system(self, points: np.ndarray) -> kalman.StateSpace:
         system = self.kernel.system(points)
         if self.is_scale_free:
             return system
@@ -157,7 +150,7 @@ def _exact(
     centre, changes = float(np.median(known)), np.abs(np.diff(known))
     unit = float(np.median(changes) or changes.mean() or 1e-6 * abs(centre) or 1e-300)
     scaled, count = (values - centre) / unit, len(values)
-    whole = Steps(design, scaled, np.zeros(count), np.arange(count) == 0)
+    whole = kalman.Steps(design, scaled, np.zeros(count), np.arange(count) == 0)
     jacobians = np.where(whole.is_scored, jacobians - np.log(unit), 0.0)
     density = SeriesDensity(kernel, whole, jacobians.sum())
     fit = _fit_with_shocks(density, start)
@@ -207,7 +200,7 @@ def _fit_with_shocks(
 class _PseudoObservations:
     """Stands Gaussian pseudo-observations in for a likelihood, at the mode of its function."""
 
-    def __init__(self, kernel: SeriesKernel, data: Steps, offset: float) -> None:
+    def __init__(self, kernel: SeriesKernel, data: kalman.Steps, offset: float) -> None:
         self.kernel, self.data, self.offset = kernel, data, offset
         self.is_known = ~np.isnan(data.y)
         self.y, self.point = data.y[self.is_known], kernel.prior[0]
@@ -250,7 +243,7 @@ class _PseudoObservations:
         return replace(density, offset=self.offset + gaps.sum())
 
 
-def with_shocks(system: StateSpace, data: Steps) -> Steps:
+def with_shocks(system: kalman.StateSpace, data: kalman.Steps) -> kalman.Steps:
     """Return the data with outliers as gaps and with breaks marked, or else ``data`` itself."""
     count, found = int(np.sum(~np.isnan(data.y))), data
     if count < _FEWEST_VALUES:
@@ -258,7 +251,7 @@ def with_shocks(system: StateSpace, data: Steps) -> Steps:
     limit, is_eligible = outlier_sds(count), _beyond_usual_events(data.y)
     last, largest = np.flatnonzero(~np.isnan(data.y))[-1], 0.0
     while count - 1 - found.is_scored.sum() <= _MOST_SHOCKS * count:
-        outliers, breaks = np.abs(run_smoother(system, found)[1:])
+        outliers, breaks = np.abs(kalman.run_smoother(system, found)[1:])
         usual, typical = np.quantile([outliers[found.is_scored], breaks[found.is_scored]], 0.8, 1)
         least = limit * max(usual / 1.2816, _LEAST_SD)
         outliers, breaks = outliers * is_eligible, breaks * is_eligible
@@ -278,7 +271,7 @@ def with_shocks(system: StateSpace, data: Steps) -> Steps:
     return data
 
 
-def find_episode(system: StateSpace, data: Steps) -> np.ndarray:
+def find_episode(system: kalman.StateSpace, data: kalman.Steps) -> np.ndarray:
     """Return the steps of a run of values that follow neither from earlier ones nor from later.
 
     A fit bends to such a run, which hides it from `with_shocks`. The run is the likeliest to have
@@ -286,8 +279,10 @@ def find_episode(system: StateSpace, data: Steps) -> np.ndarray:
     """
     if len(known := np.flatnonzero(~np.isnan(data.y))) < _FEWEST_VALUES:
         return known[:0]
-    onward = Steps(*(field[: known[-1] + 1] for field in data))
-    back = Steps(*(field[::-1].copy() for field in onward))._replace(is_break=onward.is_break)
+    onward = kalman.Steps(*(field[: known[-1] + 1] for field in data))
+    back = kalman.Steps(*(field[::-1].copy() for field in onward))._replace(
+        is_break=onward.is_break
+    )
     squares = np.minimum(_squared_errors(system, onward), _squared_errors(system, back)[::-1])
     usual = max(np.median(squares[known]) / _MEDIAN_SQUARE, _LEAST_SD**2)
     squares = squares[known] * _beyond_usual_events(data.y)[known] / usual
@@ -300,9 +295,9 @@ def find_episode(system: StateSpace, data: Steps) -> np.ndarray:
     return known[start:stop] if is_episode else known[:0]
 
 
-def _squared_errors(system: StateSpace, data: Steps) -> np.ndarray:
+def _squared_errors(system: kalman.StateSpace, data: kalman.Steps) -> np.ndarray:
     """Return those of predicting each value from the ones before it, in units of their variance."""
-    predicted, variance, *_ = run_filter(system, data)
+    predicted, variance, *_ = kalman.run_filter(system, data)
     return np.where(data.is_break, 0.0, (data.y - predicted[:, 0]) ** 2 / variance[:, 0])
 
 

@@ -1,5 +1,6 @@
 """Kernels on changed columns: with their long tails drawn in, or with one more beside them."""
 
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from bayeskern.kernels.base import Kernel, Tensor
 from bayeskern.kernels.leaf import column_spread, standard_targets
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import imputed
+from bayeskern.support.parameters import with_parameters
 
 _LEAST_SKEW = 0.7  # which a uniform or a normal column of 50 rows seldom shows
 _FEWEST_VALUES = 5  # with fewer, a width already does all that a warp could
@@ -23,6 +25,7 @@ def _skewness(X: np.ndarray) -> np.ndarray:
 
 
 @documented()
+@with_parameters
 class Warped(Mapped):
     """κ(h(x), h(y)), where h(x) = scale · asinh((x − origin) / scale) in each column.
 
@@ -45,20 +48,16 @@ class Warped(Mapped):
     (array([[0.79]]), array([[0.79]]))
     """
 
-    def __init__(self, kernel: Kernel, origin: Tensor = None, scale: Tensor = None) -> None:
-        self.kernel = kernel
-        self.origin = origin
-        self.scale = scale
+    kernel: Kernel
+    origin: Tensor = None
+    scale: Tensor = None
+    from_rows = "scale"
 
     def _mapped(self, X: Tensor, xp: Any = np) -> Tensor:
         if self.scale is None:
             return X
         scale = np.asarray(self.scale)
         return scale * xp.arcsinh((X - np.asarray(self.origin)) / scale)
-
-    @property
-    def awaits_data(self) -> bool:
-        return self.scale is None or super().awaits_data
 
     def validate(self, n_features: int) -> None:
         if self.origin is not None or self.scale is not None:
@@ -92,6 +91,7 @@ class Warped(Mapped):
 
 
 @documented()
+@with_parameters
 class Augmented(Mapped):
     """κ(h(x), h(y)), where h(x) is x followed by the further columns (x − center) · slopes.
 
@@ -111,10 +111,11 @@ class Augmented(Mapped):
     array([[1.   , 0.135]])
     """
 
-    def __init__(self, kernel: Kernel, slopes: Tensor = None, *, center: Tensor = None) -> None:
-        self.kernel = kernel
-        self.slopes = slopes
-        self.center = center
+    kernel: Kernel
+    slopes: Tensor = None
+    _: KW_ONLY
+    center: Tensor = None
+    from_targets = "slopes"
 
     def _mapped(self, X: Tensor, xp: Any = np) -> Tensor:
         if not self.n_further:
@@ -126,14 +127,6 @@ class Augmented(Mapped):
     @property
     def n_further(self) -> int:
         return 0 if self.slopes is None else np.shape(self.slopes)[1]
-
-    @property
-    def is_supervised(self) -> bool:
-        return self.slopes is None or super().is_supervised
-
-    @property
-    def awaits_data(self) -> bool:
-        return self.slopes is None or super().awaits_data
 
     def validate(self, n_features: int) -> None:
         shape = (n_features, 0) if self.slopes is None else np.shape(self.slopes)

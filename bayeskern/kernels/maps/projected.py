@@ -10,7 +10,7 @@ from bayeskern.kernels.algebra import Mapped
 from bayeskern.kernels.base import Kernel, Tensor, is_symbolic
 from bayeskern.kernels.families.radial import decay, squared_distances
 from bayeskern.kernels.leaf import column_spread, standard_targets
-from bayeskern.solvers.gaussian_process import Cholesky, Spectrum
+from bayeskern.solvers.gaussian_process import Spectrum
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import imputed
 from bayeskern.support.parameters import with_parameters
@@ -55,22 +55,15 @@ class Projected(Mapped):
     _: KW_ONLY
     center: Tensor = None
     by: str = "slopes"
+    from_targets = "projection"
 
     def _mapped(self, X: Tensor, xp: Any = np) -> Tensor:
         moved = X if self.center is None else X - self.center
         return moved if self.projection is None else moved @ self.projection
 
     @property
-    def is_supervised(self) -> bool:
-        return self.projection is None or super().is_supervised
-
-    @property
     def is_guarded(self) -> bool:
         return self.projection is not None and super().is_guarded
-
-    @property
-    def awaits_data(self) -> bool:
-        return self.projection is None or super().awaits_data
 
     def validate(self, n_features: int) -> None:
         if self.by not in METHODS:
@@ -134,7 +127,7 @@ def _by_slopes(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     losses = np.array([each.profile(Y[: len(few)]).losses(_RIDGES) for each in spectra])
     width, ridge = np.unravel_index(np.argmin(np.round(losses, 4)), losses.shape)
     K = decay(distances / _PILOT_WIDTHS[width] ** 2, np)
-    weights = Cholesky(K, Y, _RIDGES[ridge]).coefficients
+    weights = np.linalg.solve(K + _RIDGES[ridge] * np.eye(len(K)), Y)
     slopes = X[:0]
     for column in weights.T:  # the triangle holds the inner products of all slopes so far
         weighted = K @ (column[:, None] * X) - (K @ column)[:, None] * X

@@ -7,11 +7,12 @@ from scipy.optimize import approx_fprime
 from scipy.special import logsumexp
 
 import bayeskern as bk
-from bayeskern.comparison.structures import Budget, Input, Rows, weigh
 from bayeskern.comparison.structures.components import AdditiveProcess
 from bayeskern.comparison.structures.density import StructureDensity
 from bayeskern.comparison.structures.expressions import KINDS, Change, InputKernel, Structure, Term
+from bayeskern.comparison.structures.rows import Input, Rows
 from bayeskern.comparison.structures.scoring import climb
+from bayeskern.comparison.structures.search import Budget, weigh
 from bayeskern.kernels import as_kernel
 from bayeskern.model.data import TrainingData
 
