@@ -36,7 +36,7 @@ MEASURES = {
     "relative_noise": Measure("Noise sd over\nthe posterior's", 1, (0.35, 1.6)),
     "overconfidence": Measure("Error rate, less the\none that it states", 0, (-0.2, 0.2)),
     "distance": Measure("Hellinger distance from\nthe posterior's predictions", 0, (0, 0.4)),
-    "log_score_loss": Measure("Log score lost against the\nposterior, nats a row", 0, (-0.1, 0.6)),
+    "log_score_loss": Measure("Log score lost against the\nposterior, nats a row", 0, (-0.3, 0.6)),
     "evidence_error": Measure("Log evidence less the log\nmarginal likelihood", 0, (-45, 40)),
     "bayes_factor_error": Measure("Error in the log\nBayes factor, nats", 0, (-12, 12)),
     "bayes_factor_miss": Measure("Size of the error in\nthe log Bayes factor, nats", 0, (0, 12)),
