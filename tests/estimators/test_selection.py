@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -262,3 +264,15 @@ def test_the_plot_marks_each_set_along_the_columns(wide):
     ax = bk.plots.plot_credible_sets(model)
     marked = [own.get_offsets()[:, 0].tolist() for own in ax.collections[1:]]
     assert marked == list(model.credible_sets()["features"])
+
+
+def test_a_fit_to_wide_data_keeps_two_copies_of_x():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 20_000))
+    y = X[:, 7] + rng.normal(size=400)
+    bk.ARDRegressor().fit(X[:, :2_100], y)  # loads the compiled code
+    tracemalloc.start()
+    bk.ARDRegressor().fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.7 * X.nbytes

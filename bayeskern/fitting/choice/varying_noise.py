@@ -141,7 +141,8 @@ def with_varying_noise(stage: Stage) -> Stage | None:
     squares += _LEAST_SQUARE * np.median(squares)
     mean = _mean_function(stage)
     X = data.X[:, :0] if options.is_precomputed else data.X
-    ramps = Ramps(mean and mean.at(data.X[rows])[0], X, rows, squares)
+    is_all = np.array_equal(rows, np.arange(len(data.X)))  # then a wide X needs no copy
+    ramps = Ramps(mean and mean.at(data.X if is_all else data.X[rows])[0], X, rows, squares)
     nu = float(np.squeeze(getattr(likelihood, "nu", np.inf)))
     if (found := ramps.learn(_LogFactor(squares, nu, weights), is_forced)) is None:
         return None
