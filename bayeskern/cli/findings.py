@@ -182,7 +182,8 @@ def inputs_of(model: Any, place: int) -> pd.DataFrame:
         for name, direction in table["direction"].items()
     ]
     table = table.drop(columns="direction").rename(columns=lambda c: c.removeprefix("importance_"))
-    return table.assign(effect=words).rename_axis("input")
+    effects = np.where(table["lower"] > 0, words, "may have none")
+    return table.assign(effect=effects).rename_axis("input")
 
 
 def _in_words(model: Any, column: int, place: int, direction: float, is_channel: bool) -> str:

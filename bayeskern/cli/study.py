@@ -173,7 +173,9 @@ class Study:
             "its 95% interval and the probability of a rise."
         )
         tables = [contrasts_of(self.model, self.data.X, name) for name in self.contrasted]
-        return [heading, pd.concat(tables)]
+        outputs = getattr(self.model, "output_names_", ())
+        names = dict(zip(outputs, self.data.schema.target_names, strict=False))
+        return [heading, pd.concat(tables).rename(names, level=1)]
 
     @property
     def by_target(self) -> pd.DataFrame:
