@@ -1,5 +1,6 @@
 """Timing and Markdown tables for the benchmarks."""
 
+import csv
 import os
 import platform
 import re
@@ -10,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_info, threadpool_limits
 
 RESULTS = Path(__file__).parent / "results"
+MOST_NAME_WORDS = 8
 type Row = dict[str, Any]
+
+_files: list[Path] = []
 
 
 def measured[T](
@@ -64,26 +67,28 @@ def summaries(rows: list[Row], *columns: str, worst: Callable[[Any], Any] = max)
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         return value
-    return f"{value:,.0f}" if abs(value) >= 100 or value % 1 == 0 else f"{value:.3g}"
+    return f"{value:.0f}" if abs(value) >= 100 or value % 1 == 0 else f"{value:.3g}"
 
 
 def print_row(*cells: Any) -> None:
+    """Print a row of the latest table, and keep it in that table's file."""
     print(f"| {' | '.join(map(_cell, cells))} |", flush=True)
+    with _files[-1].open("a", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerow(map(_cell, cells))
 
 
-def print_header(*names: str) -> None:
-    print()
+def print_header(*names: str, title: str = "") -> None:
+    """Start a table, in a file named for the script and for the title or else the first columns."""
+    words = re.findall(r"\w+", f"{Path(sys.argv[0]).stem} {title or ' '.join(names[:3])}".lower())
+    _files.append(RESULTS / f"{'_'.join(words[:MOST_NAME_WORDS])}.csv")
+    _files[-1].write_text("")
+    print(f"\n### {title}\n" if title else "")
     print_row(*names)
-    print_row(*["---"] * len(names))
+    print("|" + " --- |" * len(names))
 
 
 def print_table(title: str, rows: list[Row]) -> None:
-    """Print a table, and keep it in the results folder under its script's name and its title."""
-    name = "_".join(re.findall(r"\w+", f"{Path(sys.argv[0]).stem} {title}".lower()))
-    RESULTS.mkdir(exist_ok=True)
-    pd.DataFrame(rows).to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.4g")
-    print(f"\n### {title}")
-    print_header(*rows[0])
+    print_header(*rows[0], title=title)
     for row in rows:
         print_row(*(row.get(name, "") for name in rows[0]))
 
