@@ -16,12 +16,12 @@ FOLDER = Path(__file__).parents[2] / "models"
 RUN = {"draws": 400, "chains": 2, "random_state": 0, "n_jobs": 1, "prior": "ridge"}
 
 
-def by_nuts(name):
+def by_nuts(name, draws=500):
     script = runpy.run_path(str(FOLDER / name))
     data = script["load"]()
     model = script["build"](*data, prior="ridge")
     settings = {"chains": 2, "cores": 1, "target_accept": 0.9, "progressbar": False}
-    return data, model, pm.sample(500, tune=400, model=model, random_seed=0, **settings)
+    return data, model, pm.sample(draws, tune=400, model=model, random_seed=0, **settings)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,8 @@ def by_nuts(name):
     ],
 )
 def test_linear_models(name, model, keyword):
-    (X, y, *rest), _, tree = by_nuts(name)
+    # The spread of six groups has a long tail, so its sd needs many draws.
+    (X, y, *rest), _, tree = by_nuts(name, 6_000 if keyword == "groups" else 500)
     exact, facts = tree["posterior"], dict(zip([keyword], rest, strict=False))
     sampled = model.set_params(inference="mcmc", **RUN).fit(X, y, **facts).idata_["posterior"]
     for variable in {"w", "sigma", "group_std", "gaps"} & set(exact):
