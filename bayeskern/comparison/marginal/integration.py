@@ -69,7 +69,8 @@ def of_estimator(
     template = repeatable(as_type_ii(estimator), rng)
     if as_prior(step.prior).is_whitened:  # or copies of a row would count once, unlike a rival's
         # The textbook fit would choose neither a likelihood nor varying noise.
-        chosen = sparse_step(fit_rows(template, problem, rows)).fits_
+        has_choice = step._chooses_likelihood or getattr(step, "noise", None) == "auto"
+        chosen = sparse_step(fit_rows(template, problem, rows)).fits_ if has_choice else []
         if step._chooses_likelihood and len({f.options.likelihood.name for f in chosen}) == 1:
             sparse_step(template).set_params(likelihood=chosen[0].options.likelihood.name)
         if any(fit.model.noise_priors for fit in chosen):

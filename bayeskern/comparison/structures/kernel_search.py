@@ -156,12 +156,12 @@ def _rows(problem: Problem, chosen: np.ndarray, most: int, noise: str) -> Rows:
     fit = pilot.fits_[0]
     data = fit.model.data.take(fit.model.data.sample(most))
     options = replace(fit.options, kernel=default_kernel(is_augmented=False), noise=noise)
+    rows = Rows.of(data, inputs)
     if not options.learns_noise_shape(data):
-        return Rows.of(data, inputs)
+        return rows
     with one_blas_thread():
         stage = likelihood.chosen(Stage.first(options, data), Folds())
-    shape = stage.data.noise_shape
-    return replace(Rows.of(data, inputs), noise_shape=shape, optimism=stage.optimism)
+    return replace(rows, noise_shape=stage.data.noise_shape, optimism=stage.optimism)
 
 
 def _weighted(problem: Problem, outliers: Any) -> Problem:
