@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from bayeskern.encoding.cells import Cells, label_of
 from bayeskern.estimators.conditions import for_prediction
+from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.joint import band, function_draws, mean_of_y
 from bayeskern.likelihoods.distributions.predictive import by_row
 from bayeskern.runtime import one_blas_thread
@@ -53,8 +54,8 @@ class Answers(Reporting):
         (rows, widened), levels = self._fits_at(X), central_levels(prob)
         given = for_prediction(widened, len(rows), **conditions)
         parts = [
-            band(fit, rows, known, levels, plain.corrected.scatter)
-            for fit, known, plain in zip(widened, given, self.fits_, strict=True)
+            band(self._for_draws(k, fit, rows), rows, given[k], levels, plain.corrected.scatter)
+            for k, (fit, plain) in enumerate(zip(widened, self.fits_, strict=True))
         ]
         lower, upper = by_row(parts, getattr(self, "_y_is_vector", False))
         return lower, upper
@@ -126,9 +127,13 @@ class Answers(Reporting):
             index = pd.Index(self.output_names_, name="output")
         return pd.DataFrame(records, index, ["estimate", "lower", "upper", "probability"])
 
+    def _for_draws(self, output: int, fit: Fit, X: np.ndarray) -> Fit:
+        """Return what stands for one of the fits, in draws and bands of f at these rows."""
+        return fit
+
     def _effect_draws(self: Any, output: int, X: np.ndarray) -> np.ndarray:
         """Return draws × functions × rows of one fit's f."""
-        return function_draws(self.fits_[output], X)
+        return function_draws(self._for_draws(output, self.fits_[output], X), X)
 
     def _changes(self: Any, output: int, rows: np.ndarray, scale: str) -> np.ndarray:
         """Return draws × outputs of the change from the first half of the rows to the second."""

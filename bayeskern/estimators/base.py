@@ -307,8 +307,10 @@ class SparseEstimator(
         size = 2.0 * len(rows) * engine.chains * engine.draws * len(names)
         require_memory(size, f"Draws for {len(rows):,} rows", "Predict fewer rows at a time.")
         given = conditions.for_prediction(self.fits_, len(rows), groups, exposure=exposure)
-        pairs = zip(self.fits_, given, strict=True)
-        parts = [fit.latent_draws(rows, known) for fit, known in pairs]
+        fits = self.fits_
+        if not hasattr(fits[0], "conventions"):  # an earlier release's model keeps its draws
+            fits = [self._for_draws(output, fit, rows) for output, fit in enumerate(fits)]
+        parts = [fit.latent_draws(rows, known) for fit, known in zip(fits, given, strict=True)]
         if cells is not None:
             for fit, part, added in zip(self.fits_, parts, self._gap_variances(cells), strict=True):
                 scores = np.random.default_rng([fit.seed, 2]).standard_normal(part.shape[:-1])

@@ -21,7 +21,7 @@ from bayeskern.solvers.shrinkage import group_heads
 from bayeskern.support.conventions import central_levels, checked_prob
 from bayeskern.support.lazy import pd
 from bayeskern.support.parameters import check_values, number, with_parameters
-from bayeskern.support.rows import evenly_spaced, fixed_sample
+from bayeskern.support.rows import fixed_sample
 
 _MIN_PURITY = 0.5
 _BY_COEFFICIENT = "coef", "sd", "lower", "upper", "sign_probability"
@@ -200,15 +200,14 @@ class LinearModel(Reporting):
         chances = [one_or_all(_inclusion(drawn, each)) for drawn in self._draws()]
         return one_or_all(np.array(chances))
 
-    def _effect_draws(self: Any, output: int, X: np.ndarray) -> np.ndarray:
+    def _for_draws(self: Any, output: int, fit: Fit, X: np.ndarray) -> Fit:
         """The slopes allow for which columns are in, as those of `summary` do."""
-        if not selection.needs_chain(self.fits_[output]):
-            return super()._effect_draws(output, X)  # type: ignore[misc]
-        (columns, weights, _), centre = self._draws()[output], X.mean(axis=0, keepdims=True)
-        levels = super()._effect_draws(output, centre)  # type: ignore[misc]
-        count = min(len(levels), len(weights))
-        slopes = weights[evenly_spaced(len(weights), count)]
-        return levels[:count] + slopes @ (X - centre)[:, columns].T
+        if not (selection.needs_chain(fit) and self.calibrate):
+            return fit
+        slopes = self._draws()[output]
+        if slopes.centre is None:  # a file of format 3 has none
+            slopes = slopes._replace(centre=X.mean(axis=0))
+        return selection.averaged_over_selections(fit, slopes)
 
     def _importance_parts(self: Any) -> list[Importance]:
         pairs = zip(self.fits_, self._draws(), strict=True)
@@ -238,7 +237,7 @@ class LinearModel(Reporting):
         """Return each set's positions among the user's columns, its probability and its purity."""
         self._require_atom("A credible set", ValueError)
         check_values("credible_sets", {"min_purity": number(at_least=0, at_most=1)}, locals())
-        (columns, weights, correlations), sources = self._draws()[output], self._sources
+        (columns, weights, correlations, _), sources = self._draws()[output], self._sources
         units = sources[group_heads(self.fits_[output].options.prior.leaders(len(sources)))]
         labels = units[columns[: len(correlations)]]
         used, included = selection.merged(weights[..., : len(labels)].any(axis=1), labels)

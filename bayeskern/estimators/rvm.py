@@ -14,7 +14,7 @@ from bayeskern.estimators.regression import SparseRegressor
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.joint import latent_gradient
-from bayeskern.fitting.options import default_kernel
+from bayeskern.fitting.options import default_for_sampling, default_kernel
 from bayeskern.kernels import Kernel, Linear, Precomputed, RationalQuadratic
 from bayeskern.kernels.adapters import is_precomputed
 from bayeskern.kernels.ties import on_encoded
@@ -100,9 +100,9 @@ class KernelMachine:
         if not (self.calibrate or as_prior(self.prior).is_whitened):
             # It holds the RBF as a limit, and its wide members stay far better conditioned.
             return {"kernel": RationalQuadratic()}
-        # The ridge column was fitted to y. A posterior that held it would be too sure of itself.
-        is_augmented = ENGINES[self.inference].is_calibrated
-        return {"kernel": default_kernel(is_augmented), "has_default_trend": True}
+        if not ENGINES[self.inference].is_calibrated:
+            return default_for_sampling(as_prior(self.prior)) | {"has_default_trend": True}
+        return {"kernel": default_kernel(is_augmented=True), "has_default_trend": True}
 
     def _given_kernel(self: Any, X: np.ndarray) -> Kernel:
         kernel = kernels.as_kernel(self.kernel)
@@ -140,10 +140,10 @@ class RVR(_RelevanceVectorMachine, SparseRegressor):
     Parameters
     ----------
     kernel : Kernel, str or callable, optional
-        By default ``Augmented(Warped(RBF() + Laplacian())) + Linear()``, which samplers take
-        without `Augmented`; with ``calibrate=False``, ``RationalQuadratic()``. Parameters that it
-        leaves out are learnt. Names and formulas such as ``"rbf + linear"``, ``"precomputed"``, and
-        scikit-learn's and PyMC's kernels work too.
+        By default ``Augmented(Warped(RBF() + Laplacian())) + Linear()``, which samplers take as
+        a union without `Augmented`; with ``calibrate=False``, ``RationalQuadratic()``. Parameters
+        that it leaves out are learnt. Names and formulas such as ``"rbf + linear"``,
+        ``"precomputed"``, and scikit-learn's and PyMC's kernels work too.
     likelihood : str or Likelihood, default='auto'
         ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"poisson"``, ``"negative_binomial"``,
         ``"beta"`` or ``"binomial"``. ``"auto"`` is the first, unless rows left out in turn clearly

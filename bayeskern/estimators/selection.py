@@ -1,12 +1,13 @@
 """Which columns a linear model needs: draws that allow for the selection, and credible sets."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from bayeskern.fitting.fitted import Fit
 from bayeskern.inference.diagnostics import SamplingWarning
+from bayeskern.inference.posterior import NormalPosterior
 from bayeskern.mcmc.screening import ScreenSize, may_screen, screened
 from bayeskern.mcmc.short_run import error_of_inclusion, short_run
 from bayeskern.model.priors import Prior
@@ -26,6 +27,36 @@ class ColumnDraws(NamedTuple):
     columns: np.ndarray
     weights: np.ndarray  # draws × functions × those columns
     correlations: np.ndarray  # among the first of them, under a prior with an atom
+    centre: np.ndarray | None  # of all the columns, where the level is independent of the slopes
+
+
+@dataclass(frozen=True)
+class AveragedPosterior(NormalPosterior):
+    """A fit's own level, with slopes that allow for which columns are in."""
+
+    slopes: ColumnDraws = field(kw_only=True)
+
+    is_normal = False
+    n_averaged = 2_000
+
+    def _rises(self, weights: np.ndarray, X: np.ndarray) -> np.ndarray:
+        columns, *_, centre = self.slopes
+        return weights @ (X[:, columns] - centre[columns]).T  # type: ignore[index]
+
+    def latent_mean(self, X: np.ndarray) -> np.ndarray:
+        level = super().latent_mean(np.array([self.slopes.centre]))
+        return level + self._rises(self.slopes.weights.mean(axis=0), X)
+
+    def latent_draws(self, X: np.ndarray, coefficients: np.ndarray, step: int = 1) -> np.ndarray:
+        levels = super().latent_draws(np.array([self.slopes.centre]), coefficients, step)
+        places = np.linspace(0, len(self.slopes.weights) - 1, levels[..., 0, 0].size).astype(int)
+        return levels + self._rises(self.slopes.weights[places.reshape(levels.shape[:-2])], X)
+
+
+def averaged_over_selections(fit: Fit, slopes: ColumnDraws) -> Fit:
+    """Return the fit whose draws of f have these slopes, in place of the folds' correction."""
+    posterior = AveragedPosterior(fit.model, fit.posterior.optimum, slopes=slopes)
+    return fit.with_fields(posterior=posterior, corrected=fit.corrected._replace(function=0.0))
 
 
 def has_atom(prior: Prior) -> bool:
@@ -59,20 +90,22 @@ def _from_chain(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
 
 
 def column_draws(fit: Fit) -> ColumnDraws:
+    data = fit.model.data
+    centre = data.weights @ data.X / data.weights.sum() * fit.options.fit_intercept
     with one_blas_thread():
         if needs_chain(fit):
             columns, weights = _from_chain(fit)
         else:
             columns, weights = fit.posterior.basis.indices, fit.posterior.averaged[..., 1:]
         if not has_atom(fit.options.prior):
-            return ColumnDraws(columns, weights, np.zeros((0, 0)))
-        counts, data = weights.any(axis=1).sum(axis=0), fit.model.data
+            return ColumnDraws(columns, weights, np.zeros((0, 0)), centre)
+        counts = weights.any(axis=1).sum(axis=0)
         order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         values = data.X[:, columns[order[:_MOST_COMPARED]]]
         gram = weighted_gram((values - np.average(values, 0, data.weights)).T, data.weights)
     lengths = np.sqrt(gram.diagonal()) + 1e-150
     correlations = (gram / lengths / lengths[:, None]).astype(np.float32)
-    return ColumnDraws(columns[order], weights.take(order, axis=-1), correlations)
+    return ColumnDraws(columns[order], weights.take(order, axis=-1), correlations, centre)
 
 
 def merged(values: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -275,7 +275,8 @@ class Fit:
             size = *known.shape[:-1], latent.new.shape[1]
             new = np.random.default_rng([self.seed, 4]).standard_normal(size)
             draws += latent.of_groups(known) + along_last(latent.new, new)
-        return draws + conditions.offset
+        stretches = self.corrected.likelihood.stretches(draws[..., 0, 0].size)
+        return stretches.reshape(*draws.shape[:2], 1, 1) * draws + conditions.offset
 
     @property
     def graph_parts(self) -> tuple[SparseModel, Remainder | None]:

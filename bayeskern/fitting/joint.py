@@ -67,7 +67,8 @@ def function_draws(fit: Fit, X: np.ndarray) -> np.ndarray:
     if fit.posterior.is_normal:  # whose draws are made on demand
         sized = fit.with_fields(options=replace(fit.options, engine=engine), seed=0)
     draws = np.concatenate(sized.latent_draws(X))
-    return draws + fit.posterior.latent_mean(X) - draws.mean(axis=0)
+    mean = fit.corrected.likelihood.stretches(len(draws)).mean() * fit.posterior.latent_mean(X)
+    return draws + mean - draws.mean(axis=0)
 
 
 def mean_of_y(
@@ -99,12 +100,28 @@ def band(
     latent = fit.at(X, conditions)[1]
     added = np.maximum(latent.added - latent.between - noise, 0.0) * np.ones(latent.shape)
     if latent.is_normal and fit.model.data.n_classes <= 2:  # where the mean rises or falls with f
-        f = latent.mean + ndtri(levels)[:, None, None] * np.sqrt(latent.variance + added)
+        f = _quantiles_of_f(fit, latent.mean, np.sqrt(latent.variance + added), levels)
         return np.sort(mean_of_y(fit, X, f, conditions), axis=0)
     scores = np.random.default_rng(0).standard_normal((latent.n_draws, len(added), 1))
+    stretches = fit.corrected.likelihood.stretches(latent.n_draws)[:, None, None]
 
     def block(rows: np.ndarray) -> np.ndarray:
-        f = latent.draws(rows) + np.sqrt(added[:, rows]) * scores
+        f = stretches * (latent.draws(rows) + np.sqrt(added[:, rows]) * scores)
         return np.quantile(mean_of_y(fit, X[rows], f, conditions.take(rows)), levels, axis=0)
 
     return by_blocks(block, np.arange(len(X)), scores.size, axis=-1)
+
+
+def _quantiles_of_f(
+    fit: Fit, mean: np.ndarray, sd: np.ndarray, levels: tuple[float, float]
+) -> np.ndarray:
+    """Return those of a normal variable, times any stretch."""
+    stretches = fit.corrected.likelihood.stretches(_N_DRAWS)[:, None, None]
+    if not np.ptp(stretches):
+        return mean + ndtri(levels)[:, None, None] * sd
+    scores = stratified_normals(_N_DRAWS)[:, None, None]
+
+    def block(rows: np.ndarray) -> np.ndarray:
+        return np.quantile(stretches * (mean[:, rows] + scores * sd[:, rows]), levels, axis=0)
+
+    return by_blocks(block, np.arange(mean.shape[1]), _N_DRAWS, axis=-1)

@@ -35,6 +35,17 @@ def default_kernel(is_augmented: bool) -> Kernel:
     return (Augmented(local) if is_augmented else local) + Linear()
 
 
+def default_for_sampling(prior: Prior) -> dict[str, Any]:
+    """Return the ``kernel`` and ``union`` of a default whose posterior has no process to lean on.
+
+    The ridge column was fitted to y, so a posterior that held it would be too sure of itself. And
+    a few bases can put a corner where it belongs only if the rough term has bases of its own.
+    """
+    if prior.is_whitened:
+        return {"kernel": default_kernel(is_augmented=False)}
+    return {"kernel": Warped(RBF()) + Warped(Laplacian()) + Linear(), "union": True}
+
+
 @dataclass(frozen=True)
 class Options:
     """See `bayeskern.RVR` for each field. A kernel of None takes the columns of X as the basis."""
@@ -71,14 +82,11 @@ class Options:
 
     def under(self, family: Likelihood) -> "Options":
         """Return them with another likelihood. A log link would make a trend exponential."""
-        if (
-            self.kernel is None
-            or self.union
-            or not (self.has_default_trend and family.has_log_link)
-        ):
-            return replace(self, likelihood=family)
-        local = self.kernel.terms()[0]
-        return replace(self, likelihood=family, kernel=local, has_default_trend=False)
+        if self.has_default_trend and family.has_log_link:
+            local = self.kernel.left  # type: ignore[union-attr]
+            if not self.union or len(local.terms()) > 1:
+                return replace(self, likelihood=family, kernel=local, has_default_trend=False)
+        return replace(self, likelihood=family)
 
     @property
     def learns_noise(self) -> bool:

@@ -17,8 +17,6 @@ from bayeskern.model.remainder import Remainder
 from bayeskern.model.sparse import SparseModel
 from bayeskern.support.rows import by_blocks
 
-_NORMAL_DRAWS = 256  # for averages that have no closed form
-
 
 @dataclass(frozen=True)
 class Posterior:
@@ -196,6 +194,8 @@ class Posterior:
 class NormalPosterior(Posterior):
     """The weights' posterior at a type-II optimum."""
 
+    n_averaged = 256  # draws, for averages that have no closed form
+
     @cached_property
     def _kept(self) -> tuple[np.ndarray, Optimum]:
         """A weight of each distinct basis, in the user's order, and the optimum over those."""
@@ -245,7 +245,7 @@ class NormalPosterior(Posterior):
 
     @cached_property
     def averaged(self) -> np.ndarray:
-        half = self.coefficient_draws((1, _NORMAL_DRAWS // 2), np.random.default_rng(0))[0]
+        half = self.coefficient_draws((1, self.n_averaged // 2), np.random.default_rng(0))[0]
         return np.concatenate([half, 2 * self.mean - half])
 
     @property
@@ -262,7 +262,7 @@ class NormalPosterior(Posterior):
 
     @cached_property
     def averaged_effects(self) -> np.ndarray:
-        half = self.effect_draws((1, _NORMAL_DRAWS // 2), np.random.default_rng(0))[0]
+        half = self.effect_draws((1, self.n_averaged // 2), np.random.default_rng(0))[0]
         return np.concatenate([half, 2 * self.effects.mean - half])
 
     def precisions(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Class labels 0 … K − 1: one logit for two classes, otherwise a softmax of K functions."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_ndtr, ndtr
@@ -10,6 +10,7 @@ from sklearn.utils import column_or_1d
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood, Placement
 from bayeskern.likelihoods.conditions import Latent
+from bayeskern.likelihoods.distributions.derived import stratified_normals
 from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.predicting import Corrected, best_between
 from bayeskern.likelihoods.sites import Tilted, normalized
@@ -25,6 +26,7 @@ _PROBIT_SLOPES = np.array([1.019102, 0.695803, 0.473533, 0.320484])
 _LONGEST_STEP = 6.0  # logits from a cavity to its site, or an unlikely label would overshoot
 _MOST_SHRINKAGE = 0.9  # of a cavity's variance by one label
 _LOG_EXPONENT_SD = 0.5  # of its prior, since a few held-out labels say little about it
+_STEP = 0.25  # in the logarithm of a stretch, over which the curvature is measured
 _MOST_DRAWS = 1_024
 _LOGITS_PER_PROBABILITY = 4.0  # at a probability of a half
 
@@ -47,6 +49,8 @@ class Categorical(Likelihood):
         Set by a fit: the power of the probabilities that held-out rows call for.
     counts : ndarray of shape (n_classes,), optional
         Set by a fit: the training rows of each class.
+    log_stretch : ndarray of shape (2,), optional
+        Set by a fit: the mean and the sd of the logarithm of a factor on draws of the logits.
 
     Examples
     --------
@@ -64,6 +68,7 @@ class Categorical(Likelihood):
     n_classes: int
     exponent: float = 1.0
     counts: Any = None  # of each class in training, once corrected
+    log_stretch: Any = None
 
     @property
     def n_functions(self) -> int:
@@ -205,6 +210,27 @@ class Categorical(Likelihood):
 
         exponent = float(np.exp(best_between(score, -2.5, 1.5)))
         return Corrected(replace(self, exponent=exponent, counts=counts))
+
+    def with_stretch(self, y: np.ndarray, held_out: Latent, weights: np.ndarray) -> Self:
+        """Labels that are nearly separable hardly bound the logits' size, which a fit holds."""
+        if not self.is_softmax:  # cutpoints would have to stretch too
+            return self
+
+        def score(log_factor: float) -> float:
+            factor = np.exp(log_factor)
+            stretched = Latent(factor * held_out.mean, factor**2 * held_out.variance)
+            prior = -0.5 * (log_factor / _LOG_EXPONENT_SD) ** 2
+            return self.tilted(y, stretched).log_score[0] @ weights + prior
+
+        # A smaller one would suit a poor mean, but would narrow the band around it.
+        mode = best_between(score, 0.0, 2.5)
+        bend = 2 * score(mode) - score(mode - _STEP) - score(mode + _STEP)
+        sd = min(_STEP / np.sqrt(max(bend, 1e-300)), _LOG_EXPONENT_SD)
+        return replace(self, log_stretch=np.array([mode, sd]))
+
+    def stretches(self, count: int) -> np.ndarray:
+        mean, sd = (0.0, 0.0) if self.log_stretch is None else self.log_stretch
+        return np.exp(mean + sd * np.random.default_rng(0).permutation(stratified_normals(count)))
 
 
 class Classes(Predictive):

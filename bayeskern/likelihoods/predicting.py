@@ -86,6 +86,14 @@ class Predicting:
         joint[:, rows, rows] = variance
         return joint
 
+    def stretches(self, count: int) -> np.ndarray:
+        """Return so many draws of a factor on the whole of f."""
+        return np.ones(count)
+
+    def with_stretch(self, y: np.ndarray, held_out: Latent, weights: np.ndarray) -> Self:
+        """Return it with what rows that were left out say of that factor."""
+        return self
+
     def absorb(self, variance: np.ndarray) -> tuple[Self, np.ndarray | float]:
         """Take a normal term of f into the likelihood, if that is exact; return what is left."""
         return self, variance

@@ -286,6 +286,7 @@ def _write_selection(estimator: Any) -> list[Record | None] | None:
             "weights": draws.weights[draws.weights != 0],
             "shape": list(draws.weights.shape),
             "correlations": draws.correlations,
+            "centre": draws.centre,
         }
         if needs_chain(fit) or has_atom(fit.options.prior)
         else None
@@ -297,7 +298,7 @@ def _read_selection(records: list[Record | None] | None) -> list[ColumnDraws | N
     def read(record: Record) -> ColumnDraws:
         weights = np.zeros(record["shape"])
         weights[tuple(record["places"].T)] = record["weights"]
-        return ColumnDraws(record["columns"], weights, record["correlations"])
+        return ColumnDraws(record["columns"], weights, record["correlations"], record.get("centre"))
 
     return None if records is None else [None if each is None else read(each) for each in records]
 

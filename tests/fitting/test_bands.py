@@ -61,6 +61,50 @@ def test_the_band_of_a_logit_holds_it(kind):
     assert min(found) > 0.75
 
 
+@pytest.mark.parametrize("kind", [bk.RVC, bk.GPC])
+def test_the_band_of_nearly_separable_classes_holds_their_logit(kind):
+    """At the size of the logits that the fit holds, it covers half."""
+    found, kernel = [], bk.kernels.RBF(0.3)
+    for seed in range(16):
+        rng = np.random.default_rng(seed)
+        X = rng.random((300, 2))
+        logit = 15 * rng.multivariate_normal(np.zeros(300), kernel(X))
+        logit -= np.median(logit)
+        model = kind(kernel, random_state=0)
+        model.fit(X[:60], rng.random(60) < expit(logit[:60]))
+        draws = np.concatenate(model.predict_draws(X[60:]).values)
+        found.append(cover(draws, logit[60:]))
+    assert np.mean(found) > 0.85
+    ends = np.array(model.predict_band(X[60:]))[..., 1]
+    assert np.mean(np.abs(ends - expit(np.quantile(draws, ENDS, axis=0)))) < 0.01
+    assert np.mean(np.abs(ends - 0.5).min(axis=0) > 0.45) > 0.2  # sure rows stay on their side
+
+
+def test_a_linear_band_allows_for_the_columns_that_were_dropped():
+    """The kept columns' own covers 60%."""
+    by_band, by_draws = [], []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(250, 40))
+        f = X[:, :3].sum(axis=1)
+        model = bk.ARDRegressor(chains=1, random_state=0)
+        model.fit(X[:50], f[:50] + 1.7 * rng.normal(size=50))
+        by_band.append(bk.metrics.coverage(f[50:], *model.predict_band(X[50:])))
+        by_draws.append(cover(function_draws(model, X[50:]), f[50:]))
+    assert min(np.mean(by_band), np.mean(by_draws)) > 0.87  # twelve seeds give it to about 0.03
+    np.testing.assert_allclose(model.predict_band(X[:1]), np.array(model.predict_band(X))[:, :1])
+
+
+@pytest.mark.parametrize("kind", [bk.RVR, bk.GPR])
+def test_the_fitted_counts_of_rare_events_add_up_to_those_seen(kind):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X, exposure = rng.uniform(-2, 2, (100, 3)), rng.uniform(0.5, 1.5, 100)
+        y = rng.poisson(0.08 * exposure * np.exp(0.8 * X[:, 0] + 0.4 * X[:, 1]))
+        model = kind(likelihood="poisson").fit(X, y, exposure=exposure)
+        assert model.predict(X) @ exposure == pytest.approx(y.sum(), abs=0.6)
+
+
 @pytest.mark.parametrize("kind", [bk.RVR, bk.GPR])
 def test_a_useless_column_seldom_has_an_effect(kind):
     found = []
@@ -125,4 +169,18 @@ def test_a_sampled_band_holds_a_function_of_one_direction():
         model = bk.RVR(inference="mcmc", chains=2, draws=200, thin=2, random_state=0)
         model.fit(X[:60], f[:60] + 0.4 * rng.normal(size=60))
         found.append(bk.metrics.coverage(f[60:], *model.predict_band(X[60:])))
+    assert np.mean(found) > 0.88
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayeskern.SamplingWarning")
+def test_a_sampled_band_holds_a_kink():
+    """With one basis for all the kernel's terms, it covers 76%."""
+    found, function = [], TRUTHS["kink"][0]
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X, new = rng.random((2, 200, 1))
+        model = bk.RVR(inference="mcmc", chains=1, tune=100, draws=200, thin=1, random_state=0)
+        model.fit(X, function(X) + 0.3 * rng.normal(size=200))
+        found.append(bk.metrics.coverage(function(new), *model.predict_band(new)))
     assert np.mean(found) > 0.88

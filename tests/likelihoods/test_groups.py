@@ -123,3 +123,15 @@ def test_noise_that_is_correlated_in_time_is_no_effect():
         n_false += bk.ARDRegressor().fit(table, y).inclusion_probability_.max() > 0.95
     assert n_false == 0
     assert bk.ARDRegressor().fit(table, y + columns[0]).inclusion_probability_[0] > 0.95
+
+
+@pytest.mark.parametrize("kind", [bk.RVR, bk.GPR])
+def test_a_kernel_gives_noise_that_is_correlated_in_time_to_the_date(kind):
+    """Without the date, a quarter of these intervals exclude 0."""
+    found, days = [], pd.date_range("2020-01-01", periods=150)
+    for seed in range(8):
+        y, *columns = lfilter([1], [1, -0.8], np.random.default_rng(seed).normal(size=(4, 150)))
+        table = pd.DataFrame(np.transpose(columns), columns=list("abc")).assign(day=days)
+        model = kind().fit(table, y)
+        found += [model.contrast(table[::10], name, -1, 1)["probability"].item() for name in "abc"]
+    assert np.sum(np.abs(np.subtract(found, 0.5)) > 0.475) <= 3  # of 24

@@ -19,7 +19,7 @@ from bayeskern.evidence.ascent import Optimum
 from bayeskern.fitting.choice.varying_noise import MOST_COLUMNS
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
-from bayeskern.fitting.options import default_kernel
+from bayeskern.fitting.options import default_for_sampling
 from bayeskern.graphs.declaration import to_pymc
 from bayeskern.inference.engine import Engine
 from bayeskern.inference.importance import log_mean_exp
@@ -78,7 +78,7 @@ def of_estimator(
         sparse_step(template).set_params(calibrate=False)
     if getattr(step, "kernel", "") is None and (step.calibrate or as_prior(step.prior).is_whitened):
         # The default's ridge column is fitted to y, and has no prior to integrate over.
-        sparse_step(template).set_params(kernel=default_kernel(is_augmented=False))
+        sparse_step(template).set_params(**default_for_sampling(as_prior(step.prior)))
     fitted = fit_rows(template, problem, rows)
     settings = ENGINES[step.inference].of(vars(step)), as_prior(step.prior)
     factor = width_prior or getattr(step, "width_prior", None)
