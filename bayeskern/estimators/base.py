@@ -242,7 +242,6 @@ class SparseEstimator(
 
         Examples
         --------
-        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> model.describe()[:59]
         'We fitted a relevance vector machine (Tipping, 2001) to 60 '
         """

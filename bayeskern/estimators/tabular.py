@@ -247,7 +247,6 @@ class Tabular:
 
         Examples
         --------
-        >>> model = bk.RVR("rbf").fit(*bk.datasets.make_sinc(60, random_state=0))
         >>> model.unknown_cells([[0.0], [np.nan]])
         array([[False],
                [ True]])

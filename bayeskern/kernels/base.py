@@ -66,11 +66,6 @@ class Kernel(Parameterized):
         Y : array of shape (m, n_features), optional
             The rows y; by default X again.
 
-        Returns
-        -------
-        ndarray of shape (n, m)
-            The kernel matrix.
-
         Examples
         --------
         >>> bk.kernels.RBF(1.0)([0.0, 1.0]).round(2)
