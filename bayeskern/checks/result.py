@@ -143,11 +143,6 @@ class EvidenceCheck(Displayed):
         ax : array of four Axes, optional
             One for each panel. By default, a new figure.
 
-        Returns
-        -------
-        ndarray of Axes
-            The panels that the check has figures for.
-
         Examples
         --------
         >>> len(check.plot())

@@ -18,7 +18,7 @@ from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.options import Options
 from bayeskern.fitting.steps import run_engine
 from bayeskern.inference.engine import Engine, Evidence
-from bayeskern.model.priors import Prior, as_prior
+from bayeskern.model.priors import as_prior
 from bayeskern.model.sparse import SparseModel
 from bayeskern.support.parameters import check_parameters
 
@@ -76,18 +76,13 @@ def _set(step: Any, **values: Any) -> None:
     step.set_params(**{name: value for name, value in values.items() if name in vars(step)})
 
 
-def sampled_prior(given: Prior, model: SparseModel) -> Prior:
-    """Return the prior that a sampled fit of this model would have."""
-    return given.for_separable() if model.likelihood.is_separable else given
-
-
 def restated(fit: Fit, **changes: Any) -> tuple[Options, SparseModel, Optimum]:
     """Return a fit's changed options, their model at its kernel, and a type-II optimum of that.
 
     The prior is the one given, without what the search tuned in it for type-II ML.
     """
     options, data, kernel = replace(fit.options, **changes), fit.model.data, fit.model.basis.kernel
-    prior = sampled_prior(options.prior, fit.model)
+    prior = options.prior.for_likelihood(fit.model.likelihood)
     model = replace(fit.model, prior=prior, kernel_prior=options.kernel_prior(data, kernel))
     if not options.prior.is_whitened:
         return options, model, fit.posterior.optimum

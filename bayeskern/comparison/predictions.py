@@ -13,7 +13,7 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_consistent_length
 
-from bayeskern import metrics
+from bayeskern.comparison import scores
 from bayeskern.likelihoods.censored import concordance
 from bayeskern.likelihoods.distributions.predictive import Normal, Outputs, Predictive
 from bayeskern.support.conventions import central_levels
@@ -318,12 +318,12 @@ class Predictions(Displayed):
             columns = {"concordance": [concordance(*output, np.ones(len(y))) for output in each]}
         else:
             columns = {
-                name: getattr(metrics, name)(y, predicted) for name in ("rmse", "mae", "mape")
+                name: getattr(scores, name)(y, predicted) for name in ("rmse", "mae", "mape")
             }
             columns |= dict.fromkeys(["coverage", "interval_width"], np.nan)
             if self.sd is not None:
                 ends = self.interval(prob)
-                columns["coverage"] = metrics.coverage(y, *ends)
-                columns["interval_width"] = metrics.interval_width(*ends)
+                columns["coverage"] = scores.coverage(y, *ends)
+                columns["interval_width"] = scores.interval_width(*ends)
         columns["log_score"] = np.nan if self.log_density is None else self.log_density.mean(axis=0)
         return pd.DataFrame(columns, pd.Index(self.outputs, name="output"))

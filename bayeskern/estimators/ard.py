@@ -43,14 +43,6 @@ class ARDRegressor(LinearModel, SparseRegressor):
     group_std_, group_effects_, log_evidence_, history_, n_iter_, idata_, diagnostics_
     elbo_trace_, encoder_, output_names_, n_features_in_, feature_names_in_
 
-    References
-    ----------
-    Tipping (2001). Sparse Bayesian learning and the relevance vector machine. *Journal of Machine
-    Learning Research* 1, 211–244.
-
-    Tipping and Faul (2003). Fast marginal likelihood maximisation for sparse Bayesian models.
-    *AISTATS*.
-
     Examples
     --------
     >>> X = rng.normal(size=(60, 3))
@@ -76,11 +68,6 @@ class ARDClassifier(LinearModel, SparseClassifier):
     classes_, coef_, relevance_, feature_relevance_, inclusion_probability_, n_vectors_, intercept_
     alpha_, covariance_, prior_, likelihood_, group_std_, group_effects_, log_evidence_, history_
     n_iter_, idata_, diagnostics_, elbo_trace_, encoder_, n_features_in_, feature_names_in_
-
-    References
-    ----------
-    Tipping (2001). Sparse Bayesian learning and the relevance vector machine. *Journal of Machine
-    Learning Research* 1, 211–244.
 
     Examples
     --------

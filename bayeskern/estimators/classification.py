@@ -15,6 +15,7 @@ from bayeskern.encoding.cells import Cells, as_pandas
 from bayeskern.estimators import conditions
 from bayeskern.estimators.attributes import FittedAttributes
 from bayeskern.estimators.base import Job, SparseEstimator, can_resume
+from bayeskern.estimators.regression import SparseRegressor
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.steps import fit
 from bayeskern.likelihoods import Categorical, Ordinal
@@ -37,7 +38,7 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
     _: KW_ONLY
     class_weight: Any = None
 
-    @documented()
+    @documented(SparseRegressor.fit)
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
     ) -> Self:
@@ -45,15 +46,8 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
 
         Parameters
         ----------
-        X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
-            It may hold text, categories, booleans, dates and missing cells.
         y : array of shape (n_samples,)
             The labels. For ``likelihood="ordinal"``, numbers or an ordered ``pandas.Categorical``.
-        sample_weight : array of shape (n_samples,), optional
-            How many times each row counts. Weights that average below 1 are scaled to average 1.
-        groups : array of shape (n_samples,) or (n_samples, n_groupings), optional
-            Each group has a random intercept, and a slope or a curve where the data call for it.
-            Several columns may be nested or crossed.
 
         Examples
         --------
@@ -81,11 +75,6 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
         ----------
         classes : array of shape (n_classes,), optional
             All the labels, at a first call whose y lacks some.
-
-        Returns
-        -------
-        self
-            The estimator, fitted to all the rows.
 
         Examples
         --------
@@ -171,14 +160,9 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
             raise ValueError(f"{count} classes have {count - 2} gaps; got {given.gaps!r}.")
         return replace(Ordinal(count), gaps=gaps, order=vars(self).get("_order"))
 
-    @documented()
+    @documented(SparseRegressor.predict_distribution)
     def predict_distribution(self, X: ArrayLike, *, groups: Any = None) -> Classes:
         """Return the distribution of a new label at each row.
-
-        Parameters
-        ----------
-        groups : array of shape (n_samples,), optional
-            A group that the fit has seen takes its own effect. By default each row's is new.
 
         Returns
         -------
@@ -216,11 +200,6 @@ class SparseClassifier(FittedAttributes, ClassifierMixin, SparseEstimator):
     @documented(predict_distribution)
     def predict_log_proba(self, X: ArrayLike, *, groups: Any = None) -> np.ndarray:
         """Return the logarithm of `predict_proba`.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            In the order of ``classes_``.
 
         Examples
         --------

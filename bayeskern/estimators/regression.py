@@ -132,11 +132,6 @@ class SparseRegressor(
 
         It exists only with ``inference="evidence"``.
 
-        Returns
-        -------
-        self
-            The estimator, fitted to all the rows.
-
         Examples
         --------
         >>> import bayeskern as bk

@@ -307,14 +307,6 @@ class RVC(_RelevanceVectorMachine, SparseClassifier):
     group_effects_, log_evidence_, history_, n_iter_, idata_, diagnostics_, elbo_trace_
     encoder_, n_features_in_, feature_names_in_
 
-    References
-    ----------
-    Tipping (2001). Sparse Bayesian learning and the relevance vector machine. *Journal of Machine
-    Learning Research* 1, 211–244.
-
-    Tipping and Faul (2003). Fast marginal likelihood maximisation for sparse Bayesian models.
-    *AISTATS*.
-
     Examples
     --------
     >>> X, y = bk.datasets.load_penguins(return_X_y=True)

@@ -33,8 +33,8 @@ from bayeskern.runtime import run_all
 from bayeskern.support.rows import fixed_sample
 
 _ROWS_TO_LEARN_NOISE = 2_000  # several for each vector, so that a fit cannot take it all for signal
-# The process's mean as a target has a multiple of a weak site's precision, and a share of its own.
-_SITE_MULTIPLE, _SUREST_LABEL, _SHARE = 16.0, 0.25, 0.3
+# The process's mean as a target has a multiple of a weak site's precision.
+_SITE_MULTIPLE, _SUREST_LABEL = 16.0, 0.25
 _FINE_TOL = 0.02  # for the few rounds that a fit to all of many rows can afford
 
 
@@ -87,7 +87,7 @@ def _process_as_targets(stage: Stage, posterior: NormalPosterior) -> Noise:
     noise, mean = site_noise(stage), latent_at_rows(posterior, np.arange(len(stage.data.X))).mean
     precisions = noise.sites.precisions
     precisions = np.maximum(precisions, _SITE_MULTIPLE * np.minimum(precisions, _SUREST_LABEL))
-    return noise._replace(sites=Sites(mean, precisions + _SHARE / (1 + stage.cavities.variance)))
+    return noise._replace(sites=Sites(mean, precisions))
 
 
 def _emphasized(noise: Noise, data: TrainingData) -> Noise:

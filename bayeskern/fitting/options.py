@@ -178,9 +178,8 @@ class Options:
                 terms = np.repeat(np.arange(len(kernel.terms())), len(home_rows))
                 home_rows = np.resize(home_rows, len(terms))
             basis = KernelBasis(kernel, data.X[home_rows], data.rows[home_rows], terms)
-        prior = self.prior.for_rows(data.weights.sum())
-        if self.likelihood.is_separable:  # a label says at most a quarter as much
-            prior = self.prior.for_rows(data.weights.sum() / 4).for_separable()
+        prior = self.prior.for_rows(data.weights.sum() * self.likelihood.row_worth)
+        prior = prior.for_likelihood(self.likelihood)
         bound = self.likelihood.given(data.conditions)
         place = bound.locate(data.y, data.weights, self.fit_intercept)
         parts = data, self.likelihood, basis, home_rows, prior, *place, self.fit_intercept

@@ -226,6 +226,7 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
     def breaks_(self) -> Any:
         return self._labels(self._process[0].breaks)
 
+    @documented()
     def plot(self, *args: Any, **options: Any) -> np.ndarray:
         """Draw the forecast and its components.
 
@@ -235,11 +236,6 @@ class Forecaster(Futures, DisplayedEstimator, BaseEstimator):
             ``steps`` and any ``X``, as for `bayeskern.plots.plot_forecast`.
         **options : dict
             Its keywords, such as ``prob`` and ``ax``.
-
-        Returns
-        -------
-        ndarray of Axes
-            The panels.
 
         Examples
         --------

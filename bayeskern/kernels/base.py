@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bayeskern.kernels.paths import Parameterized
+from bayeskern.kernels.text import as_code, as_formula
 from bayeskern.support.display import as_html
 from bayeskern.support.docstrings import documented
 from bayeskern.support.inputs import in_days
@@ -55,6 +56,13 @@ class Kernel(Parameterized):
     """Names of the parameters that are themselves kernels."""
     from_rows = from_targets = ""
     """The parameter, if any, that `initialized` fills in for good: from X alone, or from y too."""
+    symbol: ClassVar[str]
+    """Its name in formulas, or its operator, if it has one."""
+    kinds: ClassVar[dict[str, Any]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "symbol" in vars(cls):
+            Kernel.kinds.setdefault(cls.symbol, cls)
 
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> np.ndarray:
         """Return the matrix of κ(x, y).
@@ -65,6 +73,11 @@ class Kernel(Parameterized):
             The rows x. A vector is one column.
         Y : array of shape (m, n_features), optional
             The rows y; by default X again.
+
+        Returns
+        -------
+        ndarray of shape (n, m)
+            The kernel matrix.
 
         Examples
         --------
@@ -308,35 +321,25 @@ class Kernel(Parameterized):
         return [self]
 
     def __str__(self) -> str:
-        from bayeskern.kernels.formulas import as_formula
-
         return as_formula(self)
 
     def __repr__(self) -> str:
-        from bayeskern.kernels.formulas import as_code
-
         return as_code(self)
 
     def _repr_html_(self) -> str:
         return as_html([str(self)])
 
     def __add__(self, other: Kernel) -> Kernel:
-        from bayeskern.kernels.composite import Sum
-
-        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+        return self.kinds["+"](self, other) if isinstance(other, Kernel) else NotImplemented
 
     def __mul__(self, other: Kernel | Tensor) -> Kernel:
-        from bayeskern.kernels.composite import Product, Scaled
-
-        return Product(self, other) if isinstance(other, Kernel) else Scaled(self, other)
+        return self.kinds["*" if isinstance(other, Kernel) else "·"](self, other)
 
     __rmul__ = __mul__
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to __rmul__
 
     def __pow__(self, exponent: int) -> Kernel:
-        from bayeskern.kernels.composite import Power
-
-        return Power(self, exponent)
+        return self.kinds["**"](self, exponent)
 
 
 def of_operand(name: str, gradient: Gradient, factor: float = 1.0) -> Gradient:

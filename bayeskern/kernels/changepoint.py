@@ -56,6 +56,7 @@ class ChangePoint(Sum):
     array([[1., 0.]])
     """
 
+    symbol = "changepoint"
     is_stationary = False
     from_targets = "location"
     # A sum's short cuts leave out the windows.

@@ -28,6 +28,7 @@ class Constant(Kernel):
     array([[1., 1.]])
     """
 
+    symbol = "constant"
     is_stationary = True
 
     def formula(self, X: Tensor, Y: Tensor, xp: Any) -> Tensor:
@@ -54,6 +55,7 @@ class Sum(Kernel):
     array([[7.]])
     """
 
+    symbol = "+"
     operands = ("left", "right")
 
     def __init__(self, left: Kernel, right: Kernel, balance: float | None = None) -> None:
@@ -123,6 +125,7 @@ class Product(Kernel):
     rbf*periodic(period=12)
     """
 
+    symbol = "*"
     operands = ("left", "right")
 
     def __init__(self, left: Kernel, right: Kernel) -> None:
@@ -156,6 +159,7 @@ class Scaled(Kernel):
     array([[3.]])
     """
 
+    symbol = "·"
     operands = ("kernel",)
 
     def __init__(self, kernel: Kernel, factor: float) -> None:
@@ -195,6 +199,7 @@ class Power(Kernel):
     array([[36.]])
     """
 
+    symbol = "**"
     operands = ("kernel",)
 
     def __init__(self, kernel: Kernel, exponent: float) -> None:

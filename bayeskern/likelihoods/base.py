@@ -90,6 +90,8 @@ class Likelihood(Predicting, DisplayedAsCall):
     """Whether y's mean is in proportion to exp f."""
     takes: ClassVar[frozenset[str]] = frozenset({"censored", "groups"})
     """The conditions that it can heed."""
+    row_worth: ClassVar[float] = 1.0
+    """The most that a row says of f, in rows of unit noise."""
     dimension: ClassVar[str] = "output"
     """What several latent functions stand for."""
 

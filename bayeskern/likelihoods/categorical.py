@@ -63,6 +63,7 @@ class Categorical(Likelihood):
     name = "categorical"
     is_separable = is_softmax = True
     takes = frozenset({"groups"})
+    row_worth = 0.25
     dimension = "class"
 
     n_classes: int

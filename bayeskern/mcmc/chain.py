@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from bayeskern.inference.variables import Draw
+from bayeskern.likelihoods import Likelihood
 from bayeskern.mcmc.moves.modes import Core, Jumps, scout
 from bayeskern.mcmc.moves.scales import ScaleMoves
 from bayeskern.mcmc.moves.walk import Walk
@@ -248,7 +249,7 @@ class Chain(ScaleMoves):
         """Advance a model with one block, and return ``count`` states ``thin`` sweeps apart."""
         n_groups, (n_functions, n_bases) = len(self.scales), self.weights.shape
         terms, is_plain = self.target.terms, bool(self.target.rows) and not self.walk
-        rows = spread_rows(len(terms.weights), terms.likelihood.is_separable)
+        rows = spread_rows(len(terms.weights), terms.likelihood)
         n_scales = len(self.scales[0][0].local)
         draws = Draw(
             np.empty((count, n_functions, n_bases)),
@@ -289,9 +290,9 @@ class Chain(ScaleMoves):
         return draws._replace(fit=fit.reshape(count, -1))
 
 
-def spread_rows(n_rows: int, is_separable: bool) -> np.ndarray:
+def spread_rows(n_rows: int, likelihood: Likelihood) -> np.ndarray:
     """Return rows spread over the data: more where most will be too certain to be worth a look."""
-    count = WATCHED_ROWS * (10 if is_separable else 1)
+    count = WATCHED_ROWS * (10 if likelihood.is_separable else 1)
     return np.unique(((np.arange(count) + 0.5) / count * n_rows).astype(int))
 
 

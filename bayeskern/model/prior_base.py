@@ -101,8 +101,8 @@ class Prior(DisplayedAsCall):
         """Return the prior that engines fit when they cannot cross an atom at zero."""
         return self
 
-    def for_separable(self) -> "Prior":
-        """Return the prior to use where a fit can improve without end as its weights grow."""
+    def for_likelihood(self, likelihood: Any) -> "Prior":
+        """Return the prior with what it leaves open settled to suit a likelihood."""
         return self
 
     def for_rows(self, n_rows: float) -> "Prior":

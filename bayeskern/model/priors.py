@@ -112,8 +112,9 @@ class ARD(StudentT):
         kept = tuple(tuple(places[j] for j in group if j in places) for group in self.groups)
         return replace(self, groups=kept)
 
-    def for_separable(self) -> Prior:
-        return replace(self, half_normal=True) if self.half_normal is None else self
+    def for_likelihood(self, likelihood: Any) -> Prior:
+        is_needed = self.half_normal is None and likelihood.is_separable
+        return replace(self, half_normal=True) if is_needed else self
 
     def continuous(self, n_bases: int) -> Prior:
         # Without an atom, heavier tails and a scale shared out over all bases give the sparsity.

@@ -100,7 +100,7 @@ def plot_class_boundary(
     return _finished(ax, classifier, points, grid)
 
 
-@documented()
+@documented(plot_class_boundary)
 def plot_decision_surface(classifier: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """Draw class probabilities over two columns, paler where the classifier is less sure.
 
@@ -110,8 +110,6 @@ def plot_decision_surface(classifier: Any, X: Any, y: Any, *, ax: Axes | None = 
         Any fitted classifier with ``predict_proba``.
     X : array or DataFrame of shape (n_samples, 2)
         The rows to show. If they are the training rows, the relevance vectors are ringed.
-    y : array of shape (n_samples,)
-        Their labels.
 
     Examples
     --------

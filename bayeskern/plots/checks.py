@@ -1,6 +1,6 @@
 """The check of type-II ML against sampling, and the results of method studies."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -9,17 +9,19 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import kstwo
 
-from bayeskern.checks.result import EvidenceCheck
 from bayeskern.plots.canvas import axes, label, legend, log_axis, point_size
 from bayeskern.plots.scores import plot_calibration
 from bayeskern.support.conventions import position
 from bayeskern.support.docstrings import documented
 
+if TYPE_CHECKING:
+    from bayeskern.checks.result import EvidenceCheck
+
 _COLORS = {"type-II": "tab:blue", "textbook": "tab:purple", "VI": "tab:orange", "MCMC": "tab:green"}
 
 
 @documented()
-def plot_evidence_check(check: EvidenceCheck, *, output: Any = 0, ax: Any = None) -> np.ndarray:
+def plot_evidence_check(check: "EvidenceCheck", *, output: Any = 0, ax: Any = None) -> np.ndarray:
     """Draw the engines' predictions, their calibration, the noise and the chosen vectors.
 
     Parameters
@@ -28,11 +30,6 @@ def plot_evidence_check(check: EvidenceCheck, *, output: Any = 0, ax: Any = None
         From `bayeskern.check_evidence`.
     ax : array of four Axes, optional
         One for each panel. By default, a new figure.
-
-    Returns
-    -------
-    array of Axes
-        The panels that the check has figures for.
 
     Examples
     --------
@@ -58,7 +55,7 @@ def plot_evidence_check(check: EvidenceCheck, *, output: Any = 0, ax: Any = None
     return ax
 
 
-def _predictions(check: EvidenceCheck, k: int, ax: Axes) -> None:
+def _predictions(check: "EvidenceCheck", k: int, ax: Axes) -> None:
     """For classes, the probability of the one observed."""
 
     def values(engine: str) -> np.ndarray:
@@ -78,14 +75,14 @@ def _predictions(check: EvidenceCheck, k: int, ax: Axes) -> None:
     legend(ax, loc="upper left")
 
 
-def _calibration(check: EvidenceCheck, k: int, ax: Axes) -> None:
+def _calibration(check: "EvidenceCheck", k: int, ax: Axes) -> None:
     ax.set_prop_cycle(color=[_COLORS.get(engine, "0.5") for engine in check.predictions])
     outputs = {name: predicted.output(k) for name, predicted in check.predictions.items()}
     plot_calibration(outputs, ax=ax)
     ax.set_title("Calibration")
 
 
-def _noise(check: EvidenceCheck, k: int, ax: Axes) -> None:
+def _noise(check: "EvidenceCheck", k: int, ax: Axes) -> None:
     from arviz_stats.base import array_stats
 
     for engine, draws in check.noise.items():
@@ -100,7 +97,7 @@ def _noise(check: EvidenceCheck, k: int, ax: Axes) -> None:
     legend(ax)
 
 
-def _vectors(check: EvidenceCheck, k: int, ax: Axes) -> None:
+def _vectors(check: "EvidenceCheck", k: int, ax: Axes) -> None:
     vectors = check.vectors
     if vectors["output"].nunique() > 1 or vectors["output"].iloc[0] != "all":
         vectors = vectors[vectors["output"] == check.predictions["MCMC"].outputs[k]]

@@ -1,7 +1,7 @@
 """The components of a forecast, and those that a search over kernels found."""
 
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,12 +11,14 @@ from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern.comparison.structures.components import AdditiveProcess, Component
-from bayeskern.comparison.structures.result import KernelSearch
 from bayeskern.comparison.structures.rows import Input, Rows
-from bayeskern.forecasting import Forecaster
 from bayeskern.plots.canvas import escaped, label, legend, point_size
 from bayeskern.support.conventions import checked_prob, position
 from bayeskern.support.docstrings import documented
+
+if TYPE_CHECKING:
+    from bayeskern.comparison.structures.result import KernelSearch
+    from bayeskern.forecasting import Forecaster
 
 PANEL_SIZE = 7.5, 2.3
 
@@ -28,13 +30,13 @@ _MOST_HORIZONS = 12  # of the past that are shown, so that the forecast stays vi
 _FEWEST_SHOWN = 300
 
 
-def count_panels(search: KernelSearch) -> int:
+def count_panels(search: "KernelSearch") -> int:
     """Return the number of components, and one more for the data of a single input."""
     posterior = search.posterior
     return max(len(posterior.processes[0].components) + (len(posterior.rows.inputs) == 1), 1)
 
 
-def output_names(search: KernelSearch) -> list[Any]:
+def output_names(search: "KernelSearch") -> list[Any]:
     """Return those of the outputs, or the classes that have an indicator: of two, the second."""
     predicted, count = search.held_out[search.best], search.posterior.rows.Y.shape[1]
     return (predicted.outputs if predicted.classes is None else predicted.classes[-count:]).tolist()
@@ -42,7 +44,7 @@ def output_names(search: KernelSearch) -> list[Any]:
 
 @documented()
 def plot_components(
-    search: KernelSearch, *, ax: Any = None, output: Any = 0, prob: float = 0.95
+    search: "KernelSearch", *, ax: Any = None, output: Any = 0, prob: float = 0.95
 ) -> np.ndarray:
     """Draw each component of the best structure with its band.
 
@@ -57,11 +59,6 @@ def plot_components(
         One for each panel.
     output : int or str, default=0
         Among several outputs, or three or more classes.
-
-    Returns
-    -------
-    ndarray of Axes
-        The panels.
 
     Examples
     --------
@@ -132,7 +129,7 @@ def _band(
         ax.plot(x, mean, lw=1.2, **style)
 
 
-def _draw_data(ax: Axes, search: KernelSearch, place: int, prob: float) -> None:
+def _draw_data(ax: Axes, search: "KernelSearch", place: int, prob: float) -> None:
     rows = search.posterior.rows
     column, (x, X) = rows.inputs[0], _grid(ax, rows, 0)
     predictive = search.posterior.predictive(X)
@@ -179,14 +176,14 @@ def _draw_component(
         legend(ax)
 
 
-def n_panels(forecaster: Forecaster) -> int:
+def n_panels(forecaster: "Forecaster") -> int:
     check_is_fitted(forecaster)
     return 1 + (len(forecaster._members[0].kernel.parts) if forecaster._members else 0)
 
 
 @documented()
 def plot_forecast(
-    forecaster: Forecaster, steps: int, X: Any = None, *, prob: float = 0.95, ax: Any = None
+    forecaster: "Forecaster", steps: int, X: Any = None, *, prob: float = 0.95, ax: Any = None
 ) -> np.ndarray:
     """Draw a series with its forecast, and then each component.
 
@@ -200,11 +197,6 @@ def plot_forecast(
         The regressors' future values.
     ax : Axes or array of Axes, optional
         One for the forecast alone, or else one more for each component.
-
-    Returns
-    -------
-    ndarray of Axes
-        The panels.
 
     Examples
     --------

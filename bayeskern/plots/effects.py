@@ -49,11 +49,6 @@ def plot_effects(
     ax : Axes or array of Axes, optional
         One for each panel. Their number takes the place of ``most``.
 
-    Returns
-    -------
-    ndarray of Axes
-        The panels.
-
     Examples
     --------
     >>> panels = bk.plots.plot_effects(bk.RVR("rbf").fit(X, y), most=1)

@@ -1,16 +1,18 @@
 """Predictions against what was observed, for one model or a comparison of several."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from scipy.stats import CensoredData, beta, binom, ecdf
 
 from bayeskern.comparison.predictions import Predictions
-from bayeskern.comparison.table import Comparison
 from bayeskern.plots.canvas import axes, label, legend, point_size
 from bayeskern.support.conventions import position
 from bayeskern.support.docstrings import documented
+
+if TYPE_CHECKING:
+    from bayeskern.comparison.table import Comparison
 
 _MOST_BARS, _MOST_BINS, _LEAST_ROWS_PER_BIN, _MOST_WRITTEN_CLASSES = 1_000, 10, 15, 15
 _LINEAR_RANGE = 20
@@ -164,7 +166,7 @@ def _reliability(ax: Axes, seen: Any, text: str) -> None:
 
 
 @documented()
-def plot_comparison(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
+def plot_comparison(comparison: "Comparison", *, ax: Axes | None = None) -> Axes:
     """Draw each model's held-out log score less the best's, with one and two standard errors.
 
     Parameters

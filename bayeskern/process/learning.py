@@ -31,7 +31,6 @@ _WIDTH_SCAN = np.log(3) * np.arange(-4, 2)
 # The process's sd over the noise's, and a factor on each later term of a sum.
 _SIGNAL_SCAN = np.log([[2.0, 1.0], [20.0, 1.0], [20.0, 1e-3]])
 _PERIOD_STEP = 0.025  # the share by which a unit step in a period changes the kernel
-_RIVAL_LEAD = 5.0  # nats: the first guess of a period saw more rows, and knows of aliases
 _N_PATCHES = 16  # that are found at a time, and by which the noise is measured
 
 
@@ -68,7 +67,7 @@ class Learner:
             judges = [cls(plain, kernel, paths) for kernel in (guess, *rivals)]
             climbs = (judge._exactly(judge._scan(), 100) for judge in judges)
             ends, values = zip(*climbs, strict=True)
-            best = int(np.argmax(np.add(values, _RIVAL_LEAD * (np.arange(len(values)) == 0))))
+            best = int(np.argmax(np.round(values, 6)))
             learner = cls(observed, judges[best].kernel_at(ends[best]), paths)
             return learner, learner._coordinates(learner.prior.start, ends[best][-learner.n_taus :])
         learner = cls(observed, guess, paths)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from bayeskern.runtime import compiled
 from bayeskern.solvers.factor import LEAST_NOISE, Products
 from bayeskern.solvers.greedy import data_term
 from bayeskern.solvers.quadratic import LeastSquares, LocalLikelihood, Quadratic
@@ -47,42 +46,18 @@ def _factorize(gram: np.ndarray, precisions: np.ndarray) -> tuple[np.ndarray, fl
     return cholesky, float(np.log(cholesky.diagonal() ** 2 / precisions).sum())
 
 
-@compiled
-def _sums_by_function(
-    weights: np.ndarray, columns: np.ndarray, latents: np.ndarray, n_latent: int
-) -> np.ndarray:
-    result = np.zeros((n_latent, columns.shape[1]))
-    for j in range(len(columns)):
-        for i in range(columns.shape[1]):
-            result[latents[j], i] += weights[j] * columns[j, i]
-    return result
-
-
-@compiled
-def _self_products(values: np.ndarray, columns: np.ndarray, latents: np.ndarray) -> np.ndarray:
-    result = np.zeros(len(columns))
-    for j in range(len(columns)):
-        for i in range(columns.shape[1]):
-            result[j] += values[latents[j], i] * columns[j, i]
-    return result
-
-
 def evaluate(
     weights: np.ndarray, columns: np.ndarray, latents: np.ndarray, n_latent: int
 ) -> np.ndarray:
     """Return the latent functions, ... × L × N, of weights whose bases each feed one of them."""
     if n_latent == 1:
         return (weights @ columns)[..., None, :]
-    if weights.ndim == 1:
-        return _sums_by_function(weights, columns, latents, n_latent)
     spread = weights[..., None, :] * (latents == np.arange(n_latent)[:, None])
     return np.tensordot(spread, columns, axes=1)
 
 
 def project(values: np.ndarray, columns: np.ndarray, latents: np.ndarray) -> np.ndarray:
     """The transpose of `evaluate`."""
-    if values.ndim == 2 and len(values) > 1:
-        return _self_products(values, columns, latents)
     products = values.reshape(-1, values.shape[-1]) @ columns.T
     return products.reshape(*values.shape[:-1], len(columns))[..., latents, np.arange(len(columns))]
 

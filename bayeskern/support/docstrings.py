@@ -63,8 +63,10 @@ Examples
 _RETURNS = {
     "Axes": "Axes\n    The plot.",
     "Bound": "Bound\n    With its terms.",
+    "Panels": "ndarray of Axes\n    The panels.",
     "Self": "self\n    The fitted estimator.",
     "predict_proba": "ndarray of shape (n_samples, n_classes)\n    In the order of ``classes_``.",
+    "predict_log_proba": "ndarray of shape (n_samples, n_classes)\n    In the same order.",
     "decision_function": "ndarray of shape (n_samples,) or (n_samples, n_classes)\n"
     "    A vector for two classes.",
     "predict": "ndarray of shape (n_samples,)\n    A label for each row.",
@@ -118,6 +120,7 @@ def _returns(function: Any, sources: tuple[Any, ...]) -> str:
     if isinstance(function, type):
         return ""
     usual = _RETURNS.get(getattr(signature(function).return_annotation, "__name__", ""), "")
+    usual = usual or _RETURNS["Panels"] * function.__name__.startswith("plot")
     given = _sections(sources[-1].__doc__).get("Returns", usual) if sources else usual
     return _RETURNS.get(function.__name__, given)
 

@@ -3,7 +3,9 @@
 import pickle
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
+import grimp
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,3 +146,9 @@ def test_periods_are_learnt_with_folds_in_time_order():
     model = bk.RVR(Periodic(), cv=TimeSeriesSplit(3)).fit(t[:160], series[:160])
     assert_allclose(model.kernel_.period, 17.3, rtol=0.005)
     assert model.score(t[160:], series[160:]) > 0.95
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = grimp.build_graph("bayeskern", exclude_type_checking_imports=True, cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) == len(imports) > 300

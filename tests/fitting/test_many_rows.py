@@ -114,3 +114,20 @@ def test_a_process_past_its_sample_of_rows_uses_them_all():
     noisy = logit + rng.normal(0, 0.5, 13_000)
     ends = bk.GPR().fit(X[:12_000], noisy[:12_000]).predict_interval(new)
     assert bk.metrics.coverage(noisy[12_000:], *ends) == pytest.approx(0.95, abs=0.025)
+
+
+def test_a_process_past_its_sample_of_rows_sets_its_error_bars_among_them_all():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (41_000, 2))
+    y = np.abs(np.sin(9 * X[:, 0] * X[:, 1]) + X[:, 0])
+    mean, sd = bk.GPR().fit(X[1_000:], y[1_000:]).predict(X[:1_000], return_std=True)
+    assert 0.3 < np.mean(sd**2) / np.mean((mean - y[:1_000]) ** 2) < 2  # a sample gives 4
+
+
+def test_a_sparse_fit_to_thousands_of_rows_learns_its_own_noise():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (3_500, 2))
+    y = np.abs(np.sin(4 * X[:, 0] * X[:, 1]) + X[:, 0])
+    model = bk.RVR().fit(X[500:], y[500:])
+    assert model.n_vectors_ < 200  # at the process's noise it keeps 610, for a fifth less error
+    assert model.noise_std_ == pytest.approx(bk.metrics.rmse(y[:500], model.predict(X[:500])), 0.2)

@@ -137,3 +137,54 @@ def test_counts_are_compared_with_densities_by_probabilities():
         name: bk.ARDRegressor(likelihood=name, noise="constant") for name in ("gaussian", "poisson")
     }
     assert bk.compare(models, X, y).table["log_score"].max() < 0
+
+
+def test_a_point_mass_is_not_taken_for_heavy_tails_but_a_mistyped_value_still_is():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-3, 3, (300, 3))
+    y = np.maximum(X[:, 0] / 3 + X[:, 1] / 4 + 0.3 * rng.normal(size=300) - 0.5, 0)
+    found = bk.RVR().fit(X, y).likelihood_
+    assert (found.name, found.noise_varies) == ("gaussian", True)
+    y[17] = 60.0
+    assert 17 in bk.ARDRegressor().fit(X, y).outliers_
+
+
+def test_large_whole_numbers_are_measurements():
+    X = rows("gaussian")[0]
+    y = np.random.default_rng(0).poisson(2_000 + 30 * X[:, 0])
+    assert bk.ARDRegressor().fit(X, y).likelihood_.name == "gaussian"
+
+
+def test_one_row_of_ten_sds_is_set_aside():
+    X, y = rows("gaussian")
+    y[17] += 2.6
+    assert bk.ARDRegressor().fit(X, y).outliers_.tolist() == [17]
+
+
+def test_a_precise_amount_that_came_near_zero_is_never_predicted_below_it():
+    x = np.linspace(0.1, 2, 50)[:, None]
+    y = x[:, 0] + np.random.default_rng(0).normal(0, 0.01, 50)
+    assert bk.ARDRegressor(noise="constant").fit(x, y).predict([[-1.0]])[0] >= 0
+
+
+def test_the_error_of_a_fit_to_a_simulator_is_not_taken_for_noise():
+    X = rows("gaussian")[0]
+    found = bk.GPR().fit(X, (X[:, 0] > 0) + X[:, 0] / 3 + X[:, 1] / 4).likelihood_
+    assert (found.name, found.noise_varies) == ("gaussian", False)
+
+
+def test_a_likelihood_that_scores_well_by_giving_up_on_some_rows_is_refused():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-3, 3, (300, 3))
+    y = X[:, 0] / 3 + X[:, 1] / 4 + 5 * (X[:, 0] > 2.6) + 0.05 * rng.normal(size=300)
+    plain = bk.ARDRegressor(likelihood="gaussian", noise="constant").fit(X, y)
+    assert bk.ARDRegressor().fit(X, y).score(X, y) > plain.score(X, y) - 0.02
+
+
+@pytest.mark.parametrize(("step", "slope"), [(12, 2), (25, 1), (6, 1)])
+def test_what_missing_cells_hide_is_not_taken_for_heavy_tails_or_varying_noise(step, slope):
+    X, y = rows("gaussian")
+    y += slope * X[:, 2]
+    X[::step, 2] = np.nan
+    found = bk.ARDRegressor().fit(X, y).likelihood_
+    assert (found.name, found.noise_varies) == ("gaussian", False)

@@ -11,7 +11,7 @@ from scipy.special import logsumexp, softmax
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from bayeskern.comparison.engines import as_type_ii, restated, sampled_prior, sparse_step
+from bayeskern.comparison.engines import as_type_ii, restated, sparse_step
 from bayeskern.comparison.marginal.result import FACTORS, MarginalLikelihood
 from bayeskern.comparison.problem import Problem
 from bayeskern.comparison.refitting import fit_rows, repeatable
@@ -139,7 +139,8 @@ def of_fit(
     options = replace(fit.options, width_prior=width_prior, sample_kernel=False)
     form = None if fit.model.basis.kernel is None else options.kernel
     is_supervised = form is not None and form.is_supervised
-    model, start = replace(fit.model, prior=sampled_prior(prior, fit.model)), fit.posterior.optimum
+    model = replace(fit.model, prior=prior.for_likelihood(fit.model.likelihood))
+    start = fit.posterior.optimum
     kernel_prior = _kernel_prior(model, form, width_prior)
     if not is_exact_process(model, engine.max_centres):
         with one_blas_thread():

@@ -19,7 +19,6 @@ from bayeskern.likelihoods.distributions.predictive import normal_log_density
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.priors import GaussianProcess
 from bayeskern.process.density import SolvedProcess
-from bayeskern.runtime import compiled
 from bayeskern.runtime.memory import keep_freed_memory
 
 LOG_SIZE = float(np.log(GaussianProcess().constants(1).scale))
@@ -175,7 +174,7 @@ class StructureDensity:
                 for term, first in zip(self.structure.terms, firsts, strict=True)
             ]
             for part in parts:
-                add_scaled(K, part.core, part.vector)
+                K += part.core * np.outer(part.vector, part.vector)
             solution = self.rows.likelihood.solve(K)
             value = -np.inf if solution is None else solution.value + self._log_prior(point)
         value -= self.rows.cost_of_noise
@@ -214,14 +213,14 @@ class StructureDensity:
         for part in at.parts:
             vector, column = part.vector, part.vector[:, None]
             scaled = column * scores
-            by_trace, by_score = weighted_sums(part.core, P, vector), part.core @ scaled
+            by_trace, by_score = (part.core * P) @ vector, part.core @ scaled
             for place, slope in [(part.size, vector), *part.by_vector]:
                 traces[place] += 2 * slope @ by_trace
                 products[place] += slope[:, None] * by_score
                 products[place] += column * (part.core @ (slope[:, None] * scores))
             for place, weight, exponent in part.by_core:
                 derivative = part.core * exponent
-                traces[place] += weight * vector @ weighted_sums(derivative, P, vector)
+                traces[place] += weight * vector @ (derivative * P) @ vector
                 products[place] += weight * column * (derivative @ scaled)
         fits, offsets = np.einsum("pio,io->po", products, scores), self._offsets(point)
         gradient = (fits.sum(axis=1) - scores.shape[1] * traces) / 2
@@ -232,23 +231,3 @@ class StructureDensity:
 
 
 _NOWHERE = StructureEvaluation(-np.inf, None, [])
-
-
-@compiled
-def add_scaled(K: np.ndarray, core: np.ndarray, vector: np.ndarray) -> None:
-    for i in range(len(K)):
-        row, core_row, size = K[i], core[i], vector[i]
-        for j in range(len(row)):
-            row[j] += size * vector[j] * core_row[j]
-
-
-@compiled
-def weighted_sums(A: np.ndarray, B: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """Return (A ∘ B) · vector."""
-    result = np.empty(len(A))
-    for i in range(len(A)):
-        a, b, total = A[i], B[i], 0.0
-        for j in range(len(a)):
-            total += a[j] * b[j] * vector[j]
-        result[i] = total
-    return result

@@ -134,11 +134,6 @@ class KernelSearch(Comparison):
         ax : array of Axes, optional
             One for each panel. By default, a new figure.
 
-        Returns
-        -------
-        ndarray of Axes
-            The panels.
-
         Examples
         --------
         >>> len(search.plot_components())

@@ -65,6 +65,7 @@ class Linear(DotProduct):
     array([[11.]])
     """
 
+    symbol = "linear"
     _: KW_ONLY
     offset: Tensor = None
 
@@ -108,6 +109,8 @@ class Polynomial(DotProduct):
     >>> bk.kernels.Polynomial(2, lengthscale=1.0)([2.0], [3.0])
     array([[49.]])
     """
+
+    symbol = "poly"
 
     def __init__(
         self,
@@ -156,6 +159,7 @@ class Sigmoid(DotProduct):
     array([[0.   , 0.762]])
     """
 
+    symbol = "sigmoid"
     is_mercer = False
     offset: Tensor = -1.0
 

@@ -101,6 +101,8 @@ class RBF(Radial):
     array([[1.   , 0.607, 0.135]])
     """
 
+    symbol = "rbf"
+
     def _profile(self, argument: Tensor, xp: Any) -> Tensor:
         return decay(-0.5 * argument, xp)
 
@@ -138,6 +140,7 @@ class Matern(Radial):
     array([[1.   , 0.368, 0.135]])
     """
 
+    symbol = "matern"
     nu: float = 1.5
 
     @property
@@ -182,6 +185,7 @@ class RationalQuadratic(Radial):
     array([[1.   , 0.667, 0.333]])
     """
 
+    symbol = "rational_quadratic"
     learnable = ("lengthscale", "alpha")
 
     alpha: Tensor = None

@@ -83,6 +83,7 @@ class Laplacian(Separable):
     array([[0.135]])
     """
 
+    symbol = "laplacian"
     is_rough = True
 
     def _term(self, x: Tensor, y: Tensor, xp: Any, lengthscale: Tensor) -> Tensor:
@@ -128,6 +129,7 @@ class Periodic(Separable):
     array([[0.368, 0.135, 1.   ]])
     """
 
+    symbol = "periodic"
     learnable = ("period", "lengthscale")
 
     def __init__(
@@ -197,6 +199,7 @@ class LinearSpline(Separable):
     array([[3.833]])
     """
 
+    symbol = "spline"
     is_stationary = False
     _: KW_ONLY
     origin: Tensor = None

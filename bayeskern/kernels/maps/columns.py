@@ -48,6 +48,7 @@ class Warped(Mapped):
     (array([[0.79]]), array([[0.79]]))
     """
 
+    symbol = "warped"
     kernel: Kernel
     origin: Tensor = None
     scale: Tensor = None
@@ -111,6 +112,7 @@ class Augmented(Mapped):
     array([[1.   , 0.135]])
     """
 
+    symbol = "augmented"
     kernel: Kernel
     slopes: Tensor = None
     _: KW_ONLY

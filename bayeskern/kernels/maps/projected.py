@@ -50,6 +50,7 @@ class Projected(Mapped):
     array([[1.   , 0.135]])
     """
 
+    symbol = "projected"
     kernel: Kernel
     projection: Tensor = None
     _: KW_ONLY
