@@ -29,9 +29,6 @@ def calibrated(fit: Fit, stage: Stage, solved: Solved) -> Fit:
     """Return a kernel fit with the variances that it should predict with."""
     options, data, process, dense = stage.options, stage.data, stage.process, solved.process
     assert process is not None
-    if stage.likelihood.has_log_link and not stage.likelihood.has_noise and options.fit_intercept:
-        solved = _adding_up(solved, stage)
-        fit = replace(fit, posterior=replace(fit.posterior, optimum=solved.posterior.optimum))
     if dense is not None:
         known: Any = dense.model.basis if options.is_exact(data) else None
         fit = replace(fit, reference=reference(solved, process, site_noise(stage), known))
@@ -77,20 +74,6 @@ def _correction(stage: Stage, inflation: float = 1.0) -> Corrected:
     if learns_noise:
         likelihood = likelihood.with_noise(np.sqrt(inflation * likelihood.latent_noise))
     return Corrected(likelihood, factor=inflation * found.factor)
-
-
-def _adding_up(solved: Solved, stage: Stage) -> Solved:
-    """Raise the level until the fitted counts add up to those seen, as in a Poisson regression.
-
-    Sites give the mean of a log rate, which for rare events is well below the log of the mean.
-    """
-    data, optimum = stage.data, solved.posterior.optimum
-    bound = stage.likelihood.given(data.conditions)
-    slope, curvature = np.dot(bound.likelihood_derivatives(data.y, solved.f), data.weights)
-    rise, weights = np.log1p(np.maximum(slope / curvature, 0.0)), optimum.weights.copy()
-    weights[:, 0] += rise
-    posterior = replace(solved.posterior, optimum=optimum._replace(weights=weights))
-    return solved._replace(posterior=posterior, f=solved.f + rise)
 
 
 def _hidden_gap(fit: Fit, exact: Posterior) -> np.ndarray:

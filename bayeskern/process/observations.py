@@ -15,7 +15,7 @@ from bayeskern.process.density import Batch, ProcessLikelihood, SolvedProcess
 from bayeskern.process.inducing import ScaledProcess
 
 _ALL = np.s_[:]
-LEVEL_SD = 10.0  # times the targets' own, and so as good as flat
+_LEVEL_SD = 10.0  # times the targets' own, and so as good as flat
 
 
 class Process(NamedTuple):
@@ -99,7 +99,7 @@ class Observations:
 
     def cavities_through(self, process: Process, sizes: tuple[int, int]) -> Latent:
         """Return every row's cavity, under so many inducing rows and rows in a block."""
-        level = self.has_level * (LEVEL_SD * self._scale[0]) ** 2
+        level = self.has_level * (_LEVEL_SD * self._scale[0]) ** 2
         inducing = ScaledProcess(self.data, sizes, *process[:3], level)
         noise = process.noise
         residuals, variances = inducing.left_out(self._centred(_ALL), noise[0] / self._weights)

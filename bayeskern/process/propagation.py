@@ -15,11 +15,12 @@ from bayeskern.likelihoods.conditions import Latent
 from bayeskern.likelihoods.sites import Sites
 from bayeskern.process.density import Batch, ProcessLikelihood, SolvedProcess
 from bayeskern.process.inducing import ScaledProcess
-from bayeskern.process.observations import LEVEL_SD, Observations, Process
+from bayeskern.process.observations import Observations, Process
 
 _DAMPING = 0.5  # of a sweep, which moves all the sites at once
 _SETTLED, _MOST_SWEEPS = 0.15, 12  # a sweep's root mean square move of the cavities, in their sds
 _FUNCTIONS_PER_STEP = 3
+_LEVEL_SD = 2.0  # times f's scale. A flat prior would reward a large amplitude for its own sake
 
 type LeftOut = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """`SolvedProcess.left_out`, for one function."""
@@ -48,7 +49,7 @@ class Propagated(Observations):
         mean, scale = likelihood.locate(data.y, data.weights, self.has_level)
         if likelihood.is_softmax:
             mean = data.base_logits * self.has_level
-        variance = self.has_level * (LEVEL_SD * scale[0] ** likelihood.has_noise) ** 2
+        variance = self.has_level * (_LEVEL_SD * scale[0] ** likelihood.has_noise) ** 2
         return mean[:, None] + data.conditions.offset + np.zeros(len(data.X)), variance
 
     def guides(self) -> np.ndarray:

@@ -96,16 +96,6 @@ def test_a_linear_band_allows_for_the_columns_that_were_dropped():
 
 
 @pytest.mark.parametrize("kind", [bk.RVR, bk.GPR])
-def test_the_fitted_counts_of_rare_events_add_up_to_those_seen(kind):
-    for seed in range(4):
-        rng = np.random.default_rng(seed)
-        X, exposure = rng.uniform(-2, 2, (100, 3)), rng.uniform(0.5, 1.5, 100)
-        y = rng.poisson(0.08 * exposure * np.exp(0.8 * X[:, 0] + 0.4 * X[:, 1]))
-        model = kind(likelihood="poisson").fit(X, y, exposure=exposure)
-        assert model.predict(X) @ exposure == pytest.approx(y.sum(), abs=0.6)
-
-
-@pytest.mark.parametrize("kind", [bk.RVR, bk.GPR])
 def test_a_useless_column_seldom_has_an_effect(kind):
     found = []
     for seed in range(10):
