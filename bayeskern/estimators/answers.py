@@ -54,7 +54,7 @@ class Answers(Reporting):
         (rows, widened), levels = self._fits_at(X), central_levels(prob)
         given = for_prediction(widened, len(rows), **conditions)
         parts = [
-            band(self._for_draws(k, fit, rows), rows, given[k], levels, plain.corrected.scatter)
+            band(self._for_bands(k, fit, rows), rows, given[k], levels, plain.corrected.scatter)
             for k, (fit, plain) in enumerate(zip(widened, self.fits_, strict=True))
         ]
         lower, upper = by_row(parts, getattr(self, "_y_is_vector", False))
@@ -127,13 +127,18 @@ class Answers(Reporting):
             index = pd.Index(self.output_names_, name="output")
         return pd.DataFrame(records, index, ["estimate", "lower", "upper", "probability"])
 
-    def _for_draws(self, output: int, fit: Fit, X: np.ndarray) -> Fit:
-        """Return what stands for one of the fits, in draws and bands of f at these rows."""
+    def _for_effects(self, output: int, fit: Fit, X: np.ndarray) -> Fit:
+        """Return what stands for one of the fits, in the effects of columns at these rows."""
         return fit
+
+    def _for_bands(self, output: int, fit: Fit, X: np.ndarray) -> Fit:
+        """Other engines, and the textbook fit, keep their own posterior."""
+        is_default = fit.options.calibrate and fit.options.engine.is_calibrated
+        return self._for_effects(output, fit, X) if is_default else fit
 
     def _effect_draws(self: Any, output: int, X: np.ndarray) -> np.ndarray:
         """Return draws × functions × rows of one fit's f."""
-        return function_draws(self._for_draws(output, self.fits_[output], X), X)
+        return function_draws(self._for_effects(output, self.fits_[output], X), X)
 
     def _changes(self: Any, output: int, rows: np.ndarray, scale: str) -> np.ndarray:
         """Return draws × outputs of the change from the first half of the rows to the second."""

@@ -308,7 +308,7 @@ class SparseEstimator(
         given = conditions.for_prediction(self.fits_, len(rows), groups, exposure=exposure)
         fits = self.fits_
         if not hasattr(fits[0], "conventions"):  # an earlier release's model keeps its draws
-            fits = [self._for_draws(output, fit, rows) for output, fit in enumerate(fits)]
+            fits = [self._for_bands(output, fit, rows) for output, fit in enumerate(fits)]
         parts = [fit.latent_draws(rows, known) for fit, known in zip(fits, given, strict=True)]
         if cells is not None:
             for fit, part, added in zip(self.fits_, parts, self._gap_variances(cells), strict=True):

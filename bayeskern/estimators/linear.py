@@ -200,9 +200,9 @@ class LinearModel(Reporting):
         chances = [one_or_all(_inclusion(drawn, each)) for drawn in self._draws()]
         return one_or_all(np.array(chances))
 
-    def _for_draws(self: Any, output: int, fit: Fit, X: np.ndarray) -> Fit:
+    def _for_effects(self: Any, output: int, fit: Fit, X: np.ndarray) -> Fit:
         """The slopes allow for which columns are in, as those of `summary` do."""
-        if not (selection.needs_chain(fit) and self.calibrate):
+        if not selection.needs_chain(fit):
             return fit
         slopes = self._draws()[output]
         if slopes.centre is None:  # a file of format 3 has none

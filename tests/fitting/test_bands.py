@@ -93,6 +93,9 @@ def test_a_linear_band_allows_for_the_columns_that_were_dropped():
         by_draws.append(cover(function_draws(model, X[50:]), f[50:]))
     assert min(np.mean(by_band), np.mean(by_draws)) > 0.87  # twelve seeds give it to about 0.03
     np.testing.assert_allclose(model.predict_band(X[:1]), np.array(model.predict_band(X))[:, :1])
+    textbook = model.set_params(calibrate=False).fit(X[:50], f[:50] + rng.normal(size=50))
+    error = function_draws(textbook, X).mean(axis=0) - textbook.predict(X)
+    assert np.abs(error).max() < 0.2  # its draws stay its own
 
 
 @pytest.mark.parametrize("kind", [bk.RVR, bk.GPR])
