@@ -72,6 +72,7 @@ def test_diabetes_with_a_narrow_width_is_overconfident():
     assert coverage["type-II"] < 0.5 < 0.9 < coverage["MCMC"]
 
 
+@pytest.mark.slow
 def test_many_rows_get_only_the_sampling_that_a_verdict_needs():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 3))

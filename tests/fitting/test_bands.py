@@ -62,6 +62,7 @@ def test_the_band_of_a_logit_holds_it(kind):
 
 
 @pytest.mark.parametrize("kind", [bk.RVC, bk.GPC])
+@pytest.mark.slow
 def test_the_band_of_nearly_separable_classes_holds_their_logit(kind):
     """At the size of the logits that the fit holds, it covers half."""
     found, kernel = [], bk.kernels.RBF(0.3)
@@ -126,6 +127,7 @@ def test_a_coin_flip_is_no_treatment(trial):
     assert sum(found) <= 2
 
 
+@pytest.mark.slow
 def test_a_real_drugs_odds_ratio_is_stable_and_about_as_wide_as_the_crude_one(trial):
     X, y = trial
     whole, less = (effect(bk.RVC(random_state=0).fit(X[k:], y[k:]), X) for k in (0, 1))

@@ -116,6 +116,7 @@ def test_a_process_past_its_sample_of_rows_uses_them_all():
     assert bk.metrics.coverage(noisy[12_000:], *ends) == pytest.approx(0.95, abs=0.025)
 
 
+@pytest.mark.slow
 def test_a_process_past_its_sample_of_rows_sets_its_error_bars_among_them_all():
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (41_000, 2))

@@ -238,5 +238,6 @@ def test_a_move_passes_and_fails_without_its_correction(name, monkeypatch):
         pytest.param(Bumps(Gaussian(1.0), (SPARSE, Ridge()), WIDTHS), marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_whole_steps_pass_with_several_classes_and_blocks(model):
     assert largest_drift(model, step, 120) < 3.7
