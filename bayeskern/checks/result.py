@@ -141,7 +141,7 @@ class EvidenceCheck(Displayed):
         Parameters
         ----------
         ax : array of four Axes, optional
-            One for each panel. By default, a new figure.
+            One for each panel that the check has figures for. By default, a new figure.
 
         Examples
         --------

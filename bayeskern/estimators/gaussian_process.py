@@ -104,6 +104,10 @@ class GPC(_Process, SparseClassifier):
     group_std_, group_effects_, log_evidence_, history_, n_iter_, idata_, diagnostics_
     elbo_trace_, encoder_, n_features_in_, feature_names_in_
 
+    References
+    ----------
+    Rasmussen and Williams (2006). *Gaussian Processes for Machine Learning*, chapter 3. MIT Press.
+
     Examples
     --------
     >>> X = np.linspace(-3, 3, 40)[:, None]

@@ -15,6 +15,7 @@ from bayeskern.runtime import one_blas_thread
 from bayeskern.solvers.quadratic import weighted_gram
 from bayeskern.solvers.shrinkage import RIDGE
 from bayeskern.support.conventions import warn
+from bayeskern.support.rows import evenly_spaced
 
 _SCREEN = ScreenSize(least=128, per_active=12, most=2_000)
 _MOST_COMPARED = 600  # columns, the most probable, whose correlations are kept
@@ -49,7 +50,7 @@ class AveragedPosterior(NormalPosterior):
 
     def latent_draws(self, X: np.ndarray, coefficients: np.ndarray, step: int = 1) -> np.ndarray:
         levels = super().latent_draws(np.array([self.slopes.centre]), coefficients, step)
-        places = np.linspace(0, len(self.slopes.weights) - 1, levels[..., 0, 0].size).astype(int)
+        places = evenly_spaced(len(self.slopes.weights), levels[..., 0, 0].size)
         return levels + self._rises(self.slopes.weights[places.reshape(levels.shape[:-2])], X)
 
 

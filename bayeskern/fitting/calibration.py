@@ -64,10 +64,11 @@ def allowing_for(fit: Fit, n_parameters: int) -> Fit:
 def _correction(stage: Stage, inflation: float = 1.0) -> Corrected:
     data, learns_noise, (rows, weights) = stage.data, stage.options.learns_noise, stage.scored
     bound = stage.likelihood.given(data.conditions.take(rows))
-    found = bound.calibrated(data.y[:, rows], stage.cavities.take(rows), weights, learns_noise)
+    y, cavities = data.y[:, rows], stage.cavities.take(rows)
+    found = bound.calibrated(y, cavities, weights, learns_noise)
     likelihood = found.likelihood.given(stage.likelihood.conditions)
     if stage.process is not None:
-        likelihood = likelihood.with_stretch(data.y[:, rows], stage.cavities.take(rows), weights)
+        likelihood = likelihood.with_stretch(y, cavities, weights)
     if not likelihood.has_noise:
         return found._replace(likelihood=likelihood)
     inflation *= 1 + stage.optimism / data.counts.sum()

@@ -29,7 +29,7 @@ def plot_evidence_check(check: "EvidenceCheck", *, output: Any = 0, ax: Any = No
     check : EvidenceCheck
         From `bayeskern.check_evidence`.
     ax : array of four Axes, optional
-        One for each panel. By default, a new figure.
+        One for each panel that the check has figures for. By default, a new figure.
 
     Examples
     --------

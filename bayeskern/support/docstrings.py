@@ -66,7 +66,8 @@ _RETURNS = {
     "Panels": "ndarray of Axes\n    The panels.",
     "Self": "self\n    The fitted estimator.",
     "predict_proba": "ndarray of shape (n_samples, n_classes)\n    In the order of ``classes_``.",
-    "predict_log_proba": "ndarray of shape (n_samples, n_classes)\n    In the same order.",
+    "predict_log_proba": "ndarray of shape (n_samples, n_classes)\n"
+    "    In the order of ``classes_``.",
     "decision_function": "ndarray of shape (n_samples,) or (n_samples, n_classes)\n"
     "    A vector for two classes.",
     "predict": "ndarray of shape (n_samples,)\n    A label for each row.",

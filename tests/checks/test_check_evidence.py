@@ -124,7 +124,8 @@ def test_other_models_agree_on_easy_data(model, is_regression):
     check = bk.check_evidence(model, X, y if is_regression else y > 0.2, marginal_likelihood=False)
     assert check.verdict == "agrees", check
     given = bk.priors.as_prior(model.prior)
-    assert check.models["MCMC"].prior_ == given.for_likelihood(check.models["MCMC"].likelihood_)
+    for_classes = given.for_likelihood(bk.likelihoods.Categorical(2))
+    assert check.models["MCMC"].prior_ == (given if is_regression else for_classes)
     assert is_regression or given.name != "ard" or check.models["MCMC"].prior_.half_normal
 
 

@@ -155,7 +155,7 @@ def test_large_whole_numbers_are_measurements():
     assert bk.ARDRegressor().fit(X, y).likelihood_.name == "gaussian"
 
 
-def test_one_row_of_ten_sds_is_set_aside():
+def test_one_row_of_thirteen_sds_is_set_aside():
     X, y = rows("gaussian")
     y[17] += 2.6
     assert bk.ARDRegressor().fit(X, y).outliers_.tolist() == [17]
