@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from bayeskern.encoding.cells import Cells, label_of
 from bayeskern.estimators.conditions import for_prediction
 from bayeskern.fitting.fitted import Fit
-from bayeskern.fitting.joint import band, function_draws, mean_of_y
+from bayeskern.fitting.joint import band, function_draws, mean_of_y, shrinkage_sds
+from bayeskern.likelihoods.distributions.derived import stratified_normals
 from bayeskern.likelihoods.distributions.predictive import by_row
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import Reporting, reported_method
@@ -143,6 +144,10 @@ class Answers(Reporting):
     def _changes(self: Any, output: int, rows: np.ndarray, scale: str) -> np.ndarray:
         """Return draws × outputs of the change from the first half of the rows to the second."""
         fit, values = self.fits_[output], self._effect_draws(output, rows)
+        rng, normals = np.random.default_rng(0), stratified_normals(len(values))
+        scores = np.column_stack([rng.permutation(normals) for _ in range(values.shape[1])])
+        shifts = scores * shrinkage_sds(fit, *np.split(rows, 2))
+        values = values + shifts[..., None] * np.repeat([-0.5, 0.5], len(rows) // 2)
         if scale != "link":
             values = mean_of_y(fit, rows, values)
         elif fit.model.likelihood.n_functions > 1:  # what moves all classes alike means nothing

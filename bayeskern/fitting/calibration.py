@@ -41,6 +41,8 @@ def calibrated(fit: Fit, stage: Stage, solved: Solved) -> Fit:
         optimism = 0.0 if fit.reference is None else solved.posterior.n_vectors
     share = 0.0 if stage.held_out else min(optimism / data.counts.sum(), _MOST_OPTIMISM)
     likelihood, _, scatter, factor = _correction(stage.judge, 1 + share)
+    bound = likelihood.given(data.conditions).adding_up(data.y, solved.f, data.weights)
+    likelihood = bound.given(likelihood.conditions)
     if options.is_exact(data):  # a function that is easy between its rows is no easier beyond them
         factor = np.maximum(factor, 1.0)
     tuning = replace(fit.tuning, amplitude=process.amplitude * np.ravel(factor))

@@ -71,6 +71,27 @@ def function_draws(fit: Fit, X: np.ndarray) -> np.ndarray:
     return draws + mean - draws.mean(axis=0)
 
 
+def shrinkage_sds(fit: Fit, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Return the sd that each function's mean change between two sets of rows lacks.
+
+    A process learns a small variance for a weak effect, and is then too sure that the effect is
+    small. So the change's prior is swapped for a vague one, under which half a column's range may
+    move f by its sd. The result brings the variance up to the expected square error under that.
+    """
+    posterior, extent = fit.varying.without_neighbours, fit.extent
+    if not (fit.options.engine.is_calibrated and posterior.model.prior.is_whitened):
+        return np.zeros(fit.model.n_functions)
+    step = (posterior.features(after) - posterior.features(before)).mean(axis=0)
+    if not step.any():
+        return np.zeros(fit.model.n_functions)
+    mean, variance = posterior.mean @ step, np.sum((step @ posterior.spread) ** 2, axis=-1)
+    prior = posterior.shared_variances()[0] * (step @ step)
+    moves = np.sum(((after - before)[:, extent.columns] / extent.half_ranges) ** 2, axis=1)
+    vague = prior + moves.mean() * posterior.model.scale**2
+    growth = 1 / (np.maximum(1 - variance / prior, 0.0) + variance / vague)
+    return np.sqrt(np.maximum(growth - 1, 0.0) * variance + ((growth - 1) * mean) ** 2)
+
+
 def mean_of_y(
     fit: Fit, X: np.ndarray, f: np.ndarray, conditions: Conditions = NO_CONDITIONS
 ) -> np.ndarray:

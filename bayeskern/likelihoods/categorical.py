@@ -26,6 +26,7 @@ _PROBIT_SLOPES = np.array([1.019102, 0.695803, 0.473533, 0.320484])
 _LONGEST_STEP = 6.0  # logits from a cavity to its site, or an unlikely label would overshoot
 _MOST_SHRINKAGE = 0.9  # of a cavity's variance by one label
 _LOG_EXPONENT_SD = 0.5  # of its prior, since a few held-out labels say little about it
+_LOG_STRETCH_SD = np.log(2)  # of its prior, which is all that bounds it on separable labels
 _STEP = 0.25  # in the logarithm of a stretch, over which the curvature is measured
 _MOST_DRAWS = 1_024
 _LOGITS_PER_PROBABILITY = 4.0  # at a probability of a half
@@ -220,13 +221,13 @@ class Categorical(Likelihood):
         def score(log_factor: float) -> float:
             factor = np.exp(log_factor)
             stretched = Latent(factor * held_out.mean, factor**2 * held_out.variance)
-            prior = -0.5 * (log_factor / _LOG_EXPONENT_SD) ** 2
+            prior = -0.5 * (log_factor / _LOG_STRETCH_SD) ** 2
             return self.tilted(y, stretched).log_score[0] @ weights + prior
 
         # A smaller one would suit a poor mean, but would narrow the band around it.
         mode = best_between(score, 0.0, 2.5)
         bend = 2 * score(mode) - score(mode - _STEP) - score(mode + _STEP)
-        sd = min(_STEP / np.sqrt(max(bend, 1e-300)), _LOG_EXPONENT_SD)
+        sd = min(_STEP / np.sqrt(max(bend, 1e-300)), _LOG_STRETCH_SD)
         return replace(self, log_stretch=np.array([mode, sd]))
 
     def stretches(self, count: int) -> np.ndarray:

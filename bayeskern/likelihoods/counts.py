@@ -1,8 +1,8 @@
 """Counts with mean exp(f): Poisson and negative binomial."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import betaln, expit, gammaincinv, gammaln, ndtr
@@ -54,6 +54,11 @@ def far_log_variance(f: Tensor, mean: Any, variance: Any, xp: Any) -> Tensor:
 class Counts(Likelihood):
     """The base of likelihoods of whole numbers, with variance μ + ``overdispersion`` · μ².
 
+    Parameters
+    ----------
+    shortfall : float, default=0.0
+        Set by a fit: what its median rates lack of the training rows' total, per unit of exposure.
+
     Examples
     --------
     >>> isinstance(bk.likelihoods.Poisson(), bk.likelihoods.Counts)
@@ -62,6 +67,8 @@ class Counts(Likelihood):
 
     has_log_link = True
     takes = frozenset({"censored", "exposure", "groups"})
+
+    shortfall: float = field(default=0.0, kw_only=True, repr=False)
 
     @property
     def overdispersion(self) -> Any:
@@ -108,9 +115,17 @@ class Counts(Likelihood):
         return rate_of(f)
 
     def mean(self, latent: Latent) -> np.ndarray:
-        if latent.is_normal:
-            return rate_of(latent.mean + latent.between / 2)
-        return super().mean(latent)
+        """A normal log rate has too long a tail, so its mean only bounds what the median gains."""
+        if not latent.is_normal:
+            return super().mean(latent)
+        median = rate_of(latent.mean + latent.between / 2)
+        most = rate_of(latent.mean + (latent.variance + latent.added) / 2)
+        return np.minimum(median + self.shortfall * np.exp(self.conditions.offset), most)
+
+    def adding_up(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> Self:
+        missing = self.likelihood_derivatives(y, f)[0][0] @ weights
+        exposure = self._exposure(weights) / (1 + self.overdispersion * rate_of(f))
+        return replace(self, shortfall=max(float(missing / np.sum(exposure * weights)), 0.0))
 
 
 class _GammaPoisson(Predictive):

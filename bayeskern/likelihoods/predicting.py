@@ -94,6 +94,10 @@ class Predicting:
         """Return it with what rows that were left out say of that factor."""
         return self
 
+    def adding_up(self, y: np.ndarray, f: np.ndarray, weights: np.ndarray) -> Self:
+        """Return it with means that add up to y's total at the fitted rows, if it needs help."""
+        return self
+
     def absorb(self, variance: np.ndarray) -> tuple[Self, np.ndarray | float]:
         """Take a normal term of f into the likelihood, if that is exact; return what is left."""
         return self, variance

@@ -57,6 +57,19 @@ def test_a_linear_contrast_has_least_squares_interval_even_for_a_pruned_column()
     assert pruned["lower"] < pruned["upper"]
 
 
+@pytest.mark.parametrize("kind", [bk.RVR, bk.GPR])
+def test_a_useless_column_is_no_surer_to_be_so_than_by_least_squares(kind):
+    rng = np.random.default_rng(1)
+    X = np.column_stack([rng.normal(size=(N, 8)), np.arange(N) % 2])
+    design, y = np.column_stack([X, np.ones(N)]), X[:, 0] + rng.normal(0, 0.5, N)
+    squares = np.linalg.lstsq(design, y)[1].item()
+    reach = 1.96 * np.sqrt(squares / (N - 10) * np.linalg.inv(design.T @ design)[8, 8])
+    model = kind().fit(X, y)
+    _, lower, upper, _ = model.contrast(X, 8, 0, 1).to_numpy()[0]
+    assert 0.9 * reach < (upper - lower) / 2 < 1.5 * reach
+    assert_allclose(model.contrast(X, 8, 1, 1).to_numpy()[0, :3], 0, atol=1e-8)
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("likelihood", ["categorical", "ordinal"])
 def test_classes_are_contrasted_and_banded_by_their_probabilities(n_classes, likelihood):
@@ -103,7 +116,7 @@ def test_intervals_of_simulated_trials_hold_the_effect_with_a_regressions_power(
         variance = squares.item() / (120 - len(slopes)) * np.linalg.inv(design.T @ design)[3, 3]
         theirs.append(slopes[3] > 1.99 * np.sqrt(variance))
     lower, upper = np.transpose(ours)
-    assert np.mean((lower < 0.4) & (upper > 0.4)) > 0.95 - 3 * np.sqrt(0.95 * 0.05 / count)
+    assert 0.92 <= np.mean((lower < 0.4) & (upper > 0.4)) <= 0.99
     assert np.mean(lower > 0) >= np.mean(theirs)
 
 

@@ -65,16 +65,28 @@ def test_rare_events_under_small_exposures_give_a_fit():
 @pytest.mark.slow
 @BOTH
 def test_rare_events_are_not_interpolated(kind):
-    errors = []
+    errors, totals = [], []
     for seed in range(30):
         rng, X, f = plane(seed, 600)
         rate = 0.06 * np.exp(f)
         y = rng.poisson(rate[:100])
         means = kind().fit(X[:100], y).predict(X), np.full(600, y.mean())
         errors.append([root_mean_squared_error(rate, mean) for mean in means])
+        totals.append(means[0][100:].mean() / y.mean())
     ours, level = np.transpose(errors)
+    assert np.mean(totals) == pytest.approx(1, abs=0.07)
     assert ours.mean() < level.mean()
     assert np.all(ours < 2 * level)
+
+
+@BOTH
+def test_few_events_add_up_in_any_unit_of_exposure(kind):
+    rng, X, f = plane(8)
+    exposure = rng.uniform(500, 1_500, 100)
+    y = rng.poisson(1e-4 * exposure * np.exp(f))
+    model = kind(likelihood="poisson").fit(X, y, exposure=exposure)
+    assert model.predict(X, exposure=exposure).sum() == pytest.approx(y.sum(), abs=1)
+    assert model.predict(X) @ exposure == pytest.approx(y.sum(), abs=1)
 
 
 @BOTH
