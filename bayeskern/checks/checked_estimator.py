@@ -105,8 +105,8 @@ class CheckedEstimator:
         ):
             held.append("the kernel that was learnt from these rows")
         type_ii = sparse_step(fits["type-II"]).fits_
-        if not self.prior.is_whitened and any(
-            chain_fit.model.n_bases < whole.model.n_bases
+        if any(
+            len(chain_fit.model.basis.vectors) < len(whole.model.basis.vectors)
             for chain_fit, whole in zip(sampled, type_ii, strict=True)
         ):
             held.append("a choice of centres that holds those of type-II ML")

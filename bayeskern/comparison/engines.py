@@ -84,11 +84,7 @@ def restated(fit: Fit, **changes: Any) -> tuple[Options, SparseModel, Optimum]:
     options, data, kernel = replace(fit.options, **changes), fit.model.data, fit.model.basis.kernel
     prior = options.prior.for_likelihood(fit.model.likelihood)
     model = replace(fit.model, prior=prior, kernel_prior=options.kernel_prior(data, kernel))
-    if not options.prior.is_whitened:
-        return options, model, fit.posterior.optimum
-    engine_model = options.model(data, kernel)  # each engine has inducing rows of its own
-    model = replace(model, basis=engine_model.basis, home_rows=engine_model.home_rows)
-    return options, model, options.optimum(model)
+    return options, *options.restated(model, fit.posterior.optimum)
 
 
 def _with_fits(fitted: Any, refit: Callable[[Fit], Fit], **parameters: Any) -> Any:

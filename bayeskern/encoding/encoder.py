@@ -62,6 +62,12 @@ class Category(NamedTuple):
     values: np.ndarray  # levels + 2 × its encoded columns
     names: list[str]  # of those columns, as they follow the column's name
 
+    @classmethod
+    def of_levels(cls, labels: list[str]) -> Self:
+        """Return one with an indicator for every level."""
+        count, names = len(labels), [f"={label}" for label in labels]
+        return cls(labels, np.append(np.ones(count), 0), np.eye(count + 2, count), names)
+
     @property
     def is_binary(self) -> bool:
         """Whether it is one indicator, of the second of two levels."""
@@ -120,7 +126,7 @@ class Encoder:
         most = _most_levels([int(np.sum(count > 0)) for count in counts.values()], most_indicators)
         categories = {j: _indicators(cells.labels[j], count, most) for j, count in counts.items()}
         result = cls(values.shape[1], categories, marked, None)  # type: ignore[arg-type]
-        X = result._with_gaps(cells)
+        X = result.with_gaps(cells)
         result = replace(result, imputer=Imputer.of(X[used][:, : result._n_values]))
         if not (many := [j for j, category in categories.items() if not category.names]):
             return result, result._filled(X)
@@ -129,7 +135,7 @@ class Encoder:
         for j in many:
             categories[j], by_row[j] = _by_effects(categories[j], cells, j, Y, weights, folds)
         result = cls(values.shape[1], categories, marked, None)  # type: ignore[arg-type]
-        X = result._with_gaps(cells)
+        X = result.with_gaps(cells)
         for j in many:
             X[:, result.groups[j]] = by_row[j]
         result = replace(result, imputer=Imputer.of(X[used][:, : result._n_values]))
@@ -173,7 +179,7 @@ class Encoder:
             result[self.groups[j]] += np.array(category.names, dtype=object)
         return result
 
-    def _with_gaps(self, cells: Cells) -> np.ndarray:
+    def with_gaps(self, cells: Cells) -> np.ndarray:
         X = np.zeros((len(cells.values), len(self.sources)))
         X[:, : self.n_inputs] = cells.values
         for j, category in self.categories.items():
@@ -188,7 +194,7 @@ class Encoder:
 
     def transform(self, cells: Cells) -> np.ndarray:
         """Return the rows as the model takes them."""
-        return self._filled(self._with_gaps(cells))
+        return self._filled(self.with_gaps(cells))
 
     def unknown(self, cells: Cells) -> np.ndarray:
         """Return which cells are missing, or hold a new level of a category that has any."""
@@ -207,7 +213,7 @@ class Encoder:
 
     def completions(self, cells: Cells, chosen: np.ndarray) -> np.ndarray:
         """Return `N_COMPLETIONS` × rows × columns, with plausible values in the chosen cells."""
-        X = self._with_gaps(cells)
+        X = self.with_gaps(cells)
         result = np.repeat(X[None], N_COMPLETIONS, axis=0)
         result[..., : self._n_values] = self.imputer.completions(X[:, : self._n_values])
         result[..., self._n_values :] = 0.0

@@ -19,6 +19,7 @@ from bayeskern.fitting.description import description, held_fixed, loo_refusal
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.options import Options
+from bayeskern.fitting.process_options import options_for
 from bayeskern.graphs.declaration import to_pymc
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.priors import Prior, as_prior
@@ -208,7 +209,8 @@ class SparseEstimator(
             "likelihood": likelihood,
             "chooses_likelihood": self._chooses_likelihood,
         }
-        return Options(**given | parts | self._kernels(X)).under(likelihood)
+        settings = given | parts | self._kernels(X)
+        return options_for(settings["prior"])(**settings).under(likelihood)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "fits_" in vars(self)

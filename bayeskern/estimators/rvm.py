@@ -14,8 +14,8 @@ from bayeskern.estimators.regression import SparseRegressor
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.joint import latent_gradient
-from bayeskern.fitting.options import default_for_sampling, default_kernel
-from bayeskern.kernels import Kernel, Linear, Precomputed, RationalQuadratic
+from bayeskern.fitting.process_options import options_for
+from bayeskern.kernels import Kernel, Linear, Precomputed
 from bayeskern.kernels.adapters import is_precomputed
 from bayeskern.kernels.ties import on_encoded
 from bayeskern.model.priors import as_prior
@@ -97,12 +97,9 @@ class KernelMachine:
     def _kernels(self: Any, X: np.ndarray) -> dict[str, Any]:
         if self.kernel is not None:
             return {"kernel": self._given_kernel(X)}
-        if not (self.calibrate or as_prior(self.prior).is_whitened):
-            # It holds the RBF as a limit, and its wide members stay far better conditioned.
-            return {"kernel": RationalQuadratic()}
-        if not ENGINES[self.inference].is_calibrated:
-            return default_for_sampling(as_prior(self.prior)) | {"has_default_trend": True}
-        return {"kernel": default_kernel(is_augmented=True), "has_default_trend": True}
+        is_sampled = not ENGINES[self.inference].is_calibrated
+        found = options_for(as_prior(self.prior)).default_kernels(self.calibrate, is_sampled)
+        return found | {"has_default_trend": len(found["kernel"].terms()) > 1}
 
     def _given_kernel(self: Any, X: np.ndarray) -> Kernel:
         kernel = kernels.as_kernel(self.kernel)

@@ -39,11 +39,7 @@ def held_fixed(fit: Fit) -> list[str]:
 
 def _model(fit: Fit) -> str:
     model, kernel = fit.model, fit.options.kernel  # without the many numbers that were learnt
-    kind = "relevance vector machine (Tipping, 2001)"
-    if model.prior.is_whitened:
-        kind = "Gaussian process (Rasmussen and Williams, 2006)"
-    elif kernel is None:
-        kind = "sparse Bayesian linear model (Tipping, 2001)"
+    kind = fit.options.title
     count = model.data.weights.sum().round()
     release = version("bayeskern")
     text = f"We fitted a {kind} to {count:,.0f} observations, with bayeskern {release}."
@@ -96,7 +92,7 @@ def _method(fit: Fit) -> str:
         text += " and " + (
             "expectation propagation (Minka, 2001)" if has_process else "Laplace's method"
         )
-    if not fit.model.prior.is_whitened:
+    if fit.model.prior.method != "shared":
         text += f", which kept {posterior.n_vectors} basis functions"
     if fit.reference is not None:
         return (

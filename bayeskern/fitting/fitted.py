@@ -21,7 +21,7 @@ from bayeskern.model.familiarity import Cover, Extent, cover_by_distance, with_n
 from bayeskern.model.gradient import steps_for
 from bayeskern.model.groups import along_last
 from bayeskern.model.remainder import N_WAVES, Ignorance, Remainder
-from bayeskern.model.sparse import SparseModel
+from bayeskern.model.sparse import SPARSE_CENTRES, SparseModel
 from bayeskern.process.neighbours import KrigedPosterior
 from bayeskern.support.rows import by_blocks
 
@@ -116,8 +116,8 @@ class Fit:
         bases, amplitudes = [], np.zeros((1, model.n_functions))
         if self.reference is not None:
             bases = [self.reference.model.basis]
-        elif tuning.process_kernel is not None:
-            bases = [inducing_basis(model, tuning.process_kernel)]
+        elif tuning.process_kernel is not None:  # a sampler can afford more rows
+            bases = [inducing_basis(model, tuning.process_kernel, most=SPARSE_CENTRES)]
         if bases:
             amplitudes += tuning.amplitude * bases[0].size
         moments = model.bound.moments(data.y, data.weights)

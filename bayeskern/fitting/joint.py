@@ -79,7 +79,7 @@ def shrinkage_sds(fit: Fit, before: np.ndarray, after: np.ndarray) -> np.ndarray
     move f by its sd. The result brings the variance up to the expected square error under that.
     """
     posterior, extent = fit.varying.without_neighbours, fit.extent
-    if not (fit.options.engine.is_calibrated and posterior.model.prior.is_whitened):
+    if fit.reference is None and not fit.options.is_process:
         return np.zeros(fit.model.n_functions)
     step = (posterior.features(after) - posterior.features(before)).mean(axis=0)
     if not step.any():

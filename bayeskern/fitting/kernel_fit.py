@@ -8,6 +8,7 @@ import numpy as np
 from bayeskern.evidence.ascent import Selection
 from bayeskern.fitting.choice.rounds import has_fixed_sites, observations
 from bayeskern.fitting.choice.stages import CHANCE_LEAD, Stage
+from bayeskern.fitting.process_options import ProcessOptions
 from bayeskern.fitting.reference import inducing_basis, process_on
 from bayeskern.fitting.type_ii import (
     Noise,
@@ -141,7 +142,7 @@ def extended(
     variance = np.mean(stage.cavities.variance, axis=1, keepdims=True) * np.ones(mean.shape)
     latent = Latent(mean, variance)
     stage, optimum = replace(stage, data=data, cavities=latent), fit.posterior.optimum
-    if stage.options.prior.is_whitened:
+    if not stage.options.is_sequential:
         return stage, solved(stage)
     terms, centres = np.divmod(optimum.bases, len(sample.centre_rows))
     bases = terms * len(data.centre_rows) + data.inputs[rows[sample.centre_rows[centres]]]
@@ -151,9 +152,11 @@ def extended(
 
 def process_fit(stage: Stage, model: SparseModel, noise: Noise) -> Solved:
     """Return the process's posterior under the sites."""
-    data, process, n_jobs = stage.data, stage.process, stage.options.engine.n_jobs
+    data, process, options = stage.data, stage.process, stage.options
     assert process is not None
-    if len(data.centre_rows) <= stage.options.most_inducing_rows(data):
+    assert isinstance(options, ProcessOptions)
+    n_jobs = options.engine.n_jobs
+    if len(data.centre_rows) <= options.most_inducing_rows(data):
         posterior = conditioned(model, noise, process.amplitude)
         return Solved(posterior, noise, latent_at_rows(posterior, np.arange(len(data.X))).mean)
     basis: Any = model.basis

@@ -7,25 +7,30 @@ import numpy as np
 
 from bayeskern.evidence.ascent import Ascent, Optimum, Selection
 from bayeskern.inference.engine import Engine
-from bayeskern.kernels import RBF, Augmented, Kernel, Laplacian, Linear, Precomputed, Warped
+from bayeskern.kernels import (
+    RBF,
+    Augmented,
+    Kernel,
+    Laplacian,
+    Linear,
+    Precomputed,
+    RationalQuadratic,
+    Warped,
+)
 from bayeskern.likelihoods import Likelihood
 from bayeskern.model.basis import Basis, ColumnBasis, KernelBasis
 from bayeskern.model.data import TrainingData
 from bayeskern.model.kernel_prior import KernelPrior
 from bayeskern.model.priors import ARD, Prior
-from bayeskern.model.sparse import DENSE_CENTRES, MOST_STORED_ENTRIES, WIDE, SparseModel
-from bayeskern.model.whitened import WhitenedBasis, spanning_rows
+from bayeskern.model.sparse import MOST_STORED_ENTRIES, WIDE, SparseModel
 from bayeskern.process import effort
 from bayeskern.runtime import require_memory
 from bayeskern.solvers.active_set import LEAST_WORKING_SET, WORKING_ENTRIES, Settings
-from bayeskern.support.rows import evenly_spaced
 
 _USUAL_MOST_VECTORS = 600  # time grows with their square, and the error hardly falls beyond
 _PENALTY = 0.5  # nats for each kernel basis: a third fewer vectors, for 1% more error
 # Adding one basis at a time stalls under a rough kernel, so a fit comes down from so many.
 _FIRST_BATCH = 1_000
-# The most inducing rows of a Gaussian process, whose time grows with their cube.
-_MOST_EXACT_ROWS, _MOST_LAPLACE_WEIGHTS = 4_000, 1_500
 _USUAL_WORKING_SET = 1_500  # bases, for the estimate of memory
 
 
@@ -33,17 +38,6 @@ def default_kernel(is_augmented: bool) -> Kernel:
     """Return a smooth and a rough term on warped columns, and a trend on the columns themselves."""
     local = Warped(RBF() + Laplacian())
     return (Augmented(local) if is_augmented else local) + Linear()
-
-
-def default_for_sampling(prior: Prior) -> dict[str, Any]:
-    """Return the ``kernel`` and ``union`` of a default whose posterior has no process to lean on.
-
-    The ridge column was fitted to y, so a posterior that held it would be too sure of itself. And
-    a few bases can put a corner where it belongs only if the rough term has bases of its own.
-    """
-    if prior.is_whitened:
-        return {"kernel": default_kernel(is_augmented=False)}
-    return {"kernel": Warped(RBF()) + Warped(Laplacian()) + Linear(), "union": True}
 
 
 @dataclass(frozen=True)
@@ -72,13 +66,27 @@ class Options:
             raise ValueError("width_prior needs one of bayeskern's kernels with a length scale.")
         if self.width_prior and self.sample_kernel:
             raise ValueError("sample_kernel=True samples every width, so leave out width_prior.")
-        if self.prior.is_whitened and (kernel is None or self.is_precomputed or self.union):
-            raise ValueError(
-                "prior='gp' needs one kernel that can be evaluated at any rows: not a precomputed "
-                "one, a union, or the columns of X."
-            )
         if self.union and (kernel is None or len(kernel.terms()) < 2):
             raise ValueError("union=True needs a sum of kernels, such as RBF() + Linear().")
+
+    @staticmethod
+    def default_kernels(calibrate: bool, is_sampled: bool) -> dict[str, Any]:
+        """Return the ``kernel``, and any ``union``, of an estimator that names none.
+
+        The ridge column was fitted to y, so a posterior that held it would be too sure of itself.
+        And a few bases can put a corner where it belongs only if the rough term has its own.
+        """
+        if not calibrate:  # it holds the RBF as a limit, and its wide members are well conditioned
+            return {"kernel": RationalQuadratic()}
+        if is_sampled:
+            return {"kernel": Warped(RBF()) + Warped(Laplacian()) + Linear(), "union": True}
+        return {"kernel": default_kernel(is_augmented=True)}
+
+    @property
+    def title(self) -> str:
+        """What a paper would call the model."""
+        kind = "sparse Bayesian linear model" if self.kernel is None else "relevance vector machine"
+        return f"{kind} (Tipping, 2001)"
 
     def under(self, family: Likelihood) -> "Options":
         """Return them with another likelihood. A log link would make a trend exponential."""
@@ -114,13 +122,11 @@ class Options:
     @property
     def is_process(self) -> bool:
         """Whether the fit is the reference process itself."""
-        return self.prior.is_whitened and self.engine.is_calibrated and self.calibrate
+        return False
 
     def is_exact(self, data: TrainingData) -> bool:
         """Whether the reference process predicts each row from all the others."""
-        is_kept = self.prior.is_whitened and self.engine.is_calibrated
-        most = effort.kept_rows if is_kept else effort.exact_rows
-        return len(data.X) <= most(self.likelihood.n_functions)
+        return len(data.X) <= effort.exact_rows(self.likelihood.n_functions)
 
     def sizes(self, data: TrainingData) -> tuple[int, int]:
         """Return its inducing rows beyond that, and the neighbours in each block."""
@@ -152,6 +158,17 @@ class Options:
             )
         self.likelihood.given(conditions).check(data.given_y.T)
 
+    def basis_kernel(self, learnt: Any) -> Kernel:
+        """Return the kernel of the bases, given the process's.
+
+        A sum of bases is √2 times as wide as one. A sampled sum that was smoother than the process
+        would be too sure of itself, so its learnt widths are narrower by that much.
+        """
+        if self.engine.is_calibrated or self.kernel is None:
+            return learnt
+        paths = [path for path in self.kernel.free_parameters() if path in learnt.widths()]
+        return learnt.widened(0.5**0.5, paths) if paths else learnt
+
     def kernel_prior(self, data: TrainingData, learnt: Kernel | None) -> KernelPrior:
         """Return the prior of the kernel's parameters; it is empty if they are held."""
         is_sampled = self.sample_kernel and not self.engine.is_calibrated
@@ -160,24 +177,22 @@ class Options:
         assert self.kernel is not None
         return KernelPrior.on_parameters(self.kernel.free_parameters(), learnt, data.X)
 
+    def bases(self, data: TrainingData, kernel: Kernel | None) -> tuple[Basis, np.ndarray]:
+        """Return every candidate basis, and the distinct row that each is centred on, or −1."""
+        rows, terms, n_columns = data.centre_rows, None, data.X.shape[1]
+        if kernel is None:
+            basis = ColumnBasis(np.arange(n_columns), data.X[0] * self.fit_intercept)
+            return basis, np.full(n_columns, -1)
+        if self.is_precomputed:
+            return ColumnBasis(data.rows[rows], np.zeros(len(rows))), rows
+        if self.union:
+            terms = np.repeat(np.arange(len(kernel.terms())), len(rows))
+            rows = np.resize(rows, len(terms))
+        return KernelBasis(kernel, data.X[rows], data.rows[rows], terms), rows
+
     def model(self, data: TrainingData, kernel: Kernel | None) -> SparseModel:
         """Return the model with every candidate basis."""
-        home_rows = data.centre_rows
-        basis: Basis
-        if kernel is None:
-            home_rows = np.full(data.X.shape[1], -1)
-            basis = ColumnBasis(np.arange(len(home_rows)), data.X[0] * self.fit_intercept)
-        elif self.prior.is_whitened:
-            basis = self._whitened(data, kernel)
-            home_rows = np.full(len(basis.rows), -1)
-        elif self.is_precomputed:
-            basis = ColumnBasis(data.rows[home_rows], np.zeros(len(home_rows)))
-        else:
-            terms = None
-            if self.union:
-                terms = np.repeat(np.arange(len(kernel.terms())), len(home_rows))
-                home_rows = np.resize(home_rows, len(terms))
-            basis = KernelBasis(kernel, data.X[home_rows], data.rows[home_rows], terms)
+        basis, home_rows = self.bases(data, kernel)
         prior = self.prior.for_rows(data.weights.sum() * self.likelihood.row_worth)
         prior = prior.for_likelihood(self.likelihood)
         bound = self.likelihood.given(data.conditions)
@@ -188,30 +203,9 @@ class Options:
             return model
         return model.take(model.spread_centres(self.engine.max_centres))
 
-    def most_inducing_rows(self, data: TrainingData) -> int:
-        engine, n_functions = self.engine, self.likelihood.n_functions
-        if self.is_process:
-            most = effort.kept_rows(n_functions)
-            is_exact = len(data.centre_rows) <= most
-            return engine.max_centres or (most if is_exact else self.sizes(data)[0])
-        if engine.is_calibrated and self.likelihood.is_conjugate and not data.known:
-            most = _MOST_EXACT_ROWS
-        else:  # where the functions' weights are solved for together
-            most = effort.kept_rows(1) if engine.is_calibrated else DENSE_CENTRES
-            most = min(most, max(_MOST_LAPLACE_WEIGHTS // n_functions, 20))
-        return engine.max_centres or min(most, max(WORKING_ENTRIES // len(data.X), DENSE_CENTRES))
-
-    def _whitened(self, data: TrainingData, kernel: Kernel) -> WhitenedBasis:
-        """Return a process's bases, on all the rows that it needs if they can be afforded."""
-        rows, limit = data.centre_rows, self.most_inducing_rows(data)
-        rows = rows[evenly_spaced(len(rows), min(limit, len(rows)))]
-        if not kernel.is_unfinished:
-            size = 3.0 * len(rows) ** 2
-            require_memory(size, f"{len(rows):,} inducing rows", "Lower max_centres.")
-            # A sampler will try narrower kernels, which need more rows.
-            is_varied = bool(self.kernel_prior(data, kernel))
-            rows = rows[spanning_rows(kernel.widened(0.25) if is_varied else kernel, data.X[rows])]
-        return WhitenedBasis(kernel, data.X[rows], data.rows[rows])
+    def restated(self, model: SparseModel, start: Optimum) -> tuple[SparseModel, Optimum]:
+        """Return another engine's model and its type-II optimum, on the bases for this one."""
+        return model, start
 
     def optimizer(
         self, model: SparseModel, penalty: float = 0.0, **changes: Any
@@ -247,7 +241,7 @@ class Options:
     ) -> Optimum:
         """Return the textbook's optimum, at which the likelihood's parameters are free too."""
         optimized, settings = self.optimizer(model, penalty, **changes)
-        return Ascent(optimized, settings, None if self.prior.is_whitened else start).run()[0]
+        return Ascent(optimized, settings, None if settings.method == "shared" else start).run()[0]
 
 
 def _require_room(model: SparseModel, settings: Settings) -> None:

@@ -23,11 +23,11 @@ _MOST_DIRECTIONS, _ROWS_PER_DIRECTION = 48, 4
 
 
 def inducing_basis(
-    model: SparseModel, kernel: Kernel, vectors: np.ndarray | slice = np.s_[:0]
+    model: SparseModel, kernel: Kernel, vectors: np.ndarray | slice = np.s_[:0], most: int = 0
 ) -> WhitenedBasis:
     """Return the process's bases on every input or, among many, on some and on a fit's."""
     data = model.data
-    rows, most = data.centre_rows, exact_rows(model.likelihood.n_functions)
+    rows, most = data.centre_rows, most or exact_rows(model.likelihood.n_functions)
     if len(rows) > most:
         kept = np.unique(model.home_rows[vectors])[:most]
         spare = max(most - len(kept), _FEWEST_SPARE_ROWS)

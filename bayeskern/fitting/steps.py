@@ -83,6 +83,7 @@ class _Job:
         posterior, is_whole = stage.posterior, len(rows) == len(data.X)
         if posterior is None:
             stage = kernel_fit.with_penalty(with_judge(stage, self.folds))
+            stage = replace(stage, kernel=stage.options.basis_kernel(stage.kernel))
             is_lent = self.lender and is_whole
             start = self._start(options.model(data, stage.kernel)) if is_lent else None
             solved = kernel_fit.solved(stage, start)

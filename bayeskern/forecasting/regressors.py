@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bayeskern.encoding.cells import Cells, read_cells
+from bayeskern.encoding.encoder import Category, Encoder
 from bayeskern.support.conventions import warn
 
 _MOST_COLUMNS = 100  # the filter's cost goes with their square
@@ -40,12 +41,13 @@ class Regressors(NamedTuple):
         return result, result._standardized(result._columns(cells, is_known))
 
     @property
+    def _encoder(self) -> Encoder:
+        categories = {int(j): Category.of_levels(labels) for j, labels in self.labels.items()}
+        return Encoder(len(self.names), categories, [], None)  # type: ignore[arg-type]
+
+    @property
     def columns(self) -> list[str]:
-        return [
-            f"{name}={label}" if str(j) in self.labels else name
-            for j, name in enumerate(self.names)
-            for label in self.labels.get(str(j), [""])
-        ]
+        return list(self._encoder.feature_names(self.names)[np.hstack(self._encoder.groups)])
 
     def future(self, owner: Any, X: Any, steps: int, dates: Any) -> np.ndarray:
         """Return the rows of the next steps: those of their dates, or else the first."""
@@ -74,18 +76,14 @@ class Regressors(NamedTuple):
         return self._standardized(rows)
 
     def _columns(self, cells: Cells, is_needed: np.ndarray) -> np.ndarray:
-        parts = []
-        for j, (name, values) in enumerate(zip(self.names, cells.values.T, strict=True)):
-            if (is_gap := np.isnan(values) & is_needed).any():
-                raise ValueError(
-                    f"The regressor {name!r} is missing in row {is_gap.argmax()} of X."
-                )
-            labels = self.labels.get(str(j))
-            if labels is not None and (is_new := (values >= len(labels)) & is_needed).any():
-                label = cells.labels[j][int(values[is_new][0])]
-                raise ValueError(f"The regressor {name!r} has {label!r}, which the fit never saw.")
-            parts.append(values if labels is None else values[:, None] == np.arange(len(labels)))
-        return np.column_stack(parts).astype(float)
+        encoder = self._encoder
+        for j, row in np.argwhere(encoder.unknown(cells).T & is_needed)[:1]:
+            name, value = self.names[j], cells.values[row, j]
+            if np.isnan(value):
+                raise ValueError(f"The regressor {name!r} is missing in row {row} of X.")
+            label = cells.labels[j][int(value)]
+            raise ValueError(f"The regressor {name!r} has {label!r}, which the fit never saw.")
+        return encoder.with_gaps(cells)[:, np.hstack(encoder.groups)]
 
     def _standardized(self, rows: np.ndarray) -> np.ndarray:
         return np.nan_to_num((rows - self.centres) / np.where(self.scales, self.scales, np.inf))

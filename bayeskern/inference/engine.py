@@ -49,9 +49,8 @@ class Engine:
 
     def optimizer(self, prior: Prior) -> tuple[Prior, Settings]:
         """Return the prior and the settings under which type-II ML finds its start."""
-        if prior.is_whitened:  # its bases mean nothing one at a time
-            return prior, Settings(method="shared", tol=self.tol)
-        return prior if isinstance(prior, ARD) else ARD(), Settings(tol=self.tol)
+        start: Any = prior.as_start(ARD())
+        return start, Settings(method=start.method, tol=self.tol)
 
     def prepared(self, model: SparseModel, start: Optimum) -> tuple[SparseModel, Optimum]:
         """Return the model that it samples, and the start in terms of that model."""

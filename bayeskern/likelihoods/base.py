@@ -238,7 +238,7 @@ class Likelihood(Predicting, DisplayedAsCall):
 
     def watched(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         """Return what chains must agree on at each row: f or, if that can run away, p(y | f)."""
-        return np.exp(self.log_density(y, f)) if self.is_separable else f
+        return f
 
     def described(self, noise_varies: bool, outliers: np.ndarray) -> Self:
         """Return it with what a fit found, for users to read."""

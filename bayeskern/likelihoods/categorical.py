@@ -213,6 +213,9 @@ class Categorical(Likelihood):
         exponent = float(np.exp(best_between(score, -2.5, 1.5)))
         return Corrected(replace(self, exponent=exponent, counts=counts))
 
+    def watched(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        return np.exp(self.log_density(y, f))
+
     def with_stretch(self, y: np.ndarray, held_out: Latent, weights: np.ndarray) -> Self:
         """Labels that are nearly separable hardly bound the logits' size, which a fit holds."""
         if not self.is_softmax:  # cutpoints would have to stretch too

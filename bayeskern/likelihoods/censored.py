@@ -7,6 +7,7 @@ import numpy as np
 
 from bayeskern.kernels.base import Tensor
 from bayeskern.likelihoods.base import Likelihood
+from bayeskern.likelihoods.noise import AdditiveNoise
 from bayeskern.solvers.exact import Exact
 from bayeskern.support.rows import by_blocks
 
@@ -29,10 +30,9 @@ class Censored(Likelihood):
     def given_others(
         self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
     ) -> Exact:
-        if len(f) > 1 or not self.inner.is_conjugate:
-            return super().given_others(y, f, weights, functions)
-        parts = y, self.unit(1.0), 0.0, weights, self.inner.conditions.censored
-        return Exact(np.zeros(f.shape), noise=np.vstack(np.broadcast_arrays(*parts)))
+        if len(f) == 1 and isinstance(self.inner, AdditiveNoise):  # whose form heeds limits
+            return self.inner.given_others(y, f, weights, functions)
+        return super().given_others(y, f, weights, functions)
 
     def easier(self, y: np.ndarray, weights: np.ndarray) -> list[Any]:
         return [Censored(stage) for stage in self.inner.easier(y, weights)]

@@ -15,6 +15,7 @@ from bayeskern.likelihoods.distributions.predictive import Predictive
 from bayeskern.likelihoods.parameters import HalfCauchy, Hyperprior
 from bayeskern.likelihoods.predicting import Corrected, best_between, student_widening
 from bayeskern.likelihoods.sites import Tilted, normalized
+from bayeskern.solvers.exact import Exact
 from bayeskern.support.docstrings import documented
 from bayeskern.support.rows import by_blocks
 
@@ -85,6 +86,11 @@ class AdditiveNoise(Likelihood):
         return learnt if known is None else (learnt**2 + known**2) ** 0.5
 
     @property
+    def degrees(self) -> Any:
+        """Those of freedom, or 0 for normal noise."""
+        return 0.0
+
+    @property
     def variance_ratio(self) -> Any:
         """The noise's variance over its squared scale."""
         return 1.0
@@ -105,6 +111,15 @@ class AdditiveNoise(Likelihood):
 
     def priors(self, scale: np.ndarray) -> dict[str, Hyperprior]:
         return {"sigma": HalfCauchy(scale)}
+
+    def given_others(
+        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
+    ) -> Exact:
+        if len(f) > 1:
+            return super().given_others(y, f, weights, functions)
+        sides = 0.0 if self.conditions.censored is None else self.conditions.censored
+        parts = y, self.sd, self.degrees, weights, sides
+        return Exact(np.zeros(y.shape), noise=np.vstack(np.broadcast_arrays(*parts)))
 
     def with_noise(self, noise_std: Any) -> Self:
         return replace(self, sigma=noise_std)

@@ -14,7 +14,6 @@ from bayeskern.likelihoods.distributions.derived import NORMAL_SCORES, NORMAL_SH
 from bayeskern.likelihoods.distributions.predictive import Predictive, normal_log_density
 from bayeskern.likelihoods.noise import AdditiveNoise, outlier_sds, robust_sd, weighted_quantile
 from bayeskern.likelihoods.parameters import Gamma, HalfCauchy, Hyperprior
-from bayeskern.solvers.exact import Exact
 from bayeskern.support.docstrings import documented
 from bayeskern.support.lazy import pm, stats
 from bayeskern.support.rows import by_blocks
@@ -57,6 +56,10 @@ class StudentT(AdditiveNoise):
     nu: Any = None
 
     @property
+    def degrees(self) -> Any:
+        return self.nu
+
+    @property
     def variance_ratio(self) -> Any:
         return self.nu / (self.nu - 2)
 
@@ -84,6 +87,12 @@ class StudentT(AdditiveNoise):
 
     def log_beyond(self, y: np.ndarray, f: np.ndarray, sides: np.ndarray) -> np.ndarray:
         return np.log(special.stdtr(self.nu, sides * (f - y) / self.sd) + 1e-300)
+
+    def beyond_derivatives(
+        self, y: np.ndarray, f: np.ndarray, sides: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        slope = sides * np.exp(self.log_density(y, f) - self.log_beyond(y, f, sides))
+        return slope, slope * (slope - self.derivatives(y, f)[0])
 
     def outlying(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         sides = 0 if self.conditions.censored is None else self.conditions.censored
@@ -116,14 +125,6 @@ class StudentT(AdditiveNoise):
         rates = (self.nu * self.sd**2 + (y - f) ** 2)[k] / 2
         precision = rng.standard_gamma(shapes) / rates
         return PseudoData(precision, precision * y[k])
-
-    def given_others(
-        self, y: np.ndarray, f: np.ndarray, weights: np.ndarray, functions: np.ndarray
-    ) -> Exact:
-        if len(f) > 1:
-            return super().given_others(y, f, weights, functions)
-        parts = y, self.sd, self.nu, weights, 0.0
-        return Exact(np.zeros(f.shape), noise=np.vstack(np.broadcast_arrays(*parts)))
 
     def predictive(self, latent: Latent) -> Predictive:
         if not latent.is_normal:

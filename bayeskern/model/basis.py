@@ -33,6 +33,15 @@ class _Plain:
         """What puts the bases in order: that of the user's rows or columns."""
         return self.indices
 
+    @property
+    def vectors(self) -> np.ndarray:
+        """The user's rows or columns that a fit may choose among."""
+        return self.indices
+
+    def needed_for(self, indices: np.ndarray) -> np.ndarray:
+        """Return the places of the bases without which those cannot be evaluated."""
+        return np.flatnonzero(np.isin(self.indices, indices))
+
     def values(self, X: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 

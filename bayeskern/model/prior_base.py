@@ -101,6 +101,10 @@ class Prior(DisplayedAsCall):
         """Return the prior that engines fit when they cannot cross an atom at zero."""
         return self
 
+    def as_start(self, usual: "Prior") -> "Prior":
+        """Return the prior whose type-II optimum a sampler sets out from."""
+        return usual
+
     def for_likelihood(self, likelihood: Any) -> "Prior":
         """Return the prior with what it leaves open settled to suit a likelihood."""
         return self

@@ -112,6 +112,9 @@ class ARD(StudentT):
         kept = tuple(tuple(places[j] for j in group if j in places) for group in self.groups)
         return replace(self, groups=kept)
 
+    def as_start(self, usual: Prior) -> Prior:
+        return self
+
     def for_likelihood(self, likelihood: Any) -> Prior:
         is_needed = self.half_normal is None and likelihood.is_separable
         return replace(self, half_normal=True) if is_needed else self
@@ -292,6 +295,10 @@ class GaussianProcess(Ridge):
     is_whitened = True
 
     scale: float | None = 3.0
+
+    def as_start(self, usual: Prior) -> Prior:
+        """Its bases mean nothing one at a time."""
+        return self
 
 
 NAMED_PRIORS: dict[str, Prior] = {

@@ -53,6 +53,7 @@ class WhitenedBasis:
 
     origin = 0.0
     terms = None
+    vectors = np.zeros(0, int)  # no fit chooses among inducing rows
 
     @property
     def indices(self) -> np.ndarray:
@@ -62,6 +63,9 @@ class WhitenedBasis:
     def ranks(self) -> np.ndarray:
         """Each basis depends on those before it, so they keep their own order."""
         return np.arange(len(self.rows)) if self.chosen is None else self.chosen
+
+    def needed_for(self, indices: np.ndarray) -> np.ndarray:
+        return np.arange(len(self.indices))
 
     @cached_property
     def _factor(self) -> tuple[np.ndarray, float]:

@@ -105,9 +105,7 @@ def ring_vectors(ax: Axes, estimator: Any, X: Any, points: np.ndarray, output: i
     if not hasattr(model, "relevance_vectors_"):
         return
     fit = model.fits_[min(output, len(model.fits_) - 1)]
-    if fit.model.prior.is_whitened:  # its inducing rows were not chosen by y
-        return
-    kept = fit.posterior.basis.indices
+    kept = fit.posterior.basis.vectors
     if not len(kept) or kept.max() >= len(points) or not _are_training_rows(model, fit, given_rows):
         return
     colors, text = np.tile([*to_rgb("k"), 1.0], (len(kept), 1)), "relevance vector"

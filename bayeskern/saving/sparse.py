@@ -16,6 +16,7 @@ from bayeskern.evidence.groups import Effects
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
 from bayeskern.fitting.options import Options
+from bayeskern.fitting.process_options import options_for
 from bayeskern.inference.posterior import NormalPosterior, Posterior
 from bayeskern.inference.sampled import SampledPosterior
 from bayeskern.likelihoods.predicting import Corrected
@@ -234,7 +235,7 @@ def _read_reference(record: Record, model: SparseModel) -> NormalPosterior:
 def _read_options(settings: Record) -> Options:
     engine = ENGINES[settings["inference"]].of(settings)
     known = {name: settings[name] for name in _SETTINGS if name in settings}
-    return Options(engine=engine, **known)
+    return options_for(known["prior"])(engine=engine, **known)
 
 
 def _read_bases(
@@ -242,14 +243,14 @@ def _read_bases(
 ) -> tuple[Basis, np.ndarray]:
     """Return the bases, and the distinct row that each is centred on."""
     indices = record["indices"]
-    home_rows = np.full(len(indices), -1)
-    if kernel is not None and not prior.is_whitened:
+    home_rows = nowhere = np.full(len(indices), -1)
+    if kernel is not None:
         home_rows = np.arange(len(indices)) if derived else data.places[indices]
     if record["origins"] is not None:
         return ColumnBasis(indices, record["origins"]), home_rows
     centres = withheld.read_centres(derived, len(indices)) if derived else data.given_X[indices]
     if prior.is_whitened:
-        return WhitenedBasis(kernel, centres, indices), home_rows
+        return WhitenedBasis(kernel, centres, indices), nowhere
     return KernelBasis(kernel, centres, indices, record["terms"]), home_rows
 
 

@@ -36,7 +36,7 @@ def write_derived(fit: Fit) -> Record:
     """Return all that predictions would otherwise compute from the rows."""
     model, posterior = fit.model, fit.posterior
     used = np.union1d(posterior.basis.indices, posterior.mean_function.basis.indices)
-    places = np.flatnonzero(np.isin(model.basis.indices, used) | model.prior.is_whitened)
+    places = model.basis.needed_for(used)
     is_converted = isinstance(fit, ConvertedFit)  # whose conventions judge distance
     return {
         "total_weight": model.data.weights.sum(keepdims=True),

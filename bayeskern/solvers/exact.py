@@ -1,7 +1,7 @@
 """The exact log likelihood, for compiled moves to call.
 
-Classes, grades, counts, Student-t and censored normal noise share one form, which is compiled. Any
-other is called back in Python.
+Classes, grades, counts, and normal or Student-t noise with any censoring, share one compiled form.
+Any other is called back in Python.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ from llvmlite.binding import add_symbol
 from numba import types
 
 from bayeskern.runtime import compiled
-from bayeskern.solvers.primitives import exp, log
+from bayeskern.solvers.primitives import exp, log, student_cdf
 
 _NONE = np.zeros((0, 0))
 _ROOT_TAU = math.sqrt(math.tau)
@@ -162,6 +162,10 @@ def _noise_term(form: Form) -> float:
         value, slope = -z * z / 2, -z
         if nu:
             value, slope = -(nu + 1) / 2 * math.log1p(z * z / nu), -(nu + 1) * z / (nu + z * z)
+            if side:
+                tail = student_cdf(nu, side * z, 0)
+                value += math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2)
+                value, slope = math.log(tail), side * math.exp(value) / (math.pi * nu) ** 0.5 / tail
         elif side and side * z > _FAR_TAIL:
             tail = math.erfc(-side * z / math.sqrt(2.0)) / 2
             value, slope = math.log(tail), side * math.exp(value) / (_ROOT_TAU * tail)

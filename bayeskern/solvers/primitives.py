@@ -1,19 +1,19 @@
-"""What compiled loops call: exp and log that vectorise, and SciPy's BLAS and LAPACK.
+"""What compiled loops call: exp and log that vectorise, and SciPy's own routines.
 
-The C library's exp and log take ten times as long.
-
-Both are good to about 14 digits.
+The C library's exp and log take ten times as long. Ours are good to about 14 digits.
 
 numba offers only the general products, which take twice the work or more. Arrays here are
 C-contiguous, so Fortran sees their transposes, and a lower triangle as an upper one.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from llvmlite.binding import add_symbol
 from numba import types
 from numba.extending import get_cython_function_address
+from scipy.special import cython_special
 
 from bayeskern.runtime import compiled
 
@@ -47,17 +47,21 @@ def log(x: float) -> float:
     return np.int32(twos) * _LOG_TWO + ratio * total
 
 
-def _routine(library: str, name: str, n_arguments: int) -> types.ExternalFunction:
+def _linked(module: str, name: str, signature: Any) -> types.ExternalFunction:
     """Link by name, since code that holds an address cannot be cached."""
-    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
-    add_symbol(f"bayeskern_{name}", address)
-    return types.ExternalFunction(f"bayeskern_{name}", types.void(*[types.voidptr] * n_arguments))
+    add_symbol(f"bayeskern_{name}", get_cython_function_address(f"scipy.{module}", name))
+    return types.ExternalFunction(f"bayeskern_{name}", signature)
 
 
-_syrk = _routine("blas", "dsyrk", 10)
-_trsm = _routine("blas", "dtrsm", 11)
-_potri = _routine("lapack", "dpotri", 5)
-_potrf = _routine("lapack", "dpotrf", 5)
+_syrk = _linked("linalg.cython_blas", "dsyrk", types.void(*[types.voidptr] * 10))
+_trsm = _linked("linalg.cython_blas", "dtrsm", types.void(*[types.voidptr] * 11))
+_potri = _linked("linalg.cython_lapack", "dpotri", types.void(*[types.voidptr] * 5))
+_potrf = _linked("linalg.cython_lapack", "dpotrf", types.void(*[types.voidptr] * 5))
+student_cdf = _linked(
+    "special.cython_special",
+    min(name for name in cython_special.__pyx_capi__ if name.endswith("stdtr")),  # of doubles
+    types.double(types.double, types.double, types.intc),
+)
 
 
 @compiled

@@ -11,6 +11,7 @@ from scipy import special
 from bayeskern.likelihoods import (
     Categorical,
     Gaussian,
+    Likelihood,
     NegativeBinomial,
     Ordinal,
     Poisson,
@@ -65,6 +66,12 @@ def test_a_limit_far_in_either_tail_keeps_its_digits(sds):
     assert exact(f) == pytest.approx(special.log_ndtr(sds), rel=1e-9)
     exact.run(evaluate, True)
     assert exact.form.gradient == pytest.approx(censored.derivatives(0 * f, f)[0], rel=1e-7)
+
+
+def test_student_t_has_the_curvature_of_its_tail():
+    noise, sides, f = StudentT(0.7, 4.0), np.array([[1, -1, 1]]), np.array([[-9.0, 0.3, 2.0]])
+    by_differences = Likelihood.beyond_derivatives(noise, 0 * f, f, sides)
+    np.testing.assert_allclose(noise.beyond_derivatives(0 * f, f, sides), by_differences, rtol=1e-4)
 
 
 def test_logits_far_beyond_overflow_give_the_right_value():

@@ -19,7 +19,7 @@ from bayeskern.evidence.ascent import Optimum
 from bayeskern.fitting.choice.varying_noise import MOST_COLUMNS
 from bayeskern.fitting.engines import ENGINES
 from bayeskern.fitting.fitted import Fit
-from bayeskern.fitting.options import default_for_sampling
+from bayeskern.fitting.process_options import options_for
 from bayeskern.graphs.declaration import to_pymc
 from bayeskern.inference.engine import Engine
 from bayeskern.inference.importance import log_mean_exp
@@ -76,9 +76,10 @@ def of_estimator(
         if any(fit.model.noise_priors for fit in chosen):
             sparse_step(template).set_params(noise="varying")
         sparse_step(template).set_params(calibrate=False)
-    if getattr(step, "kernel", "") is None and (step.calibrate or as_prior(step.prior).is_whitened):
+    if getattr(step, "kernel", "") is None:
         # The default's ridge column is fitted to y, and has no prior to integrate over.
-        sparse_step(template).set_params(**default_for_sampling(as_prior(step.prior)))
+        kernels = options_for(as_prior(step.prior)).default_kernels(step.calibrate, is_sampled=True)
+        sparse_step(template).set_params(**kernels)
     fitted = fit_rows(template, problem, rows)
     settings = ENGINES[step.inference].of(vars(step)), as_prior(step.prior)
     factor = width_prior or getattr(step, "width_prior", None)
