@@ -112,10 +112,8 @@ class Chain(ScaleMoves):
             self.shear(groups, block, latent)
         # One team that holds every weight has made its own moves on them all.
         is_one_team = target.is_simple and len(teams) == 1
-        if is_one_team and self.power == 1:
-            return
         is_whole = is_one_team or self.leapfrog(latent)
-        for group in unswept:
+        for group in () if is_one_team and self.power == 1 else unswept:
             if not (is_whole or target.is_simple):  # a single block's sweep moves all its weights
                 self.slice_weights(group, latent, self.power, _SLICES)
             # A surrogate's tails can be lighter than the likelihood's, and would trap a chain.

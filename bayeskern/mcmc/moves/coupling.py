@@ -11,6 +11,35 @@ import numpy as np
 
 from bayeskern.mcmc.sweeps.collapsed import Collapsed, System, collapse, draw_weights
 from bayeskern.mcmc.sweeps.spaces import Columns, GaussianRows, Space, combination, primal_system
+from bayeskern.runtime import compiled
+from bayeskern.solvers.factor import solve_lower
+
+
+@compiled
+def residuals(dual: System, weights: np.ndarray) -> np.ndarray:
+    return dual.targets[0] - weights @ dual.matrix
+
+
+@compiled
+def posterior_mean(
+    dual: System, cheapest: System, at: Collapsed, target: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the weights' posterior mean, given the coordinates of another target."""
+    targets = (target if cheapest.is_dual else dual.matrix @ target).reshape(1, -1)
+    system = System(cheapest.is_dual, cheapest.matrix, targets, cheapest.totals, 1.0)
+    whitened = solve_lower(at.cholesky, targets)
+    moved = Collapsed(at.variances, at.cholesky, whitened, 0.0, at.misfit)
+    return draw_weights(system, moved, np.zeros(1), rng)[0]
+
+
+@compiled
+def carried_weights(
+    dual: System, cheapest: System, at: Collapsed, normals: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the posterior mean after these perturbations of the prior's mean and of the data."""
+    size = len(at.variances)
+    shift = np.sqrt(at.variances) * normals[:size]
+    return shift + posterior_mean(dual, cheapest, at, residuals(dual, shift) + normals[size:], rng)
 
 
 class Conditional(NamedTuple):
@@ -31,8 +60,8 @@ class Conditional(NamedTuple):
         misfit = totals + np.sum(function * (weights * function - 2 * pull), axis=1)
         return -0.5 * float(np.sum(misfit / self.noise))
 
-    def factorize(self, rows: GaussianRows | None = None) -> tuple[System, Collapsed]:
-        used, rows = np.flatnonzero(self.variances), rows or self.rows
+    def factorize(self) -> tuple[System, Collapsed]:
+        used, rows = np.flatnonzero(self.variances), self.rows
         if self.space is None:
             system = primal_system(self.columns[used], rows)
         else:
@@ -49,26 +78,27 @@ class Conditional(NamedTuple):
 
 
 class Coupling:
-    """Perturbations drawn given the present weights. ``log_z`` is the present log evidence."""
+    """Perturbations drawn given one function's weights. ``log_z`` is the present log evidence."""
 
     def __init__(self, present: Conditional, weights: np.ndarray, rng: np.random.Generator) -> None:
         self.rng = rng
-        self.on_rows = rng.standard_normal(present.rows.pull.shape)
-        self.on_prior = rng.standard_normal(weights.shape)
+        self.on_rows = rng.standard_normal(len(present.rows.weights))
+        self.on_prior = rng.standard_normal(len(present.variances))
         drawn, self.log_z = self.carry(present)
         # Project them onto the values that give the present weights.
-        gap, used = (weights - drawn) / np.sqrt(present.noise)[:, None], present.variances > 0
-        self.on_rows += np.sqrt(present.rows.weights) * present.function(gap)
-        self.on_prior[:, used] += gap[:, used] / np.sqrt(present.variances[used])
+        gap, used = weights - drawn, present.variances > 0
+        self.on_rows += np.sqrt(present.rows.weights) * present.function(gap)[0]
+        self.on_prior[used] += gap[0, used] / np.sqrt(present.variances[used])
 
     def carry(self, to: Conditional) -> tuple[np.ndarray, float]:
         """Return the weights under another posterior, and its log evidence."""
-        (weights, pull, totals, n_rows), sd = to.rows, np.sqrt(to.noise)[:, None]
-        shift = sd * np.sqrt(to.variances) * self.on_prior
-        perturbed = pull + sd * np.sqrt(weights) * self.on_rows - weights * to.function(shift)
-        pulls = np.concatenate([pull, perturbed])
-        both = GaussianRows(weights, pulls, np.concatenate([totals, totals]), n_rows)
-        factors, count = to.factorize(both), len(pull)
-        means = to.draw(factors, np.zeros(2 * count), self.rng)
-        log_z = -0.5 * (count * factors[1].log_det + np.sum(factors[1].misfit[:count] / to.noise))
-        return shift + means[count:], log_z
+        (system, at), used, root = to.factorize(), to.variances > 0, np.sqrt(to.rows.weights)
+        if system.is_dual:
+            axes = to.space.whitened_axes(to.rows)  # type: ignore[union-attr]
+            dual, on_rows = system, axes @ (root * self.on_rows)
+        else:
+            targets, on_rows = to.rows.pull / (root + 1e-150), self.on_rows
+            dual = System(True, to.columns[used] * root, targets, system.totals, system.n_rows)
+        weights, normals = np.zeros((1, len(used))), np.append(self.on_prior[used], on_rows)
+        weights[0, used] = carried_weights(dual, system, at, normals, self.rng)
+        return weights, -0.5 * (at.log_det + at.misfit[0])

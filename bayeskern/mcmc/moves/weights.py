@@ -12,7 +12,6 @@ FIRST_STEP, TARGET_ACCEPTANCE = 0.3, 0.4  # of any Metropolis move
 
 # A normal posterior needs a quarter turn of 1.6, but a one-sided bound leaves a wider one.
 _TRAJECTORY, _MOST_LEAPFROGS = 4.0, 32
-_RESCALED = 0.25  # the share of the weights
 
 
 class Entries(NamedTuple):
@@ -112,7 +111,7 @@ def prior_gain(
 
 
 @compiled
-def _leapfrog(
+def move_weights(
     form: Form,
     entries: Entries,
     chosen: np.ndarray,
@@ -155,28 +154,3 @@ def _leapfrog(
     for r in range(size):
         log_odds -= 0.5 * momentum[r] ** 2
     return _keep_if_likely(form, entries, chosen, change, log_likelihood, log_odds, rng)
-
-
-@compiled
-def move_weights(
-    form: Form,
-    entries: Entries,
-    chosen: np.ndarray,
-    precisions: np.ndarray,
-    root: np.ndarray,
-    step: float,
-    rng: np.random.Generator,
-) -> bool:
-    """Try multiples of single weights, then a Hamiltonian move; return whether that was accepted.
-
-    A likelihood that bounds a weight on one side only lets it stray where no Gaussian would. The
-    others follow it by their regression, under the covariance rootᵀ · root.
-    """
-    weights, change = entries.weights, np.empty(len(chosen))
-    for _ in range(int(np.ceil(_RESCALED * len(chosen)))):
-        place, log_factor = int(rng.random() * len(chosen)), rng.standard_normal()
-        combine_rows(root, root[:, place].copy(), change)
-        change *= weights[chosen[place]] * np.expm1(log_factor) / change[place]
-        log_odds = log_factor + prior_gain(weights, chosen, change, precisions)
-        tries(form, entries, chosen, change, log_odds, rng)
-    return _leapfrog(form, entries, chosen, precisions, root, step, rng)

@@ -7,6 +7,7 @@ the exact likelihood judges the outcome.
 import numpy as np
 
 from bayeskern.mcmc.moves.centred import shift_global, update_active
+from bayeskern.mcmc.moves.coupling import carried_weights, posterior_mean, residuals
 from bayeskern.mcmc.moves.weights import TARGET_ACCEPTANCE, Entries, place_functions, tries
 from bayeskern.mcmc.sweeps import collapsed
 from bayeskern.mcmc.sweeps.collapsed import Collapsed, System
@@ -22,33 +23,6 @@ N_STEPS = 4
 _MOST_STEPS = (np.inf, np.inf, 1.0, np.pi / 2)
 _RESCALES, _LOG_FACTOR_SD = 6, 1.2
 _ROUND = (_LOCALS, GLOBAL, _WEIGHTS, _LOCALS, SLAB, GLOBAL, _WEIGHTS)
-
-
-@compiled
-def _residuals(dual: System, weights: np.ndarray) -> np.ndarray:
-    return dual.targets[0] - weights @ dual.matrix
-
-
-@compiled
-def _mean(
-    dual: System, cheapest: System, at: Collapsed, target: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Return the weights' posterior mean, given the coordinates of another target."""
-    targets = (target if cheapest.is_dual else dual.matrix @ target).reshape(1, -1)
-    system = System(cheapest.is_dual, cheapest.matrix, targets, cheapest.totals, 1.0)
-    whitened = collapsed.solve_lower(at.cholesky, targets)
-    moved = Collapsed(at.variances, at.cholesky, whitened, 0.0, at.misfit)
-    return collapsed.draw_weights(system, moved, np.zeros(1), rng)[0]
-
-
-@compiled
-def _carried(
-    dual: System, cheapest: System, at: Collapsed, normals: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Return the posterior mean after these perturbations of the prior's mean and of the data."""
-    size = len(at.variances)
-    shift = np.sqrt(at.variances) * normals[:size]
-    return shift + _mean(dual, cheapest, at, _residuals(dual, shift) + normals[size:], rng)
 
 
 @compiled
@@ -99,7 +73,7 @@ def _rescale(
     log_factor, change = _LOG_FACTOR_SD * rng.standard_normal(), np.zeros(len(weights))
     change[j] = 1.0
     if rng.random() < 0.5:
-        change -= _mean(dual, cheapest, present, dual.matrix[j], rng)
+        change -= posterior_mean(dual, cheapest, present, dual.matrix[j], rng)
     change *= weights[j] * np.expm1(log_factor) / change[j]
     local = scales.local.copy()
     local[j] += 2 * log_factor
@@ -138,13 +112,13 @@ def carried_sweep(
                 cheapest, shrinkage.variances(prior, scales.local, scales.shared)
             )
     normals = _normals(size + dual.matrix.shape[1], rng)
-    gap = weights - _carried(dual, cheapest, present, normals, rng)
+    gap = weights - carried_weights(dual, cheapest, present, normals, rng)
     normals += np.concatenate((gap / np.sqrt(present.variances), gap @ dual.matrix))
     for move in _ROUND:
         if (move == SLAB and not prior.slab_scale) or (move == _LOCALS and prior.family == RIDGE):
             continue
         local, shared, trial, turned = scales.local, scales.shared.copy(), present, normals
-        log_odds = -0.5 * np.sum(_residuals(dual, weights) ** 2)
+        log_odds = -0.5 * np.sum(residuals(dual, weights) ** 2)
         if move == _WEIGHTS:
             angle = steps[move] * (0.3 + 0.7 * rng.random())
             turned = np.cos(angle) * normals + np.sin(angle) * _normals(len(normals), rng)
@@ -159,8 +133,8 @@ def carried_sweep(
                 log_odds += sign * shrinkage.shared_log_density(
                     prior, global_variance[GLOBAL], global_variance[SLAB]
                 )
-        carried = _carried(dual, cheapest, trial, turned, rng)
-        log_odds += 0.5 * np.sum(_residuals(dual, carried) ** 2)
+        carried = carried_weights(dual, cheapest, trial, turned, rng)
+        log_odds += 0.5 * np.sum(residuals(dual, carried) ** 2)
         accepted = tries(form, entries, np.arange(size), carried - weights, log_odds, rng)
         if accepted:
             present, normals = trial, turned

@@ -6,16 +6,15 @@ import numpy as np
 
 from bayeskern.mcmc.moves.centred import update_active
 from bayeskern.mcmc.moves.shear import Team, flip, relocate
-from bayeskern.mcmc.moves.weights import Entries, move_weights, place_functions, tries
-from bayeskern.mcmc.sweeps.collapsed import Collapsed, System, collapse, solve_upper
+from bayeskern.mcmc.moves.weights import Entries, move_weights, place_functions
 from bayeskern.mcmc.sweeps.spaces import Columns
-from bayeskern.mcmc.sweeps.sparse import submatrix, working_set
+from bayeskern.mcmc.sweeps.sparse import working_set
 from bayeskern.runtime import compiled
 from bayeskern.solvers.exact import Exact, Form
 from bayeskern.solvers.factor import Factor, Products, factorize
 from bayeskern.solvers.primitives import log
 from bayeskern.solvers.quadratic import Quadratic
-from bayeskern.solvers.shrinkage import GLOBAL, Scales, Shrinkage, has_indicator, shared_log_density
+from bayeskern.solvers.shrinkage import GLOBAL, Scales, Shrinkage, has_indicator
 
 _PASSES = 6
 _RELOCATED = 0.4  # the share of the active bases, in a pass
@@ -24,74 +23,12 @@ _COMMON_SHARE, _LOT_SHAPE = 0.6, 5.0
 
 
 @compiled
-def _precisions(team: Team, prior: Shrinkage, active: np.ndarray, logs: np.ndarray) -> np.ndarray:
-    result = np.empty(len(active))
-    for place, j in enumerate(active):
-        result[place] = np.exp(-logs[j]) + prior.least_precision * (j >= team.n_intercepts)
-    return result
-
-
-@compiled
 def _factor(team: Team, prior: Shrinkage, active: np.ndarray) -> Factor:
     precisions = np.zeros(len(team.rarity))
-    for place, value in enumerate(_precisions(team, prior, active, team.log_variances)):
-        precisions[active[place]] = value
+    for j in active:
+        precisions[j] = np.exp(-team.log_variances[j])
+        precisions[j] += prior.least_precision * (j >= team.n_intercepts)
     return factorize(team.data, precisions, len(precisions))
-
-
-@compiled
-def _carried(weights: np.ndarray, present: Collapsed, trial: Collapsed) -> np.ndarray:
-    """Return the weights that have the same scores under another Gaussian posterior."""
-    result = trial.whitened[0] - present.whitened[0]
-    for i in range(len(weights)):
-        for j in range(i + 1):
-            result[j] += present.cholesky[i, j] * weights[i]
-    solve_upper(trial.cholesky, result)
-    return result
-
-
-@compiled
-def _move_globals(
-    form: Form, team: Team, prior: Shrinkage, active: np.ndarray, rng: np.random.Generator
-) -> None:
-    """Move each function's τ with the weights carried along, then stretch them all with theirs."""
-    entries, logs, n_functions = team.entries, team.log_variances, len(team.shared)
-    gram, pulls = team.data.gram, submatrix(team.data.projections, np.zeros(1, np.int64), active)
-    system = System(False, submatrix(gram, active, active), pulls, np.zeros(1), 1.0)
-    precisions = _precisions(team, prior, active, logs)
-    present = collapse(system, 1 / precisions)
-    for move in range(n_functions + 1):
-        shifts, weights = np.zeros(n_functions), entries.weights[active]
-        is_carried = move < n_functions
-        if is_carried:
-            shifts[move] = 4 / np.sqrt(1 + team.counts[move]) * rng.standard_normal()
-        else:  # its best step ranges from that of separable classes to that of many rows
-            shifts[:] = 1.5 * np.exp(-3.5 * rng.random()) * rng.standard_normal()
-        moved, log_odds = logs.copy(), 0.0
-        for j in active[team.n_intercepts :]:
-            moved[j] += shifts[entries.owners[j]]
-        for k, (log_global, log_slab) in enumerate(team.shared):
-            log_odds += shared_log_density(prior, log_global + shifts[k], log_slab)
-            log_odds -= shared_log_density(prior, log_global, log_slab)
-        trial, trial_precisions = present, _precisions(team, prior, active, moved)
-        if is_carried:
-            trial = collapse(system, 1 / trial_precisions)
-            change = _carried(weights, present, trial) - weights
-            log_odds += 0.5 * (present.log_det - trial.log_det)
-        else:
-            change = weights * np.expm1(shifts[0] / 2)
-            log_odds += 0.5 * (
-                len(active) * shifts[0] + np.log(trial_precisions / precisions).sum()
-            )
-        for place, weight in enumerate(weights):
-            log_odds -= 0.5 * trial_precisions[place] * (weight + change[place]) ** 2
-            log_odds += 0.5 * precisions[place] * weight**2
-        if tries(form, entries, active, change, log_odds, rng):
-            present, precisions = trial, trial_precisions
-            for j in active:
-                logs[j] = moved[j]
-            for k in range(n_functions):
-                team.shared[k, GLOBAL] += shifts[k]
 
 
 @compiled
@@ -159,7 +96,6 @@ def _sweep(
         root = factor.rows[: len(active), start : start + len(active)].copy()
         n_leaps += move_weights(form, team.entries, active, factor.precisions, root, step, rng)
         active = np.flatnonzero(factor.slots >= 0)  # no move may depend on the order of arrival
-        _move_globals(form, team, prior, active, rng)
         _move_given_weights(team, prior, active, rng)
     return active, n_leaps / _PASSES
 
