@@ -1,19 +1,26 @@
-"""Times every public estimator at a usual size and at ten times that: python benchmarks/sizes.py
+"""Times the estimators, functions and commands at a usual size and at ten times that.
 
 Each size runs in a new process with a time limit. Words on the command line choose among the cases.
 """
 
 import argparse
+import io
 import multiprocessing
+import os
+import tempfile
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from harness import on_processor, print_header, print_row, print_setting
 from sklearn.datasets import make_blobs, make_friedman1
 
 import bayeskern as bk
+from bayeskern import cli
 
 type Job = Callable[[], Any]
 
@@ -84,10 +91,64 @@ def forecasting(model: Any) -> Case:
     return Case(prepare, 100)
 
 
+def calling(function: Callable[..., Any], data: Callable[[int], tuple], usual: int) -> Case:
+    return Case(lambda size: partial(function, *data(size)), usual)
+
+
+def asking(model: Any, data: Callable[[int], tuple], question: Callable[..., Any]) -> Case:
+    def prepare(size: int) -> Job:
+        X, y = data(size)
+        return partial(question, model.fit(X, y), X)
+
+    return Case(prepare, 1_000)
+
+
+def command(words: str, data: Callable[[int], tuple], usual: int) -> Case:
+    """``predict`` takes a model that was fitted to the same file."""
+
+    def run(words: str) -> None:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            assert not cli.main(words.split())
+
+    def prepare(size: int) -> Job:
+        os.chdir(tempfile.mkdtemp())
+        *X, y = data(size)
+        pd.DataFrame(*X).add_prefix("x").assign(y=y).to_csv("rows.csv", index=False)
+        if words.startswith("predict"):
+            run("fit rows.csv --target y --out model.nc")
+        return partial(run, words)
+
+    return Case(prepare, usual)
+
+
+def interfaces() -> dict[str, Case]:
+    contrast, fit = (lambda model, X: model.contrast(X, 0, 0.2, 0.8)), "fit rows.csv --target y"
+    models = {"RVR": bk.RVR(), "GPR": bk.GPR(), "ARD": bk.ARDRegressor()}
+    return {
+        "contrast of RVR, rows": asking(bk.RVR(), friedman, contrast),
+        "contrast of GPR, rows": asking(bk.GPR(), friedman, contrast),
+        "contrast of GPC, rows": asking(bk.GPC(), two_classes, contrast),
+        "predict_band of RVC, rows": asking(bk.RVC(), two_classes, bk.RVC.predict_band),
+        "predict_band of GPR, rows": asking(bk.GPR(), friedman, bk.GPR.predict_band),
+        "summary of RVR, rows": asking(bk.RVR(), friedman, lambda model, X: model.summary()),
+        "summary of GPR, rows": asking(bk.GPR(), friedman, lambda model, X: model.summary()),
+        "compare of three, rows": calling(partial(bk.compare, models), friedman, 500),
+        "check_evidence, rows": calling(partial(bk.check_evidence, bk.RVR()), friedman, 50),
+        "search_kernels, rows": calling(bk.search_kernels, friedman, 200),
+        "command fit, rows": command(fit, friedman, 1_000),
+        "command fit of classes, rows": command(fit, two_classes, 1_000),
+        "command fit of a process, rows": command(f"{fit} --prior gp", friedman, 1_000),
+        "command fit with a report, rows": command(f"{fit} --report page.html", friedman, 300),
+        "command predict, rows": command("predict model.nc rows.csv", friedman, 3_000),
+        "command compare, rows": command("compare rows.csv --target y --no-sample", friedman, 300),
+        "command forecast, values": command("forecast rows.csv --target y --steps 12", series, 300),
+    }
+
+
 def cases() -> dict[str, Case]:
     margin, coder = bk.MarginClassifier(nu=0.3), bk.SparseRepresentationClassifier()
     discriminant = bk.SparseDiscriminantAnalysis()
-    return {
+    return interfaces() | {
         "RVR, rows": fitting(bk.RVR(), friedman, 1_000),
         "RVR, columns": fitting(bk.RVR(), lambda size: friedman(1_000, size), 50),
         "RVR, category levels": fitting(bk.RVR(), levels, 30),

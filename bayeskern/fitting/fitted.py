@@ -254,10 +254,12 @@ class Fit:
         """A process's are exact where that can be afforded. The waves' are the same in any call."""
         assert self.remainder is not None
         if self.remainder.ignorance is not None or len(X) > _MOST_JOINT_ROWS:
-            return self._remainder_draws(shape) @ self.remainder.waves(X).T
-        values, vectors = np.linalg.eigh(self.remainder.correlation(X))
-        normals = np.random.default_rng([self.seed, 3]).standard_normal((*shape, len(X)))
-        return normals @ (vectors * np.sqrt(np.maximum(values, 0.0))).T
+            normals, root = self._remainder_draws(shape), self.remainder.waves(X)
+        else:
+            values, vectors = np.linalg.eigh(self.remainder.correlation(X))
+            normals = np.random.default_rng([self.seed, 3]).standard_normal((*shape, len(X)))
+            root = vectors * np.sqrt(np.maximum(values, 0.0))
+        return np.tensordot(normals, root, axes=(-1, 1))  # one product, and not one for each draw
 
     def latent_draws(self, X: np.ndarray, conditions: Conditions = NO_CONDITIONS) -> np.ndarray:
         """Return the functions at X, with the remainder: chain × draw × function × row."""

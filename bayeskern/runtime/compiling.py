@@ -17,6 +17,7 @@ from bayeskern.support.folders import PACKAGE, cache_folder
 
 # Sums may be reordered so that they vectorise; infinities and NaN keep their meaning.
 _FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _IMPORT = re.compile(rb"\n(?:from|import) (bayeskern[\w.]*)(?: import (\([^)]*|.*))?")
 _config_lock = threading.Lock()
 
@@ -28,9 +29,7 @@ def compiled(function: Callable[..., Any]) -> Any:
         usual = numba.config.CACHE_LOCATOR_CLASSES
         numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{Locator.__name__}"
         try:
-            return numba.njit(
-                function, cache=is_cached, nogil=True, error_model="numpy", fastmath=_FASTMATH
-            )
+            return numba.njit(function, cache=is_cached, fastmath=_FASTMATH, **_OPTIONS)
         finally:
             numba.config.CACHE_LOCATOR_CLASSES = usual
 

@@ -25,7 +25,7 @@ from bayeskern.model.whitened import JITTER
 from bayeskern.saving.process import read_remainder, write_kernel_prior
 from bayeskern.saving.tree import Record
 from bayeskern.saving.withheld import as_record
-from bayeskern.solvers.gaussian_process import fit_ridge
+from bayeskern.solvers.gaussian_process import Spectrum
 from bayeskern.support.rows import by_blocks
 
 _MOST_ROWS, _LEAST_NUGGET, _MOST_NUGGET, _NEIGHBOURS, _FAR_SDS = 300, 1e-9, 0.5, 7, 3.0
@@ -167,9 +167,10 @@ def _nugget_and_amplitude(fit: Fit) -> tuple[float, np.ndarray]:
         priority *= np.minimum(5 * data.n_classes * data.base_rates, 1.0)[data.y[0]]
     data = data.take(np.sort(np.argsort(priority)[:_MOST_ROWS]))
     K = (kernel if kernel.is_mercer else local).matrix(data.X, data.X)
-    ridge, amplitude = fit_ridge(K, _targets(fit, data).T, np.ones(len(K)))
-    variance = float(local.diag(data.X[:1])[0])
-    return ridge / variance, amplitude[:, None] * variance
+    spectrum, Y = Spectrum(K, has_intercept=True), _targets(fit, data).T
+    profile = spectrum.profile(Y - Y[0])._replace(trace=float(spectrum.values.sum()) or 1.0)
+    ridge, variance = profile.best_ridge(), float(local.diag(data.X[:1])[0])
+    return ridge / variance, profile.amplitudes(ridge)[:, None] * variance
 
 
 def _targets(fit: Fit, data: TrainingData) -> np.ndarray:

@@ -159,27 +159,6 @@ class LowRank:
         return self.axes / np.sqrt(self.values + ridge)
 
 
-def fit_ridge(
-    K: np.ndarray, Y: np.ndarray, weights: np.ndarray, *, is_features: bool = False
-) -> tuple[float, np.ndarray]:
-    """Return the likeliest λ, and each output's τ², for Y ~ N(b, τ²(K + λ/weights)) with b free.
-
-    Y is rows × outputs, of two rows or more. If ``is_features``, K holds F, and the kernel is FFᵀ.
-    """
-    roots = np.sqrt(weights)[:, None]
-    normal = roots / np.linalg.norm(roots)
-    normal[0] += 1  # of the reflection that sends the weighted constant to the first row
-
-    def contrasts(A: np.ndarray) -> np.ndarray:
-        scaled = (A - A[0]) * roots
-        return scaled[1:] - normal[1:] * (normal.T @ scaled / normal[0])
-
-    process = LowRank(contrasts(K)) if is_features else Spectrum(contrasts(contrasts(K).T))
-    profile = process.profile(contrasts(Y))
-    ridge = profile.best_ridge()
-    return ridge, profile.amplitudes(ridge)
-
-
 class Landmarks(NamedTuple):
     """Rows Z at which a process is observed under a nugget.
 

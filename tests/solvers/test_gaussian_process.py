@@ -6,17 +6,11 @@ from scipy.optimize import minimize
 from scipy.stats import multivariate_normal
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-from bayeskern.solvers.gaussian_process import (
-    LowRank,
-    Spectrum,
-    choose_landmarks,
-    fit_ridge,
-)
+from bayeskern.solvers.gaussian_process import LowRank, Spectrum, choose_landmarks
 
 rng = np.random.default_rng(0)
 X, NEW = rng.normal(size=(40, 2)), rng.normal(size=(7, 2))
 Y = np.column_stack([np.sin(X[:, 0]), 5 * X[:, 1] ** 2]) + rng.normal(size=(40, 2)) * [0.1, 0.5]
-WEIGHTS = rng.uniform(0.2, 5, 40)
 KERNEL, RIDGE = kernels.RBF(1.3), 0.05
 K = KERNEL(X)
 FEATURES = KERNEL(X, X[:9])
@@ -58,27 +52,25 @@ def test_low_rank_root_is_the_weights_covariance():
     assert_allclose(root @ root.T, np.linalg.inv(FEATURES.T @ FEATURES + RIDGE * np.eye(9)))
 
 
-@pytest.mark.parametrize("is_features", [False, True])
-def test_fit_ridge_maximises_the_likelihood_of_the_contrasts(is_features):
-    matrix = FEATURES @ FEATURES.T if is_features else K
+def test_the_best_ridge_maximises_the_likelihood_of_the_contrasts():
     contrasts = null_space(np.ones((1, 40)))
 
     def loss(logs):
-        covariance = contrasts.T @ (matrix + np.diag(np.exp(logs[0]) / WEIGHTS)) @ contrasts
+        covariance = contrasts.T @ (K + np.exp(logs[0]) * np.eye(40)) @ contrasts
         return -sum(
             multivariate_normal.logpdf(y @ contrasts, cov=np.exp(log) * covariance)
             for y, log in zip(Y.T, logs[1:], strict=True)
         )
 
-    given = FEATURES if is_features else K
-    ridge, amplitudes = fit_ridge(given, Y + 1e3, WEIGHTS, is_features=is_features)
-    assert_allclose(np.log([ridge, *amplitudes]), minimize(loss, np.zeros(3)).x, atol=1e-3)
+    profile = Spectrum(K, has_intercept=True).profile(Y + 1e3)
+    found = [profile.best_ridge(), *profile.amplitudes(profile.best_ridge())]
+    assert_allclose(np.log(found), minimize(loss, np.zeros(3)).x, atol=1e-3)
 
 
 def test_constant_targets_have_no_amplitude():
-    ridge, amplitudes = fit_ridge(K, np.full((40, 1), 0.1), WEIGHTS)
-    assert np.isfinite(ridge)
-    assert amplitudes == 0
+    profile = Spectrum(K, has_intercept=True).profile(np.zeros((40, 1)))
+    assert np.isfinite(profile.best_ridge())
+    assert profile.amplitudes(profile.best_ridge()) == 0
 
 
 @pytest.mark.parametrize("most", [6, 100])
