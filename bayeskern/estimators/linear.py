@@ -19,6 +19,7 @@ from bayeskern.model.priors import ARD
 from bayeskern.runtime.progress import Reporting, reported_method
 from bayeskern.solvers.shrinkage import group_heads
 from bayeskern.support.conventions import central_levels, checked_prob
+from bayeskern.support.docstrings import documented
 from bayeskern.support.lazy import pd
 from bayeskern.support.parameters import check_values, number, with_parameters
 from bayeskern.support.rows import fixed_sample
@@ -134,6 +135,7 @@ def _positions(groups: Any, names: np.ndarray) -> list[list[int]]:
 
 
 @with_parameters
+@documented()
 class LinearModel(Reporting):
     _most_indicators: ClassVar[int] = 1_000
 
@@ -247,6 +249,7 @@ class LinearModel(Reporting):
         sets = selection.credible_sets(included, likeness, checked_prob(prob), min_purity)
         return [(np.unique(sources[np.isin(units, used[chosen])]), *rest) for chosen, *rest in sets]
 
+    @documented()
     def credible_sets(self: Any, prob: float = 0.95, *, min_purity: float = _MIN_PURITY) -> Any:
         """Return small sets of correlated columns, each of which holds a real effect.
 
@@ -274,11 +277,6 @@ class LinearModel(Reporting):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import bayeskern as bk
-        >>> rng = np.random.default_rng(0)
-        >>> X = rng.normal(size=(60, 3))
-        >>> y = 2 * X[:, 0] + rng.normal(0, 0.5, 60)
         >>> X[:, 1] = X[:, 0] + rng.normal(0, 0.01, 60)
         >>> bk.ARDRegressor(random_state=0).fit(X, y).credible_sets()["features"].tolist()
         [[0, 1]]

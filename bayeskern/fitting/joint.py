@@ -120,29 +120,21 @@ def band(
     """Return quantiles × outputs × rows of that mean. ``noise`` is a variance that is not f's."""
     latent = fit.at(X, conditions)[1]
     added = np.maximum(latent.added - latent.between - noise, 0.0) * np.ones(latent.shape)
-    if latent.is_normal and fit.model.data.n_classes <= 2:  # where the mean rises or falls with f
-        f = _quantiles_of_f(fit, latent.mean, np.sqrt(latent.variance + added), levels)
-        return np.sort(mean_of_y(fit, X, f, conditions), axis=0)
-    scores = np.random.default_rng(0).standard_normal((latent.n_draws, len(added), 1))
-    stretches = fit.corrected.likelihood.stretches(latent.n_draws)[:, None, None]
+    is_monotone = latent.is_normal and fit.model.data.n_classes <= 2  # the mean, as f rises
+    count = _N_DRAWS if is_monotone else latent.n_draws
+    stretches = fit.corrected.likelihood.stretches(count)[:, None, None]
+    if is_monotone:
+        sd, scores = np.sqrt(latent.variance + added), stratified_normals(count)[:, None, None]
+        if not np.ptp(stretches):
+            f = latent.mean + ndtri(levels)[:, None, None] * sd
+            return np.sort(mean_of_y(fit, X, f, conditions), axis=0)
+    else:
+        sd = np.sqrt(added)
+        scores = np.random.default_rng(0).standard_normal((count, len(added), 1))
 
     def block(rows: np.ndarray) -> np.ndarray:
-        f = stretches * (latent.draws(rows) + np.sqrt(added[:, rows]) * scores)
-        return np.quantile(mean_of_y(fit, X[rows], f, conditions.take(rows)), levels, axis=0)
+        f = (latent.mean[:, rows] if is_monotone else latent.draws(rows)) + sd[:, rows] * scores
+        means = mean_of_y(fit, X[rows], stretches * f, conditions.take(rows))
+        return np.quantile(means, levels, axis=0)
 
     return by_blocks(block, np.arange(len(X)), scores.size, axis=-1)
-
-
-def _quantiles_of_f(
-    fit: Fit, mean: np.ndarray, sd: np.ndarray, levels: tuple[float, float]
-) -> np.ndarray:
-    """Return those of a normal variable, times any stretch."""
-    stretches = fit.corrected.likelihood.stretches(_N_DRAWS)[:, None, None]
-    if not np.ptp(stretches):
-        return mean + ndtri(levels)[:, None, None] * sd
-    scores = stratified_normals(_N_DRAWS)[:, None, None]
-
-    def block(rows: np.ndarray) -> np.ndarray:
-        return np.quantile(stretches * (mean[:, rows] + scores * sd[:, rows]), levels, axis=0)
-
-    return by_blocks(block, np.arange(mean.shape[1]), _N_DRAWS, axis=-1)

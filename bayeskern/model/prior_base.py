@@ -146,7 +146,6 @@ class ScaleMixture(Prior):
 
     Examples
     --------
-    >>> import pymc as pm
     >>> from dataclasses import dataclass
     >>> from scipy import stats
     >>> @dataclass(frozen=True, kw_only=True)

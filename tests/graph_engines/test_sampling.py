@@ -52,9 +52,9 @@ def declare(family, prior):
     return model
 
 
-def by_importance(family, prior, count=400_000):
+def by_importance(family, prior, seed=1, count=400_000):
     """Posterior means from weighted draws of the prior, written out from its definition."""
-    rng, constants = np.random.default_rng(1), prior.constants(3)
+    rng, constants = np.random.default_rng(seed), prior.constants(3)
     sigma, level = rng.lognormal(-0.5, 0.3, (count, 1)), rng.normal(0.1, 0.3, (count, 1))
     spread = constants.scale * np.abs(rng.standard_cauchy((count, 1)))
     if prior.name == "ard":
@@ -95,7 +95,9 @@ def test_the_step_matches_importance_sampling(family, prior):
     z = draws["w_z"] * draws.get("w_included", 1)
     values = np.column_stack([draws["sigma_log__"], draws["level"], z])
     errors = [az.mcse(column[None]) for column in values.T]
-    gaps = np.abs(values.mean(axis=0) - by_importance(family, prior))
+    seeds = range(1, 13 if family == "student_t" else 2)  # whose weights are far from even
+    expected = np.mean([by_importance(family, prior, seed) for seed in seeds], axis=0)
+    gaps = np.abs(values.mean(axis=0) - expected)
     assert np.all(gaps < 4 * np.hypot(errors, 0.01 * values.std(axis=0)))
 
 

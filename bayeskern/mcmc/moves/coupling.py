@@ -21,25 +21,17 @@ def residuals(dual: System, weights: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def posterior_mean(
-    dual: System, cheapest: System, at: Collapsed, target: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Return the weights' posterior mean, given the coordinates of another target."""
-    targets = (target if cheapest.is_dual else dual.matrix @ target).reshape(1, -1)
-    system = System(cheapest.is_dual, cheapest.matrix, targets, cheapest.totals, 1.0)
-    whitened = solve_lower(at.cholesky, targets)
-    moved = Collapsed(at.variances, at.cholesky, whitened, 0.0, at.misfit)
-    return draw_weights(system, moved, np.zeros(1), rng)[0]
-
-
-@compiled
 def carried_weights(
     dual: System, cheapest: System, at: Collapsed, normals: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Return the posterior mean after these perturbations of the prior's mean and of the data."""
     size = len(at.variances)
     shift = np.sqrt(at.variances) * normals[:size]
-    return shift + posterior_mean(dual, cheapest, at, residuals(dual, shift) + normals[size:], rng)
+    target = residuals(dual, shift) + normals[size:]
+    targets = (target if cheapest.is_dual else dual.matrix @ target).reshape(1, -1)
+    system = System(cheapest.is_dual, cheapest.matrix, targets, cheapest.totals, 1.0)
+    moved = Collapsed(at.variances, at.cholesky, solve_lower(at.cholesky, targets), 0.0, at.misfit)
+    return shift + draw_weights(system, moved, np.zeros(1), rng)[0]
 
 
 class Conditional(NamedTuple):

@@ -7,10 +7,10 @@ the exact likelihood judges the outcome.
 import numpy as np
 
 from bayeskern.mcmc.moves.centred import shift_global, update_active
-from bayeskern.mcmc.moves.coupling import carried_weights, posterior_mean, residuals
+from bayeskern.mcmc.moves.coupling import carried_weights, residuals
 from bayeskern.mcmc.moves.weights import TARGET_ACCEPTANCE, Entries, place_functions, tries
 from bayeskern.mcmc.sweeps import collapsed
-from bayeskern.mcmc.sweeps.collapsed import Collapsed, System
+from bayeskern.mcmc.sweeps.collapsed import System
 from bayeskern.mcmc.sweeps.dense import sweep_locals
 from bayeskern.runtime import compiled
 from bayeskern.solvers import shrinkage
@@ -21,7 +21,6 @@ from bayeskern.solvers.shrinkage import GLOBAL, RIDGE, SLAB, Scales, Shrinkage
 _LOCALS, _WEIGHTS = 2, 3
 N_STEPS = 4
 _MOST_STEPS = (np.inf, np.inf, 1.0, np.pi / 2)
-_RESCALES, _LOG_FACTOR_SD = 6, 1.2
 _ROUND = (_LOCALS, GLOBAL, _WEIGHTS, _LOCALS, SLAB, GLOBAL, _WEIGHTS)
 
 
@@ -52,44 +51,6 @@ def _swept(
 
 
 @compiled
-def _rescale(
-    form: Form,
-    entries: Entries,
-    dual: System,
-    cheapest: System,
-    prior: Shrinkage,
-    scales: Scales,
-    present: Collapsed,
-    rng: np.random.Generator,
-) -> bool:
-    """Try a multiple of a large weight together with its scale, without asking the surrogate.
-
-    Under a heavy tail, a weight that the data bound on one side only ranges over orders of
-    magnitude. Half the time, the others follow it by their regression.
-    """
-    weights, first = entries.weights, int(prior.intercept_precision > 0)
-    sizes = np.cumsum(np.abs(weights[first:]))
-    j = first + np.sum(sizes[:-1] < sizes[-1] * rng.random())
-    log_factor, change = _LOG_FACTOR_SD * rng.standard_normal(), np.zeros(len(weights))
-    change[j] = 1.0
-    if rng.random() < 0.5:
-        change -= posterior_mean(dual, cheapest, present, dual.matrix[j], rng)
-    change *= weights[j] * np.expm1(log_factor) / change[j]
-    local = scales.local.copy()
-    local[j] += 2 * log_factor
-    variance, moved = shrinkage.variances(prior, local, scales.shared), weights + change
-    log_odds = shrinkage.local_log_density(prior, local[j])
-    log_odds -= shrinkage.local_log_density(prior, scales.local[j])
-    log_odds += 0.5 * np.sum(weights**2 / present.variances - moved**2 / variance)
-    log_odds += 2 * log_factor - 0.5 * np.log(variance[j] / present.variances[j])
-    log_odds += np.log(sizes[-1] / np.sum(np.abs(moved[first:])))
-    if not tries(form, entries, np.arange(len(weights)), change, log_odds, rng):
-        return False
-    scales.local[j] = local[j]
-    return True
-
-
-@compiled
 def carried_sweep(
     form: Form,
     entries: Entries,
@@ -106,11 +67,6 @@ def carried_sweep(
     place_functions(form, entries)
     update_active(prior, scales.local, scales.shared, weights**2, 1, rng)
     present = collapsed.collapse(cheapest, shrinkage.variances(prior, scales.local, scales.shared))
-    for _ in range(_RESCALES * (prior.family != RIDGE and size > (prior.intercept_precision > 0))):
-        if _rescale(form, entries, dual, cheapest, prior, scales, present, rng):
-            present = collapsed.collapse(
-                cheapest, shrinkage.variances(prior, scales.local, scales.shared)
-            )
     normals = _normals(size + dual.matrix.shape[1], rng)
     gap = weights - carried_weights(dual, cheapest, present, normals, rng)
     normals += np.concatenate((gap / np.sqrt(present.variances), gap @ dual.matrix))
