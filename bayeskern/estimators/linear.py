@@ -137,6 +137,8 @@ def _positions(groups: Any, names: np.ndarray) -> list[list[int]]:
 @with_parameters
 @documented()
 class LinearModel(Reporting):
+    """A mixin for the estimators whose bases are the columns of X."""
+
     _most_indicators: ClassVar[int] = 1_000
 
     _: KW_ONLY

@@ -169,6 +169,7 @@ class Chain(ScaleMoves):
             columns, n_rivals = self.target.space(*key).columns, min(len(self.scales), 3)
             usage.focus(columns, n_rivals, self._is_named(key[1]))
             self.scales[key[0]][key[1]].chances[:] = usage.least_chances
+            self._n_active = sum(each.shares.sum() for each in self.usage.values())
         if self.n_adapted == _STEPS_PER_LESSON:
             for group, priors in enumerate(self.target.priors):
                 for block, prior in enumerate(priors):

@@ -39,7 +39,8 @@ def test_the_wheel_runs_the_main_job_on_the_lowest_versions_from_a_read_only_fol
 
     command = [tmp_path / "env/bin/bayeskern", "compare", "--example", "concrete", "--json"]
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-    done = run(*command, "-k", "rbf", "linear", cwd=tmp_path, env=environment)
+    brief = "--draws", "50", "--thin", "1"  # the sampler's own tests see that it converges
+    done = run(*command, *brief, "-k", "rbf", "linear", cwd=tmp_path, env=environment)
     best, worst = json.loads(done.stdout)["models"]
     assert best["rmse"] < 7 < 10 < worst["rmse"]
     assert "compiling" in done.stderr
