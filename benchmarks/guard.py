@@ -4,7 +4,8 @@
     python benchmarks/guard.py compare BEFORE AFTER
 
 Record once with another commit's package on PYTHONPATH, and once with this one. A part is an
-estimator and a set of cases, such as RVR:small. FOLDER may hold uci/ and more/, as tables.py reads.
+estimator and a set of cases, such as RVR:small or RVR+mcmc:truths.
+FOLDER may hold uci/ and more/, as tables.py reads.
 """
 
 import argparse
@@ -55,7 +56,7 @@ TRUTHS: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int]] = {
     "step": (lambda U: 2.0 * (U[:, 0] > 0.4) + U[:, 1] - 1.5, 2),
     "ridge": (lambda U: 1.5 * np.tanh(3 * (U[:, 0] - U[:, 1] + (U[:, 2] - 0.5) / 2)), 8),
 }
-TRUTH_ROWS, TRUTH_NOISE = {20: 8, 70: 6, 200: 4, 2_000: 1}, 0.3  # rows: seeds
+TRUTH_ROWS, TRUTH_NOISE = {20: 48, 70: 24, 200: 16, 2_000: 8}, 0.3  # rows: seeds
 
 
 def cases(name: str, folder: str | None) -> dict[str, Callable[[], tables.Split]]:
@@ -100,6 +101,9 @@ def on_table(estimator: str, data: tables.Split) -> Row:
 
 
 def _estimator(name: str) -> Any:
+    if name.endswith("+mcmc"):
+        short = {"inference": "mcmc", "draws": 200, "tune": 100, "thin": 1}
+        return _estimator(name.removesuffix("+mcmc")).set_params(**short)
     if not name.startswith("CatBoost"):
         return getattr(bk, name)(random_state=0)
     import catboost

@@ -39,9 +39,8 @@ def held_fixed(fit: Fit) -> list[str]:
 
 def _model(fit: Fit) -> str:
     model, kernel = fit.model, fit.options.kernel  # without the many numbers that were learnt
-    kind = fit.options.title
     count = model.data.weights.sum().round()
-    release = version("bayeskern")
+    kind, release = fit.options.title, version("bayeskern")
     text = f"We fitted a {kind} to {count:,.0f} observations, with bayeskern {release}."
     return text if kernel is None else f"{text} Its kernel was {kernel}."
 

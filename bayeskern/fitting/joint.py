@@ -82,10 +82,8 @@ def shrinkage_sds(fit: Fit, before: np.ndarray, after: np.ndarray) -> np.ndarray
     if fit.reference is None and not fit.options.is_process:
         return np.zeros(fit.model.n_functions)
     step = (posterior.features(after) - posterior.features(before)).mean(axis=0)
-    if not step.any():
-        return np.zeros(fit.model.n_functions)
     mean, variance = posterior.mean @ step, np.sum((step @ posterior.spread) ** 2, axis=-1)
-    prior = posterior.shared_variances()[0] * (step @ step)
+    prior = posterior.shared_variances()[0] * (step @ step) + 1e-300
     moves = np.sum(((after - before)[:, extent.columns] / extent.half_ranges) ** 2, axis=1)
     vague = prior + moves.mean() * posterior.model.scale**2
     growth = 1 / (np.maximum(1 - variance / prior, 0.0) + variance / vague)

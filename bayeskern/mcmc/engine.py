@@ -72,9 +72,8 @@ def monitored(posterior: SampledPosterior, rows: np.ndarray | None = None) -> np
 
 def _watched(model: SparseModel, draws: Draw) -> dict[str, np.ndarray]:
     """Return what the chains must agree on, each as chain × draw × value."""
-    fit, first = draws.fit, -model.n_bases
-    if model.likelihood.is_separable:
-        fit = fit[..., np.argsort(-fit.std(axis=(0, 1)))[:WATCHED_ROWS]]
+    least_certain, first = np.argsort(-draws.fit.std(axis=(0, 1))), -model.n_bases
+    fit = draws.fit[..., least_certain[: WATCHED_ROWS * len(model.data.y)]]
     parts = {
         "the predictions": fit,
         "the parameters": np.concatenate([draws.noise, draws.hyper], axis=-1),

@@ -67,16 +67,27 @@ _blas_lock = threading.Lock()
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Run BLAS on one thread, so that results and speed do not depend on ``n_jobs``."""
+    """Run BLAS on one thread, so that results and speed do not depend on ``n_jobs``.
+
+    All long work passes through here. So it also unwraps the SystemError that numba makes of a
+    Ctrl-C, if that comes while a function hands back several values.
+    """
     with _blas_lock:
         for limit in (limits := _blas_limits()):
             limit.enter()
     try:
         yield
+    except SystemError as error:
+        raise _first_cause(error) from None
     finally:
         with _blas_lock:
             for limit in limits:
                 limit.leave()
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    is_wrapper = isinstance(error, SystemError)
+    return _first_cause(error.__cause__) if is_wrapper and error.__cause__ else error
 
 
 _this_thread = threading.local()

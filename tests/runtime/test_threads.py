@@ -1,11 +1,16 @@
+import signal
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import scipy.linalg  # noqa: F401
 import sklearn
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from bayeskern.runtime import one_blas_thread, run_all
+from bayeskern.solvers.design import standardize
 
 BLAS = ThreadpoolController().select(internal_api="openblas").select(threading_layer="pthreads")
 shared_pool = pytest.mark.skipif(not BLAS.lib_controllers, reason="needs a process-wide BLAS pool")
@@ -64,3 +69,18 @@ def test_workers_see_the_callers_scikit_learn_settings():
     with sklearn.config_context(enable_metadata_routing=True):
         found = run_all(lambda _: sklearn.get_config()["enable_metadata_routing"], range(2), 2)
     assert found == [True, True]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_ctrl_c_in_compiled_code_that_returns_a_tuple_is_a_keyboard_interrupt():
+    columns, shares = np.random.default_rng(0).random((50, 20_000)), np.full(20_000, 5e-5)
+
+    def work(_):
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+        while True:
+            standardize(columns, shares, True)
+
+    standardize(columns, shares, True)
+    for _ in range(5):
+        with pytest.raises(KeyboardInterrupt):
+            run_all(work, [0], 1)

@@ -25,14 +25,6 @@ _ROUND = (_LOCALS, GLOBAL, _WEIGHTS, _LOCALS, SLAB, GLOBAL, _WEIGHTS)
 
 
 @compiled
-def _normals(size: int, rng: np.random.Generator) -> np.ndarray:
-    result = np.empty(size)
-    for i in range(size):
-        result[i] = rng.standard_normal()
-    return result
-
-
-@compiled
 def _swept(
     dual: System, prior: Shrinkage, scales: Scales, share: float, rng: np.random.Generator
 ) -> np.ndarray:
@@ -67,7 +59,7 @@ def carried_sweep(
     place_functions(form, entries)
     update_active(prior, scales.local, scales.shared, weights**2, 1, rng)
     present = collapsed.collapse(cheapest, shrinkage.variances(prior, scales.local, scales.shared))
-    normals = _normals(size + dual.matrix.shape[1], rng)
+    normals = rng.standard_normal(size + dual.matrix.shape[1])
     gap = weights - carried_weights(dual, cheapest, present, normals, rng)
     normals += np.concatenate((gap / np.sqrt(present.variances), gap @ dual.matrix))
     for move in _ROUND:
@@ -77,7 +69,7 @@ def carried_sweep(
         log_odds = -0.5 * np.sum(residuals(dual, weights) ** 2)
         if move == _WEIGHTS:
             angle = steps[move] * (0.3 + 0.7 * rng.random())
-            turned = np.cos(angle) * normals + np.sin(angle) * _normals(len(normals), rng)
+            turned = np.cos(angle) * normals + np.sin(angle) * rng.standard_normal(len(normals))
         elif move == _LOCALS:
             local = _swept(dual, prior, scales, steps[move], rng)
             trial = collapsed.collapse(cheapest, shrinkage.variances(prior, local, shared))
