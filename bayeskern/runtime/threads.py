@@ -78,16 +78,14 @@ def one_blas_thread() -> Iterator[None]:
     try:
         yield
     except SystemError as error:
-        raise _first_cause(error) from None
+        cause: BaseException = error
+        while isinstance(cause, SystemError) and cause.__cause__:
+            cause = cause.__cause__
+        raise cause from None
     finally:
         with _blas_lock:
             for limit in limits:
                 limit.leave()
-
-
-def _first_cause(error: BaseException) -> BaseException:
-    is_wrapper = isinstance(error, SystemError)
-    return _first_cause(error.__cause__) if is_wrapper and error.__cause__ else error
 
 
 _this_thread = threading.local()

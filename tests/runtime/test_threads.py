@@ -77,10 +77,14 @@ def test_ctrl_c_in_compiled_code_that_returns_a_tuple_is_a_keyboard_interrupt():
 
     def work(_):
         threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
-        while True:
+        for _ in range(10_000):
             standardize(columns, shares, True)
 
     standardize(columns, shares, True)
-    for _ in range(5):
-        with pytest.raises(KeyboardInterrupt):
-            run_all(work, [0], 1)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        for _ in range(5):
+            with pytest.raises(KeyboardInterrupt):
+                run_all(work, [0], 1)
+    finally:
+        signal.signal(signal.SIGINT, usual)
