@@ -13,9 +13,15 @@ from bayeskern.fitting.reference import reference
 from bayeskern.fitting.type_ii import Solved, left_out, like_rows, whole_variance
 from bayeskern.inference.posterior import Posterior
 from bayeskern.likelihoods.predicting import Corrected
+from bayeskern.model.data import TrainingData
 from bayeskern.process.effort import SAMPLE_ROWS
 
 _MOST_OPTIMISM = 0.75  # of a variance; the prior holds most of very many parameters
+
+
+def allowance(n_fitted: float, data: TrainingData) -> float:
+    """Return the factor on a variance that so many numbers, fitted to the same rows, call for."""
+    return 1 + min(n_fitted / data.counts.sum(), _MOST_OPTIMISM)
 
 
 def calibrated_on_columns(fit: Fit, stage: Stage) -> Fit:
@@ -39,8 +45,8 @@ def calibrated(fit: Fit, stage: Stage, solved: Solved) -> Fit:
     elif not (stage.likelihood.is_separable or stage.held_out):
         stage = _on_fitted_errors(fit, stage, solved)
         optimism = 0.0 if fit.reference is None else solved.posterior.n_vectors
-    share = 0.0 if stage.held_out else min(optimism / data.counts.sum(), _MOST_OPTIMISM)
-    likelihood, _, scatter, factor = _correction(stage.judge, 1 + share)
+    inflation = 1.0 if stage.held_out else allowance(optimism, data)
+    likelihood, _, scatter, factor = _correction(stage.judge, inflation)
     bound = likelihood.given(data.conditions).adding_up(data.y, solved.f, data.weights)
     likelihood = bound.given(likelihood.conditions)
     if options.is_exact(data):  # a function that is easy between its rows is no easier beyond them
@@ -57,7 +63,7 @@ def allowing_for(fit: Fit, n_parameters: int) -> Fit:
     likelihood = fit.corrected.likelihood
     if not likelihood.has_noise:
         return fit
-    factor = 1 + min(n_parameters / fit.model.data.counts.sum(), _MOST_OPTIMISM)
+    factor = allowance(n_parameters, fit.model.data)
     likelihood = likelihood.with_noise(np.sqrt(factor * likelihood.latent_noise))
     corrected = fit.corrected._replace(likelihood=likelihood)
     return replace(fit, posterior=_scaled(fit.posterior, np.array([factor])), corrected=corrected)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayeskern.evidence.ascent import Optimum, Selection
 from bayeskern.fitting import kernel_fit
-from bayeskern.fitting.calibration import calibrated, calibrated_on_columns
+from bayeskern.fitting.calibration import allowance, calibrated, calibrated_on_columns
 from bayeskern.fitting.choice import likelihood
 from bayeskern.fitting.choice.folds import Fold, Folds
 from bayeskern.fitting.choice.rounds import observations, settled
@@ -93,6 +93,8 @@ class _Job:
         is_nonnegative = likelihood.is_nonnegative(stage)
         model = replace(posterior.model, is_nonnegative=is_nonnegative, **self.fields)
         kernel, amplitude = (None, None) if stage.process is None else stage.process[:2]
+        if amplitude is not None and not (options.engine.is_calibrated or options.sample_kernel):
+            amplitude = amplitude * allowance(stage.n_parameters, data)  # the remainder's
         tuning = Tuning(stage.kernel, len(data.X), stage.penalty, kernel, amplitude, outliers)
         result = run_engine(stage.options, tuning, model, posterior.optimum, self.seed)
         if not options.engine.is_calibrated:

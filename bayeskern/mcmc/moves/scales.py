@@ -110,12 +110,8 @@ class ScaleMoves(State):
         entries = Entries(space.columns, owners, *arguments)
         systems = space.both_forms(self.beside(group, block, rows))
         steps = self.steps.setdefault((group, block), np.full(N_STEPS, FIRST_STEP))
-        state = (
-            target.priors[group][block],
-            self.scales[group][block],
-            steps,
-            float(self.adaptation),
-        )
+        prior, scales = target.priors[group][block], self.scales[group][block]
+        state = prior, scales, steps, float(self.adaptation)
         self._exact(group, latent).run(carried_sweep, entries, *systems, *state, self.rng)
         self.weights[group, places] = weights
 

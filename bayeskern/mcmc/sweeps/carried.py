@@ -76,11 +76,9 @@ def carried_sweep(
         else:
             shared[move] += steps[move] * rng.standard_normal()
             trial = collapsed.collapse(cheapest, shrinkage.variances(prior, local, shared))
-            for at, global_variance, sign in ((trial, shared, 1.0), (present, scales.shared, -1.0)):
+            for at, logs, sign in ((trial, shared, 1.0), (present, scales.shared, -1.0)):
                 log_odds += sign * collapsed.log_marginal(at, 0.0, noise, 0 * noise)
-                log_odds += sign * shrinkage.shared_log_density(
-                    prior, global_variance[GLOBAL], global_variance[SLAB]
-                )
+                log_odds += sign * shrinkage.shared_log_density(prior, logs[GLOBAL], logs[SLAB])
         carried = carried_weights(dual, cheapest, trial, turned, rng)
         log_odds += 0.5 * np.sum(residuals(dual, carried) ** 2)
         accepted = tries(form, entries, np.arange(size), carried - weights, log_odds, rng)

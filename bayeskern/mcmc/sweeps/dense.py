@@ -119,9 +119,7 @@ def sweep_locals(
         _sweep_block(products, span[0], span[1], first, count - start, prior, shared, noise, rng)
         if stop >= count:
             break
-        _sum_into(
-            earlier, earlier, collapsed.scatter(coordinates[start:stop], variance[start:stop])
-        )
+        _sum_into(earlier, earlier, collapsed.scatter(coordinates[start:stop], span[0]))
 
 
 @compiled
