@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 from bayeskern.encoding.cells import Cells, label_of
 from bayeskern.estimators.conditions import for_prediction
 from bayeskern.fitting.fitted import Fit
-from bayeskern.fitting.joint import band, function_draws, mean_of_y, shrinkage_sds
-from bayeskern.likelihoods.distributions.derived import stratified_normals
+from bayeskern.fitting.joint import band, function_draws, mean_of_y, unshrinking
 from bayeskern.likelihoods.distributions.predictive import by_row
 from bayeskern.runtime import one_blas_thread
 from bayeskern.runtime.progress import Reporting, reported_method
@@ -117,10 +116,11 @@ class Answers(Reporting):
         with one_blas_thread():
             changes = [self._changes(output, rows, scale) for output in range(len(self.fits_))]
         records, is_ratio = [], scale == "ratio"
-        for draws in (draws for part in changes for draws in part.T):
+        for draws, vague in (pair for part in changes for pair in part):
             middle = np.median(draws) if is_ratio else draws.mean()
             above = np.mean(1 + np.sign(draws - is_ratio)) / 2
-            records.append((middle, *np.quantile(draws, levels), above))
+            lower, upper = np.quantile([draws, vague], levels, axis=1)
+            records.append((middle, lower.min(), upper.max(), above))
         if hasattr(self, "classes_"):
             records = records[-1:] if len(self.classes_) == 2 else records
             index = pd.Index(self.classes_[-len(records) :], name="class")
@@ -142,23 +142,11 @@ class Answers(Reporting):
         return function_draws(self._for_effects(output, self.fits_[output], X), X)
 
     def _changes(self: Any, output: int, rows: np.ndarray, scale: str) -> np.ndarray:
-        """Return draws × outputs of the change from the first half of the rows to the second."""
+        """Return outputs × priors × draws: under the model's prior, and under a vague one."""
         fit, values = self.fits_[output], self._effect_draws(output, rows)
-        rng, normals = np.random.default_rng(0), stratified_normals(len(values))
-        scores = np.column_stack([rng.permutation(normals) for _ in range(values.shape[1])])
-        shifts = scores * shrinkage_sds(fit, *np.split(rows, 2))
-        values = values + shifts[..., None] * np.repeat([-0.5, 0.5], len(rows) // 2)
-        if scale != "link":
-            values = mean_of_y(fit, rows, values)
-        elif fit.model.likelihood.n_functions > 1:  # what moves all classes alike means nothing
-            values = values - values.mean(axis=1, keepdims=True)
-        before, after = (half.mean(axis=-1) for half in np.split(values, 2, axis=-1))
-        if scale == "ratio" and min(before.min(), after.min()) <= 0:
-            raise ValueError(
-                "A ratio needs positive means, and these could be zero or negative. Use "
-                "scale='difference', or a likelihood such as 'lognormal'."
-            )
-        return after / before if scale == "ratio" else after - before
+        shifts = unshrinking(fit, rows, len(values))[..., None]
+        both = values, values + shifts * np.repeat([-0.5, 0.5], len(rows) // 2)
+        return np.stack([_change(fit, rows, each, scale).T for each in both], axis=1)
 
     def _with_value(self: Any, cells: Cells, place: int, value: Any) -> np.ndarray:
         """Return the encoded rows, with one value throughout one of the user's columns."""
@@ -180,3 +168,18 @@ class Answers(Reporting):
         changed = replace(cells, values=values)
         is_plain = self._encoder is None and changed.is_plain
         return values if is_plain else self.encoder_.transform(changed)
+
+
+def _change(fit: Fit, rows: np.ndarray, values: np.ndarray, scale: str) -> np.ndarray:
+    """Return draws × outputs of the change from the first half of the rows to the second."""
+    if scale != "link":
+        values = mean_of_y(fit, rows, values)
+    elif fit.model.likelihood.n_functions > 1:  # what moves all classes alike means nothing
+        values = values - values.mean(axis=1, keepdims=True)
+    before, after = (half.mean(axis=-1) for half in np.split(values, 2, axis=-1))
+    if scale == "ratio" and min(before.min(), after.min()) <= 0:
+        raise ValueError(
+            "A ratio needs positive means, and these could be zero or negative. Use "
+            "scale='difference', or a likelihood such as 'lognormal'."
+        )
+    return after / before if scale == "ratio" else after - before

@@ -71,23 +71,23 @@ def function_draws(fit: Fit, X: np.ndarray) -> np.ndarray:
     return draws + mean - draws.mean(axis=0)
 
 
-def shrinkage_sds(fit: Fit, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Return the sd that each function's mean change between two sets of rows lacks.
+def unshrinking(fit: Fit, X: np.ndarray, count: int) -> np.ndarray:
+    """Return draws × functions of what a vague prior adds to f's change between X's halves.
 
     A process learns a small variance for a weak effect, and is then too sure that the effect is
-    small. So the change's prior is swapped for a vague one, under which half a column's range may
-    move f by its sd. The result brings the variance up to the expected square error under that.
+    small. Under the vague prior, half a column's range may move f by y's sd, or by one logit.
     """
-    posterior, extent = fit.varying.without_neighbours, fit.extent
     if fit.reference is None and not fit.options.is_process:
-        return np.zeros(fit.model.n_functions)
+        return np.zeros((count, fit.model.n_functions))
+    posterior, extent, (before, after) = fit.varying.without_neighbours, fit.extent, np.split(X, 2)
     step = (posterior.features(after) - posterior.features(before)).mean(axis=0)
     mean, variance = posterior.mean @ step, np.sum((step @ posterior.spread) ** 2, axis=-1)
     prior = posterior.shared_variances()[0] * (step @ step) + 1e-300
     moves = np.sum(((after - before)[:, extent.columns] / extent.half_ranges) ** 2, axis=1)
     vague = prior + moves.mean() * posterior.model.scale**2
-    growth = 1 / (np.maximum(1 - variance / prior, 0.0) + variance / vague)
-    return np.sqrt(np.maximum(growth - 1, 0.0) * variance + ((growth - 1) * mean) ** 2)
+    growth = np.maximum(1 / (np.maximum(1 - variance / prior, 0.0) + variance / vague) - 1, 0.0)
+    scores = np.random.default_rng(1).standard_normal((count, len(mean)))
+    return growth * mean + np.sqrt(growth * variance) * scores
 
 
 def mean_of_y(

@@ -52,10 +52,8 @@ def _predictions(posterior: SampledPosterior, rows: np.ndarray) -> np.ndarray:
 
 
 def watched_rows(posterior: SampledPosterior) -> np.ndarray:
-    """Return rows spread over the data or, where most are certain, the least certain."""
+    """Return the least certain of some rows that are spread over the data."""
     rows = spread_rows(len(posterior.model.data.X), posterior.likelihood)
-    if len(rows) <= WATCHED_ROWS:
-        return rows
     return rows[np.argsort(-_predictions(posterior, rows).std(axis=(0, 1)))[:WATCHED_ROWS]]
 
 
