@@ -118,9 +118,9 @@ class Answers(Reporting):
         records, is_ratio = [], scale == "ratio"
         for draws, vague in (pair for part in changes for pair in part):
             middle = np.median(draws) if is_ratio else draws.mean()
-            above = np.mean(1 + np.sign(draws - is_ratio)) / 2
-            lower, upper = np.quantile([draws, vague], levels, axis=1)
-            records.append((middle, lower.min(), upper.max(), above))
+            above = np.mean(1 + np.sign(vague - is_ratio)) / 2
+            lower, upper = np.quantile(vague, levels)
+            records.append((middle, min(lower, middle), max(upper, middle), above))
         if hasattr(self, "classes_"):
             records = records[-1:] if len(self.classes_) == 2 else records
             index = pd.Index(self.classes_[-len(records) :], name="class")
@@ -142,7 +142,7 @@ class Answers(Reporting):
         return function_draws(self._for_effects(output, self.fits_[output], X), X)
 
     def _changes(self: Any, output: int, rows: np.ndarray, scale: str) -> np.ndarray:
-        """Return outputs × priors × draws: under the model's prior, and under a vague one."""
+        """Return outputs × priors × draws: the model's for the estimate, and a vague one."""
         fit, values = self.fits_[output], self._effect_draws(output, rows)
         shifts = unshrinking(fit, rows, len(values))[..., None]
         both = values, values + shifts * np.repeat([-0.5, 0.5], len(rows) // 2)
