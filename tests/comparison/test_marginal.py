@@ -256,7 +256,7 @@ def test_counts_match_quadrature(tiny, likelihood, prior):
     y = np.random.default_rng(0).negative_binomial(3, 3 / (3 + np.exp(1.5 + 0.8 * x)))
     dispersions = [0.0] if likelihood == "poisson" else quantiles(stats.expon, 100)
     model = bk.ARDRegressor(likelihood=likelihood, prior=prior)
-    found = bk.marginal_likelihood(model, x[:, None], y, tolerance=0.18)
+    found = bk.marginal_likelihood(model, x[:, None], y, tolerance=0.12)
     assert_close(found, counts_log_z(x, y, prior, dispersions))
 
 
