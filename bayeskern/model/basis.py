@@ -72,7 +72,7 @@ class KernelBasis(_Plain):
     def _parts(self) -> list[tuple[Kernel, Any]]:
         if self.terms is None:
             return [(self.kernel, slice(None))]
-        return [(term, self.terms == index) for index, term in enumerate(self.kernel.terms())]
+        return [(self.kernel.terms()[k], self.terms == k) for k in np.unique(self.terms)]
 
     def values(self, X: np.ndarray) -> np.ndarray:
         """Return a new array of rows × bases."""

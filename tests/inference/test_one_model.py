@@ -28,7 +28,7 @@ def from_graph(model):
     """Return PyMC's own draws of new observations, as draws × rows."""
     graph = model.to_pymc()
     pm.set_data({"X": NEW}, model=graph)
-    options = {"progressbar": False, "random_seed": 0, "predictions": True}
+    options = {"progressbar": False, "random_seed": 1, "predictions": True}
     return np.concatenate(
         pm.sample_posterior_predictive(model.idata_, graph, **options)["predictions"]["y"].values
     )
