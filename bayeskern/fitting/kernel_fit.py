@@ -155,12 +155,11 @@ def process_fit(stage: Stage, model: SparseModel, noise: Noise) -> Solved:
     data, process, options = stage.data, stage.process, stage.options
     assert process is not None
     assert isinstance(options, ProcessOptions)
-    n_jobs = options.engine.n_jobs
     if len(data.centre_rows) <= options.most_inducing_rows(data):
         posterior = conditioned(model, noise, process.amplitude)
         return Solved(posterior, noise, latent_at_rows(posterior, np.arange(len(data.X))).mean)
     basis: Any = model.basis
-    (targets, precisions), weights = noise.sites, data.weights
+    (targets, precisions), weights, n_jobs = noise.sites, data.weights, options.engine.n_jobs
     variances = process.amplitude * basis.size * np.ones(model.n_functions)
     relative = 1 / (precisions * weights * variances[:, None])
     f = noise.sites.observed_by(stage.cavities, weights - data.others).mean

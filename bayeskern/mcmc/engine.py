@@ -54,7 +54,8 @@ def _predictions(posterior: SampledPosterior, rows: np.ndarray) -> np.ndarray:
 def watched_rows(posterior: SampledPosterior) -> np.ndarray:
     """Return the least certain of some rows that are spread over the data."""
     rows = spread_rows(len(posterior.model.data.X), posterior.likelihood)
-    return rows[np.argsort(-_predictions(posterior, rows).std(axis=(0, 1)))[:WATCHED_ROWS]]
+    spreads = _predictions(posterior, rows).std(axis=(0, 1))[: len(rows)]  # the first output's
+    return rows[np.argsort(-spreads)[:WATCHED_ROWS]]
 
 
 def monitored(posterior: SampledPosterior, rows: np.ndarray | None = None) -> np.ndarray:
